@@ -1,0 +1,1 @@
+//! The macros of `gosched`. Use them through that crate.

@@ -1,0 +1,4 @@
+//! Goroutines for Rust.
+
+mod sched;
+mod sys;

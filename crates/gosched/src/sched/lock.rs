@@ -1,0 +1,26 @@
+//! The lock for state that goroutines and threads share through the runtime.
+
+use super::Section;
+use crate::sys::spin::{SpinGuard, SpinLock};
+
+pub(crate) type Guard<'a, T> = SpinGuard<'a, T>;
+
+/// A spin lock that can be held only inside a [`Section`], so its holder is never preempted.
+#[derive(Default)]
+pub(crate) struct Lock<T>(SpinLock<T>);
+
+impl<T> Lock<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Lock(SpinLock::new(value))
+    }
+
+    /// Drop the guard before parking or waking anyone.
+    #[inline]
+    pub(crate) fn lock<'a>(&'a self, _: &'a Section) -> Guard<'a, T> {
+        self.0.lock()
+    }
+
+    pub(crate) fn get_mut(&mut self) -> &mut T {
+        self.0.get_mut()
+    }
+}

@@ -1,0 +1,191 @@
+//! The one way to block.
+//!
+//! A caller makes a [`Waiter`], publishes it where a waker will look, and parks. A waker claims it, which only one
+//! can do, fills in whatever the caller is waiting for, and spends the resulting [`Wakeup`]. The waiter's memory stays
+//! valid from the claim until the wake-up, and may be gone the instant after.
+
+use std::cell::Cell;
+use std::panic::Location;
+use std::ptr::NonNull;
+use std::task::Waker;
+
+use super::Section;
+use super::protocol::claim::{Claim, Latch, block_thread};
+use crate::sys::clock::Time;
+use crate::sys::heap;
+
+/// What a waiter is waiting for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WaitReason {
+    ChanReceive,
+    ChanSend,
+    Select,
+    Sleep,
+    Join,
+    Scope,
+    Futex,
+    Future,
+}
+
+/// Why, where and until when a caller blocks.
+#[derive(Clone, Copy)]
+pub(crate) struct Wait {
+    pub(crate) reason: WaitReason,
+    pub(crate) site: &'static Location<'static>,
+    pub(crate) deadline: Time,
+}
+
+impl Wait {
+    #[inline]
+    #[track_caller]
+    pub(crate) fn new(reason: WaitReason, deadline: Time) -> Wait {
+        Wait { reason, site: Location::caller(), deadline }
+    }
+}
+
+/// How a wait ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Outcome {
+    /// A waker claimed it with this token.
+    Woken(usize),
+    /// Its deadline came first, or it was withdrawn.
+    TimedOut,
+}
+
+const TIMED_OUT: usize = usize::MAX - 1;
+
+enum Owner {
+    Thread(Latch),
+    Task(Cell<Option<Waker>>),
+}
+
+/// One wait by a goroutine, a plain thread or an async task.
+pub(crate) struct Waiter {
+    claim: Claim,
+    /// Whether two wakers can race for it.
+    contested: bool,
+    owner: Owner,
+    wait: Wait,
+}
+
+impl Waiter {
+    /// A waiter for the caller, which any number of wakers may race for.
+    ///
+    /// Once it is published, the caller must stay inside `section` until it has parked or withdrawn.
+    #[inline]
+    pub(crate) fn new(_section: &Section, wait: Wait) -> Waiter {
+        Waiter { claim: Claim::new(), contested: true, owner: Owner::Thread(Latch::new()), wait }
+    }
+
+    /// As [`new`](Self::new), for a waiter that is published in one place, which its waker empties, and is never
+    /// withdrawn. Unless it has a deadline, claiming it needs no atomic operation.
+    #[inline]
+    pub(crate) fn sole(section: &Section, wait: Wait) -> Waiter {
+        Waiter { contested: wait.deadline != Time::NEVER, ..Waiter::new(section, wait) }
+    }
+
+    /// A waiter for an async task. It never parks and has no deadline. A claim moves the waker out, so the task may
+    /// drop the waiter as soon as it has held the lock under which claims are made; it must drop it outside a section.
+    pub(crate) fn for_task(waker: Waker, wait: Wait) -> Waiter {
+        Waiter { claim: Claim::new(), contested: true, owner: Owner::Task(Cell::new(Some(waker))), wait }
+    }
+
+    /// Tries to win the right to end this wait. `token` is any number below `usize::MAX - 1`, and tells the waiter
+    /// who won.
+    #[inline]
+    pub(crate) fn claim(&self, token: usize) -> Option<Wakeup> {
+        if !self.contested {
+            self.claim.take_unopposed(token);
+        } else if !self.claim.take(token) {
+            return None;
+        }
+        match &self.owner {
+            Owner::Thread(latch) => Some(Wakeup(Target::Thread(NonNull::from(latch)))),
+            Owner::Task(waker) => waker.take().map(|waker| Wakeup(Target::Task(waker))),
+        }
+    }
+
+    /// Ends a published wait without parking. If this fails a waker has won, and the caller must park to meet it.
+    #[inline]
+    #[must_use]
+    pub(crate) fn withdraw(&self) -> bool {
+        self.claim.take(TIMED_OUT)
+    }
+
+    /// How the wait ended, or is about to end if the winner has yet to wake it.
+    #[inline]
+    pub(crate) fn outcome(&self) -> Option<Outcome> {
+        self.claim.winner().map(|token| if token == TIMED_OUT { Outcome::TimedOut } else { Outcome::Woken(token) })
+    }
+
+    /// Blocks until the winner's wake-up or the deadline, never spuriously. Call it once, holding no lock.
+    #[inline]
+    pub(crate) fn park(&self, _section: &Section) -> Outcome {
+        match &self.owner {
+            Owner::Thread(latch) => block_thread(&self.claim, latch, self.wait.deadline, TIMED_OUT),
+            Owner::Task(_) => unreachable!("an async task cannot park"),
+        }
+        self.outcome().unwrap_or(Outcome::TimedOut)
+    }
+}
+
+enum Target {
+    Thread(NonNull<Latch>),
+    Task(Waker),
+}
+
+/// The duty to wake a claimed waiter. It may be kept for any time, inside or outside a section; if it is forgotten,
+/// the waiter sleeps for ever.
+#[must_use]
+pub(crate) struct Wakeup(Target);
+
+// SAFETY: the waiter that it points to stays put until it is woken, and any thread may wake it.
+unsafe impl Send for Wakeup {}
+
+impl Wakeup {
+    /// Wakes the waiter, and publishes to it all that the caller wrote. Hold no lock: an async waker is user code,
+    /// and runs outside the section.
+    #[inline]
+    pub(crate) fn wake(self, section: &Section) {
+        match self.0 {
+            // SAFETY: the claimed thread keeps its latch until it is set.
+            Target::Thread(latch) => unsafe { Latch::set(latch.as_ptr()) },
+            Target::Task(waker) => section.outside(|| waker.wake()),
+        }
+    }
+}
+
+/// Wake-ups gathered under a lock, to be spent after it is released.
+#[must_use]
+pub(crate) struct Wakeups {
+    first: Option<Wakeup>,
+    rest: heap::Vec<Wakeup>,
+}
+
+impl Wakeups {
+    #[inline]
+    pub(crate) const fn new() -> Wakeups {
+        Wakeups { first: None, rest: heap::vec() }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, wakeup: Wakeup) {
+        match self.first {
+            None => self.first = Some(wakeup),
+            Some(_) => self.rest.push(wakeup),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        usize::from(self.first.is_some()) + self.rest.len()
+    }
+
+    #[inline]
+    pub(crate) fn wake(self, section: &Section) {
+        if let Some(first) = self.first {
+            first.wake(section);
+            self.rest.into_iter().for_each(|wakeup| wakeup.wake(section));
+        }
+    }
+}
