@@ -1,0 +1,441 @@
+//! An untyped channel: its memory, its lock, and the operations that block on it.
+
+use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use super::queue::Queue;
+use super::state::{Direction, Put, Request, Role, State, Take, transfer};
+use super::timer::Alarm;
+use crate::sched::{Guard, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeup, Wakeups};
+use crate::sys::clock::Time;
+
+/// A bounded channel's buffer is part of its allocation up to this size. A larger one grows as it is used.
+const INLINE_BYTES: usize = 16 << 10;
+/// What a buffer that grows starts with.
+const STARTER_BYTES: usize = 128;
+/// How many waiters a close wakes in one section.
+const CLOSE_BATCH: usize = 64;
+/// The bits of a status that are [`Direction`]s. The rest count how often those have changed.
+const READINESS: u64 = Direction::Recv as u64 | Direction::Send as u64;
+
+/// How long an operation may block.
+#[derive(Clone, Copy)]
+pub(super) enum Patience {
+    Until(Time),
+    /// Counted from when it first has to wait, so that an operation that need not wait reads no clock.
+    For(Duration),
+}
+
+impl Patience {
+    pub(super) const NONE: Patience = Patience::Until(Time::ZERO);
+    pub(super) const ENDLESS: Patience = Patience::Until(Time::NEVER);
+
+    /// The deadline, unless it has passed.
+    #[inline(always)]
+    pub(super) fn deadline(&mut self) -> Option<Time> {
+        match *self {
+            Patience::Until(deadline) => (!deadline.has_passed()).then_some(deadline),
+            Patience::For(Duration::ZERO) => None,
+            Patience::For(timeout) => {
+                let deadline = Time::after(timeout);
+                *self = Patience::Until(deadline);
+                Some(deadline)
+            }
+        }
+    }
+}
+
+/// Why no message moved.
+pub(super) enum Failure {
+    TimedOut,
+    Closed,
+}
+
+#[repr(C)]
+pub(super) struct Channel {
+    /// [`State::readiness`] as of the last unlock, for readers that take no lock. It only ever grows.
+    status: AtomicU64,
+    /// When the alarm next rings. It is written under the lock, and only ever grows.
+    due: AtomicU64,
+    pub(super) state: Lock<State>,
+    senders: AtomicUsize,
+    receivers: AtomicUsize,
+    pub(super) capacity: Option<usize>,
+    layout: Layout,
+}
+
+/// A share in a channel. Unlike a reference, it may be used to reach the buffer behind the header, and to free both.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Handle(pub(super) NonNull<Channel>);
+
+impl std::ops::Deref for Handle {
+    type Target = Channel;
+
+    #[inline(always)]
+    fn deref(&self) -> &Channel {
+        // SAFETY: a handle is kept only by one of the channel's owners, or by something that borrows one.
+        unsafe { self.0.as_ref() }
+    }
+}
+
+impl Channel {
+    #[inline(always)]
+    pub(super) fn status(&self) -> u64 {
+        // Acquire pairs with the release in `unlock`, and keeps a select's looks at several channels in order.
+        self.status.load(Acquire)
+    }
+
+    #[inline(always)]
+    pub(super) fn due(&self) -> Time {
+        // Acquire pairs with the release in `set_due`.
+        Time(self.due.load(Acquire))
+    }
+
+    pub(super) fn set_due(&self, due: Time) {
+        // Release pairs with the acquire in `due`.
+        self.due.store(due.0, Release);
+    }
+
+    /// Whether an attempt is worth the lock. If not, it would have failed.
+    #[inline(always)]
+    pub(super) fn looks_ready(&self, direction: Direction) -> bool {
+        self.status() & direction as u64 != 0 || self.due().has_passed()
+    }
+
+    /// Publishes the state's readiness and unlocks. Whoever changes the state unlocks through here.
+    #[inline(always)]
+    pub(super) fn unlock(&self, state: Guard<'_, State>, section: &Section) {
+        let (status, readiness) = (self.status.load(Relaxed), state.readiness());
+        if status & READINESS != readiness {
+            // Release pairs with the acquire in `status`.
+            self.status.store((status | READINESS) + 1 + readiness, Release);
+            if !state.watchers.is_empty() {
+                unlock_and_wake_watchers(state, section);
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn unlock_and_wake(&self, state: Guard<'_, State>, wakeup: Option<Wakeup>, section: &Section) {
+        self.unlock(state, section);
+        if let Some(wakeup) = wakeup {
+            wakeup.wake(section);
+        }
+    }
+
+    /// Joins a list, unlocks and parks. Says whether a peer has served the caller.
+    ///
+    /// # Safety
+    /// `state` must be this channel's, and `slot` must hold a message to send, or have space for one to receive.
+    #[inline(always)]
+    unsafe fn wait(
+        &self,
+        section: &Section,
+        mut state: Guard<'_, State>,
+        direction: Direction,
+        slot: *mut u8,
+        wait: Wait,
+    ) -> bool {
+        let waiter = Waiter::sole(section, wait);
+        let node = WaitNode::new(&waiter, 0, Request::new(slot, Role::Direct));
+        // SAFETY: the node is new, and we return only after a waker or we ourselves have removed it.
+        unsafe { state.list(direction).push_back(&node) };
+        self.unlock(state, section);
+        if !matches!(waiter.park(section), Outcome::Woken(_)) {
+            // SAFETY: this is the list that the node went into.
+            unsafe { self.leave_list(section, direction, &node) };
+        }
+        node.data.served.get()
+    }
+
+    /// # Safety
+    /// The node must be in the list that its role and `direction` give, or in none.
+    #[inline(never)]
+    pub(super) unsafe fn leave_list(&self, section: &Section, direction: Direction, node: &WaitNode<Request>) {
+        let mut state = self.state.lock(section);
+        let list = if let Role::Watch(_) = node.data.role { &mut state.watchers } else { state.list(direction) };
+        // SAFETY: passed on to the caller.
+        unsafe { list.remove(node) };
+        self.unlock(state, section);
+    }
+
+    /// # Safety
+    /// `message` must point to a message, which is `size` long. It is moved on success.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) unsafe fn send(&self, message: *mut u8, size: usize, mut patience: Patience) -> Result<(), Failure> {
+        let section = Section::enter();
+        loop {
+            let mut state = self.state.lock(&section);
+            // SAFETY: the caller vouches for the message.
+            match unsafe { state.put(message, size) } {
+                Put::Done(wakeup) => {
+                    self.unlock_and_wake(state, wakeup, &section);
+                    return Ok(());
+                }
+                Put::Closed => return Err(Failure::Closed),
+                Put::Full => {}
+            }
+            let Some(deadline) = patience.deadline() else {
+                self.unlock(state, &section);
+                return Err(Failure::TimedOut);
+            };
+            let wait = Wait::new(WaitReason::ChanSend, deadline);
+            // SAFETY: the state is ours, and the caller vouches for the message.
+            if unsafe { self.wait(&section, state, Direction::Send, message, wait) } {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Puts a received message back, to be received next.
+    ///
+    /// # Safety
+    /// `message` must point to a message, which is moved, and the channel must still have a receiver.
+    pub(super) unsafe fn put_back(&self, message: *const u8) {
+        let section = Section::enter();
+        let mut state = self.state.lock(&section);
+        let size = state.queue.item_size();
+        // SAFETY: the caller vouches for the message.
+        unsafe { transfer(message, state.queue.push_front(size), size) };
+        let wakeup = state.offer_queued();
+        self.unlock_and_wake(state, wakeup, &section);
+    }
+
+    pub(super) fn len(&self) -> usize {
+        let section = Section::enter();
+        let state = self.state.lock(&section);
+        let ringing = !state.closed && self.due().has_passed();
+        (state.queue.len() + usize::from(ringing)).min(self.capacity.unwrap_or(usize::MAX))
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        let section = Section::enter();
+        self.has_closed(&self.state.lock(&section))
+    }
+
+    fn has_closed(&self, state: &State) -> bool {
+        state.closed || matches!(state.alarm, Some(Alarm::Expiry)) && self.due().has_passed()
+    }
+
+    /// Counts a new end.
+    #[inline]
+    pub(super) fn add_end(&self, direction: Direction) {
+        // Orders nothing: the caller has an end already. Only leaked ends could overflow the count.
+        if self.ends(direction).fetch_add(1, Relaxed) > isize::MAX as usize {
+            std::process::abort();
+        }
+    }
+
+    /// Stops counting an end, and says whether it was the last of its kind.
+    #[inline]
+    pub(super) fn remove_end(&self, direction: Direction) -> bool {
+        // Each end's release pairs with the last one's acquire, so that all their uses come before the channel is freed.
+        self.ends(direction).fetch_sub(1, AcqRel) == 1
+    }
+
+    #[inline]
+    fn ends(&self, direction: Direction) -> &AtomicUsize {
+        match direction {
+            Direction::Recv => &self.receivers,
+            Direction::Send => &self.senders,
+        }
+    }
+}
+
+#[cold]
+fn unlock_and_wake_watchers(mut state: Guard<'_, State>, section: &Section) {
+    let (readiness, mut wakeups) = (state.readiness(), Wakeups::new());
+    state.watchers.claim_many(
+        usize::MAX,
+        &mut wakeups,
+        |_, request| matches!(request.role, Role::Watch(direction) if readiness & direction as u64 != 0),
+    );
+    drop(state);
+    wakeups.wake(section);
+}
+
+impl Handle {
+    /// Makes a channel with one receiver, and one sender unless an alarm takes its place.
+    #[inline]
+    pub(super) fn new(item: Layout, capacity: Option<usize>, alarm: Option<(Alarm, Time)>) -> Handle {
+        let limit = capacity.unwrap_or(usize::MAX);
+        let inline = match item.size() {
+            0 => usize::MAX,
+            _ if alarm.is_some() => 0,
+            size if limit <= INLINE_BYTES / size => limit,
+            size => STARTER_BYTES / size,
+        };
+        let (layout, ring) = (Layout::new::<Channel>().extend(Queue::first_ring(item, inline)))
+            .expect("the first ring is at most a few pages");
+        // SAFETY: the layout is not empty.
+        let memory = NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout));
+        let senders = usize::from(alarm.is_none());
+        let (alarm, due) = alarm.unzip();
+        let state = State {
+            closed: false,
+            limit,
+            // SAFETY: that part of the allocation is laid out for the ring, and `free` drops the queue first.
+            queue: unsafe { Queue::new(memory.add(ring).as_ptr(), item, inline) },
+            receivers: WaitList::new(),
+            senders: WaitList::new(),
+            watchers: WaitList::new(),
+            owners: senders + 1,
+            alarm,
+        };
+        let channel = Channel {
+            status: AtomicU64::new(state.readiness()),
+            due: AtomicU64::new(due.unwrap_or(Time::NEVER).0),
+            state: Lock::new(state),
+            senders: AtomicUsize::new(senders),
+            receivers: AtomicUsize::new(1),
+            capacity,
+            layout,
+        };
+        // SAFETY: the allocation begins with space for the channel.
+        unsafe { memory.cast().write(channel) };
+        Handle(memory.cast())
+    }
+
+    /// # Safety
+    /// `slot` must have space for a message, which is `size` long. It is filled on success.
+    #[inline(always)]
+    #[track_caller]
+    pub(super) unsafe fn recv(self, slot: *mut u8, size: usize, mut patience: Patience) -> Result<(), Failure> {
+        let section = Section::enter();
+        loop {
+            let mut state = self.state.lock(&section);
+            // SAFETY: the state is ours, and the caller vouches for the slot.
+            let served = match unsafe { state.take(self.0, slot, size) } {
+                Take::Done(wakeup) => {
+                    self.unlock_and_wake(state, wakeup, &section);
+                    true
+                }
+                Take::Promised(promise) => {
+                    self.unlock(state, &section);
+                    // SAFETY: the caller vouches for the slot.
+                    unsafe { promise.wait(&section, slot, Wait::new(WaitReason::ChanReceive, Time::NEVER)) }
+                }
+                Take::Closed => return Err(Failure::Closed),
+                Take::Empty => {
+                    let Some(deadline) = patience.deadline() else {
+                        self.unlock(state, &section);
+                        return Err(Failure::TimedOut);
+                    };
+                    if let Some(alarm) = &mut state.alarm {
+                        alarm.note_waiter();
+                    }
+                    let wait = Wait::new(WaitReason::ChanReceive, deadline.min(self.due()));
+                    // SAFETY: the state is ours, and the caller vouches for the slot.
+                    unsafe { self.wait(&section, state, Direction::Recv, slot, wait) }
+                }
+            };
+            if served {
+                return Ok(());
+            }
+        }
+    }
+
+    /// Closes the channel, and says whether it was open.
+    pub(super) fn close(self) -> bool {
+        self.close_then(|_| ()).0
+    }
+
+    /// Closes the channel and wakes its waiters. `finish` runs under the last lock that this takes.
+    fn close_then<R>(self, mut finish: impl FnMut(&mut State) -> R) -> (bool, R) {
+        let mut was_open = false;
+        loop {
+            let section = Section::enter();
+            let mut state = self.state.lock(&section);
+            was_open |= !self.has_closed(&state);
+            state.closed = true;
+            let mut wakeups = Wakeups::new();
+            state.receivers.claim_many(CLOSE_BATCH, &mut wakeups, |_, _| true);
+            state.senders.claim_many(CLOSE_BATCH, &mut wakeups, |_, _| true);
+            let finished = (state.receivers.is_empty() && state.senders.is_empty()).then(|| finish(&mut state));
+            self.unlock(state, &section);
+            wakeups.wake(&section);
+            if let Some(result) = finished {
+                return (was_open, result);
+            }
+        }
+    }
+
+    /// # Safety
+    /// Call it once, when the last sender goes.
+    pub(super) unsafe fn drop_senders(self) {
+        if self.close_then(State::disown).1 {
+            // SAFETY: ours was the last share.
+            unsafe { self.free() };
+        }
+    }
+
+    /// Drops the messages that nobody can receive any more, as they may hold what others are waiting for.
+    ///
+    /// # Safety
+    /// Call it once, when the last receiver goes. `drop_message` must drop one of the channel's messages in place.
+    pub(super) unsafe fn drop_receivers(self, drop_message: unsafe fn(*mut u8)) {
+        let (_, (unread, last)) = self.close_then(|state| match state.queue.len() {
+            0 => (None, state.disown()),
+            // SAFETY: only receivers add to a closed channel, and `Share` keeps the memory.
+            _ => (Some(unsafe { state.queue.detach() }), false),
+        });
+        if let Some(queue) = unread {
+            Unread { queue, drop_message, _share: Share(self) }.drop_messages();
+        } else if last {
+            // SAFETY: ours was the last share.
+            unsafe { self.free() };
+        }
+    }
+
+    /// # Safety
+    /// The caller must have given up the last share, and be outside a section.
+    pub(super) unsafe fn free(self) {
+        let layout = self.layout;
+        // SAFETY: nobody else can reach the channel, and `new` allocated it with this layout.
+        unsafe {
+            self.0.drop_in_place();
+            dealloc(self.0.as_ptr().cast(), layout);
+        }
+    }
+}
+
+/// Gives up a share in a channel when it is dropped.
+struct Share(Handle);
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        let section = Section::enter();
+        let last = self.0.state.lock(&section).disown();
+        drop(section);
+        if last {
+            // SAFETY: ours was the last share.
+            unsafe { self.0.free() };
+        }
+    }
+}
+
+/// Messages to drop. If one panics, dropping this drops the rest.
+struct Unread {
+    queue: Queue,
+    drop_message: unsafe fn(*mut u8),
+    _share: Share,
+}
+
+impl Unread {
+    fn drop_messages(&mut self) {
+        while let Some(message) = self.queue.pop_front(self.queue.item_size()) {
+            // SAFETY: the message has left the queue, and the function is its destructor.
+            unsafe { (self.drop_message)(message) };
+        }
+    }
+}
+
+impl Drop for Unread {
+    fn drop(&mut self) {
+        self.drop_messages();
+    }
+}

@@ -1,0 +1,253 @@
+//! Choosing one of several operations: the engine under [`select!`](crate::select) and [`Select`].
+//!
+//! A select never holds two locks. It reads each channel's status, picks one of those that look ready, and locks only
+//! that. Statuses only grow, so two rounds that find nothing ready and add up the same prove that nothing was ready
+//! at the instant between them. To block, it puts one waiter in each channel's list in turn, and starts again if it
+//! finds a channel ready on the way.
+
+mod dynamic;
+pub(crate) mod macros;
+
+use std::marker::PhantomData;
+use std::mem::MaybeUninit;
+
+pub use dynamic::{Select, SelectedOperation};
+
+use super::permit::Permit;
+use super::raw::{Handle, Patience};
+use super::state::{Direction, Request, Role, Take};
+use super::{Receiver, Sender};
+use crate::sched::{Outcome, Section, Wait, WaitNode, WaitReason, Waiter};
+use crate::sys::clock::Time;
+use crate::sys::heap;
+
+/// One operation of a select.
+#[derive(Clone, Copy)]
+pub struct Case<'a> {
+    channel: Option<Handle>,
+    direction: Direction,
+    index: usize,
+    end: PhantomData<&'a ()>,
+}
+
+impl<'a> Case<'a> {
+    /// A receive, known to the caller as `index`.
+    #[inline(always)]
+    pub fn recv<T>(receiver: &'a Receiver<T>, index: usize) -> Self {
+        Case { channel: receiver.channel, direction: Direction::Recv, index, end: PhantomData }
+    }
+
+    /// A send, known to the caller as `index`.
+    #[inline(always)]
+    pub fn send<T>(sender: &'a Sender<T>, index: usize) -> Self {
+        Case { channel: Some(sender.channel), direction: Direction::Send, index, end: PhantomData }
+    }
+
+    /// Whether it looks ready. Adds to `stamp` a number that grows whenever that changes other than by the clock.
+    #[inline(always)]
+    fn look(&self, stamp: &mut u64) -> bool {
+        let Some(channel) = self.channel else { return false };
+        let (status, due) = (channel.status(), channel.due());
+        *stamp = stamp.wrapping_add(status).wrapping_add(due.0);
+        (status & self.direction as u64 != 0) | due.has_passed()
+    }
+
+    /// Receives a message into `inbox`, or puts a [`Permit`] there.
+    ///
+    /// # Safety
+    /// `inbox` must have space for that.
+    #[track_caller]
+    unsafe fn attempt(&self, section: &Section, inbox: *mut u8) -> Option<Won> {
+        let channel = self.channel?;
+        let won = |filled| Some(Won { index: self.index, filled });
+        let mut state = channel.state.lock(section);
+        if self.direction == Direction::Send {
+            if state.closed {
+                return won(false);
+            }
+            // SAFETY: the state is the channel's, and the caller vouches for the inbox.
+            let permit = unsafe { state.reserve(channel.0).map(|permit| inbox.cast::<Permit>().write(permit)) };
+            channel.unlock(state, section);
+            return permit.and(won(true));
+        }
+        let size = state.queue.item_size();
+        // SAFETY: the state is the channel's, and the caller vouches for the inbox.
+        match unsafe { state.take(channel.0, inbox, size) } {
+            Take::Done(wakeup) => {
+                channel.unlock_and_wake(state, wakeup, section);
+                won(true)
+            }
+            Take::Promised(promise) => {
+                channel.unlock(state, section);
+                let wait = Wait::new(WaitReason::Select, Time::NEVER);
+                // SAFETY: the caller vouches for the inbox.
+                if unsafe { promise.wait(section, inbox, wait) } { won(true) } else { None }
+            }
+            Take::Closed => won(false),
+            Take::Empty => {
+                channel.unlock(state, section);
+                None
+            }
+        }
+    }
+
+    /// Joins the channel's list, unless there is no need to wait.
+    ///
+    /// # Safety
+    /// As for [`WaitList::push_back`](crate::sched::WaitList::push_back).
+    unsafe fn enlist(&self, section: &Section, waiter: &Waiter, node: &WaitNode<Request>) -> bool {
+        let Some(channel) = self.channel else { return true };
+        let mut state = channel.state.lock(section);
+        if let Some(alarm) = &mut state.alarm {
+            alarm.note_waiter();
+        }
+        let (ready, list) = match node.data.role {
+            Role::Watch(direction) => (state.readiness() & direction as u64 != 0, &mut state.watchers),
+            _ => (state.is_ready_for(waiter, self.direction), state.list(self.direction)),
+        };
+        if !ready {
+            // SAFETY: passed on to the caller.
+            unsafe { list.push_back(node) };
+        }
+        channel.unlock(state, section);
+        !ready
+    }
+}
+
+/// The case that a select chose.
+#[derive(Clone, Copy)]
+struct Won {
+    index: usize,
+    /// Whether the inbox holds its message or its permit. If not, the channel is disconnected.
+    filled: bool,
+}
+
+impl Won {
+    /// Moves the message or the permit out of the inbox.
+    ///
+    /// # Safety
+    /// The inbox must be the select's, and `T` what this case wins. Call it once.
+    #[inline(always)]
+    unsafe fn collect<T>(self, inbox: *const u8) -> Option<T> {
+        // SAFETY: passed on to the caller.
+        self.filled.then(|| unsafe { inbox.cast::<T>().read() })
+    }
+}
+
+/// Which of several ready cases wins.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Order {
+    /// Each is as likely as any other.
+    Fair,
+    /// The first.
+    Biased,
+}
+
+/// What a select is to do with the case that it chooses.
+#[derive(Clone, Copy)]
+enum Goal {
+    /// Carry it out, leaving the message or the permit in this inbox.
+    Perform(*mut u8),
+    /// Only name it.
+    Watch,
+}
+
+/// Picks a case that looks ready, or returns the stamp of a round that found none. A fair pick reorders the cases.
+#[inline(always)]
+fn pick<'a, 'b>(section: &Section, cases: &'b mut [Case<'a>], order: Order) -> Result<&'b Case<'a>, u64> {
+    let mut stamp = 0;
+    if order == Order::Biased {
+        return cases.iter().find(|case| case.look(&mut stamp)).ok_or(stamp);
+    }
+    // Gathers the ready cases at the front, without a branch that depends on which they are.
+    let mut ready = 0;
+    for position in 0..cases.len() {
+        let is_ready = cases[position].look(&mut stamp);
+        cases.swap(ready, position);
+        ready += usize::from(is_ready);
+    }
+    match ready {
+        0 => Err(stamp),
+        1 => Ok(&cases[0]),
+        _ => Ok(&cases[section.random(ready as u32) as usize]),
+    }
+}
+
+/// Runs a select. Blocking on up to `NODES` cases takes no heap memory.
+///
+/// # Safety
+/// The goal's inbox must have space for the message of each receive, and for a [`Permit`] if there is a send.
+#[inline(always)]
+#[track_caller]
+unsafe fn run<const NODES: usize>(cases: &mut [Case], order: Order, goal: Goal, mut patience: Patience) -> Option<Won> {
+    let mut last_stamp = None;
+    loop {
+        let section = Section::enter();
+        let won = match (pick(&section, cases, order), goal) {
+            (Ok(case), Goal::Watch) => Some(Won { index: case.index, filled: false }),
+            // SAFETY: passed on to the caller.
+            (Ok(case), Goal::Perform(inbox)) => unsafe { case.attempt(&section, inbox) },
+            (Err(stamp), _) => match patience.deadline() {
+                // SAFETY: passed on to the caller.
+                Some(deadline) => unsafe { block::<NODES>(&section, cases, goal, deadline) },
+                None if last_stamp.replace(stamp) == Some(stamp) => return None,
+                None => None,
+            },
+        };
+        if won.is_some() {
+            return won;
+        }
+    }
+}
+
+type Node = MaybeUninit<WaitNode<Request>>;
+
+/// Parks until a peer serves one of the cases, or it is time to look at them again.
+///
+/// # Safety
+/// As for [`run`].
+#[inline(never)]
+#[track_caller]
+unsafe fn block<const NODES: usize>(section: &Section, cases: &[Case], goal: Goal, deadline: Time) -> Option<Won> {
+    let (mut on_stack, mut on_heap) = ([const { Node::uninit() }; NODES], heap::vec());
+    let nodes = on_stack.get_mut(..cases.len()).unwrap_or_else(|| {
+        on_heap.resize_with(cases.len(), Node::uninit);
+        &mut on_heap
+    });
+    // SAFETY: there is a node for each case, and the caller vouches for the inbox.
+    unsafe { block_with(section, cases, nodes, goal, deadline) }
+}
+
+/// # Safety
+/// As for [`run`], and there must be a node for each case.
+#[track_caller]
+unsafe fn block_with(section: &Section, cases: &[Case], nodes: &mut [Node], goal: Goal, deadline: Time) -> Option<Won> {
+    let deadline =
+        cases.iter().filter_map(|case| case.channel).fold(deadline, |soonest, channel| soonest.min(channel.due()));
+    let waiter = Waiter::new(section, Wait::new(WaitReason::Select, deadline));
+    for (position, (case, node)) in cases.iter().zip(&mut *nodes).enumerate() {
+        let request = match (goal, case.direction) {
+            (Goal::Perform(inbox), Direction::Recv) => Request::new(inbox, Role::Direct),
+            (Goal::Perform(inbox), Direction::Send) => Request::new(inbox, Role::SendArm),
+            (Goal::Watch, direction) => Request::new(std::ptr::null_mut(), Role::Watch(direction)),
+        };
+        node.write(WaitNode::new(&waiter, position as u32, request));
+    }
+    // SAFETY: the loop above wrote each node.
+    let entries = || cases.iter().zip(nodes.iter().map(|node| unsafe { node.assume_init_ref() }));
+
+    // SAFETY: the nodes are new, and each has left its list by the end of the next loop.
+    let enlisted = entries().take_while(|(case, node)| unsafe { case.enlist(section, &waiter, node) }).count();
+    let outcome = if enlisted < cases.len() && waiter.withdraw() { Outcome::TimedOut } else { waiter.park(section) };
+
+    let mut won = None;
+    for (position, (case, node)) in entries().take(enlisted).enumerate() {
+        if outcome == Outcome::Woken(position) {
+            won = node.data.served.get().then_some(Won { index: case.index, filled: true });
+        } else if let Some(channel) = case.channel {
+            // SAFETY: `enlist` chose the node's list in the same way.
+            unsafe { channel.leave_list(section, case.direction, node) };
+        }
+    }
+    won
+}
