@@ -1,6 +1,6 @@
 //! `select!`: its grammar, and its expansion.
 
-use proc_macro2::{Delimiter, Ident, Span, TokenStream, TokenTree};
+use proc_macro2::{Delimiter, Group, Ident, Span, TokenStream, TokenTree};
 use quote::{ToTokens, format_ident, quote};
 use syn::parse::{Parse, ParseStream};
 use syn::punctuated::Punctuated;
@@ -97,7 +97,13 @@ fn parse_body(keyword: &Ident, input: ParseStream) -> Result<TokenStream> {
     }
     // A plain block is passed on unread, so that the compiler and the editor see even one that is half written.
     let is_block = input.peek(token::Brace) && !input.peek2(Token![.]) && !input.peek2(Token![?]);
-    let body = if is_block { input.parse::<TokenTree>()?.into() } else { input.parse::<Expr>()?.into_token_stream() };
+    let body = if is_block {
+        // In braces of our own, which no lint calls needless.
+        let statements = input.parse::<Group>()?.stream();
+        quote!({ #statements })
+    } else {
+        input.parse::<Expr>()?.into_token_stream()
+    };
     let ends_in_block = matches!(
         body.clone().into_iter().last(),
         Some(TokenTree::Group(group)) if matches!(group.delimiter(), Delimiter::Brace | Delimiter::None)

@@ -189,7 +189,7 @@ unsafe fn run<const NODES: usize>(cases: &mut [Case], order: Order, goal: Goal, 
             (Ok(case), Goal::Perform(inbox)) => unsafe { case.attempt(&section, inbox) },
             (Err(stamp), _) => match patience.deadline() {
                 // SAFETY: passed on to the caller.
-                Some(deadline) => unsafe { block::<NODES>(&section, cases, goal, deadline) },
+                Some(deadline) => unsafe { block::<NODES>(&section, cases, order, goal, deadline) },
                 None if last_stamp.replace(stamp) == Some(stamp) => return None,
                 None => None,
             },
@@ -208,7 +208,17 @@ type Node = MaybeUninit<WaitNode<Request>>;
 /// As for [`run`].
 #[inline(never)]
 #[track_caller]
-unsafe fn block<const NODES: usize>(section: &Section, cases: &[Case], goal: Goal, deadline: Time) -> Option<Won> {
+unsafe fn block<const NODES: usize>(
+    section: &Section,
+    cases: &mut [Case],
+    order: Order,
+    goal: Goal,
+    deadline: Time,
+) -> Option<Won> {
+    if order == Order::Fair {
+        // Of two cases on one channel, the first in its list wins.
+        (1..cases.len()).for_each(|last| cases.swap(last, section.random(last as u32 + 1) as usize));
+    }
     let (mut on_stack, mut on_heap) = ([const { Node::uninit() }; NODES], heap::vec());
     let nodes = on_stack.get_mut(..cases.len()).unwrap_or_else(|| {
         on_heap.resize_with(cases.len(), Node::uninit);

@@ -1,0 +1,71 @@
+//! Channels and select.
+
+mod basics;
+mod drop_in;
+mod futures;
+mod memory;
+mod model;
+mod pipelines;
+mod races;
+mod selects;
+mod timers;
+mod two_steps;
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use gosched::chan::{self, Receiver, Select, Sender};
+
+use std::thread::{sleep, spawn as go, yield_now};
+fn everywhere(test: impl Fn() + Send + Sync + 'static) {
+    test()
+}
+
+/// A wait that is expected to run out.
+const SHORT: Duration = Duration::from_millis(5);
+/// A wait that is not.
+const LONG: Duration = Duration::from_secs(600);
+/// Rendezvous, tight, roomy and unbounded.
+const CAPACITIES: [Option<usize>; 4] = [Some(0), Some(1), Some(7), None];
+
+fn channel<T>(capacity: Option<usize>) -> (Sender<T>, Receiver<T>) {
+    capacity.map_or_else(chan::unbounded, chan::bounded)
+}
+
+/// Returns once a receiver waits on this rendezvous channel.
+fn until_receiver_waits<T>(tx: &Sender<T>) {
+    let mut select = Select::new();
+    select.send(tx);
+    select.ready();
+}
+
+/// Returns once a sender waits on this rendezvous channel.
+fn until_sender_waits<T>(rx: &Receiver<T>) {
+    let mut select = Select::new();
+    select.recv(rx);
+    select.ready();
+}
+
+/// Counts how many of its tokens have been dropped.
+#[derive(Clone, Default)]
+struct Drops(Arc<AtomicUsize>);
+
+struct Token(Drops);
+
+impl Drops {
+    fn token(&self) -> Token {
+        Token(self.clone())
+    }
+
+    fn count(&self) -> usize {
+        self.0.load(SeqCst)
+    }
+}
+
+impl Drop for Token {
+    fn drop(&mut self) {
+        self.0.0.fetch_add(1, SeqCst);
+    }
+}
