@@ -1,0 +1,145 @@
+"""The ways to take one sample of a row. Each returns the row's values or raises Failure."""
+
+import contextlib
+import json
+import os
+import re
+import select
+import signal
+import socket
+import statistics
+import subprocess
+import time
+from dataclasses import dataclass
+
+from rows import Row
+
+RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 13\r\n\r\nHello, world\n"
+MICROSECONDS = {"us": 1, "ms": 1e3, "s": 1e6}
+
+
+class Failure(Exception):
+    """Its arguments are the word for the table and the detail for the notes."""
+
+
+@dataclass
+class Run:
+    path: str
+    row: Row
+    procs: int
+    n: int
+    cpus: list
+    timeout: float
+
+
+@contextlib.contextmanager
+def started(command, cpus, env=None):
+    """A child that is confined to `cpus`, and killed if it outlives the block."""
+    own = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, cpus)  # inherited; a preexec_fn would force a slow fork into the start-up times
+    try:
+        child = subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, stderr=subprocess.PIPE,
+                                 text=True, errors="replace", start_new_session=True,
+                                 env=os.environ | env if env else None)
+    finally:
+        os.sched_setaffinity(0, own)
+    with child:
+        try:
+            yield child
+        finally:
+            if child.returncode is None:
+                os.killpg(child.pid, signal.SIGKILL)
+
+
+def output_of(child, run):
+    try:
+        out, err = child.communicate(timeout=run.timeout)
+    except subprocess.TimeoutExpired:
+        raise Failure("starved" if run.row.workload == "hog" else "timeout", f"no result in {run.timeout:g} s")
+    if child.returncode != 0:
+        raise Failure("crashed", f"status {child.returncode}: " + (err.strip().splitlines() or [""])[0][:200])
+    return out
+
+
+def field_of(out, key, expected):
+    """The number under `key` in the program's JSON line, once the `expected` fields are checked."""
+    try:
+        result = json.loads(out.strip().splitlines()[-1])
+        if "skipped" in result:
+            raise Failure("skipped", result["skipped"])
+        for name, value in expected.items():
+            if result[name] != value:
+                raise Failure("WRONG", f"{name} is {result[name]!r}, expected {value!r}")
+        return float(result[key])
+    except (ValueError, LookupError, TypeError):
+        raise Failure("WRONG", f"unreadable output {out[:80]!r}")
+
+
+def program(run, n):
+    return started([run.path, run.row.workload, run.procs, n], run.cpus, run.row.env)
+
+
+def answer(run):
+    return {"workload": run.row.workload, "procs": run.procs, "n": run.n, "check": run.row.checksum(run.n)}
+
+
+def rounds(run):
+    """The program times itself."""
+    with program(run, run.n) as child:
+        return [field_of(output_of(child, run), "value", answer(run) | {"unit": run.row.unit})]
+
+
+def whole_process(run):
+    """From before exec until the program has exited: the median of 50."""
+    times = []
+    for _ in range(50):
+        start = time.perf_counter()
+        with program(run, run.n) as child:
+            # A wait with a timeout would poll, and a pidfd is readable the moment that its process ends.
+            with open(os.pidfd_open(child.pid)) as exited:
+                select.select([exited], [], [], run.timeout)
+            times.append(1e6 * (time.perf_counter() - start))
+            field_of(output_of(child, run), "value", answer(run))
+    return [statistics.median(times)]
+
+
+def check_server(port, timeout):
+    """Two requests on one connection must each get the exact response."""
+    try:
+        with socket.create_connection(("127.0.0.1", port), timeout) as client, client.makefile("rb") as replies:
+            for _ in range(2):
+                client.sendall(b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n")
+                if (reply := replies.read(len(RESPONSE))) != RESPONSE:
+                    raise Failure("WRONG", f"the response is {reply!r}")
+    except OSError as error:
+        raise Failure("WRONG", f"no response: {error}")
+
+
+def cpu_ns(pid):
+    with open(f"/proc/{pid}/stat") as stat:
+        user, system = stat.read().rpartition(")")[2].split()[11:13]
+    return 1e9 * (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def wrk(run):
+    """Loads the server for N seconds, from the CPUs that it does not use if there are any."""
+    spare = sorted(os.sched_getaffinity(0) - set(run.cpus))
+    with program(run, run.n + 10) as server:
+        line = select.select([server.stdout], [], [], run.timeout)[0] and server.stdout.readline()
+        port = int(field_of(line or output_of(server, run), "port", {}))
+        check_server(port, run.timeout)
+        threads = max(1, min(run.procs, len(spare)))
+        command = ["wrk", f"-t{threads}", "-c100", f"-d{run.n}s", "--latency", f"http://127.0.0.1:{port}/"]
+        with started(command, spare or run.cpus) as load:
+            report = output_of(load, run)
+        cpu = cpu_ns(server.pid)
+    if errors := re.search(r"Socket errors.*|Non-2xx.*", report):
+        raise Failure("WRONG", errors[0])
+    requests = int(re.search(r"(\d+) requests in", report)[1])
+    if not requests:
+        raise Failure("WRONG", "no request was answered")
+    p99, unit = re.search(r"^ +99% +([\d.]+)(\w+)", report, re.MULTILINE).groups()
+    return [float(re.search(r"Requests/sec: +([\d.]+)", report)[1]), float(p99) * MICROSECONDS[unit], cpu / requests]
+
+
+METHODS = {method.__name__: method for method in (rounds, whole_process, wrk)}

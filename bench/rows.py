@@ -1,0 +1,194 @@
+"""The rows of the benchmark: what each runs, on which peers, and the checksum that it must give."""
+
+import math
+from dataclasses import dataclass, field
+from functools import reduce
+from operator import xor
+from typing import Callable
+
+PEERS = ["go", "tokio", "may", "threads", "java"]
+NINE = ["spawn", "spawn_join", "skynet", "yield", "pingpong", "select", "sieve", "fib", "mpmc"]
+OPS = 100_000  # operations in a round, where N is the number of tasks that share them
+MICROSECOND = 600  # steps of churn
+
+
+@dataclass
+class Row:
+    workload: str
+    n: int
+    unit: str
+    checksum: Callable[[int], int]
+    name: str = ""  # the workload's, unless given
+    env: dict = field(default_factory=dict)
+    peers: list = None  # the group's, unless given
+    method: str = "rounds"  # a key of measure.METHODS
+    more_units: tuple = ()  # of the further values that the method gives
+
+    def __post_init__(self):
+        self.name = self.name or self.workload
+
+
+def sizes(workload, ns, unit, checksum):
+    """One row for each N, named like ring_10k."""
+    short = lambda n: f"{n // 10**6}m" if n >= 10**6 else f"{n // 1000}k" if n >= 1000 else n
+    return [Row(workload, n, unit, checksum, f"{workload}_{short(n)}") for n in ns]
+
+
+def triangle(n):
+    return n * (n - 1) // 2
+
+
+def prime_sum(n):
+    primes, p = [], 1
+    while len(primes) < n:
+        p += 1
+        if all(p % d for d in range(2, math.isqrt(p) + 1)):
+            primes.append(p)
+    return sum(primes)
+
+
+def fib(n):
+    a, b = 0, 1
+    for _ in range(n):
+        a, b = b, a + b
+    return a
+
+
+def churned(n, steps):
+    """The checksum of churn(1) … churn(n). Xorshift is linear, so its matrix is squared to skip ahead."""
+    def step(x):
+        x ^= x << 13 & 2**64 - 1
+        x ^= x >> 7
+        return x ^ x << 17 & 2**64 - 1
+
+    def apply(matrix, x):
+        return reduce(xor, (column for bit, column in enumerate(matrix) if x >> bit & 1), 0)
+
+    x, matrix = reduce(xor, range(n + 1)), [step(1 << bit) for bit in range(64)]
+    while steps:
+        x = apply(matrix, x) if steps & 1 else x
+        matrix, steps = [apply(matrix, column) for column in matrix], steps >> 1
+    return x >> 1
+
+
+def share(n):
+    return max(OPS // n, 1)
+
+
+def operations(n):
+    return n * share(n)
+
+
+def each_counts_up(n):
+    return n * triangle(share(n) + 1)
+
+
+def writes(n):
+    return n * math.ceil(share(n) / 10)
+
+
+def waits(n):
+    expired = operations(n) // 100
+    return triangle(operations(n) - expired + 1) + expired
+
+
+def header_lengths(n):
+    return sum(len(f"/users/{i}/orders{i / 8:.3f} ms") for i in range(n))
+
+
+def itself(n):
+    return n
+
+
+COMMON = [
+    Row("spawn", 1_000_000, "ns/task", triangle),
+    Row("spawn_join", 200_000, "ns/op", triangle),
+    Row("skynet", 1_000_000, "ms", triangle),
+    Row("yield", 1000, "ns/yield", lambda n: 1000 * n),
+    Row("pingpong", 200_000, "ns/roundtrip", lambda n: triangle(n) + n),
+    Row("mpmc", 250_000, "ns/msg", lambda n: 4 * triangle(n)),
+    Row("select", 250_000, "ns/msg", lambda n: 4 * triangle(n)),
+    Row("sieve", 3000, "ms", prime_sum),
+    Row("fib", 30, "ms", fib),
+    Row("mutex", 1000, "ns/op", lambda n: 1000 * n),
+    Row("sleep", 100_000, "cpu-ns/sleep", lambda n: 55 * n),
+    *sizes("parked", [100_000, 1_000_000], "bytes/task", triangle),
+    Row("parked", 100_000, "bytes/task", triangle, "parked_100k_64k_stacks", env={"GOSCHED_STACK_SIZE": "64k"}),
+    Row("hog", 200, "us-p99", itself),
+    Row("blocking", 64, "ms", lambda n: 30 * n),
+    Row("blocking_inline", 64, "ms", lambda n: 30 * n),
+    Row("echo", 500, "ns/roundtrip", lambda n: 200 * triangle(n)),
+    Row("http", 2, "requests/s", None, peers=["go", "tokio"], method="wrk", more_units=("us-p99", "cpu-ns/request")),
+]
+
+WIDE = [
+    *sizes("ring", [10, 1000, 100_000], "ns/hop", lambda n: 10 * operations(n)),
+    *sizes("fan", [8, 1000], "ns/job", each_counts_up),
+    *sizes("workers", [8, 1000], "ns/job", lambda n: churned(OPS, MICROSECOND // 4)),
+    Row("pipeline_1us", 10_000, "ns/item", lambda n: churned(n, 4 * MICROSECOND)),
+    Row("pipeline_1us_unbuffered", 10_000, "ns/item", lambda n: churned(n, 4 * MICROSECOND)),
+    Row("pipeline_50us", 400, "ns/item", lambda n: churned(n, 200 * MICROSECOND)),
+    Row("pipeline_50us_unbuffered", 400, "ns/item", lambda n: churned(n, 200 * MICROSECOND)),
+    *sizes("pairs", [2, 1000], "ns/roundtrip", each_counts_up),
+    *sizes("parallel", [8, 10_000], "ms", lambda n: churned(n, 40_000 * MICROSECOND // n)),
+    *sizes("bursts", [4, 100], "ns/task", each_counts_up),
+    Row("big_256", 200_000, "ns/msg", lambda n: 2 * triangle(n)),
+    Row("big_4k", 100_000, "ns/msg", lambda n: 2 * triangle(n)),
+    *sizes("replies", [1, 1000], "ns/call", each_counts_up),
+    *sizes("timeouts", [10, 10_000], "cpu-ns/wait", waits),
+    Row("select_16", 5000, "ns/msg", lambda n: 16 * triangle(n)),
+    Row("select_16_unbuffered", 5000, "ns/msg", lambda n: 16 * triangle(n)),
+    *sizes("select_list", [64, 512], "ns/msg", lambda n: n * triangle(max(2048 // n, 1) + 1)),
+    Row("thread_pingpong", 5000, "ns/roundtrip", lambda n: triangle(n) + n),
+    Row("thread_feed", 100_000, "ns/msg", triangle),
+    *sizes("std_mutex", [4, 1000], "ns/op", operations),
+    *sizes("std_rwlock", [4, 1000], "ns/op", writes),
+    *sizes("std_condvar", [4, 1000], "ns/msg", each_counts_up),
+    *sizes("std_mpsc", [4, 1000], "ns/msg", each_counts_up),
+    *sizes("std_mpsc_unbuffered", [1], "ns/msg", each_counts_up),
+    *sizes("files", [1, 1000], "ns/read", lambda n: 1024 * n * max(10_000 // n, 1)),
+    *sizes("handlers", [100, 10_000], "ns/task", header_lengths),
+    Row("handlers_parked", 10_000, "bytes/task", header_lengths),
+    Row("cold_spawn", 1, "us/process", triangle, "startup", method="whole_process"),
+    *sizes("cold_spawn", [1000], "ns/task", triangle),
+    *sizes("cold_crowd", [100], "ns/task", triangle),
+    Row("nap_p50", 300, "us-p50", itself),
+    Row("nap_p99", 300, "us-p99", itself),
+    Row("wake_p50", 100, "us-p50", itself),
+    Row("wake_p99", 100, "us-p99", itself),
+]
+
+SCALE = [
+    *sizes("cold_crowd", [10_000, 100_000, 1_000_000], "ns/task", triangle),
+    *(Row("parked", n, "bytes/task", triangle, f"memory_{size}")
+      for n, size in [(10_000, "10k"), (100_000, "100k"), (1_000_000, "1m")]),
+]
+
+SYNC = [
+    Row("sync_mutex_free", 1_000_000, "ns/op", itself),
+    *sizes("sync_mutex", [4, 1000], "ns/op", operations),
+    *sizes("sync_rwlock_read", [4], "ns/op", operations),
+    *sizes("sync_rwlock", [4, 1000], "ns/op", writes),
+    Row("sync_waitgroup", 1_000_000, "ns/op", itself),
+    *sizes("sync_waitgroup_go", [4, 1000], "ns/task", operations),
+    *sizes("sync_pool", [4], "ns/op", operations),
+    *sizes("context_cancel", [4], "ns/op", operations),
+    *sizes("context_timeout", [4], "ns/op", operations),
+]
+
+GROUPS = {"common": COMMON, "wide": WIDE, "scale": SCALE, "sync": SYNC}
+ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
+for group, rows in GROUPS.items():
+    for row in rows:
+        if row.peers is None:
+            row.peers = PEERS if group == "common" else ["go"]
+
+# Sizes to fall back on when the full size fails. Such cells are marked and never count as best.
+REDUCED = {
+    ("threads", "spawn"): 20_000,
+    ("threads", "spawn_join"): 20_000,
+    ("threads", "sleep"): 5_000,
+    ("threads", "parked_100k"): 5_000,
+    ("may", "sleep"): 25_000,
+    ("may", "parked_100k"): 25_000,
+}

@@ -1,0 +1,59 @@
+//! The workloads that are compared with Go alone. Each module has a twin of its name in peers/go.
+
+mod locks;
+mod messages;
+mod system;
+mod topology;
+
+use bench_harness::{Round, Workload};
+use gosched::chan::{self, Receiver};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// A workload, and one round of it at size N.
+pub type Entry = (Workload, fn(u64) -> Round);
+
+pub fn workloads() -> impl Iterator<Item = &'static Entry> {
+    [topology::WORKLOADS, messages::WORKLOADS, locks::WORKLOADS, system::WORKLOADS].into_iter().flatten()
+}
+
+/// The operations in a round, where N is the number of goroutines that share them.
+const OPS: u64 = 100_000;
+
+/// The steps of [`churn`] that take about a microsecond.
+const MICROSECOND: u64 = 600;
+
+fn share(n: u64) -> u64 {
+    (OPS / n).max(1)
+}
+
+/// Xorshift: each step needs the last, so neither compiler can shorten it and both run it equally fast.
+#[inline(never)]
+fn churn(mut x: u64, steps: u64) -> u64 {
+    for _ in 0..steps {
+        x ^= x << 13;
+        x ^= x >> 7;
+        x ^= x << 17;
+    }
+    x
+}
+
+/// Runs `f(0)` … `f(n-1)` as goroutines and returns the sum of their results.
+fn all(n: u64, f: impl Fn(u64) -> u64 + Sync) -> u64 {
+    let total = AtomicU64::new(0);
+    gosched::scope(|scope| {
+        let (total, f) = (&total, &f);
+        for i in 0..n {
+            scope.go(move || {
+                total.fetch_add(f(i), Relaxed);
+            });
+        }
+    });
+    total.into_inner()
+}
+
+/// Starts a goroutine that sends `1..=n` and closes the channel.
+fn count(n: u64, capacity: usize) -> Receiver<u64> {
+    let (tx, rx) = chan::bounded(capacity);
+    gosched::go(move || (1..=n).for_each(|i| tx.send(i).unwrap()));
+    rx
+}
