@@ -1,6 +1,7 @@
 //! An untyped channel: its memory, its lock, and the operations that block on it.
 
 use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
+use std::panic::{catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicU64, AtomicUsize};
@@ -373,21 +374,33 @@ impl Handle {
         }
     }
 
-    /// Drops the messages that nobody can receive any more, as they may hold what others are waiting for.
+    /// Drops the messages that nobody can receive any more, as they may hold what others are waiting for. If
+    /// destructors panic, the rest still run, and then the first panic goes on.
     ///
     /// # Safety
     /// Call it once, when the last receiver goes. `drop_message` must drop one of the channel's messages in place.
     pub(super) unsafe fn drop_receivers(self, drop_message: unsafe fn(*mut u8)) {
-        let (_, (unread, last)) = self.close_then(|state| match state.queue.len() {
+        let (_, (unread, mut last)) = self.close_then(|state| match state.queue.len() {
             0 => (None, state.disown()),
-            // SAFETY: only receivers add to a closed channel, and `Share` keeps the memory.
+            // SAFETY: only receivers add to a closed channel, and we keep our share until the queue is gone.
             _ => (Some(unsafe { state.queue.detach() }), false),
         });
-        if let Some(queue) = unread {
-            Unread { queue, drop_message, _share: Share(self) }.drop_messages();
-        } else if last {
+        let mut panic = None;
+        if let Some(mut queue) = unread {
+            while let Some(message) = queue.pop_front(queue.item_size()) {
+                // SAFETY: the message has left the queue, and the function is its destructor.
+                let dropped = catch_unwind(|| unsafe { drop_message(message) });
+                panic = panic.or(dropped.err());
+            }
+            drop(queue);
+            last = self.state.lock(&Section::enter()).disown();
+        }
+        if last {
             // SAFETY: ours was the last share.
             unsafe { self.free() };
+        }
+        if let Some(payload) = panic {
+            resume_unwind(payload);
         }
     }
 
@@ -400,42 +413,5 @@ impl Handle {
             self.0.drop_in_place();
             dealloc(self.0.as_ptr().cast(), layout);
         }
-    }
-}
-
-/// Gives up a share in a channel when it is dropped.
-struct Share(Handle);
-
-impl Drop for Share {
-    fn drop(&mut self) {
-        let section = Section::enter();
-        let last = self.0.state.lock(&section).disown();
-        drop(section);
-        if last {
-            // SAFETY: ours was the last share.
-            unsafe { self.0.free() };
-        }
-    }
-}
-
-/// Messages to drop. If one panics, dropping this drops the rest.
-struct Unread {
-    queue: Queue,
-    drop_message: unsafe fn(*mut u8),
-    _share: Share,
-}
-
-impl Unread {
-    fn drop_messages(&mut self) {
-        while let Some(message) = self.queue.pop_front(self.queue.item_size()) {
-            // SAFETY: the message has left the queue, and the function is its destructor.
-            unsafe { (self.drop_message)(message) };
-        }
-    }
-}
-
-impl Drop for Unread {
-    fn drop(&mut self) {
-        self.drop_messages();
     }
 }

@@ -192,7 +192,7 @@ fn a_message_may_hold_the_last_sender_of_its_own_channel() {
 }
 
 #[test]
-fn a_destructor_that_panics_does_not_leak_the_other_messages() {
+fn destructors_that_panic_do_not_leak_the_other_messages() {
     struct Bomb(bool, #[expect(dead_code)] Token);
     impl Drop for Bomb {
         fn drop(&mut self) {
@@ -202,7 +202,7 @@ fn a_destructor_that_panics_does_not_leak_the_other_messages() {
 
     everywhere(|| {
         let (drops, (tx, rx)) = (Drops::default(), chan::unbounded());
-        (0..50).for_each(|n| assert!(tx.send(Bomb(n == 3, drops.token())).is_ok()));
+        (0..50).for_each(|n| assert!(tx.send(Bomb(n % 9 == 3, drops.token())).is_ok()));
         assert!(catch_unwind(AssertUnwindSafe(|| drop(rx))).is_err());
         assert_eq!(drops.count(), 50);
     });

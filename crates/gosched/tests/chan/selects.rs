@@ -34,8 +34,9 @@ fn ready_arms_win_equally_often_wherever_they_stand() {
             }
         });
         let mut select = Select::new();
-        [&closed, &closed, &idle, &idle, &idle].into_iter().for_each(|rx| _ = select.recv(rx));
-        assert_even::<2>(|| select.ready());
+        let ready = [0, 1, 15, 40, 69];
+        (0..70).for_each(|index| _ = select.recv(if ready.contains(&index) { &closed } else { &idle }));
+        assert_even::<5>(|| ready.binary_search(&select.ready()).unwrap());
     });
 }
 

@@ -8,6 +8,7 @@
 mod dynamic;
 pub(crate) mod macros;
 
+use std::hint::select_unpredictable;
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
@@ -152,25 +153,30 @@ enum Goal {
     Watch,
 }
 
-/// Picks a case that looks ready, or returns the stamp of a round that found none. A fair pick reorders the cases.
+/// Picks a case that looks ready, or returns the stamp of a round that found none.
 #[inline(always)]
-fn pick<'a, 'b>(section: &Section, cases: &'b mut [Case<'a>], order: Order) -> Result<&'b Case<'a>, u64> {
+fn pick<'a, 'b>(section: &Section, cases: &'b [Case<'a>], order: Order) -> Result<&'b Case<'a>, u64> {
     let mut stamp = 0;
     if order == Order::Biased {
         return cases.iter().find(|case| case.look(&mut stamp)).ok_or(stamp);
     }
-    // Gathers the ready cases at the front, without a branch that depends on which they are.
-    let mut ready = 0;
-    for position in 0..cases.len() {
-        let is_ready = cases[position].look(&mut stamp);
-        cases.swap(ready, position);
-        ready += usize::from(is_ready);
+    let (mut choice, mut seen) = (None, 0);
+    for group in cases.chunks(16) {
+        // The positions of the ready cases, four bits each, gathered without a branch on which they are.
+        let (mut positions, mut ready) = (0_u64, 0);
+        for (position, case) in group.iter().enumerate() {
+            let is_ready = case.look(&mut stamp);
+            positions = select_unpredictable(is_ready, positions << 4 | position as u64, positions);
+            ready += u32::from(is_ready);
+        }
+        // Every ready case so far has the same chance of being the choice.
+        seen += ready;
+        let draw = if ready > 0 && seen > 1 { section.random(seen) } else { 0 };
+        if draw < ready {
+            choice = group.get((positions >> (4 * draw) & 15) as usize);
+        }
     }
-    match ready {
-        0 => Err(stamp),
-        1 => Ok(&cases[0]),
-        _ => Ok(&cases[section.random(ready as u32) as usize]),
-    }
+    choice.ok_or(stamp)
 }
 
 /// Runs a select. Blocking on up to `NODES` cases takes no heap memory.
