@@ -163,11 +163,18 @@ impl Channel {
         self.unlock(state, section);
     }
 
+    /// Takes the message by address, so that a large one is copied only into the channel. Unless `TIMED`, it ignores
+    /// `patience` and waits for ever.
+    ///
     /// # Safety
-    /// `message` must point to a message, which is `size` long. It is moved on success.
-    #[inline(always)]
+    /// The channel must be made for `T`, and `message` must point to one. It is moved on success.
     #[track_caller]
-    pub(super) unsafe fn send(&self, message: *mut u8, size: usize, mut patience: Patience) -> Result<(), Failure> {
+    pub(super) unsafe fn send<T, const TIMED: bool>(
+        &self,
+        message: *mut T,
+        mut patience: Patience,
+    ) -> Result<(), Failure> {
+        let (message, size) = (message.cast::<u8>(), size_of::<T>());
         let section = Section::enter();
         loop {
             let mut state = self.state.lock(&section);
@@ -180,7 +187,7 @@ impl Channel {
                 Put::Closed => return Err(Failure::Closed),
                 Put::Full => {}
             }
-            let Some(deadline) = patience.deadline() else {
+            let Some(deadline) = (if TIMED { patience.deadline() } else { Some(Time::NEVER) }) else {
                 self.unlock(state, &section);
                 return Err(Failure::TimedOut);
             };
@@ -301,11 +308,13 @@ impl Handle {
         Handle(memory.cast())
     }
 
+    /// Unless `TIMED`, it ignores `patience` and waits for ever.
+    ///
     /// # Safety
-    /// `slot` must have space for a message, which is `size` long. It is filled on success.
-    #[inline(always)]
+    /// The channel must be made for `T`, and `slot` must have space for one. It is filled on success.
     #[track_caller]
-    pub(super) unsafe fn recv(self, slot: *mut u8, size: usize, mut patience: Patience) -> Result<(), Failure> {
+    pub(super) unsafe fn recv<T, const TIMED: bool>(self, slot: *mut T, mut patience: Patience) -> Result<(), Failure> {
+        let (slot, size) = (slot.cast::<u8>(), size_of::<T>());
         let section = Section::enter();
         loop {
             let mut state = self.state.lock(&section);
@@ -322,7 +331,7 @@ impl Handle {
                 }
                 Take::Closed => return Err(Failure::Closed),
                 Take::Empty => {
-                    let Some(deadline) = patience.deadline() else {
+                    let Some(deadline) = (if TIMED { patience.deadline() } else { Some(Time::NEVER) }) else {
                         self.unlock(state, &section);
                         return Err(Failure::TimedOut);
                     };

@@ -38,7 +38,7 @@ impl<T> Receiver<T> {
 
     #[inline(always)]
     #[track_caller]
-    fn recv_within<E>(&self, patience: Patience, error: impl FnOnce(Failure) -> E) -> Result<T, E> {
+    fn recv_within<const TIMED: bool, E>(&self, patience: Patience, error: impl FnOnce(Failure) -> E) -> Result<T, E> {
         let Some(channel) = self.channel else {
             outwait(patience);
             return Err(error(Failure::TimedOut));
@@ -46,7 +46,7 @@ impl<T> Receiver<T> {
         let mut slot = MaybeUninit::<T>::uninit();
         // SAFETY: the channel is made for `T`, and fills the slot on success.
         unsafe {
-            match channel.recv(slot.as_mut_ptr().cast(), size_of::<T>(), patience) {
+            match channel.recv::<T, TIMED>(slot.as_mut_ptr(), patience) {
                 Ok(()) => Ok(slot.assume_init()),
                 Err(failure) => Err(error(failure)),
             }
@@ -64,12 +64,14 @@ impl<T> Receiver<T> {
     /// assert_eq!(rx.recv(), Ok(1));
     /// assert_eq!(rx.recv(), Err(RecvError));
     /// ```
+    #[inline]
     #[track_caller]
     pub fn recv(&self) -> Result<T, RecvError> {
-        self.recv_within(Patience::ENDLESS, |_| RecvError)
+        self.recv_within::<false, _>(Patience::ENDLESS, |_| RecvError)
     }
 
     /// Receives a message if one is buffered, or a sender is waiting.
+    #[inline]
     #[track_caller]
     pub fn try_recv(&self) -> Result<T, TryRecvError> {
         if !self.channel.is_some_and(|channel| channel.looks_ready(Direction::Recv)) {
@@ -77,22 +79,24 @@ impl<T> Receiver<T> {
             drop(Section::enter());
             return Err(TryRecvError::Empty);
         }
-        self.recv_within(Patience::NONE, |failure| match failure {
+        self.recv_within::<true, _>(Patience::NONE, |failure| match failure {
             Failure::TimedOut => TryRecvError::Empty,
             Failure::Closed => TryRecvError::Disconnected,
         })
     }
 
     /// As [`recv`](Self::recv), but waits no longer than `timeout`.
+    #[inline]
     #[track_caller]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<T, RecvTimeoutError> {
-        self.recv_within(Patience::For(timeout), timeout_error)
+        self.recv_within::<true, _>(Patience::For(timeout), timeout_error)
     }
 
     /// As [`recv`](Self::recv), but waits only until `deadline`.
+    #[inline]
     #[track_caller]
     pub fn recv_deadline(&self, deadline: Instant) -> Result<T, RecvTimeoutError> {
-        self.recv_within(Patience::Until(deadline.into()), timeout_error)
+        self.recv_within::<true, _>(Patience::Until(deadline.into()), timeout_error)
     }
 
     /// As [`recv`](Self::recv), for async code on any executor. Cancelling it loses no message.

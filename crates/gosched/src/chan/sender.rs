@@ -31,10 +31,15 @@ impl<T> Sender<T> {
 
     #[inline(always)]
     #[track_caller]
-    fn send_within<E>(&self, message: T, patience: Patience, error: impl FnOnce(Failure, T) -> E) -> Result<(), E> {
+    fn send_within<const TIMED: bool, E>(
+        &self,
+        message: T,
+        patience: Patience,
+        error: impl FnOnce(Failure, T) -> E,
+    ) -> Result<(), E> {
         let mut message = ManuallyDrop::new(message);
         // SAFETY: the channel is made for `T`, and we take the message back only if it was not moved.
-        unsafe { self.channel.send((&raw mut message).cast(), size_of::<T>(), patience) }
+        unsafe { self.channel.send::<T, TIMED>((&raw mut message).cast(), patience) }
             .map_err(|failure| error(failure, ManuallyDrop::into_inner(message)))
     }
 
@@ -48,29 +53,33 @@ impl<T> Sender<T> {
     /// drop(rx);
     /// assert_eq!(tx.send("returned"), Err(SendError("returned")));
     /// ```
+    #[inline]
     #[track_caller]
     pub fn send(&self, msg: T) -> Result<(), SendError<T>> {
-        self.send_within(msg, Patience::ENDLESS, |_, message| SendError(message))
+        self.send_within::<false, _>(msg, Patience::ENDLESS, |_, message| SendError(message))
     }
 
     /// Sends a message if there is room, or a receiver is waiting.
+    #[inline]
     pub fn try_send(&self, msg: T) -> Result<(), TrySendError<T>> {
-        self.send_within(msg, Patience::NONE, |failure, message| match failure {
+        self.send_within::<true, _>(msg, Patience::NONE, |failure, message| match failure {
             Failure::TimedOut => TrySendError::Full(message),
             Failure::Closed => TrySendError::Disconnected(message),
         })
     }
 
     /// As [`send`](Self::send), but waits no longer than `timeout`.
+    #[inline]
     #[track_caller]
     pub fn send_timeout(&self, msg: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
-        self.send_within(msg, Patience::For(timeout), timeout_error)
+        self.send_within::<true, _>(msg, Patience::For(timeout), timeout_error)
     }
 
     /// As [`send`](Self::send), but waits only until `deadline`.
+    #[inline]
     #[track_caller]
     pub fn send_deadline(&self, msg: T, deadline: Instant) -> Result<(), SendTimeoutError<T>> {
-        self.send_within(msg, Patience::Until(deadline.into()), timeout_error)
+        self.send_within::<true, _>(msg, Patience::Until(deadline.into()), timeout_error)
     }
 
     /// As [`send`](Self::send), for async code on any executor. See [`SendFuture`] for what cancelling does.

@@ -7,6 +7,7 @@
 use std::cell::Cell;
 use std::ptr::NonNull;
 
+use super::TryRecvError;
 use super::permit::{Peer, Permit, Promise};
 use super::queue::Queue;
 use super::raw::Channel;
@@ -231,7 +232,11 @@ impl State {
                     Take::Promised(Promise::new(channel, wakeup, sender.slot.cast()))
                 }
             } else if let Some(alarm) = &mut self.alarm {
-                alarm.take(channel.as_ref(), slot)
+                match alarm.take(channel.as_ref(), slot) {
+                    Ok(()) => Take::Done(None),
+                    Err(TryRecvError::Empty) => Take::Empty,
+                    Err(TryRecvError::Disconnected) => Take::Closed,
+                }
             } else {
                 Take::Empty
             }

@@ -3,9 +3,8 @@
 use std::alloc::Layout;
 use std::time::{Duration, Instant};
 
-use super::Receiver;
 use super::raw::{Channel, Handle};
-use super::state::Take;
+use super::{Receiver, TryRecvError};
 use crate::sys::clock::Time;
 
 /// What happens when a channel is due.
@@ -30,13 +29,13 @@ impl Alarm {
     /// # Safety
     /// This must be `channel`'s alarm, and `slot` must have space for one of its messages.
     #[inline(never)]
-    pub(super) unsafe fn take(&mut self, channel: &Channel, slot: *mut u8) -> Take {
+    pub(super) unsafe fn take(&mut self, channel: &Channel, slot: *mut u8) -> Result<(), TryRecvError> {
         let due = channel.due();
         if !due.has_passed() {
-            return Take::Empty;
+            return Err(TryRecvError::Empty);
         }
         let (message, next) = match self {
-            Alarm::Expiry => return Take::Closed,
+            Alarm::Expiry => return Err(TryRecvError::Disconnected),
             Alarm::Once(instant) => (*instant, Time::NEVER),
             Alarm::Every { period, awaited } => {
                 // The time that a punctual receiver takes to wake up must not add up to a drift.
@@ -48,7 +47,7 @@ impl Alarm {
         channel.set_due(next);
         // SAFETY: channels with these alarms carry instants.
         unsafe { slot.cast::<Instant>().write(message) };
-        Take::Done(None)
+        Ok(())
     }
 }
 
@@ -128,7 +127,7 @@ pub(crate) fn signal(deadline: Time) -> Receiver<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::chan::{RecvTimeoutError, Select, TryRecvError};
+    use crate::chan::{RecvTimeoutError, Select};
 
     const LIMIT: Duration = Duration::from_secs(60);
 

@@ -113,11 +113,11 @@ fn grammar(notes: &mut Notes) {
         };
     }
 
-    let (tx, rx) = unbounded::<Box<dyn Debug>>();
+    let (tx, rx) = unbounded::<Box<dyn Debug + Send>>();
     let (shared, nested) = (Arc::new(rx.clone()), &&rx);
     notes.see((select!(default => 1), select!(default() => 2), select! { default(MOMENT,) => 3, }));
     notes.see(select! { send(tx, Box::new("coerced"),) -> sent => { sent } recv(rx,) -> _ => panic!() });
-    notes.see(select! { default => None, recv(shared) -> got => match got { Ok(got) => Some(got), Err(_) => None }, });
+    notes.see(select! { default => None, recv(shared) -> got => match got { Ok(got) => Some(got), Err(_) => return }, });
     notes.see(
         select_biased! { send(&tx, Box::new(1)) -> (Ok(()) | Err(_)) => { 1_i32 }.pow(2), recv(nested) -> _ => 0 },
     );

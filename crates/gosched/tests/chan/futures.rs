@@ -57,10 +57,12 @@ pub fn block_on<F: Future>(future: F) -> F::Output {
 
 #[test]
 fn tasks_talk_to_every_kind_of_peer() {
-    let senders: [fn(&Sender<u32>, u32) -> Result<(), SendError<u32>>; 3] =
+    type Put = fn(&Sender<u32>, u32) -> Result<(), SendError<u32>>;
+    type Get = fn(&Receiver<u32>) -> Result<u32, RecvError>;
+
+    let senders: [Put; 3] =
         [|tx, n| block_on(tx.send_async(n)), |tx, n| tx.send(n), |tx, n| select! { send(tx, n) -> sent => sent }];
-    let receivers: [fn(&Receiver<u32>) -> Result<u32, RecvError>; 3] =
-        [|rx| block_on(rx.recv_async()), |rx| rx.recv(), |rx| select! { recv(rx) -> got => got }];
+    let receivers: [Get; 3] = [|rx| block_on(rx.recv_async()), |rx| rx.recv(), |rx| select! { recv(rx) -> got => got }];
     everywhere(move || {
         for (send, recv) in senders.into_iter().flat_map(|send| receivers.map(|recv| (send, recv))) {
             for (capacity, on_thread) in

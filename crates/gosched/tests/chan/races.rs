@@ -35,7 +35,7 @@ fn default_is_not_taken_while_some_arm_is_always_ready() {
         let (first, second) = (a.clone(), b.clone());
         let juggler = go(move || {
             for _ in 0..100_000 {
-                (b_tx.send(()).unwrap(), a.recv().unwrap(), a_tx.send(()).unwrap(), b.recv().unwrap());
+                assert_eq!((b_tx.send(()), a.recv(), a_tx.send(()), b.recv()), (Ok(()), Ok(()), Ok(()), Ok(())));
             }
         });
         // Idle arms widen the gap between the two looks.

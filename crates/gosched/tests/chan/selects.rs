@@ -161,9 +161,9 @@ fn a_select_blocks_on_hundreds_of_channels() {
         go(move || senders.into_iter().enumerate().try_for_each(|(n, tx)| tx.send(n)));
         let mut select = Select::new();
         receivers.iter().for_each(|rx| _ = select.recv(rx));
-        for n in 0..300 {
+        for (n, rx) in receivers.iter().enumerate() {
             let operation = select.select();
-            assert_eq!((operation.index(), operation.recv(&receivers[n])), (n, Ok(n)));
+            assert_eq!((operation.index(), operation.recv(rx)), (n, Ok(n)));
             select.remove(n);
         }
     });

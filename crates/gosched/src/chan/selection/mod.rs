@@ -195,7 +195,11 @@ unsafe fn run<const NODES: usize>(cases: &mut [Case], order: Order, goal: Goal, 
             (Ok(case), Goal::Perform(inbox)) => unsafe { case.attempt(&section, inbox) },
             (Err(stamp), _) => match patience.deadline() {
                 // SAFETY: passed on to the caller.
-                Some(deadline) => unsafe { block::<NODES>(&section, cases, order, goal, deadline) },
+                Some(deadline) if cases.len() <= NODES => unsafe {
+                    block_on_stack::<NODES>(&section, cases, order, goal, deadline)
+                },
+                // SAFETY: passed on to the caller.
+                Some(deadline) => unsafe { block_on_heap(&section, cases, order, goal, deadline) },
                 None if last_stamp.replace(stamp) == Some(stamp) => return None,
                 None => None,
             },
@@ -208,15 +212,48 @@ unsafe fn run<const NODES: usize>(cases: &mut [Case], order: Order, goal: Goal, 
 
 type Node = MaybeUninit<WaitNode<Request>>;
 
-/// Parks until a peer serves one of the cases, or it is time to look at them again.
-///
+/// # Safety
+/// As for [`run`], and there must be at most `NODES` cases.
+#[inline(never)]
+#[track_caller]
+unsafe fn block_on_stack<const NODES: usize>(
+    section: &Section,
+    cases: &mut [Case],
+    order: Order,
+    goal: Goal,
+    deadline: Time,
+) -> Option<Won> {
+    // SAFETY: passed on to the caller.
+    unsafe { block(section, cases, &mut [const { Node::uninit() }; NODES], order, goal, deadline) }
+}
+
 /// # Safety
 /// As for [`run`].
 #[inline(never)]
 #[track_caller]
-unsafe fn block<const NODES: usize>(
+unsafe fn block_on_heap(
     section: &Section,
     cases: &mut [Case],
+    order: Order,
+    goal: Goal,
+    deadline: Time,
+) -> Option<Won> {
+    let mut nodes = heap::vec();
+    nodes.resize_with(cases.len(), Node::uninit);
+    // SAFETY: there is a node for each case, and the caller vouches for the inbox.
+    unsafe { block(section, cases, &mut nodes, order, goal, deadline) }
+}
+
+/// Parks until a peer serves one of the cases, or it is time to look at them again.
+///
+/// # Safety
+/// As for [`run`], and there must be a node for each case.
+#[inline(always)]
+#[track_caller]
+unsafe fn block(
+    section: &Section,
+    cases: &mut [Case],
+    nodes: &mut [Node],
     order: Order,
     goal: Goal,
     deadline: Time,
@@ -225,19 +262,6 @@ unsafe fn block<const NODES: usize>(
         // Of two cases on one channel, the first in its list wins.
         (1..cases.len()).for_each(|last| cases.swap(last, section.random(last as u32 + 1) as usize));
     }
-    let (mut on_stack, mut on_heap) = ([const { Node::uninit() }; NODES], heap::vec());
-    let nodes = on_stack.get_mut(..cases.len()).unwrap_or_else(|| {
-        on_heap.resize_with(cases.len(), Node::uninit);
-        &mut on_heap
-    });
-    // SAFETY: there is a node for each case, and the caller vouches for the inbox.
-    unsafe { block_with(section, cases, nodes, goal, deadline) }
-}
-
-/// # Safety
-/// As for [`run`], and there must be a node for each case.
-#[track_caller]
-unsafe fn block_with(section: &Section, cases: &[Case], nodes: &mut [Node], goal: Goal, deadline: Time) -> Option<Won> {
     let deadline =
         cases.iter().filter_map(|case| case.channel).fold(deadline, |soonest, channel| soonest.min(channel.due()));
     let waiter = Waiter::new(section, Wait::new(WaitReason::Select, deadline));
