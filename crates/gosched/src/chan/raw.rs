@@ -17,6 +17,9 @@ use crate::sys::clock::Time;
 const INLINE_BYTES: usize = 16 << 10;
 /// What a buffer that grows starts with.
 const STARTER_BYTES: usize = 128;
+/// A message larger than this is passed by address. The typed call around that is then small enough to inline, which
+/// lets the compiler build or use the message in place. Smaller ones do better in registers.
+pub(super) const LARGE_MESSAGE: usize = 64;
 /// How many waiters a close wakes in one section.
 const CLOSE_BATCH: usize = 64;
 /// The bits of a status that are [`Direction`]s. The rest count how often those have changed.
@@ -163,11 +166,11 @@ impl Channel {
         self.unlock(state, section);
     }
 
-    /// Takes the message by address, so that a large one is copied only into the channel. Unless `TIMED`, it ignores
-    /// `patience` and waits for ever.
+    /// Unless `TIMED`, it ignores `patience` and waits for ever.
     ///
     /// # Safety
     /// The channel must be made for `T`, and `message` must point to one. It is moved on success.
+    #[inline(always)]
     #[track_caller]
     pub(super) unsafe fn send<T, const TIMED: bool>(
         &self,
@@ -197,6 +200,15 @@ impl Channel {
                 return Ok(());
             }
         }
+    }
+
+    /// # Safety
+    /// As for [`Channel::send`].
+    #[inline(never)]
+    #[track_caller]
+    pub(super) unsafe fn send_large<T>(&self, message: *mut T, patience: Patience) -> Result<(), Failure> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.send::<T, true>(message, patience) }
     }
 
     /// Puts a received message back, to be received next.
@@ -312,6 +324,7 @@ impl Handle {
     ///
     /// # Safety
     /// The channel must be made for `T`, and `slot` must have space for one. It is filled on success.
+    #[inline(always)]
     #[track_caller]
     pub(super) unsafe fn recv<T, const TIMED: bool>(self, slot: *mut T, mut patience: Patience) -> Result<(), Failure> {
         let (slot, size) = (slot.cast::<u8>(), size_of::<T>());
@@ -347,6 +360,15 @@ impl Handle {
                 return Ok(());
             }
         }
+    }
+
+    /// # Safety
+    /// As for [`Handle::recv`].
+    #[inline(never)]
+    #[track_caller]
+    pub(super) unsafe fn recv_large<T>(self, slot: *mut T, patience: Patience) -> Result<(), Failure> {
+        // SAFETY: passed on to the caller.
+        unsafe { self.recv::<T, true>(slot, patience) }
     }
 
     /// Closes the channel, and says whether it was open.

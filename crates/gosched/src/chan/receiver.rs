@@ -6,7 +6,7 @@ use std::mem::MaybeUninit;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::{Duration, Instant};
 
-use super::raw::{Failure, Handle, Patience};
+use super::raw::{Failure, Handle, LARGE_MESSAGE, Patience};
 use super::state::Direction;
 use super::{RecvError, RecvFuture, RecvTimeoutError, TryRecvError};
 use crate::sched::{Section, Wait, WaitReason, Waiter};
@@ -46,7 +46,12 @@ impl<T> Receiver<T> {
         let mut slot = MaybeUninit::<T>::uninit();
         // SAFETY: the channel is made for `T`, and fills the slot on success.
         unsafe {
-            match channel.recv::<T, TIMED>(slot.as_mut_ptr(), patience) {
+            let result = if size_of::<T>() > LARGE_MESSAGE {
+                channel.recv_large(slot.as_mut_ptr(), patience)
+            } else {
+                channel.recv::<T, TIMED>(slot.as_mut_ptr(), patience)
+            };
+            match result {
                 Ok(()) => Ok(slot.assume_init()),
                 Err(failure) => Err(error(failure)),
             }

@@ -5,7 +5,7 @@ use std::mem::ManuallyDrop;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::{Duration, Instant};
 
-use super::raw::{Failure, Handle, Patience};
+use super::raw::{Failure, Handle, LARGE_MESSAGE, Patience};
 use super::state::Direction;
 use super::{SendError, SendFuture, SendTimeoutError, TrySendError};
 
@@ -38,9 +38,16 @@ impl<T> Sender<T> {
         error: impl FnOnce(Failure, T) -> E,
     ) -> Result<(), E> {
         let mut message = ManuallyDrop::new(message);
+        let address = (&raw mut message).cast::<T>();
         // SAFETY: the channel is made for `T`, and we take the message back only if it was not moved.
-        unsafe { self.channel.send::<T, TIMED>((&raw mut message).cast(), patience) }
-            .map_err(|failure| error(failure, ManuallyDrop::into_inner(message)))
+        let result = unsafe {
+            if size_of::<T>() > LARGE_MESSAGE {
+                self.channel.send_large(address, patience)
+            } else {
+                self.channel.send::<T, TIMED>(address, patience)
+            }
+        };
+        result.map_err(|failure| error(failure, ManuallyDrop::into_inner(message)))
     }
 
     /// Sends a message, waiting for room or for a receiver. Fails if the channel is or becomes disconnected.
