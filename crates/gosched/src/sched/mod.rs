@@ -1,12 +1,79 @@
-//! The scheduler.
+//! The scheduler. `docs/architecture.md` tells its story; this is the map.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `g`, `m`, `p`, `task`, `runtime` | The objects and their states |
+//! | `section`, `worker` | Proof of being inside the runtime, and of owning a P |
+//! | `waiter`, `wait_list`, `lock` | The one way to block |
+//! | `queue`, `submit`, `ranking` | Where runnable goroutines wait, and how they get there |
+//! | `dispatch`, `chores`, `search` | Choosing the next goroutine, and switching to it |
+//! | `idle`, `sleep`, `netpoll` | Ms and Ps with nothing to do |
+//! | `timers`, `wheel`, `pool` | Deadlines, and free slots |
+//! | `sysmon`, `preempt`, `pin`, `world` | Taking control from a goroutine or an M |
+//! | `protocol` | The lock-free parts, model-checked |
+//!
+//! Code here runs in one of three places. On a *goroutine's stack* it is inside a [`Section`] and keeps its frames
+//! small. On a *scheduler stack* or the monitor's it may also make system calls and call `malloc`. In a *signal
+//! handler* it takes no lock unless it has interrupted user code.
 
+/// Declares an enum that can be kept in an atomic byte.
+macro_rules! named_states {
+    ($(#[$doc:meta])* $vis:vis enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        $vis enum $name { $($(#[$variant_doc])* $variant,)* }
+
+        impl $name {
+            #[inline]
+            pub(super) fn from_index(index: u8) -> $name {
+                [$($name::$variant),*][index as usize]
+            }
+        }
+    };
+}
+
+mod chores;
+mod dispatch;
+mod g;
+mod idle;
 mod lock;
+mod m;
+mod netpoll;
+mod overflow;
+mod p;
+mod pin;
+mod pool;
+mod preempt;
+mod process;
 mod protocol;
+mod queue;
+mod ranking;
+mod runtime;
+mod search;
 mod section;
+mod sleep;
+mod submit;
+mod sysmon;
+mod task;
+mod timers;
 mod wait_list;
 mod waiter;
+mod wheel;
+mod worker;
+mod world;
 
+pub(crate) use g::{G, GState};
 pub(crate) use lock::{Guard, Lock};
-pub(crate) use section::Section;
+pub(crate) use m::{M, MState};
+pub(crate) use p::{P, PState};
+pub(crate) use pool::{MAX_STACK_BYTES, MIN_STACK_BYTES, StackClass};
+pub(crate) use process::{initialize, is_forked};
+use ranking::PerPriority;
+pub use ranking::Priority;
+pub(crate) use runtime::{Config, Hold, MAX_PROCS, Runtime};
+pub(crate) use section::{Section, as_thread};
+pub(crate) use sysmon::add_patrol;
+pub(crate) use task::{Options, Task};
 pub(crate) use wait_list::{WaitList, WaitNode, wait_in_list};
-pub(crate) use waiter::{Outcome, Wait, WaitReason, Waiter, Wakeup, Wakeups};
+pub(crate) use waiter::{Outcome, Wait, WaitReason, Waiter, Wakeup, Wakeups, sleep};
+pub(crate) use worker::Worker;

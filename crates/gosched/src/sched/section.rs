@@ -1,25 +1,195 @@
 //! The boundary between user code and the runtime.
 
-/// Proof that the caller is inside the runtime.
-pub(crate) struct Section(std::marker::PhantomData<*const ()>);
+use std::cell::Cell;
+use std::marker::PhantomData;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::compiler_fence;
+
+use super::{G, M, Worker};
+use crate::sys::pointer::Ref;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Mode {
+    Goroutine,
+    /// A goroutine that has woken a more urgent one, and yields as it leaves.
+    GivingWay,
+    Thread,
+    /// Entered from inside the runtime or under [`as_thread`]. It behaves as a plain thread.
+    Nested,
+}
+
+/// Proof that the caller is inside the runtime. Here a goroutine is never preempted, and owns a P that cannot be
+/// taken from it.
+///
+/// Inside, never run user code, call the global allocator, panic, or wait for anything but a spin lock, except by
+/// parking. Entering is a preemption point, and so is leaving after a wake-up or a spawn.
+pub(crate) struct Section {
+    pub(super) g: Ref<G>,
+    mode: Cell<Mode>,
+    _stays_on_its_stack: PhantomData<*const ()>,
+}
 
 impl Section {
-    #[inline]
+    #[inline(always)]
     pub(crate) fn enter() -> Section {
-        Section(std::marker::PhantomData)
+        let section = Section::with_mode(Mode::Goroutine);
+        section.cross_in();
+        section
+    }
+
+    /// The section that a new slot wakes up in.
+    pub(super) fn inherited() -> Section {
+        Section::with_mode(Mode::Goroutine)
+    }
+
+    #[inline(always)]
+    fn with_mode(mode: Mode) -> Section {
+        Section { g: G::current(), mode: Cell::new(mode), _stays_on_its_stack: PhantomData }
+    }
+
+    #[inline(always)]
+    fn cross_in(&self) {
+        let g = self.g;
+        if g.in_runtime.load(Relaxed) {
+            return self.mode.set(Mode::Nested);
+        }
+        g.in_runtime.store(true, Relaxed);
+        // Pairs with our own signal handler: from here on the goroutine stays on the M that we are about to read.
+        compiler_fence(SeqCst);
+        let Some(m) = g.m.get() else { return self.mode.set(Mode::Thread) };
+        if m.lease.enter() {
+            attend_to_requests();
+        }
+        self.mode.set(Mode::Goroutine);
+    }
+
+    #[inline(always)]
+    fn cross_out(&self) {
+        match self.mode.get() {
+            Mode::Goroutine => leave(self.g),
+            mode => leave_unusually(mode),
+        }
     }
 
     /// Leaves the runtime to run user code, and comes back. The caller holds no lock and has published no waiter.
+    #[inline(always)]
     pub(crate) fn outside<R>(&self, f: impl FnOnce() -> R) -> R {
+        struct Return<'a>(&'a Section);
+        impl Drop for Return<'_> {
+            #[inline(always)]
+            fn drop(&mut self) {
+                self.0.cross_in();
+            }
+        }
+        self.cross_out();
+        let _return = Return(self);
         f()
     }
 
+    /// Whether the caller parks, rather than blocking its thread.
+    #[inline(always)]
+    pub(crate) fn is_goroutine(&self) -> bool {
+        matches!(self.mode.get(), Mode::Goroutine | Mode::GivingWay)
+    }
+
+    /// The M that the caller is on, as a goroutine or as its scheduler loop. It changes whenever the caller parks.
+    #[inline(always)]
+    pub(super) fn machine(&self) -> Option<Ref<M>> {
+        if self.mode.get() == Mode::Nested { None } else { self.g.m.get() }
+    }
+
+    /// The caller's M and P. Do not keep it across a switch.
+    #[inline(always)]
+    pub(crate) fn worker(&self) -> Option<Worker> {
+        let m = self.machine()?;
+        // SAFETY: the M is inside the runtime and has attended to its requests, so the P that it names is its own.
+        Some(unsafe { Worker::new(m, m.p.get()?) })
+    }
+
+    /// Makes a goroutine let more urgent ones run as it leaves the section. Says whether the caller is one.
+    pub(super) fn give_way_on_leaving(&self) -> bool {
+        if self.is_goroutine() {
+            self.mode.set(Mode::GivingWay);
+        }
+        self.is_goroutine()
+    }
+
     /// A uniform number in `0..bound`.
+    #[inline]
     pub(crate) fn random(&self, bound: u32) -> u32 {
-        fastrand::u32(..bound)
+        thread_local!(static THREAD_SEED: Cell<u64> = const { Cell::new(0) });
+        match self.worker() {
+            Some(worker) => draw(&worker.private().random, bound),
+            None => THREAD_SEED.with(|seed| {
+                if seed.get() == 0 {
+                    seed.set(crate::sys::clock::Time::now().0 ^ (self.g.address() as u64).rotate_left(32));
+                }
+                draw(seed, bound)
+            }),
+        }
     }
 }
 
 impl Drop for Section {
-    fn drop(&mut self) {}
+    #[inline(always)]
+    fn drop(&mut self) {
+        self.cross_out();
+    }
+}
+
+#[inline]
+fn draw(seed: &Cell<u64>, bound: u32) -> u32 {
+    let mut generator = fastrand::Rng::with_seed(seed.get());
+    let number = generator.u32(..bound);
+    seed.set(generator.get_seed());
+    number
+}
+
+#[inline(always)]
+fn leave(g: Ref<G>) {
+    if let Some(m) = g.m.get() {
+        m.lease.leave();
+    }
+    // Pairs with our own signal handler, which may switch as soon as the flag is clear.
+    compiler_fence(SeqCst);
+    g.in_runtime.store(false, Relaxed);
+}
+
+// The two slow paths make a section of their own, so that the caller's need not be in memory.
+
+#[cold]
+#[inline(never)]
+fn attend_to_requests() {
+    std::mem::ManuallyDrop::new(Section::inherited()).attend_to_requests();
+}
+
+#[inline(never)]
+fn leave_unusually(mode: Mode) {
+    if mode == Mode::GivingWay {
+        std::mem::ManuallyDrop::new(Section::inherited()).give_way();
+    }
+    if mode != Mode::Nested {
+        leave(G::current());
+    }
+}
+
+/// Runs `f` as a plain thread would: it is not preempted, hooks make the real call, and waits hold the OS thread.
+/// The monitor can still take the P meanwhile.
+#[inline]
+pub(crate) fn as_thread<R>(f: impl FnOnce() -> R) -> R {
+    struct Restore(bool);
+    impl Drop for Restore {
+        #[inline]
+        fn drop(&mut self) {
+            // Pairs with our own signal handler.
+            compiler_fence(SeqCst);
+            G::current().in_runtime.store(self.0, Relaxed);
+        }
+    }
+    let g = G::current();
+    let _restore = Restore(g.in_runtime.load(Relaxed));
+    g.in_runtime.store(true, Relaxed);
+    // Pairs with our own signal handler.
+    compiler_fence(SeqCst);
+    f()
 }

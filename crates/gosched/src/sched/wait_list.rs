@@ -93,6 +93,19 @@ impl<T> WaitList<T> {
         }
     }
 
+    /// Moves up to `most` of the oldest waiters to the end of `to`, showing each one's data to `moved`.
+    pub(crate) fn move_to(&mut self, to: &mut WaitList<T>, most: usize, mut moved: impl FnMut(&T)) {
+        for _ in 0..most {
+            let Some(node) = self.head else { return };
+            // SAFETY: the node is linked here, and what keeps it in place holds for whichever list it is in.
+            unsafe {
+                self.remove(node.as_ref());
+                to.push_back(node.as_ref());
+                moved(&node.as_ref().data);
+            }
+        }
+    }
+
     /// The waiters from oldest to newest, some of which may have been claimed elsewhere.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Waiter, &T)> {
         std::iter::successors(self.follow(self.head), |node| self.follow(node.next.get()))

@@ -7,12 +7,15 @@
 use std::cell::Cell;
 use std::panic::Location;
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
-use super::Section;
 use super::protocol::claim::{Claim, Latch, block_thread};
+use super::timers::Timer;
+use super::{G, GState, Section, Worker};
 use crate::sys::clock::Time;
 use crate::sys::heap;
+use crate::sys::pointer::Ref;
 
 /// What a waiter is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,9 +55,10 @@ pub(crate) enum Outcome {
     TimedOut,
 }
 
-const TIMED_OUT: usize = usize::MAX - 1;
+pub(super) const TIMED_OUT: usize = usize::MAX - 1;
 
 enum Owner {
+    Goroutine(Ref<G>),
     Thread(Latch),
     Task(Cell<Option<Waker>>),
 }
@@ -73,8 +77,15 @@ impl Waiter {
     ///
     /// Once it is published, the caller must stay inside `section` until it has parked or withdrawn.
     #[inline]
-    pub(crate) fn new(_section: &Section, wait: Wait) -> Waiter {
-        Waiter { claim: Claim::new(), contested: true, owner: Owner::Thread(Latch::new()), wait }
+    pub(crate) fn new(section: &Section, wait: Wait) -> Waiter {
+        let owner = if section.is_goroutine() {
+            // Now and not on parking, by when a waker may have made it runnable.
+            section.g.set_state(GState::Waiting);
+            Owner::Goroutine(section.g)
+        } else {
+            Owner::Thread(Latch::new())
+        };
+        Waiter { claim: Claim::new(), contested: true, owner, wait }
     }
 
     /// As [`new`](Self::new), for a waiter that is published in one place, which its waker empties, and is never
@@ -100,6 +111,7 @@ impl Waiter {
             return None;
         }
         match &self.owner {
+            Owner::Goroutine(g) => Some(Wakeup(Target::Goroutine(*g))),
             Owner::Thread(latch) => Some(Wakeup(Target::Thread(NonNull::from(latch)))),
             Owner::Task(waker) => waker.take().map(|waker| Wakeup(Target::Task(waker))),
         }
@@ -109,7 +121,11 @@ impl Waiter {
     #[inline]
     #[must_use]
     pub(crate) fn withdraw(&self) -> bool {
-        self.claim.take(TIMED_OUT)
+        let won = self.claim.take(TIMED_OUT);
+        if let (true, Owner::Goroutine(g)) = (won, &self.owner) {
+            g.set_state(GState::Running);
+        }
+        won
     }
 
     /// How the wait ended, or is about to end if the winner has yet to wake it.
@@ -120,16 +136,60 @@ impl Waiter {
 
     /// Blocks until the winner's wake-up or the deadline, never spuriously. Call it once, holding no lock.
     #[inline]
-    pub(crate) fn park(&self, _section: &Section) -> Outcome {
-        match &self.owner {
-            Owner::Thread(latch) => block_thread(&self.claim, latch, self.wait.deadline, TIMED_OUT),
-            Owner::Task(_) => unreachable!("an async task cannot park"),
+    pub(crate) fn park(&self, section: &Section) -> Outcome {
+        if self.wait.deadline == Time::NEVER {
+            self.park_until_woken(section)
+        } else {
+            self.park_with_deadline(section)
         }
         self.outcome().unwrap_or(Outcome::TimedOut)
     }
+
+    #[inline(never)]
+    fn park_until_woken(&self, section: &Section) {
+        match self.goroutine_worker(section) {
+            Some(worker) => section.switch_away(worker),
+            None => self.block_thread(),
+        }
+    }
+
+    #[inline(never)]
+    fn park_with_deadline(&self, section: &Section) {
+        let Some(worker) = self.goroutine_worker(section) else { return self.block_thread() };
+        let (p, g) = (worker.p, section.g);
+        let claim = self.contested.then(|| NonNull::from(&self.claim));
+        // SAFETY: we return only after the timer has won the claim or been cancelled.
+        let key = unsafe { p.timers.set(self.wait.deadline, Timer { g, claim }) };
+        section.switch_away(worker);
+        if matches!(self.outcome(), Some(Outcome::Woken(_))) {
+            p.timers.cancel(key, g);
+        }
+    }
+
+    /// The caller's worker, if this is a goroutine's wait.
+    #[inline(always)]
+    fn goroutine_worker(&self, section: &Section) -> Option<Worker> {
+        let Owner::Goroutine(g) = &self.owner else { return None };
+        g.waiter.store(std::ptr::from_ref(self).cast_mut(), Relaxed);
+        section.worker()
+    }
+
+    #[inline(never)]
+    fn block_thread(&self) {
+        let Owner::Thread(latch) = &self.owner else { unreachable!("only a thread blocks") };
+        block_thread(&self.claim, latch, self.wait.deadline, TIMED_OUT);
+    }
+}
+
+/// Blocks the caller until `wait`'s deadline, which nothing can cut short.
+#[inline]
+pub(crate) fn sleep(wait: Wait) {
+    let section = Section::enter();
+    Waiter { contested: false, ..Waiter::new(&section, wait) }.park(&section);
 }
 
 enum Target {
+    Goroutine(Ref<G>),
     Thread(NonNull<Latch>),
     Task(Waker),
 }
@@ -148,6 +208,7 @@ impl Wakeup {
     #[inline]
     pub(crate) fn wake(self, section: &Section) {
         match self.0 {
+            Target::Goroutine(g) => section.wake(g),
             // SAFETY: the claimed thread keeps its latch until it is set.
             Target::Thread(latch) => unsafe { Latch::set(latch.as_ptr()) },
             Target::Task(waker) => section.outside(|| waker.wake()),

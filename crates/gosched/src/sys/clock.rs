@@ -1,6 +1,8 @@
 //! The monotonic clock, as one integer that fits in an atomic.
 
 use std::ops::{Add, Sub};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use rustix::time::{ClockId, clock_gettime};
@@ -42,6 +44,26 @@ impl Time {
 
     pub(crate) fn to_timespec(self) -> libc::timespec {
         libc::timespec { tv_sec: (self.0 / NANOS_PER_SECOND) as _, tv_nsec: (self.0 % NANOS_PER_SECOND) as _ }
+    }
+}
+
+/// A time that other threads may read. It orders nothing.
+#[derive(Default)]
+pub(crate) struct AtomicTime(AtomicU64);
+
+impl AtomicTime {
+    pub(crate) const fn new(time: Time) -> AtomicTime {
+        AtomicTime(AtomicU64::new(time.0))
+    }
+
+    #[inline]
+    pub(crate) fn get(&self) -> Time {
+        Time(self.0.load(Relaxed))
+    }
+
+    #[inline]
+    pub(crate) fn set(&self, time: Time) {
+        self.0.store(time.0, Relaxed);
     }
 }
 

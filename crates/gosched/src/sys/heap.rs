@@ -86,6 +86,17 @@ impl<T: Copy> Deque<T> {
         (0..self.len).map(|index| self.cells[self.position(index)])
     }
 
+    /// Moves the values that `leaves` picks to `into`, keeping both in order.
+    pub(crate) fn extract(&mut self, into: &mut Vec<T>, mut leaves: impl FnMut(T) -> bool) {
+        for _ in 0..self.len {
+            match self.pop_front() {
+                Some(value) if leaves(value) => into.push(value),
+                Some(value) => self.push_back(value),
+                None => {}
+            }
+        }
+    }
+
     /// Frees the buffer if it is large and unused.
     pub(crate) fn trim(&mut self) {
         if self.is_empty() && self.cells.len() > Self::KEPT_CAPACITY {

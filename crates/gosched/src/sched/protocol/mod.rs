@@ -2,10 +2,14 @@
 //! `env`, so that `tests/loom` compiles these very files against loom's primitives.
 
 pub(crate) mod claim;
+pub(crate) mod lease;
+pub(crate) mod ring;
+pub(crate) mod searchers;
 
 mod env {
-    pub(super) use std::sync::atomic::{AtomicU32, AtomicUsize};
+    pub(super) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 
     pub(super) use crate::sys::clock::Time;
+    pub(super) use crate::sys::fence::{heavy as heavy_fence, light as light_fence};
     pub(super) use crate::sys::futex;
 }

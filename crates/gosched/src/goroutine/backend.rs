@@ -1,0 +1,60 @@
+//! Choosing, once for the process, what goroutines run on.
+
+use std::io;
+use std::sync::OnceLock;
+
+use super::settings::BACKEND;
+use crate::sched;
+use crate::slot::Template;
+use crate::sys::text::report;
+
+/// What a process's goroutines run on. The API is the same on both.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Backend {
+    /// Many goroutines share a few OS threads.
+    Goroutines,
+    /// Each has an OS thread of its own, which the kernel schedules. P counts and priorities have no effect.
+    Threads,
+}
+
+/// Which back end this process got.
+///
+/// It is [`Backend::Goroutines`] unless `GOSCHED_BACKEND=threads` is set, or the self-check at start-up finds that
+/// they cannot be safe here, in which case it says why on standard error, once.
+///
+/// # Panics
+/// If `GOSCHED_BACKEND` has a bad value, or demands goroutines where there can be none.
+pub fn backend() -> Backend {
+    match template() {
+        Ok(Some(_)) if !sched::is_forked() => Backend::Goroutines,
+        Ok(_) => Backend::Threads,
+        Err(error) => panic!("gosched: {error}"),
+    }
+}
+
+/// What to make slots from, or None on the thread back end.
+pub(super) fn template() -> io::Result<Option<&'static Template>> {
+    static CHOICE: OnceLock<io::Result<Option<&'static Template>>> = OnceLock::new();
+    match CHOICE.get_or_init(choose) {
+        Ok(template) => Ok(template.filter(|_| !sched::is_forked())),
+        Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
+    }
+}
+
+fn choose() -> io::Result<Option<&'static Template>> {
+    let demanded = BACKEND.read("GOSCHED_BACKEND")?;
+    if demanded == Some(Backend::Threads) {
+        return Ok(None);
+    }
+    match sched::initialize() {
+        Ok(template) => Ok(Some(template)),
+        Err(obstacle) if demanded.is_some() => {
+            let message = format!("GOSCHED_BACKEND asks for goroutines, but {obstacle}");
+            Err(io::Error::new(io::ErrorKind::Unsupported, message))
+        }
+        Err(obstacle) => {
+            report(format_args!("running each goroutine on an OS thread of its own, because {obstacle}"));
+            Ok(None)
+        }
+    }
+}

@@ -1,0 +1,218 @@
+//! A goroutine's one allocation, which holds its closure and then its result.
+//!
+//! The goroutine and its handle share it. Whichever lets go last, as [`Stage`] tells, frees it.
+
+use std::cell::UnsafeCell;
+use std::mem::{ManuallyDrop, forget};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::ptr::NonNull;
+use std::task::{Poll, Waker};
+use std::thread::Result;
+
+use super::scope::Census;
+use crate::sched::{G, Lock, Options, Section, Task, Wait, WaitReason, Waiter};
+use crate::sys::clock::Time;
+use crate::sys::pointer::Ref;
+
+#[derive(Clone, Copy)]
+enum Stage {
+    Running,
+    /// Running, and the handle waits for it.
+    Awaited(NonNull<Waiter>),
+    /// Running, and the handle has gone.
+    Detached,
+    /// The result is there, and the goroutine has let go.
+    Finished,
+}
+
+// SAFETY: a waiter may be claimed from any thread.
+unsafe impl Send for Stage {}
+
+#[repr(C)]
+struct Header {
+    task: Task,
+    stage: Lock<Stage>,
+    scope: Option<Ref<Census>>,
+}
+
+#[repr(C)]
+struct Packet<F, T> {
+    header: Header,
+    payload: UnsafeCell<Payload<F, T>>,
+}
+
+union Payload<F, T> {
+    closure: ManuallyDrop<F>,
+    result: ManuallyDrop<Result<T>>,
+}
+
+impl<F: FnOnce() -> T, T> Packet<F, T> {
+    /// The task's body.
+    unsafe fn run(task: NonNull<Task>, section: &Section) {
+        let this = task.cast::<Self>();
+        // SAFETY: the packet is valid until the stage is `Finished`, and its payload is ours until then.
+        let (header, payload) = unsafe { (Ref::new(task.cast::<Header>()), this.as_ref().payload.get()) };
+        let panicked = section.outside(|| {
+            // SAFETY: the payload holds the closure, which is taken once.
+            let result = catch_unwind(AssertUnwindSafe(|| unsafe { ManuallyDrop::take(&mut (*payload).closure)() }));
+            let panicked = result.is_err();
+            // SAFETY: the closure has left the payload.
+            unsafe { (&raw mut (*payload).result).write(ManuallyDrop::new(result)) };
+            panicked
+        });
+        let scope = header.scope;
+        section.end_goroutine();
+        let mut stage = header.stage.lock(section);
+        let before = std::mem::replace(&mut *stage, Stage::Finished);
+        // SAFETY: the handle takes its waiter back under this lock before it lets that go.
+        let joiner = if let Stage::Awaited(waiter) = before { unsafe { waiter.as_ref() }.claim(0) } else { None };
+        drop(stage);
+        if let Some(joiner) = joiner {
+            joiner.wake(section);
+        } else if let Stage::Detached = before {
+            // SAFETY: the handle has gone, so the packet is ours.
+            section.outside(|| discard(unsafe { Self::into_result(task) }));
+        }
+        if let Some(scope) = scope {
+            Census::leave(scope, section, panicked);
+        }
+    }
+
+    /// # Safety
+    /// The packet must hold its result, and be the caller's alone.
+    unsafe fn into_result(task: NonNull<Task>) -> Result<T> {
+        // SAFETY: as the caller promises. Dropping the box drops the header and leaves the union alone.
+        unsafe { ManuallyDrop::take(&mut Box::from_raw(task.cast::<Self>().as_ptr()).payload.get_mut().result) }
+    }
+}
+
+/// Drops a result that nobody wants. A panic in its destructor has been printed, and has nowhere else to go.
+fn discard<T>(result: T) {
+    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| drop(result))) {
+        catch_unwind(AssertUnwindSafe(|| drop(panic))).unwrap_or_else(forget);
+    }
+}
+
+/// The handle's share of a packet.
+pub(super) struct Share<T> {
+    header: Ref<Header>,
+    into_result: unsafe fn(NonNull<Task>) -> Result<T>,
+    /// The waiter of an async task that has polled it. Owned, as a box.
+    polled: Option<NonNull<Waiter>>,
+}
+
+// SAFETY: it stands for a `T` that is yet to come, and gives that up only by value.
+unsafe impl<T: Send> Send for Share<T> {}
+// SAFETY: a shared reference reaches only the header.
+unsafe impl<T> Sync for Share<T> {}
+
+impl<T> Share<T> {
+    /// Makes a packet, and has `start` arrange for its task to run. If that fails, the closure is dropped.
+    ///
+    /// # Safety
+    /// What the closure and its result borrow, and the scope, must outlive the goroutine. `start` must either have
+    /// the task run once or return an error.
+    #[inline]
+    #[track_caller]
+    pub(super) unsafe fn new<F: FnOnce() -> T + Send, E>(
+        closure: F,
+        options: Options,
+        scope: Option<Ref<Census>>,
+        start: impl FnOnce(Ref<Task>) -> std::result::Result<(), E>,
+    ) -> std::result::Result<Share<T>, E>
+    where
+        T: Send,
+    {
+        let header = Header { task: Task::new(Packet::<F, T>::run, options), stage: Lock::new(Stage::Running), scope };
+        let payload = UnsafeCell::new(Payload::<F, T> { closure: ManuallyDrop::new(closure) });
+        let packet = NonNull::from(Box::leak(Box::new(Packet { header, payload })));
+        // SAFETY: the packet lasts until both sides have let go. If the task never starts, it is still ours alone.
+        unsafe {
+            start(Ref::new(packet.cast()))
+                .inspect_err(|_| ManuallyDrop::drop(&mut Box::from_raw(packet.as_ptr()).payload.get_mut().closure))?;
+            Ok(Share { header: Ref::new(packet.cast()), into_result: Packet::<F, T>::into_result, polled: None })
+        }
+    }
+
+    pub(super) fn task(&self) -> &Task {
+        &self.header.task
+    }
+
+    pub(super) fn is_finished(&self) -> bool {
+        matches!(*self.header.stage.lock(&Section::enter()), Stage::Finished)
+    }
+
+    #[inline]
+    #[track_caller]
+    pub(super) fn join(self) -> Result<T> {
+        wait_until_finished(&self.header, Wait::new(WaitReason::Join, Time::NEVER));
+        // SAFETY: we have just waited for that.
+        unsafe { self.take_result() }
+    }
+
+    /// Has `waker` called when the goroutine finishes, unless it already has.
+    pub(super) fn poll(&mut self, waker: &Waker) -> Poll<()> {
+        let waiter = Waiter::for_task(waker.clone(), Wait::new(WaitReason::Join, Time::NEVER));
+        let waiter = NonNull::from(Box::leak(Box::new(waiter)));
+        let finished = advance(&self.header, Stage::Awaited(waiter));
+        self.replace_polled(Some(waiter));
+        if finished { Poll::Ready(()) } else { Poll::Pending }
+    }
+
+    /// The goroutine must no longer be able to reach the old waiter.
+    #[inline]
+    fn replace_polled(&mut self, waiter: Option<NonNull<Waiter>>) {
+        if let Some(old) = std::mem::replace(&mut self.polled, waiter) {
+            // SAFETY: it is the box that `poll` leaked.
+            drop(unsafe { Box::from_raw(old.as_ptr()) });
+        }
+    }
+
+    /// # Safety
+    /// The goroutine must have finished.
+    #[inline]
+    pub(super) unsafe fn take_result(self) -> Result<T> {
+        let mut this = ManuallyDrop::new(self);
+        this.replace_polled(None);
+        // SAFETY: the goroutine has let go, and we consume the only share.
+        unsafe { (this.into_result)(this.header.as_ptr().cast()) }
+    }
+}
+
+impl<T> Drop for Share<T> {
+    #[inline]
+    fn drop(&mut self) {
+        let finished = advance(&self.header, Stage::Detached);
+        self.replace_polled(None);
+        if finished {
+            // SAFETY: the goroutine has let go, and this was the only share.
+            drop(unsafe { (self.into_result)(self.header.as_ptr().cast()) });
+        }
+    }
+}
+
+/// Moves the handle's side to `next`, unless the goroutine has finished. Says whether it has.
+#[inline]
+fn advance(header: &Header, next: Stage) -> bool {
+    let section = Section::enter();
+    let mut stage = header.stage.lock(&section);
+    let finished = matches!(*stage, Stage::Finished);
+    if !finished {
+        *stage = next;
+    }
+    finished
+}
+
+fn wait_until_finished(header: &Header, wait: Wait) {
+    let section = Section::enter();
+    let mut stage = header.stage.lock(&section);
+    if !matches!(*stage, Stage::Finished) {
+        let waiter = Waiter::sole(&section, wait);
+        *stage = Stage::Awaited(NonNull::from(&waiter));
+        drop(stage);
+        if let Some((caller, runtime)) = G::current().task().zip(G::current().runtime()) {
+            runtime.lend_priority(&header.task, caller.priority());
+        }
+        waiter.park(&section);
+    }
+}

@@ -1,0 +1,177 @@
+//! Goroutines that borrow.
+
+use std::marker::PhantomData;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::ptr::NonNull;
+use std::sync::atomic::AtomicIsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::{fmt, io, thread};
+
+use super::runtime::current;
+use super::spawn::expect_spawned;
+use super::{Builder, GoroutineId, JoinHandle};
+use crate::sched::{Lock, Section, Wait, WaitList, WaitReason, wait_in_list};
+use crate::sys::clock::Time;
+use crate::sys::pointer::Ref;
+
+/// Runs `f`, which may start goroutines that borrow local data, and waits for them all before it returns.
+///
+/// ```
+/// let (text, mut words, mut bytes) = ("borrowed, not moved", 0, 0);
+/// gosched::scope(|s| {
+///     s.go(|| words = text.split(' ').count());
+///     s.go(|| bytes = text.len());
+/// });
+/// assert_eq!((words, bytes), (3, 19));
+/// ```
+///
+/// # Panics
+/// Once all have ended, if `f` panicked, or if one of the goroutines did and was not joined.
+#[track_caller]
+pub fn scope<'env, F, T>(f: F) -> T
+where
+    F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
+{
+    let scope = Scope { census: Census::default(), scope: PhantomData, env: PhantomData };
+    let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
+    scope.census.wait_until_empty(Wait::new(WaitReason::Scope, Time::NEVER));
+    match result {
+        Err(panic) => resume_unwind(panic),
+        Ok(_) if scope.census.unseen_panics.load(Relaxed) > 0 => panic!("a scoped goroutine panicked"),
+        Ok(value) => value,
+    }
+}
+
+/// Starts goroutines that may borrow anything that outlives the call to [`scope`].
+pub struct Scope<'scope, 'env: 'scope> {
+    census: Census,
+    /// Both are invariant, so that neither can be shortened to let a shorter borrow in.
+    scope: PhantomData<&'scope mut &'scope ()>,
+    env: PhantomData<&'env mut &'env ()>,
+}
+
+impl<'scope> Scope<'scope, '_> {
+    /// As [`go`](crate::go), but `f` may borrow.
+    #[inline]
+    #[track_caller]
+    #[doc(alias = "spawn")]
+    pub fn go<F, T>(&'scope self, f: F) -> ScopedJoinHandle<'scope, T>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        expect_spawned(Builder::new().go_scoped(self, f))
+    }
+}
+
+impl Builder {
+    /// As [`Builder::go`], in a [`scope`].
+    #[inline]
+    #[track_caller]
+    pub fn go_scoped<'scope, F, T>(
+        self,
+        scope: &'scope Scope<'scope, '_>,
+        f: F,
+    ) -> io::Result<ScopedJoinHandle<'scope, T>>
+    where
+        F: FnOnce() -> T + Send + 'scope,
+        T: Send + 'scope,
+    {
+        /// Takes the count back unless the goroutine starts, even if dropping its closure then panics.
+        struct Reservation(Ref<Census>);
+        impl Drop for Reservation {
+            fn drop(&mut self) {
+                Census::leave(self.0, &Section::enter(), false);
+            }
+        }
+        let (runtime, census) = (current()?, &scope.census);
+        census.members.lock(&Section::enter()).count += 1;
+        // SAFETY: `scope` does not return, and so 'scope does not end, until everything counted has left.
+        let handle = unsafe {
+            let reservation = Reservation(Ref::new(NonNull::from(census)));
+            let handle = self.spawn(runtime, Some(reservation.0), f)?;
+            std::mem::forget(reservation);
+            handle
+        };
+        Ok(ScopedJoinHandle { handle, census })
+    }
+}
+
+/// The right to wait for a goroutine of a [`scope`] and take its result.
+pub struct ScopedJoinHandle<'scope, T> {
+    handle: JoinHandle<T>,
+    census: &'scope Census,
+}
+
+impl<T> ScopedJoinHandle<'_, T> {
+    /// As [`JoinHandle::join`]. A panic that is returned here no longer makes the scope panic.
+    #[inline]
+    #[track_caller]
+    pub fn join(self) -> thread::Result<T> {
+        self.handle.join().inspect_err(|_| _ = self.census.unseen_panics.fetch_sub(1, Relaxed))
+    }
+
+    /// Whether [`join`](Self::join) would return without waiting.
+    pub fn is_finished(&self) -> bool {
+        self.handle.is_finished()
+    }
+
+    /// What [`id`](crate::id) returns inside the goroutine.
+    pub fn id(&self) -> GoroutineId {
+        self.handle.id()
+    }
+}
+
+/// A scope's count of its goroutines.
+#[derive(Default)]
+pub(super) struct Census {
+    members: Lock<Members>,
+    /// The lock orders every change before the scope's one look.
+    unseen_panics: AtomicIsize,
+}
+
+#[derive(Default)]
+struct Members {
+    count: usize,
+    owner: WaitList<()>,
+}
+
+impl Census {
+    /// Counts a goroutine out. The census may be gone before this returns.
+    pub(super) fn leave(this: Ref<Census>, section: &Section, panicked: bool) {
+        if panicked {
+            this.unseen_panics.fetch_add(1, Relaxed);
+        }
+        let mut members = this.members.lock(section);
+        members.count -= 1;
+        let owner = if members.count == 0 { members.owner.claim_first() } else { None };
+        drop(members);
+        if let Some((owner, _)) = owner {
+            owner.wake(section);
+        }
+    }
+
+    fn wait_until_empty(&self, wait: Wait) {
+        let section = Section::enter();
+        let members = self.members.lock(&section);
+        if members.count > 0 {
+            // SAFETY: it is this lock's guard, and its only list.
+            unsafe { wait_in_list(&section, &self.members, members, |members| &mut members.owner, wait, ()) };
+        }
+    }
+}
+
+impl std::panic::RefUnwindSafe for Census {}
+
+impl fmt::Debug for Scope<'_, '_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let running = self.census.members.lock(&Section::enter()).count;
+        f.debug_struct("Scope").field("running", &running).finish_non_exhaustive()
+    }
+}
+
+impl<T> fmt::Debug for ScopedJoinHandle<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("ScopedJoinHandle").field("id", &self.id()).finish_non_exhaustive()
+    }
+}

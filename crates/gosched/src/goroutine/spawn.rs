@@ -1,0 +1,159 @@
+//! Starting a goroutine.
+
+use std::io;
+
+use super::JoinHandle;
+use super::packet::Share;
+use super::runtime::{Runtime, current};
+use super::scope::Census;
+use super::settings::refusal;
+use crate::sched::{self, MAX_STACK_BYTES, Options, Priority, Section, StackClass, Task};
+use crate::sys::pointer::Ref;
+
+/// Starts `f` as a goroutine, on the caller's runtime or, from a plain thread, on the default one.
+///
+/// From start to end it has its thread-locals and its `ThreadId` to itself, whichever OS thread it is on. Like a job
+/// on a thread pool, it may inherit the values that an ended goroutine left in them. A panic ends only this goroutine.
+///
+/// ```
+/// let squares: Vec<_> = (1..=3).map(|n| gosched::go(move || n * n)).collect();
+/// assert_eq!(squares.into_iter().map(|square| square.join().unwrap()).sum::<i32>(), 14);
+/// ```
+///
+/// # Panics
+/// Where [`Builder::go`] would return an error.
+#[inline]
+#[track_caller]
+#[doc(alias = "spawn")]
+pub fn go<F, T>(f: F) -> JoinHandle<T>
+where
+    F: FnOnce() -> T + Send + 'static,
+    T: Send + 'static,
+{
+    expect_spawned(Builder::new().go(f))
+}
+
+#[inline]
+#[track_caller]
+pub(super) fn expect_spawned<T>(spawned: io::Result<T>) -> T {
+    match spawned {
+        Ok(spawned) => spawned,
+        Err(error) => panic!("gosched: cannot start a goroutine: {error}"),
+    }
+}
+
+/// Starts a goroutine with a name, a priority, a stack size or an OS thread of its own.
+///
+/// ```
+/// let parser = gosched::Builder::new().name("parser").stack_size(16 << 20).go(|| "parsed")?;
+/// assert_eq!(parser.join().unwrap(), "parsed");
+/// # std::io::Result::Ok(())
+/// ```
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct Builder {
+    name: Option<String>,
+    priority: Option<Priority>,
+    stack_size: Option<usize>,
+    os_thread: bool,
+}
+
+impl Builder {
+    /// The settings that [`go`] uses.
+    #[inline]
+    pub fn new() -> Builder {
+        Builder::default()
+    }
+
+    /// Names the goroutine in messages and dumps.
+    pub fn name(self, name: impl Into<String>) -> Builder {
+        Builder { name: Some(name.into()), ..self }
+    }
+
+    /// By default it has its spawner's.
+    pub fn priority(self, priority: Priority) -> Builder {
+        Builder { priority: Some(priority), ..self }
+    }
+
+    /// Gives it a stack of at least this size, up to 4 GiB. Only what is touched takes memory.
+    pub fn stack_size(self, bytes: usize) -> Builder {
+        Builder { stack_size: Some(bytes), ..self }
+    }
+
+    /// Gives it a real thread of its own, for code that needs the kernel's thread id, as priority-inheriting, robust
+    /// and process-shared pthread mutexes do.
+    pub fn os_thread(self) -> Builder {
+        Builder { os_thread: true, ..self }
+    }
+
+    /// As [`go`]. Fails if the stack size is too large, if the default runtime is needed and cannot start, or if an
+    /// OS thread is needed and cannot be made.
+    #[inline]
+    #[track_caller]
+    pub fn go<F, T>(self, f: F) -> io::Result<JoinHandle<T>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        // SAFETY: it borrows nothing.
+        unsafe { self.spawn(current()?, None, f) }
+    }
+
+    /// As [`Builder::go`], on a given runtime.
+    #[track_caller]
+    pub fn go_on<F, T>(self, runtime: &Runtime, f: F) -> io::Result<JoinHandle<T>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        // SAFETY: it borrows nothing.
+        unsafe { self.spawn(runtime.scheduler(), None, f) }
+    }
+
+    /// # Safety
+    /// What `f` and its result borrow, and the scope, must outlive the goroutine. The caller must be one of the
+    /// runtime's goroutines or have a hold on it.
+    #[inline]
+    #[track_caller]
+    pub(super) unsafe fn spawn<T: Send>(
+        self,
+        runtime: &sched::Runtime,
+        scope: Option<Ref<Census>>,
+        f: impl FnOnce() -> T + Send,
+    ) -> io::Result<JoinHandle<T>> {
+        let stack = match self.stack_size {
+            None => StackClass::DEFAULT,
+            Some(bytes) if bytes <= MAX_STACK_BYTES => StackClass::holding(bytes, runtime),
+            Some(bytes) => return Err(refusal("`stack_size`", bytes, "at most 4 GiB")),
+        };
+        let options = Options { name: self.name, stack, priority: self.priority };
+        // SAFETY: as the caller promises. The task is new, and is either queued or given to a thread.
+        let share = unsafe {
+            Share::new(f, options, scope, |task| {
+                if self.os_thread || !runtime.has_slots() || sched::is_forked() {
+                    return start_thread(runtime, task, stack);
+                }
+                Section::enter().spawn(runtime, task);
+                Ok(())
+            })
+        };
+        share.map(JoinHandle::new)
+    }
+}
+
+/// # Safety
+/// The task must be new, and stay valid until its body has ended it.
+#[cold]
+unsafe fn start_thread(runtime: &sched::Runtime, task: Ref<Task>, stack: StackClass) -> io::Result<()> {
+    /// glibc takes a thread's thread-locals and control block out of its stack.
+    const OVERHEAD: usize = 32 << 10;
+    let mut thread = std::thread::Builder::new().stack_size(stack.bytes(runtime.stack_bytes) + OVERHEAD);
+    if let Some(name) = task.name() {
+        thread = thread.name(name.replace('\0', "\\0"));
+    }
+    let hold = runtime.hold();
+    runtime.admit(&task);
+    // SAFETY: as the caller promises.
+    let started = thread.spawn(move || unsafe { hold.run_on_this_thread(task) });
+    started.map(drop).inspect_err(|_| runtime.count_thread_ended())
+}

@@ -1,0 +1,252 @@
+//! The goroutines that wait on futex words, for the whole process.
+
+use std::alloc::System;
+use std::cell::Cell;
+use std::ops::Deref;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
+
+use crossbeam_utils::CachePadded;
+use hashbrown::HashTable;
+
+use crate::sched::{
+    self, Guard, Lock, Outcome, Runtime, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups,
+};
+use crate::sys::clock::{AtomicTime, Time};
+
+const SHARD_BITS: u32 = 8;
+
+/// How many words one patrol checks, so that a million parked goroutines do not keep the monitor busy.
+const WORDS_PER_PATROL: usize = 16_384;
+
+/// A futex word.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Word(usize);
+
+impl Word {
+    /// None for an address that the kernel would refuse.
+    ///
+    /// # Safety
+    /// The word must be valid whenever it is dereferenced, and for as long as anybody waits on it.
+    #[inline]
+    pub(super) unsafe fn new(address: usize) -> Option<Word> {
+        (address != 0 && address % 4 == 0).then_some(Word(address))
+    }
+
+    pub(super) fn address(self) -> usize {
+        self.0
+    }
+
+    #[inline]
+    fn hash(self) -> u64 {
+        let mixed = (self.0 as u64).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        mixed ^ mixed >> 32
+    }
+
+    /// Uses bits of the hash that the table within a shard does not.
+    #[inline]
+    fn shard_index(self) -> usize {
+        (self.hash() >> 48) as usize % SHARDS.len()
+    }
+
+    #[inline]
+    fn shard(self) -> &'static Shard {
+        &SHARDS[self.shard_index()]
+    }
+
+    /// For a waker that has changed the word.
+    #[inline]
+    pub(super) fn may_have_waiters(self) -> bool {
+        // Pairs with the fence in `wait`: either we see the waiter, or it sees the change.
+        fence(SeqCst);
+        self.shard().words.load(Relaxed) != 0
+    }
+}
+
+impl Deref for Word {
+    type Target = AtomicU32;
+
+    #[inline]
+    fn deref(&self) -> &AtomicU32 {
+        // SAFETY: promised to `new`.
+        unsafe { AtomicU32::from_ptr(self.0 as *mut u32) }
+    }
+}
+
+struct Sleeper {
+    /// The word whose queue it is in, which a requeue changes.
+    word: AtomicUsize,
+    bitset: u32,
+}
+
+struct Queue {
+    word: Word,
+    /// The word as the last patrol or waiter left it, and whether a patrol has since seen it change.
+    seen: Cell<(u32, bool)>,
+    sleepers: WaitList<Sleeper>,
+}
+
+struct Queues(HashTable<Queue, System>);
+
+struct Shard {
+    queues: Lock<Queues>,
+    /// The length of `queues`, for wakers to read without the lock.
+    words: AtomicUsize,
+}
+
+static SHARDS: [CachePadded<Shard>; 1 << SHARD_BITS] = [const {
+    CachePadded::new(Shard { queues: Lock::new(Queues(HashTable::new_in(System))), words: AtomicUsize::new(0) })
+}; _];
+
+impl Queues {
+    fn entry(&mut self, word: Word) -> &mut Queue {
+        let words = self.0.len();
+        let entry = self.0.entry(word.hash(), |queue| queue.word == word, |queue| queue.word.hash());
+        let make = || {
+            word.shard().words.store(words + 1, Relaxed);
+            Queue { word, seen: Cell::new((0, false)), sleepers: WaitList::new() }
+        };
+        entry.or_insert_with(make).into_mut()
+    }
+
+    /// Edits the word's queue if it has one, and drops that if it is left empty.
+    fn edit<R>(&mut self, word: Word, edit: impl FnOnce(&mut Queue) -> R) -> Option<R> {
+        let mut entry = self.0.find_entry(word.hash(), |queue| queue.word == word).ok()?;
+        let result = edit(entry.get_mut());
+        if entry.get().sleepers.is_empty() {
+            entry.remove();
+            word.shard().words.store(self.0.len(), Relaxed);
+        }
+        Some(result)
+    }
+}
+
+/// Parks while the word holds `expected`. Says whether it parked and was woken; None if the deadline came first.
+pub(super) fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> Option<bool> {
+    let section = Section::enter();
+    start_patrol(&section);
+    let mut queues = word.shard().queues.lock(&section);
+    let queue = queues.entry(word);
+    // Pairs with the fence in `may_have_waiters`.
+    fence(SeqCst);
+    if word.load(Relaxed) != expected {
+        queues.edit(word, |_| ());
+        return Some(false);
+    }
+    if queue.sleepers.is_empty() {
+        queue.seen.set((expected, false));
+    }
+    let waiter = Waiter::sole(&section, Wait::new(WaitReason::Futex, deadline));
+    let node = WaitNode::new(&waiter, 0, Sleeper { word: AtomicUsize::new(word.0), bitset });
+    // SAFETY: the node is new, and we return only after a waker or we ourselves have removed it.
+    unsafe { queue.sleepers.push_back(&node) };
+    drop(queues);
+    if waiter.park(&section) != Outcome::TimedOut {
+        return Some(true);
+    }
+    loop {
+        // A requeue changes the word only while it holds the old word's shard.
+        let word = Word(node.data.word.load(Relaxed));
+        let mut queues = word.shard().queues.lock(&section);
+        if node.data.word.load(Relaxed) == word.0 {
+            // SAFETY: the node is in this word's queue or in none.
+            queues.edit(word, |queue| unsafe { queue.sleepers.remove(&node) });
+            return None;
+        }
+    }
+}
+
+/// Wakes up to `most` goroutines, and says how many.
+pub(super) fn wake(word: Word, most: usize, bitset: u32) -> usize {
+    let (section, mut wakeups) = (Section::enter(), Wakeups::new());
+    word.shard().queues.lock(&section).edit(word, |queue| queue.claim(most, bitset, &mut wakeups));
+    let woken = wakeups.len();
+    wakeups.wake(&section);
+    woken
+}
+
+impl Queue {
+    fn claim(&mut self, most: usize, bitset: u32, wakeups: &mut Wakeups) {
+        self.seen.set((self.seen.get().0, false));
+        self.sleepers.claim_many(most, wakeups, |_, sleeper| sleeper.bitset & bitset != 0);
+    }
+}
+
+/// Wakes some of one word's goroutines and moves others to another word. Says how many of each, or None if the first
+/// word does not hold `expected`.
+pub(super) fn requeue(from: Word, to: Word, expected: Option<u32>, wake: usize, most: usize) -> Option<(usize, usize)> {
+    let (section, mut wakeups) = (Section::enter(), Wakeups::new());
+    let (mut source, mut other) = lock_both(&section, from.shard_index(), to.shard_index());
+    if expected.is_some_and(|expected| from.load(SeqCst) != expected) {
+        return None;
+    }
+    let (mut moving, mut moved, mut seen) = (WaitList::new(), 0, to.load(Relaxed));
+    source.edit(from, |queue| {
+        queue.claim(wake, u32::MAX, &mut wakeups);
+        queue.sleepers.move_to(&mut moving, most, |_| moved += 1);
+    });
+    let target = other.as_deref_mut().unwrap_or(&mut source);
+    let queue = target.entry(to);
+    if !queue.sleepers.is_empty() {
+        seen = queue.seen.get().0;
+    }
+    queue.seen.set((seen, false));
+    moving.move_to(&mut queue.sleepers, moved, |sleeper| sleeper.word.store(to.0, Relaxed));
+    target.edit(to, |_| ());
+    drop((source, other));
+    let woken = wakeups.len();
+    wakeups.wake(&section);
+    Some((woken, moved))
+}
+
+/// Locks two shards, lower first. The second guard is None if they are one.
+fn lock_both(section: &Section, first: usize, second: usize) -> (Guard<'_, Queues>, Option<Guard<'_, Queues>>) {
+    let lock = |index: usize| SHARDS[index].queues.lock(section);
+    let early = (second < first).then(|| lock(second));
+    (lock(first), early.or_else(|| (second > first).then(|| lock(second))))
+}
+
+#[inline]
+fn start_patrol(section: &Section) {
+    static STARTED: AtomicBool = AtomicBool::new(false);
+    if !STARTED.load(Relaxed) && !STARTED.swap(true, Relaxed) {
+        sched::add_patrol(section, patrol);
+    }
+}
+
+/// A waker that makes the system call itself, as rustix does, cannot reach a parked goroutine. So the monitor wakes
+/// those whose word has changed and stayed so; if that was needless, it is a spurious wake-up, which futexes allow.
+fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
+    /// How long a change must go unanswered.
+    const GRACE: std::time::Duration = std::time::Duration::from_millis(50);
+    static NEXT_SHARD: AtomicUsize = AtomicUsize::new(0);
+    static LAST_PATROL: AtomicTime = AtomicTime::new(Time::ZERO);
+    // Every runtime's monitor comes by.
+    if now - LAST_PATROL.get() < GRACE {
+        return Time::NEVER;
+    }
+    LAST_PATROL.set(now);
+    let (mut checked, mut suspicious, mut wakeups) = (0, false, Wakeups::new());
+    for _ in 0..SHARDS.len() {
+        let shard = &SHARDS[NEXT_SHARD.fetch_add(1, Relaxed) % SHARDS.len()];
+        let queues = &mut shard.queues.lock(section).0;
+        checked += queues.len();
+        queues.retain(|queue| {
+            match (queue.seen.get(), queue.word.load(Relaxed)) {
+                ((seen, true), value) if value != seen => queue.claim(usize::MAX, u32::MAX, &mut wakeups),
+                ((seen, _), value) => queue.seen.set((seen, value != seen)),
+            }
+            suspicious |= queue.seen.get().1;
+            !queue.sleepers.is_empty()
+        });
+        if queues.capacity() > 64 + 8 * queues.len() {
+            queues.shrink_to_fit(|queue| queue.word.hash());
+        }
+        shard.words.store(queues.len(), Relaxed);
+        if checked > WORDS_PER_PATROL {
+            break;
+        }
+    }
+    wakeups.wake(section);
+    if suspicious { now + GRACE } else { Time::NEVER }
+}

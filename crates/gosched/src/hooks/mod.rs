@@ -1,0 +1,38 @@
+//! libc's blocking functions, defined again so that they park a goroutine. The linker binds std and every other crate
+//! in the executable to these.
+//!
+//! Each behaves as the real one does on a plain thread, and is the real one wherever the caller cannot park. None
+//! ever unwinds.
+
+mod futex;
+mod futex_table;
+mod real;
+mod sleep;
+mod syscall;
+
+use std::ffi::c_int;
+
+/// Sets `errno`, and returns -1.
+fn fail<T: From<i8>>(error: c_int) -> T {
+    // SAFETY: it is the caller's own `errno`.
+    unsafe { *libc::__errno_location() = error };
+    T::from(-1)
+}
+
+/// Turns a raw system call's result into libc's.
+#[inline]
+fn to_libc(result: isize) -> isize {
+    if (-4095..0).contains(&result) { fail(-result as c_int) } else { result }
+}
+
+/// Runs `f`, which may park, and leaves `errno` as it was. The scheduler's own calls to libc may change it.
+#[inline]
+fn keeping_errno<T>(f: impl FnOnce() -> T) -> T {
+    // SAFETY: it is the caller's own `errno`, whose address a switch does not change.
+    unsafe {
+        let (errno, before) = (libc::__errno_location(), *libc::__errno_location());
+        let value = f();
+        *errno = before;
+        value
+    }
+}

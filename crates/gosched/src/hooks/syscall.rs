@@ -1,0 +1,37 @@
+//! `syscall`, through which std, parking_lot and crossbeam reach the futex.
+
+use std::arch::naked_asm;
+use std::ffi::c_long;
+
+/// It has no frame of its own, because `clone` and `vfork` return twice, or on another stack.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn syscall(number: c_long) -> c_long {
+    naked_asm!(
+        ".cfi_startproc",
+        "mov rax, rdi",
+        "mov rdi, rsi",
+        "mov rsi, rdx",
+        "mov rdx, rcx",
+        "mov rcx, r8",
+        "mov r8, r9",
+        "mov r9, [rsp + 8]",
+        "cmp rax, {futex_number}",
+        "je {futex}",
+        "mov r10, rcx",
+        "syscall",
+        "cmp rax, -4095",
+        "jae 2f",
+        "ret",
+        "2: mov rdi, rax",
+        "jmp {failed}",
+        ".cfi_endproc",
+        futex_number = const libc::SYS_futex,
+        futex = sym super::futex::futex,
+        failed = sym failed,
+    )
+}
+
+extern "C" fn failed(result: isize) -> isize {
+    super::to_libc(result)
+}

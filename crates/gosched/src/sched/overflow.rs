@@ -1,0 +1,58 @@
+//! Telling the user which goroutine overflowed its stack, and what to do about it.
+
+use std::ffi::{c_int, c_void};
+
+use super::G;
+use crate::slot::GUARD_BYTES;
+use crate::sys::arch;
+use crate::sys::signal::{self, Chain};
+use crate::sys::text::report;
+
+static SIGSEGV: Chain = Chain::new();
+
+/// The most that the kernel needs to deliver a signal.
+const SIGNAL_FRAME_BYTES: usize = 16 << 10;
+
+pub(super) fn install() {
+    // SAFETY: the handler only reads the faulting thread's own G, and writes to standard error.
+    unsafe { SIGSEGV.install(libc::SIGSEGV, on_fault, libc::SA_ONSTACK) };
+}
+
+unsafe extern "C" fn on_fault(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes these to a handler.
+    let (code, address, at) =
+        unsafe { ((*info).si_code, (*info).si_addr() as usize, arch::interrupted_at(&*context.cast())) };
+    let g = G::current();
+    let bottom = g.stack().start;
+    let guard = bottom.saturating_sub(GUARD_BYTES)..bottom;
+    // The kernel gives no address when it is its own signal frame that does not fit.
+    let no_room_for_signal = code == libc::SI_KERNEL && (guard.start..bottom + SIGNAL_FRAME_BYTES).contains(&at.sp);
+    if g.home.get().is_some() && (no_room_for_signal || code > 0 && guard.contains(&address)) {
+        explain(&g);
+        std::process::abort();
+    }
+    // SAFETY: they are our own arguments.
+    if !unsafe { SIGSEGV.forward(number, info, context) } {
+        // A fault happens again when we return. A signal that was merely sent does not.
+        signal::reset(number);
+        if code <= 0 {
+            crate::sys::thread::Tid::current().signal(number, 0);
+        }
+    }
+}
+
+fn explain(g: &G) {
+    const REMEDY: &str = "Give it more with `Builder::stack_size` or GOSCHED_STACK_SIZE, or call `gosched::grow_stack` \
+                          where it recurses";
+    let asked_for = g.runtime().map_or(0, |runtime| g.stack_class.get().bytes(runtime.stack_bytes));
+    let on_own_stack = (g.stack().end..g.stack().end + (64 << 20)).contains(&(std::ptr::from_ref(g) as usize))
+        && g.stack().len().abs_diff(asked_for) <= 2 * SIGNAL_FRAME_BYTES;
+    let kib = if on_own_stack { asked_for } else { g.stack().len() } >> 10;
+    match g.task() {
+        Some(task) => {
+            report(format_args!("{} has overflowed its stack of {kib} KiB. It was spawned at {}.", *task, task.site));
+        }
+        None => report(format_args!("a goroutine's destructor has overflowed its stack of {kib} KiB.")),
+    }
+    report(format_args!("{REMEDY}."));
+}

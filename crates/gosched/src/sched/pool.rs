@@ -1,0 +1,286 @@
+//! Free slots: a few on each P, the rest shared, and those that stay unused retired.
+
+use std::cell::Cell;
+use std::io;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::dispatch::slot_loop;
+use super::queue::{Fifo, Runnable};
+use super::{G, GState, Runtime};
+use crate::slot::{Arena, Template};
+use crate::sys::clock::{AtomicTime, Time};
+use crate::sys::pointer::Ref;
+use crate::sys::spin::Backoff;
+use crate::sys::text::report;
+
+pub(crate) const MIN_STACK_BYTES: usize = 16 << 10;
+pub(crate) const MAX_STACK_BYTES: usize = 4 << 30;
+
+/// The runtime's default, then each power of two in range.
+const CLASSES: usize = (MAX_STACK_BYTES.ilog2() - MIN_STACK_BYTES.ilog2()) as usize + 2;
+
+const CACHE_SLOTS: usize = 64;
+
+/// How long a slot stays unused before it is retired.
+const LIFETIME: Duration = Duration::from_secs(5);
+
+/// How many slots the monitor retires in a round, and how many postponed goroutines it tries again.
+const ROUND: usize = 256;
+
+/// How long after a failure to make a slot the next attempt is.
+const RETRY: Duration = Duration::from_millis(10);
+
+/// A size of stack.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct StackClass(u8);
+
+impl StackClass {
+    pub(crate) const DEFAULT: StackClass = StackClass(0);
+
+    /// The class for `bytes`, which is at most [`MAX_STACK_BYTES`].
+    pub(crate) fn holding(bytes: usize, runtime: &Runtime) -> StackClass {
+        let steps = bytes.max(MIN_STACK_BYTES).next_power_of_two().ilog2() - MIN_STACK_BYTES.ilog2();
+        if bytes == runtime.stack_bytes { StackClass::DEFAULT } else { StackClass(steps as u8 + 1) }
+    }
+
+    pub(crate) fn bytes(self, default_bytes: usize) -> usize {
+        self.0.checked_sub(1).map_or(default_bytes, |steps| MIN_STACK_BYTES << steps)
+    }
+}
+
+/// One P's free slots of the default size. The last is the hottest.
+#[repr(C)]
+pub(super) struct SlotCache {
+    len: Cell<usize>,
+    slots: [Cell<Option<Ref<G>>>; CACHE_SLOTS],
+}
+
+impl SlotCache {
+    pub(super) fn new() -> SlotCache {
+        SlotCache { len: Cell::new(0), slots: [const { Cell::new(None) }; _] }
+    }
+
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        self.len.get() == 0
+    }
+
+    #[inline]
+    pub(super) fn pop(&self) -> Option<Ref<G>> {
+        let last = self.len.get().checked_sub(1)?;
+        self.len.set(last);
+        self.slots[last % CACHE_SLOTS].get()
+    }
+
+    /// Returns false if the cache is full.
+    #[inline]
+    fn push(&self, g: Ref<G>) -> bool {
+        let len = self.len.get();
+        self.slots.get(len).map(|slot| (slot.set(Some(g)), self.len.set(len + 1))).is_some()
+    }
+}
+
+struct Class {
+    arena: Arena,
+    /// Each with the time that it came. Reused from the back, retired from the front.
+    free: Fifo<(Ref<G>, Time)>,
+}
+
+pub(super) struct SlotPool {
+    template: &'static Template,
+    classes: [Class; CLASSES],
+    /// Slots that have run their destructors.
+    buried: Fifo<Ref<G>>,
+    /// Goroutines for which there was no slot or no guard.
+    postponed: Fifo<Runnable>,
+    retry_at: AtomicTime,
+    reported: AtomicBool,
+}
+
+impl SlotPool {
+    pub(super) fn new(template: &'static Template, default_bytes: usize) -> SlotPool {
+        let arena = |class: usize| Arena::new(template, StackClass(class as u8).bytes(default_bytes));
+        SlotPool {
+            template,
+            classes: std::array::from_fn(|class| Class { arena: arena(class), free: Fifo::new() }),
+            buried: Fifo::new(),
+            postponed: Fifo::new(),
+            retry_at: AtomicTime::default(),
+            reported: AtomicBool::new(false),
+        }
+    }
+
+    pub(super) fn template(&self) -> &'static Template {
+        self.template
+    }
+
+    /// How much of a thread's stack glibc takes for itself.
+    pub(super) fn thread_overhead(&self) -> usize {
+        self.template.overhead()
+    }
+
+    fn class(&self, class: StackClass) -> &Class {
+        &self.classes[class.0 as usize]
+    }
+
+    /// A free slot: the P's own, a shared one, or a new one.
+    #[doc(alias = "gfget", alias = "malg")]
+    pub(super) fn take(&self, cache: &SlotCache, stack: StackClass, runtime: Ref<Runtime>) -> io::Result<Ref<G>> {
+        let class = self.class(stack);
+        let reused = if stack == StackClass::DEFAULT {
+            if cache.is_empty() && class.free.len() > 0 {
+                class.free.edit(|free| {
+                    let batch = std::iter::from_fn(|| free.pop_back()).take(CACHE_SLOTS / 4);
+                    cache.len.set(batch.zip(&cache.slots).map(|((g, _), slot)| slot.set(Some(g))).count());
+                });
+            }
+            cache.pop()
+        } else {
+            class.free.edit(|free| free.pop_back()).map(|(g, _)| g)
+        };
+        reused.map_or_else(|| self.build(stack, runtime), Ok)
+    }
+
+    fn build(&self, stack: StackClass, runtime: Ref<Runtime>) -> io::Result<Ref<G>> {
+        if !self.retry_at.get().has_passed() {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let arena = &self.class(stack).arena;
+        let slot = arena.build(slot_loop).inspect_err(|_| self.retry_at.set(Time::after(RETRY)))?;
+        let g = G::of(arena.fiber(slot));
+        g.in_runtime.store(true, Relaxed);
+        g.runtime_id.store(runtime.id, Relaxed);
+        g.runtime.set(Some(runtime));
+        g.home.set(Some(slot));
+        g.stack_class.set(stack);
+        g.set_stack(arena.stack(slot));
+        Ok(g)
+    }
+
+    /// Takes a goroutine's fiber in order to run it, however long that takes.
+    pub(super) fn take_fiber(&self, g: Ref<G>) -> io::Result<()> {
+        if g.fiber.try_take() {
+            return Ok(());
+        }
+        g.home.get().map_or(Ok(()), |slot| self.class(g.stack_class.get()).arena.take(slot))
+    }
+
+    /// Frees a slot, which may not yet have left its CPU.
+    #[inline]
+    #[doc(alias = "gfput")]
+    pub(super) fn give_back(&self, cache: &SlotCache, g: Ref<G>, now: Time) {
+        if g.stack_class.get() != StackClass::DEFAULT || !cache.push(g) {
+            self.give_back_slowly(cache, g, now);
+        }
+    }
+
+    #[cold]
+    fn give_back_slowly(&self, cache: &SlotCache, g: Ref<G>, now: Time) {
+        if g.stack_class.get() == StackClass::DEFAULT {
+            self.spill(cache, CACHE_SLOTS / 2, now);
+            cache.push(g);
+        } else {
+            self.class(g.stack_class.get()).free.push((g, now));
+        }
+    }
+
+    /// Moves all of a P's free slots to the pool.
+    pub(super) fn flush(&self, cache: &SlotCache, now: Time) {
+        if !cache.is_empty() {
+            self.spill(cache, cache.len.get(), now);
+        }
+    }
+
+    /// Moves a P's coldest slots to the pool.
+    fn spill(&self, cache: &SlotCache, count: usize, now: Time) {
+        let (cold, hot) = cache.slots[..cache.len.get()].split_at(count);
+        let free = &self.class(StackClass::DEFAULT).free;
+        free.edit(|free| cold.iter().filter_map(Cell::get).for_each(|g| free.push_back((g, now))));
+        cache.slots.iter().zip(hot).for_each(|(to, from)| to.set(from.get()));
+        cache.len.set(hot.len());
+    }
+
+    /// Sets a goroutine aside until others have ended.
+    #[cold]
+    pub(super) fn postpone(&self, runnable: Runnable, error: &io::Error) {
+        self.postponed.push(runnable);
+        if !self.reported.swap(true, Relaxed) {
+            report(format_args!(
+                "no room for another goroutine's stack (os error {}), with {} in use. New goroutines wait until others \
+                 end. The limit is on address space (`ulimit -v`, vm.overcommit_memory) or on mappings \
+                 (vm.max_map_count): raise it, or make stacks smaller with GOSCHED_STACK_SIZE",
+                error.raw_os_error().unwrap_or(libc::ENOMEM),
+                self.slots(),
+            ));
+        }
+    }
+
+    /// Accepts a slot that has run its destructors, and may not yet have left its CPU.
+    pub(super) fn bury(&self, g: Ref<G>) {
+        self.buried.push(g);
+    }
+
+    /// The slots that hold memory.
+    pub(super) fn slots(&self) -> usize {
+        self.classes.iter().map(|class| class.arena.occupied()).sum()
+    }
+
+    /// Visits every slot's G. The world must be stopped.
+    pub(super) fn for_each(&self, mut visit: impl FnMut(Ref<G>)) {
+        for Class { arena, .. } in &self.classes {
+            arena.for_each(|slot| visit(G::of(arena.fiber(slot))));
+        }
+    }
+
+    /// Whether [`tend`](Self::tend) has work that should not wait.
+    pub(super) fn has_chores(&self) -> bool {
+        self.buried.len() + self.postponed.len() > 0
+    }
+
+    /// The monitor's round: retires old slots, or with `all` every free one, and retries postponed goroutines. Says
+    /// whether there is more to do soon. The caller holds the runtime's control lock.
+    pub(super) fn tend(&self, runtime: &Runtime, now: Time, all: bool) -> bool {
+        let starved = self.postponed.len() > 0;
+        std::iter::from_fn(|| self.postponed.pop()).take(ROUND).for_each(|runnable| runtime.inject(runnable));
+        let released = self.release_buried();
+        let mut budget = ROUND.saturating_sub(self.buried.len());
+        for Class { free, .. } in self.classes.iter().filter(|class| class.free.len() > 0) {
+            // Under a shortage, free slots of one size may be in the way of another.
+            let lifetime = if all {
+                Duration::ZERO
+            } else if starved {
+                10 * RETRY
+            } else {
+                LIFETIME
+            };
+            let is_old = |&(_, since): &(_, Time)| now - since >= lifetime;
+            while budget > 0
+                && let Some((g, _)) = free.edit(|free| free.front().filter(is_old).and_then(|_| free.pop_front()))
+            {
+                // Resumed with no goroutine, it runs its destructors.
+                g.set_state(GState::Runnable);
+                runtime.inject(Runnable::Resume(g));
+                budget -= 1;
+            }
+            free.edit(|free| free.trim());
+        }
+        starved || released || budget < ROUND
+    }
+
+    fn release_buried(&self) -> bool {
+        let mut any = false;
+        for g in std::iter::from_fn(|| self.buried.pop()).take(ROUND) {
+            let mut backoff = Backoff::default();
+            while g.fiber.is_on_cpu() {
+                backoff.wait();
+            }
+            // SAFETY: it is off its CPU and on no list, and the control lock keeps out those who visit every slot.
+            g.home.get().into_iter().for_each(|slot| unsafe { self.class(g.stack_class.get()).arena.release(slot) });
+            any = true;
+        }
+        self.classes.iter().for_each(|class| class.arena.sweep());
+        any
+    }
+}

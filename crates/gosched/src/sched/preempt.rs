@@ -1,0 +1,159 @@
+//! Taking the CPU or the P from a goroutine, as the goroutine experiences it.
+//!
+//! The monitor leaves a request with the M, which every entry to the runtime sees. For a goroutine that never enters,
+//! it then has the kernel send SIGURG, whose handler enters on the goroutine's behalf. The kernel has saved every
+//! register on the goroutine's stack by then, so the handler can simply switch away.
+
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::protocol::lease::Requests;
+use super::protocol::searchers::Queued;
+use super::queue::Runnable;
+use super::{G, GState, M, MState, Section};
+use crate::sys::clock::Time;
+use crate::sys::pointer::Ref;
+use crate::sys::signal::{self, Chain, Mask};
+use crate::sys::thread::CpuTimer;
+use crate::sys::{arch, loader};
+
+static SIGURG: Chain = Chain::new();
+
+/// The code in which a goroutine may be stopped. Libraries such as libc hold locks and caches that belong to the OS
+/// thread, so it is the executable's. Unset if that holds `malloc`, which the scheduler itself calls.
+static PREEMPTIBLE: OnceLock<Range<usize>> = OnceLock::new();
+
+/// The value that tells our signals from the application's.
+fn tag() -> usize {
+    &raw const SIGURG as usize
+}
+
+pub(super) fn install() {
+    let code = loader::executable_code();
+    if loader::symbol(c"malloc").is_some_and(|malloc| !code.contains(&(malloc.as_ptr() as usize))) {
+        PREEMPTIBLE.get_or_init(|| code);
+    }
+    // Not deferred, because the handler may switch to goroutines that must be preemptible too.
+    // SAFETY: the handler does nothing unless it has interrupted a goroutine's own code.
+    unsafe { SIGURG.install(libc::SIGURG, on_signal, libc::SA_RESTART | libc::SA_NODEFER) };
+}
+
+/// A timer with which to signal the calling thread.
+pub(super) fn new_timer() -> Option<CpuTimer> {
+    PREEMPTIBLE.get().and_then(|_| CpuTimer::new(libc::SIGURG, tag()))
+}
+
+impl M {
+    pub(super) fn stop_trespassing(&self) {
+        self.trespassing_on.take().map(|p| p.trespassers.fetch_sub(1, Relaxed));
+    }
+
+    /// Signals the M at the first kernel tick that finds it running. That cannot make a system call fail with `EINTR`.
+    #[doc(alias = "preemptM")]
+    pub(super) fn signal_at_tick(&self) {
+        self.cpu_timer().into_iter().for_each(CpuTimer::arm);
+    }
+
+    /// Signals the M now, which can.
+    pub(super) fn signal_now(&self) {
+        if PREEMPTIBLE.get().is_some() {
+            self.tid().signal(libc::SIGURG, tag());
+        }
+    }
+}
+
+#[doc(alias = "asyncPreempt")]
+unsafe extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes these to a handler, and a signal with either code has a value.
+    let context = unsafe {
+        if !matches!((*info).si_code, libc::SI_TIMER | libc::SI_QUEUE) || (*info).si_value().sival_ptr as usize != tag()
+        {
+            SIGURG.forward(number, info, context);
+            return;
+        }
+        &mut *context.cast::<libc::ucontext_t>()
+    };
+    let g = G::current();
+    let Some(m) = g.m.get() else { return };
+    if !m.lease.requests().any(Requests::YIELD.or(Requests::REVOKED)) {
+        return;
+    }
+    let at = arch::interrupted_at(context);
+    let may_stop = g.can_park()
+        && PREEMPTIBLE.get().is_some_and(|code| code.contains(&at.pc))
+        && g.stack().contains(&at.sp)
+        // Any other mask means that we have interrupted another handler, which may have interrupted `malloc`.
+        && Mask::from(&context.uc_sigmask) == m.runtime.signal_mask;
+    if !may_stop {
+        return m.signal_at_tick();
+    }
+    signal::keep_alternate_stack(context);
+    // SAFETY: it is the goroutine's own `errno`, which the scheduler's calls to libc may change.
+    unsafe {
+        let errno = *libc::__errno_location();
+        drop(Section::enter());
+        *libc::__errno_location() = errno;
+    }
+}
+
+impl Section {
+    /// The slow part of entering the runtime. The caller has a P afterwards, though perhaps on another M.
+    pub(super) fn attend_to_requests(&self) {
+        let Some(m) = self.machine() else { return };
+        let (runtime, requests) = (m.runtime, m.lease.take_requests());
+        let mut expired = requests.any(Requests::YIELD);
+        if requests.any(Requests::REVOKED.or(Requests::RELEASED)) {
+            expired &= requests.any(Requests::REVOKED);
+            self.find_another_p(m);
+        } else {
+            expired &= self.worker().is_some_and(|worker| worker.p.switches.get() == m.yield_at.load(Relaxed));
+        }
+        let Some(worker) = self.worker() else { return self.wait_in_global_queue(m, expired) };
+        worker.private().schedule.hasten();
+        if runtime.is_stopping() {
+            worker.hand_off();
+            self.wait_in_global_queue(m, expired);
+        } else if expired {
+            worker.private().schedule.restart(Time::now(), runtime.time_slice);
+            self.wait_in_global_queue(m, true);
+        }
+    }
+
+    fn find_another_p(&self, m: Ref<M>) {
+        m.p.set(None);
+        self.g.set_state(GState::Running);
+        m.stop_trespassing();
+        if let Some(p) = m.runtime.reacquire() {
+            m.bind(p);
+            m.set_state(MState::Running);
+            p.now.set(Time::now());
+            p.switches.add(1);
+            p.running_at.store(self.g.priority() as u8, Relaxed);
+        }
+    }
+
+    #[doc(alias = "gopreempt_m")]
+    fn wait_in_global_queue(&self, m: Ref<M>, expired: bool) {
+        let (runtime, g) = (m.runtime, self.g);
+        g.set_state(GState::Runnable);
+        if expired {
+            runtime.global[runtime.ranking.count_in(Runnable::Resume(g))].expired.push(g);
+            runtime.announce(Queued::Globally);
+        } else {
+            runtime.inject(Runnable::Resume(g));
+        }
+        self.switch_to_scheduler(m, None);
+    }
+
+    /// Gives the P away, because the caller is about to block. Its next entry to the runtime finds it another.
+    #[doc(alias = "entersyscallblock")]
+    pub(crate) fn release_p(self) {
+        if let Some(worker) = self.worker().filter(|_| self.is_goroutine()) {
+            self.g.set_state(GState::Blocking);
+            worker.m.lease.request(Requests::RELEASED);
+            worker.hand_off();
+        }
+    }
+}

@@ -1,0 +1,45 @@
+//! What is done once for the whole process, before its first runtime.
+
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::{G, overflow, preempt};
+use crate::slot::Template;
+use crate::sys::clock::Time;
+use crate::sys::fence;
+
+static FORKED: AtomicBool = AtomicBool::new(false);
+
+/// Checks that this process can have goroutines, and prepares it for them. Otherwise says why not.
+pub(crate) fn initialize() -> Result<&'static Template, &'static str> {
+    static TEMPLATE: OnceLock<Result<Template, &'static str>> = OnceLock::new();
+    let prepare = || {
+        // First, because it is quick only while the process has a single thread.
+        fence::initialize();
+        let template = Template::learn(&G::current().fiber)?;
+        // The first reading finds the vDSO, which a signal handler should not have to do.
+        Time::now();
+        preempt::install();
+        overflow::install();
+        // SAFETY: the handler only writes to its own thread-local and to an atomic.
+        unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
+        Ok(template)
+    };
+    TEMPLATE.get_or_init(prepare).as_ref().map_err(|&obstacle| obstacle)
+}
+
+/// Whether this is the child of a process that had runtimes. Their threads did not come along, and their locks may be
+/// held for ever.
+#[inline]
+pub(crate) fn is_forked() -> bool {
+    FORKED.load(Relaxed)
+}
+
+/// Makes the child's one thread a plain thread.
+extern "C" fn after_fork() {
+    FORKED.store(true, Relaxed);
+    let g = G::current();
+    g.m.set(None);
+    g.runtime.set(None);
+}

@@ -1,0 +1,93 @@
+//! An M's hold on its P, which the monitor can end whenever the M is in user code.
+//!
+//! ```text
+//! M, entering the runtime            monitor
+//! 1. set `inside`                    1. set REVOKING
+//! 2. light fence                     2. heavy fence
+//! 3. read the requests               3. if `inside` is clear, turn REVOKING into REVOKED
+//! ```
+//!
+//! Either the monitor sees that the M is inside and gives up, or the M sees the request. Then both race to change
+//! the same word, and the P is the winner's. The M's side is two plain stores and a load.
+
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+
+use super::env::{AtomicBool, AtomicU32, heavy_fence, light_fence};
+
+/// What an M has been asked or told since it was last inside the runtime.
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) struct Requests(u32);
+
+impl Requests {
+    /// The goroutine should let others run.
+    pub(crate) const YIELD: Requests = Requests(1);
+    /// The P's periodic chores are overdue.
+    pub(crate) const CHORES: Requests = Requests(1 << 1);
+    /// The P was taken.
+    pub(crate) const REVOKED: Requests = Requests(1 << 2);
+    /// The M gave the P away itself.
+    pub(crate) const RELEASED: Requests = Requests(1 << 3);
+    const REVOKING: Requests = Requests(1 << 4);
+
+    pub(crate) const fn or(self, other: Requests) -> Requests {
+        Requests(self.0 | other.0)
+    }
+
+    pub(crate) fn any(self, of: Requests) -> bool {
+        self.0 & of.0 != 0
+    }
+}
+
+pub(crate) struct Lease {
+    inside: AtomicBool,
+    requests: AtomicU32,
+}
+
+impl Lease {
+    /// An M starts inside the runtime.
+    pub(crate) fn new() -> Lease {
+        Lease { inside: AtomicBool::new(true), requests: AtomicU32::new(0) }
+    }
+
+    /// Returns true if there are requests, which the M must [`take`](Self::take_requests) before it touches its P.
+    #[inline(always)]
+    #[must_use]
+    pub(crate) fn enter(&self) -> bool {
+        self.inside.store(true, Relaxed);
+        // Pairs with the heavy fence in `revoke`.
+        light_fence();
+        self.requests.load(Relaxed) != 0
+    }
+
+    #[inline(always)]
+    pub(crate) fn leave(&self) {
+        // Release pairs with the acquire in `revoke`, and hands over all that the M did to the P.
+        self.inside.store(false, Release);
+    }
+
+    pub(crate) fn take_requests(&self) -> Requests {
+        // Acquire pairs with the release in `request` and `revoke`.
+        Requests(self.requests.swap(0, AcqRel))
+    }
+
+    pub(crate) fn requests(&self) -> Requests {
+        Requests(self.requests.load(Relaxed))
+    }
+
+    pub(crate) fn request(&self, requests: Requests) {
+        // Release pairs with the acquire in `take_requests`.
+        self.requests.fetch_or(requests.0, Release);
+    }
+
+    /// Takes the P, if the M is outside the runtime and `holds_it` then agrees, and leaves `also` with the news.
+    /// Callers must take turns.
+    pub(crate) fn revoke(&self, also: Requests, holds_it: impl FnOnce() -> bool) -> bool {
+        self.request(Requests::REVOKING);
+        // The fence pairs with the light one in `enter`, and the acquire with the release in `leave`.
+        let free = heavy_fence() && !self.inside.load(Acquire) && holds_it();
+        let verdict = if free { Requests::REVOKED.or(also).0 } else { 0 };
+        let settle = |now| Requests(now).any(Requests::REVOKING).then_some(now & !Requests::REVOKING.0 | verdict);
+        // Release pairs with the acquire in `take_requests`.
+        self.requests.fetch_update(AcqRel, Relaxed, settle).is_ok() && free
+    }
+}

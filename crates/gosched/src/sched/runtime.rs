@@ -1,0 +1,222 @@
+//! One scheduler: its Ps, its Ms, and what they share.
+
+use std::io;
+use std::ops::Deref;
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, fence};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+use super::idle::Idle;
+use super::netpoll::Poller;
+use super::pool::SlotPool;
+use super::protocol::searchers::Searchers;
+use super::queue::GlobalQueue;
+use super::ranking::Ranking;
+use super::sysmon::{self, Monitor};
+use super::{G, P, PerPriority, Section, Task};
+use crate::slot::Template;
+use crate::sys::pointer::Ref;
+use crate::sys::signal::Mask;
+use crate::sys::spin::SpinLock;
+use crate::sys::{cpus, heap};
+
+pub(crate) const MAX_PROCS: usize = 4096;
+
+/// Ps are made in blocks of this many, so that a small runtime does not pay for a table of the largest.
+const PROCS_PER_BLOCK: usize = 64;
+
+type ProcBlock = [OnceLock<heap::Box<P>>; PROCS_PER_BLOCK];
+
+pub(crate) struct Config {
+    /// None follows the CPUs that the process may use.
+    pub(crate) procs: Option<usize>,
+    pub(crate) time_slice: Duration,
+    pub(crate) stack_bytes: usize,
+    pub(crate) max_threads: usize,
+}
+
+/// The fields before the padded ones are seldom written, and read by every P all the time.
+#[repr(C)]
+pub(crate) struct Runtime {
+    pub(super) id: u32,
+    pub(super) stopping: AtomicBool,
+    pub(super) follows_cpus: AtomicBool,
+    pub(super) procs: AtomicUsize,
+    pub(super) ranking: Ranking,
+    pub(super) time_slice: Duration,
+    pub(crate) stack_bytes: usize,
+    pub(super) max_threads: usize,
+    /// What every M blocks: what the runtime's maker did, less the signals that we need.
+    pub(super) signal_mask: Mask,
+    /// Only ever grows, so that it can be read without a lock.
+    proc_table: [OnceLock<heap::Box<ProcBlock>>; MAX_PROCS / PROCS_PER_BLOCK],
+    /// None on the thread back end, where there are no Ps or Ms either.
+    pool: Option<SlotPool>,
+    pub(crate) poller: CachePadded<Poller>,
+    pub(super) searchers: CachePadded<Searchers>,
+    pub(super) global: PerPriority<GlobalQueue>,
+    pub(super) idle: CachePadded<SpinLock<Idle>>,
+    /// Held by whoever takes Ps from Ms or releases slots: the monitor for one round, or a stop of the world.
+    pub(super) control: SpinLock<()>,
+    pub(super) monitor: Monitor,
+    pub(super) spawned_outside: AtomicU64,
+    ended_outside: AtomicU64,
+    pub(super) holds: AtomicUsize,
+    /// Outsiders that are in the middle of waking one of its goroutines.
+    pub(super) visitors: AtomicUsize,
+}
+
+/// The right to spawn on a runtime from outside. When the last one and the last goroutine have gone, the runtime
+/// shuts down.
+pub(crate) struct Hold(Arc<Runtime>);
+
+impl Runtime {
+    /// Starts a runtime. Without a template it belongs to the thread back end, and only keeps settings and counts.
+    #[doc(alias = "schedinit")]
+    pub(crate) fn start(config: &Config, template: Option<&'static Template>) -> io::Result<Hold> {
+        static NEXT_ID: AtomicU32 = AtomicU32::new(1);
+        let procs = config.procs.unwrap_or_else(|| cpus::available().min(MAX_PROCS));
+        let runtime = Hold(Arc::new(Runtime {
+            id: NEXT_ID.fetch_add(1, Relaxed),
+            stopping: AtomicBool::new(false),
+            follows_cpus: AtomicBool::new(config.procs.is_none()),
+            procs: AtomicUsize::new(if template.is_some() { 0 } else { procs }),
+            ranking: Ranking::default(),
+            time_slice: config.time_slice,
+            stack_bytes: config.stack_bytes,
+            max_threads: config.max_threads,
+            signal_mask: Mask::current().without(libc::SIGURG).without(libc::SIGSEGV),
+            proc_table: [const { OnceLock::new() }; _],
+            pool: template.map(|template| SlotPool::new(template, config.stack_bytes)),
+            poller: CachePadded::new(Poller::new()),
+            searchers: CachePadded::new(Searchers::new()),
+            global: PerPriority::new(GlobalQueue::new),
+            idle: CachePadded::new(SpinLock::new(Idle::new())),
+            control: SpinLock::new(()),
+            monitor: Monitor::new(),
+            spawned_outside: AtomicU64::new(0),
+            ended_outside: AtomicU64::new(0),
+            holds: AtomicUsize::new(1),
+            visitors: AtomicUsize::new(0),
+        }));
+        if runtime.has_slots() {
+            let _section = Section::enter();
+            runtime.resize(procs);
+            sysmon::start(&runtime.0)?;
+        }
+        Ok(runtime)
+    }
+
+    /// A pointer for the runtime's own Ps, Ms and slots, none of which outlives it.
+    pub(super) fn as_ref(&self) -> Ref<Runtime> {
+        // SAFETY: as above. It is always inside an `Arc`, and so never moves.
+        unsafe { Ref::new(NonNull::from(self)) }
+    }
+
+    /// Another hold, for a caller that has one or is one of the runtime's goroutines.
+    pub(crate) fn hold(&self) -> Hold {
+        self.holds.fetch_add(1, Relaxed);
+        // SAFETY: a runtime is only ever made inside an `Arc`, which `self` shows to be alive.
+        unsafe {
+            Arc::increment_strong_count(self);
+            Hold(Arc::from_raw(self))
+        }
+    }
+
+    /// False on the thread back end.
+    #[inline]
+    pub(crate) fn has_slots(&self) -> bool {
+        self.pool.is_some()
+    }
+
+    #[inline(always)]
+    pub(super) fn pool(&self) -> &SlotPool {
+        self.pool.as_ref().expect("only a runtime with slots schedules")
+    }
+
+    #[inline]
+    pub(crate) fn procs(&self) -> usize {
+        self.procs.load(Relaxed)
+    }
+
+    #[inline]
+    pub(super) fn is_stopping(&self) -> bool {
+        self.stopping.load(Relaxed)
+    }
+
+    pub(super) fn proc(&self, index: usize) -> Option<Ref<P>> {
+        let p = self.proc_table.get(index / PROCS_PER_BLOCK)?.get()?[index % PROCS_PER_BLOCK].get()?;
+        // SAFETY: a P is freed only with its runtime.
+        Some(unsafe { Ref::new(NonNull::from(&**p)) })
+    }
+
+    /// Only while the world is stopped, so that nobody waits on the cells.
+    pub(super) fn make_proc(&self, index: usize) -> Option<Ref<P>> {
+        let block =
+            self.proc_table[index / PROCS_PER_BLOCK].get_or_init(|| heap::boxed([const { OnceLock::new() }; _]));
+        block[index % PROCS_PER_BLOCK].get_or_init(|| heap::boxed(P::new(self.as_ref(), index)));
+        self.proc(index)
+    }
+
+    pub(crate) fn active_procs(&self) -> impl Iterator<Item = Ref<P>> {
+        self.all_procs().take(self.procs())
+    }
+
+    /// Retired ones too.
+    pub(crate) fn all_procs(&self) -> impl Iterator<Item = Ref<P>> {
+        (0..).map_while(|index| self.proc(index))
+    }
+
+    /// The goroutines that have been spawned and have not ended. It may count one that ends meanwhile, but never
+    /// misses one that lives throughout.
+    #[doc(alias = "gcount")]
+    pub(crate) fn goroutines(&self) -> usize {
+        let ended = self.all_procs().map(|p| p.ended.get()).sum::<u64>() + self.ended_outside.load(Relaxed);
+        // Pairs with the release in `Section::end_goroutine`: a goroutine that we saw end, we also see spawned.
+        fence(Acquire);
+        let spawned = self.all_procs().map(|p| p.spawned.get()).sum::<u64>() + self.spawned_outside.load(Relaxed);
+        spawned.saturating_sub(ended) as usize
+    }
+
+    pub(crate) fn count_thread_ended(&self) {
+        // Release pairs with the fence in `goroutines`.
+        self.ended_outside.fetch_add(1, Release);
+    }
+}
+
+impl Hold {
+    /// Runs an admitted goroutine on the calling plain thread.
+    ///
+    /// # Safety
+    /// The task must stay valid until its body has ended it, and must not be run in any other way.
+    pub(crate) unsafe fn run_on_this_thread(self, task: Ref<Task>) {
+        let g = G::current();
+        g.runtime.set(Some(Runtime::as_ref(&self)));
+        g.task.set(Some(task));
+        // SAFETY: as the caller promises.
+        unsafe { (task.body)(task.as_ptr(), &Section::enter()) };
+        g.runtime.set(None);
+    }
+}
+
+impl Deref for Hold {
+    type Target = Runtime;
+
+    #[inline]
+    fn deref(&self) -> &Runtime {
+        &self.0
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        // Release pairs with the acquire with which the monitor shuts the runtime down.
+        if self.holds.fetch_sub(1, AcqRel) == 1 {
+            self.monitor.wake();
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Finding work for a P, near or far. All of this runs on the scheduler's stack.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::protocol::searchers::Queued;
+use super::queue::Runnable;
+use super::{MState, P, Priority, Section, Worker};
+use crate::sys::clock::Time;
+use crate::sys::pointer::Ref;
+
+/// How long a searcher keeps looking while other Ps are busy. Sleeping and being woken costs about as much.
+const SPIN: Duration = Duration::from_micros(20);
+
+/// How long work must have waited to be worth stealing. Moving it costs both sides a run of cache misses.
+const PATIENCE: Duration = Duration::from_micros(4);
+
+/// For how many hand-overs a P wakes a thief, after one has had to take a hand-over from it.
+const EAGERNESS: u32 = 16;
+
+/// Why a search came to nothing.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Lull {
+    NoWork,
+    /// Other Ps have a surplus now and then, but run it before stealing would pay.
+    Churn,
+}
+
+impl Worker {
+    #[doc(alias = "findRunnable")]
+    pub(super) fn find_runnable(self, section: &Section) -> Result<Runnable, Lull> {
+        let runtime = self.runtime();
+        if runtime.is_stopping() {
+            return Err(Lull::NoWork);
+        }
+        let chores = self.chores_are_due();
+        if chores {
+            self.do_chores(section);
+        }
+        let nearby = |overdue_first: bool| {
+            self.take_urgent(section, overdue_first)
+                .or_else(|| overdue_first.then(|| self.take_overdue(Priority::Normal))?)
+                .or_else(|| self.take_nearby(Priority::Normal))
+        };
+        let after_events = || {
+            let now = Time::now();
+            self.fire_timers(now);
+            nearby(false).or_else(|| {
+                runtime.poller.wants_polling().then(|| runtime.poller.poll(section, now))?;
+                nearby(false)
+            })
+        };
+        let runnable = match nearby(chores).or_else(after_events) {
+            Some(runnable) => runnable,
+            None => self.search(section, || nearby(false))?,
+        };
+        if self.m.state() == MState::Searching {
+            self.m.set_state(MState::Running);
+            runtime.searchers.remove_searcher();
+            runtime.last_look();
+        } else if chores && self.p.queues[Priority::Normal].has_surplus() {
+            // Yields and timers add to the ring without telling anyone.
+            runtime.announce(Queued::Locally);
+        }
+        Ok(runnable)
+    }
+
+    fn search(self, section: &Section, nearby: impl Fn() -> Option<Runnable>) -> Result<Runnable, Lull> {
+        let runtime = self.runtime();
+        if self.m.state() != MState::Searching
+            && self.others_are_busy()
+            && runtime.searchers.try_add_searcher(runtime.procs())
+        {
+            self.m.set_state(MState::Searching);
+        }
+        let may_steal = self.m.state() == MState::Searching;
+        let (give_up, mut lull) = (self.p.now.get() + SPIN, Lull::NoWork);
+        loop {
+            let stolen = may_steal.then(|| self.steal(section, Priority::Normal, PATIENCE, &mut lull)).flatten();
+            if let Some(runnable) = stolen.or_else(|| self.take_expired(Priority::Normal)) {
+                return Ok(runnable);
+            }
+            if let Some(runnable) = self.take_leisurely(section) {
+                return Ok(runnable);
+            }
+            // Sleeping in the poller is the best way to wait for a socket.
+            let pointless = !may_steal || !self.others_are_busy() || runtime.poller.wants_polling();
+            if pointless || runtime.is_stopping() {
+                return Err(lull);
+            }
+            // Every look costs the owners a cache miss.
+            let now = pause(PATIENCE / 4);
+            self.fire_timers(now);
+            match nearby() {
+                Some(runnable) => return Ok(runnable),
+                None if now > give_up => return Err(lull),
+                None => {}
+            }
+        }
+    }
+
+    /// Whether any other P is doing more than searching.
+    fn others_are_busy(self) -> bool {
+        let counts = self.runtime().searchers.counts();
+        let ourselves = usize::from(self.m.state() != MState::Searching);
+        counts.idle() + counts.searching() + ourselves < self.runtime().procs()
+    }
+
+    /// Visits every other P once, from a random start, and robs the first whose work outwaits our `patience`.
+    #[doc(alias = "stealWork")]
+    pub(super) fn steal(
+        self,
+        section: &Section,
+        priority: Priority,
+        patience: Duration,
+        lull: &mut Lull,
+    ) -> Option<Runnable> {
+        let runtime = self.runtime();
+        let order = steal_order(runtime.procs(), section.random(u32::MAX));
+        order.filter_map(|index| runtime.proc(index)).filter(|&victim| victim != self.p).find_map(|victim| {
+            let queue = &victim.queues[priority];
+            if queue.len() == 0 {
+                return None;
+            }
+            if queue.has_surplus() {
+                *lull = Lull::Churn;
+            }
+            self.steal_from(victim, priority, patience)
+        })
+    }
+
+    #[doc(alias = "runqsteal")]
+    fn steal_from(self, victim: Ref<P>, priority: Priority, patience: Duration) -> Option<Runnable> {
+        let (theirs, ours) = (&victim.queues[priority], &self.p.queues[priority]);
+        let (mark, switches) = (theirs.ring.mark(), victim.switches.get());
+        let (spawns, emptied) = (theirs.spawns.len(), theirs.spawns.times_emptied());
+        if !patience.is_zero() {
+            pause(patience);
+        }
+        if theirs.ring.still_holds(mark) && self.producer(priority).steal_half(&theirs.ring) > 0 {
+            return ours.pop().map(Runnable::Resume);
+        }
+        let spawns_waited = spawns > 0 && theirs.spawns.times_emptied() == emptied && self.m.may_start.load(Relaxed);
+        let loot = if spawns_waited && ours.spawns.steal_half(&theirs.spawns) > 0 {
+            self.take_spawn(priority)
+        } else if victim.switches.get() == switches {
+            theirs.take_next().map(Runnable::Resume)
+        } else {
+            None
+        };
+        if loot.is_some() && spawns <= 1 {
+            victim.eagerness.store(EAGERNESS, Relaxed);
+        }
+        loot
+    }
+}
+
+/// Spins for `duration`, and returns the time.
+fn pause(duration: Duration) -> Time {
+    let until = Time::after(duration);
+    loop {
+        (0..4).for_each(|_| std::hint::spin_loop());
+        let now = Time::now();
+        if now >= until {
+            return now;
+        }
+    }
+}
+
+/// Each of `0..procs` once. The stride varies as well as the start, so that thieves do not follow one another round.
+fn steal_order(procs: usize, random: u32) -> impl Iterator<Item = usize> {
+    /// Primes above the largest P count, and so coprime with every count.
+    const STRIDES: [usize; 8] = [4099, 4201, 4327, 4441, 4567, 4679, 4801, 4933];
+    let (stride, start) = (STRIDES[random as usize % STRIDES.len()], random as usize / STRIDES.len());
+    (0..procs).map(move |step| (start + step * stride) % procs)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::sched::MAX_PROCS;
+
+    #[test]
+    fn a_thief_visits_each_p_exactly_once() {
+        for procs in (1..=130).chain([MAX_PROCS]) {
+            for random in (0..64).chain([u32::MAX]) {
+                let mut visited: Vec<_> = steal_order(procs, random).collect();
+                visited.sort_unstable();
+                assert!(visited.into_iter().eq(0..procs), "{procs} Ps, random number {random}");
+            }
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The monitor: one thread for each runtime, with no P, that does what the Ps cannot do for themselves.
+//!
+//! It looks round every 20 µs just after it has had to act, backs off to a millisecond, and rests for a second at a
+//! time while every P is idle.
+
+mod housekeeping;
+mod priorities;
+mod threads;
+mod watch;
+
+use std::io;
+use std::sync::Arc;
+use std::time::Duration;
+
+pub(crate) use housekeeping::add_patrol;
+
+use super::idle::Spare;
+use super::protocol::claim::Latch;
+use super::{PState, Runtime, Section};
+use crate::sys::clock::Time;
+use crate::sys::signal::Mask;
+use crate::sys::thread;
+
+const SHORTEST_PERIOD: Duration = Duration::from_micros(20);
+
+/// While a goroutine that is kept waiting has somewhere else to go: an idle P, or a less urgent goroutine's.
+const ATTENTIVE_PERIOD: Duration = Duration::from_micros(200);
+
+const LONGEST_PERIOD: Duration = Duration::from_millis(1);
+
+/// The monitor's doorbell.
+pub(super) struct Monitor(Latch);
+
+impl Monitor {
+    pub(super) fn new() -> Monitor {
+        Monitor(Latch::new())
+    }
+
+    pub(super) fn wake(&self) {
+        // SAFETY: the caller's reference keeps it alive.
+        unsafe { Latch::set(&self.0) };
+    }
+}
+
+/// What one round has found out.
+struct Round {
+    now: Time,
+    /// The latest time for the next round.
+    next: Time,
+    /// Whether it took a P, so that more of the same is likely.
+    acted: bool,
+    /// Whether anything ran or remains to be done.
+    busy: bool,
+}
+
+impl Round {
+    fn again_by(&mut self, time: Time) {
+        self.next = self.next.min(time);
+    }
+}
+
+/// Starts the monitor, and the first M so that a runtime never lacks one.
+pub(super) fn start(runtime: &Arc<Runtime>) -> io::Result<()> {
+    let (first, own) = (runtime.idle.lock().conceive(runtime), runtime.clone());
+    runtime.idle.lock().spare.push(Spare { m: first, since: Time::now() });
+    first.launch(runtime.clone())?;
+    let stack_bytes = super::m::STACK_BYTES + runtime.pool().thread_overhead();
+    thread::spawn_detached(stack_bytes, move || run(&own)).inspect_err(|_| threads::close(runtime))
+}
+
+#[doc(alias = "sysmon")]
+fn run(runtime: &Arc<Runtime>) {
+    let section = Section::enter();
+    Mask::ALL.apply();
+    let _ = rustix::thread::set_name(c"gosched-monitor");
+    thread::set_timer_slack(Duration::from_micros(1));
+    let (mut watch, mut threads) = (watch::Watch::new(), threads::Threads::default());
+    let (mut priorities, mut housekeeping) = (priorities::Priorities::default(), housekeeping::Housekeeping::new());
+    let mut period = ATTENTIVE_PERIOD;
+    loop {
+        runtime.monitor.0.reset();
+        let control = runtime.control.lock();
+        let mut round = Round { now: Time::now(), next: Time::NEVER, acted: false, busy: false };
+        watch.look(runtime, &section, &mut round);
+        if runtime.ranking.is_in_use() {
+            priorities.enforce(runtime, &mut watch, &mut round);
+        }
+        threads.tend(runtime, &mut round);
+        let finished = housekeeping.tend(runtime, &mut round);
+        drop(control);
+        if finished {
+            return threads::close(runtime);
+        }
+        housekeeping.patrol(runtime, &section, &mut round);
+        period = if round.acted { SHORTEST_PERIOD } else { (2 * period).min(longest_period(runtime)) };
+        if round.busy || !rest(runtime, &mut round) {
+            round.again_by(round.now + period);
+        }
+        runtime.monitor.0.wait(round.next);
+    }
+}
+
+fn longest_period(runtime: &Runtime) -> Duration {
+    let attentive = runtime.searchers.counts().idle() > 0 || runtime.ranking.is_in_use();
+    (if attentive { ATTENTIVE_PERIOD } else { LONGEST_PERIOD }).min(runtime.time_slice / 2).max(SHORTEST_PERIOD)
+}
+
+/// If every P is idle, arranges to be woken when one no longer is, and says so.
+fn rest(runtime: &Runtime, round: &mut Round) -> bool {
+    let mut idle = runtime.idle.lock();
+    idle.monitor_rests = idle.procs.len() == runtime.procs() && !runtime.poller.wants_polling();
+    if idle.monitor_rests {
+        let unwatched = idle.procs.iter().filter(|idle| idle.sleeper.is_none()).map(|idle| idle.p);
+        let retired = runtime.all_procs().filter(|p| p.state() == PState::Retired);
+        unwatched.chain(retired).for_each(|p| round.again_by(p.timers.next_due()));
+        housekeeping::flush_idle_procs(runtime, &idle, round.now);
+    }
+    idle.monitor_rests
+}

@@ -1,0 +1,209 @@
+//! Carving slots of one size out of large mappings, and giving their memory back.
+
+use std::io;
+use std::ops::Range;
+use std::ptr::NonNull;
+
+use super::{Fiber, GUARD_BYTES, Template, guard};
+use crate::sys::arch::Context;
+use crate::sys::heap;
+use crate::sys::memory::{self, Mapping};
+use crate::sys::pointer::Ref;
+use crate::sys::spin::SpinLock;
+
+/// Room beyond the size asked for, because a preemption signal's frame goes on the goroutine's stack.
+const SIGNAL_FRAME_BYTES: usize = 16 << 10;
+
+/// A chunk holds as many slots as fit in this, up to one for each bit of its bitmap.
+const CHUNK_BYTES: usize = 128 << 20;
+
+/// Where a slot is.
+#[derive(Clone, Copy)]
+pub(crate) struct Slot {
+    start: usize,
+    chunk: u32,
+    index: u32,
+}
+
+struct Chunk {
+    mapping: Mapping,
+    /// One bit for each slot that it has, that is free to be built, and that is built.
+    all: u64,
+    vacant: u64,
+    built: u64,
+}
+
+struct Chunks {
+    table: heap::Vec<Option<Chunk>>,
+    unused_entries: heap::Vec<u32>,
+    /// Every chunk that has a vacancy, and perhaps entries that no longer do.
+    open: heap::Vec<u32>,
+    /// Off glibc's list, and waiting until glibc cannot be looking at them.
+    unlinked: heap::Vec<Slot>,
+    occupied: usize,
+}
+
+/// All of one runtime's slots of one size.
+pub(crate) struct Arena {
+    template: &'static Template,
+    stride: usize,
+    chunks: SpinLock<Chunks>,
+}
+
+impl Arena {
+    pub(crate) fn new(template: &'static Template, stack_bytes: usize) -> Arena {
+        let page = memory::page_size();
+        // An odd number of pages spreads the slots' hot pages over the sets of the TLB.
+        let pages = (GUARD_BYTES + SIGNAL_FRAME_BYTES + stack_bytes + template.overhead()).div_ceil(page) | 1;
+        let (table, unused_entries, open, unlinked) = (heap::vec(), heap::vec(), heap::vec(), heap::vec());
+        let chunks = SpinLock::new(Chunks { table, unused_entries, open, unlinked, occupied: 0 });
+        Arena { template, stride: pages * page, chunks }
+    }
+
+    /// The slots that hold memory.
+    pub(crate) fn occupied(&self) -> usize {
+        self.chunks.lock().occupied
+    }
+
+    fn thread_pointer(&self, slot: Slot) -> usize {
+        self.template.thread_pointer_below(slot.start + self.stride)
+    }
+
+    pub(crate) fn stack(&self, slot: Slot) -> Range<usize> {
+        slot.start + GUARD_BYTES..self.template.stack_top(self.thread_pointer(slot))
+    }
+
+    /// The slot's fiber, valid from its building until its release.
+    pub(crate) fn fiber(&self, slot: Slot) -> Ref<Fiber> {
+        // SAFETY: the address is inside the slot, and a `Slot` is handed out only while it is built.
+        unsafe { Ref::new(NonNull::new_unchecked(self.template.fiber(self.thread_pointer(slot)))) }
+    }
+
+    /// Builds a slot whose first resumption calls `entry`.
+    pub(crate) fn build(&self, entry: extern "C" fn() -> !) -> io::Result<Slot> {
+        let slot = self.reserve()?;
+        // SAFETY: a vacant slot is zeroed and ours alone, and `release` takes it through the three steps.
+        unsafe {
+            self.template.build(self.thread_pointer(slot)).inspect_err(|_| self.release(slot))?;
+            let fiber = self.fiber(slot);
+            fiber.prepare(Context::new(self.stack(slot).end, entry));
+            guard::install(&fiber, slot.start..slot.start + GUARD_BYTES);
+        }
+        Ok(slot)
+    }
+
+    /// Takes a suspended slot in order to run it. Where [`Fiber::try_take`] gives up, this waits or moves a guard.
+    pub(crate) fn take(&self, slot: Slot) -> io::Result<()> {
+        // SAFETY: it is this slot's guard, and `release` forgets it.
+        unsafe { guard::take_guarded(self.fiber(slot), slot.start) }
+    }
+
+    fn reserve(&self) -> io::Result<Slot> {
+        let mut chunks = self.chunks.lock();
+        loop {
+            let Some(&id) = chunks.open.last() else {
+                let chunk = self.map_chunk(chunks.occupied)?;
+                chunks.add(chunk);
+                continue;
+            };
+            let Some(chunk) = chunks.table[id as usize].as_mut().filter(|chunk| chunk.vacant != 0) else {
+                chunks.open.pop();
+                continue;
+            };
+            let index = chunk.vacant.trailing_zeros();
+            chunk.vacant &= !(1 << index);
+            chunk.built |= 1 << index;
+            let start = chunk.mapping.range().start + index as usize * self.stride;
+            chunks.occupied += 1;
+            return Ok(Slot { start, chunk: id, index });
+        }
+    }
+
+    /// Chunks grow with the arena, and shrink when address space is short.
+    fn map_chunk(&self, occupied: usize) -> io::Result<Chunk> {
+        let mut slots = occupied.min(CHUNK_BYTES / self.stride).clamp(1, 64);
+        loop {
+            match Mapping::new(slots * self.stride) {
+                Ok(mapping) => {
+                    let all = u64::MAX >> (64 - slots);
+                    return Ok(Chunk { mapping, all, vacant: all, built: 0 });
+                }
+                Err(error) if slots == 1 => return Err(error),
+                Err(_) => slots /= 2,
+            }
+        }
+    }
+
+    /// Visits every slot. Nobody may build or release one meanwhile.
+    pub(crate) fn for_each(&self, mut visit: impl FnMut(Slot)) {
+        for (id, chunk) in self.chunks.lock().table.iter().enumerate() {
+            let Some(chunk) = chunk else { continue };
+            for index in (0..64).filter(|index| chunk.built >> index & 1 != 0) {
+                let start = chunk.mapping.range().start + index as usize * self.stride;
+                visit(Slot { start, chunk: id as u32, index });
+            }
+        }
+    }
+
+    /// Ends a slot. Its memory goes back at the next [`sweep`](Self::sweep).
+    ///
+    /// # Safety
+    /// The slot must be off every CPU, and neither it nor its fiber may be used again.
+    pub(crate) unsafe fn release(&self, slot: Slot) {
+        guard::forget(self.fiber(slot));
+        // SAFETY: as the caller promises.
+        unsafe { self.template.unlink(self.thread_pointer(slot)) };
+        let mut chunks = self.chunks.lock();
+        if let Some(chunk) = &mut chunks.table[slot.chunk as usize] {
+            chunk.built &= !(1 << slot.index);
+        }
+        chunks.unlinked.push(slot);
+    }
+
+    /// Gives back the pages of released slots, and the mappings and page tables of chunks that are left empty.
+    pub(crate) fn sweep(&self) {
+        let mut slots = std::mem::replace(&mut self.chunks.lock().unlinked, heap::vec());
+        if !slots.is_empty() && self.template.outwait_glibc().is_err() {
+            return self.chunks.lock().unlinked.append(&mut slots);
+        }
+        for slot in slots {
+            // SAFETY: the slot was released and glibc has been outwaited, so nothing refers to it.
+            unsafe {
+                self.template.free(self.thread_pointer(slot));
+                memory::discard(slot.start + GUARD_BYTES..slot.start + self.stride);
+            }
+            let emptied = self.chunks.lock().vacate(slot);
+            drop(emptied);
+        }
+    }
+}
+
+impl Chunks {
+    fn add(&mut self, chunk: Chunk) {
+        let id = self.unused_entries.pop().unwrap_or_else(|| {
+            self.table.push(None);
+            self.table.len() as u32 - 1
+        });
+        self.table[id as usize] = Some(chunk);
+        self.open.push(id);
+    }
+
+    /// Returns the slot's chunk if that is now empty, for the caller to unmap outside the lock.
+    fn vacate(&mut self, slot: Slot) -> Option<Chunk> {
+        self.occupied -= 1;
+        let entry = &mut self.table[slot.chunk as usize];
+        let chunk = entry.as_mut()?;
+        if chunk.vacant == 0 {
+            self.open.push(slot.chunk);
+        }
+        chunk.vacant |= 1 << slot.index;
+        let emptied = entry.take_if(|chunk| chunk.vacant == chunk.all)?;
+        self.unused_entries.push(slot.chunk);
+        // Under steady churn, stale entries would otherwise pile up beneath the live ones.
+        if self.open.len() > 2 * self.table.len() {
+            self.open.sort_unstable();
+            self.open.dedup();
+        }
+        Some(emptied)
+    }
+}

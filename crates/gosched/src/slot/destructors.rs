@@ -1,0 +1,134 @@
+//! What a thread does as it exits, done for a slot.
+
+use std::ffi::{c_int, c_void};
+use std::ptr::null_mut;
+
+use super::donor::{Donor, HEAD_BYTES, word};
+use super::template::{Obstacle, function};
+use crate::sys::arch::thread_pointer;
+use crate::sys::loader;
+
+const KEYS: usize = 1024;
+const KEYS_PER_BLOCK: usize = 32;
+/// POSIX's `PTHREAD_DESTRUCTOR_ITERATIONS`: a destructor may set values again.
+const ROUNDS: usize = 4;
+
+/// An entry of glibc's table of pthread keys.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Key {
+    /// Zero if the key was never made, and odd while it is in use.
+    sequence: usize,
+    destructor: Option<unsafe extern "C" fn(*mut c_void)>,
+}
+
+pub(super) struct Destructors {
+    /// Runs those of Rust's and C++'s thread-locals.
+    thread_locals: unsafe extern "C" fn(),
+    keys: usize,
+    /// The control block's array of pointers to blocks of key values, all but the first of which are on the heap.
+    value_blocks_offset: isize,
+}
+
+impl Destructors {
+    pub(super) fn learn(donor: &Donor) -> Result<Destructors, Obstacle> {
+        // The array's first entry points at the first block, which comes just before the array.
+        let first_block_bytes = (KEYS_PER_BLOCK * 16) as isize;
+        // SAFETY: the offsets are inside the donor's control block.
+        let is_array = |&at: &isize| unsafe { *word(donor.tp, at) == word(donor.tp, at - first_block_bytes) as usize };
+        let mut tail = (HEAD_BYTES as isize..(donor.memory.end - donor.tp) as isize).step_by(8);
+        let unknown = "glibc keeps pthread keys where we cannot find them";
+        Ok(Destructors {
+            // SAFETY: it takes and returns nothing.
+            thread_locals: unsafe { function(c"__call_tls_dtors") }?,
+            keys: find_key_table().ok_or(unknown)?,
+            value_blocks_offset: tail.find(is_array).ok_or(unknown)?,
+        })
+    }
+
+    /// # Safety
+    /// The caller must be a slot that never runs user code again.
+    pub(super) unsafe fn run(&self) {
+        // SAFETY: this is glibc's own order at a thread's exit, and the blocks are ours to free once it is done.
+        unsafe {
+            (self.thread_locals)();
+            for _ in 0..ROUNDS {
+                if !self.run_key_destructors() {
+                    break;
+                }
+            }
+            for block in 1..(KEYS / KEYS_PER_BLOCK) as isize {
+                libc::free(*word(thread_pointer(), self.value_blocks_offset + 8 * block) as *mut c_void);
+            }
+            free_libc_state();
+        }
+    }
+
+    /// Returns whether any ran.
+    unsafe fn run_key_destructors(&self) -> bool {
+        let mut ran = false;
+        // SAFETY: the table has this many entries. Keys are handed out lowest first, so the used ones come first.
+        let entries = (0..KEYS).map(|key| (key as _, unsafe { (self.keys as *const Key).add(key).read_volatile() }));
+        for (key, entry) in entries.take_while(|(_, entry)| entry.sequence != 0) {
+            // SAFETY: glibc returns a value only if it was set under this very key, whose destructor expects it.
+            unsafe {
+                let value = libc::pthread_getspecific(key);
+                if let Some(destructor) = entry.destructor.filter(|_| !value.is_null()) {
+                    libc::pthread_setspecific(key, null_mut());
+                    destructor(value);
+                    ran = true;
+                }
+            }
+        }
+        ran
+    }
+}
+
+/// Frees the resolver's configuration and the last `dlerror` message.
+unsafe fn free_libc_state() {
+    /// The start of `struct __res_state`.
+    #[repr(C)]
+    struct Resolver {
+        timing: [c_int; 2],
+        options: std::ffi::c_ulong,
+    }
+    unsafe extern "C" {
+        fn __res_state() -> *mut Resolver;
+        fn __res_nclose(resolver: *mut Resolver);
+    }
+    const RES_INIT: std::ffi::c_ulong = 1;
+    // SAFETY: both belong to the calling slot. The first `dlerror` hands a message out, and the second frees it.
+    unsafe {
+        if (*__res_state()).options & RES_INIT != 0 {
+            __res_nclose(__res_state());
+        }
+        libc::dlerror();
+        libc::dlerror();
+    }
+}
+
+/// Finds the table by making a key and looking for its destructor, then proves it by watching the key's deletion.
+fn find_key_table() -> Option<usize> {
+    extern "C" fn marker(value: *mut c_void) {
+        // A body that no other function shares, so that the linker cannot merge the two.
+        std::hint::black_box((value, find_key_table as *const ()));
+    }
+    let (marker, mut key) = (marker as unsafe extern "C" fn(*mut c_void), 0);
+    // SAFETY: no value is ever set for the key, and we read only aligned words of the library's own data.
+    unsafe {
+        if libc::pthread_key_create(&mut key, Some(marker)) != 0 {
+            return None;
+        }
+        let read = |address: usize| (address as *const usize).read_volatile();
+        let entry = loader::find_object(|object| {
+            // This one is in the same library in every version, and nobody replaces it.
+            object.contains(libc::pthread_key_delete as *const () as usize).then_some(())?;
+            let mut words =
+                object.segments(libc::PF_W).flat_map(|s| (s.start.next_multiple_of(8)..s.end - 15).step_by(8));
+            words.find(|&at| read(at + 8) == marker as usize && read(at) % 2 == 1).map(|at| (at, read(at)))
+        });
+        libc::pthread_key_delete(key);
+        let (entry, sequence) = entry?;
+        (read(entry) > sequence).then_some(entry - key as usize * size_of::<Key>())
+    }
+}

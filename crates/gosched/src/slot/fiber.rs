@@ -1,0 +1,118 @@
+//! The switch from one stack and thread pointer to another.
+
+use std::cell::UnsafeCell;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32};
+
+use super::donor::word;
+use super::template::Obstacle;
+use crate::sys::arch::{self, Context};
+use crate::sys::fence;
+
+/// A flow of control that can be suspended: a slot, or an OS thread's own stack. It is a thread-local, so its
+/// address gives its thread pointer.
+#[repr(C)]
+pub(crate) struct Fiber {
+    context: UnsafeCell<Context>,
+    /// Set from just before it is resumed until it has fully left the CPU. A goroutine can be made runnable before
+    /// then, so whoever resumes it must look here first.
+    pub(super) on_cpu: AtomicBool,
+    /// Set while its stack has no guard, and must not be run.
+    pub(super) unguarded: AtomicBool,
+    /// Its place among the slots that hold a movable guard.
+    pub(super) guard_index: AtomicU32,
+}
+
+// SAFETY: `on_cpu` hands the context from one thread to the next.
+unsafe impl Sync for Fiber {}
+
+/// Distances from a fiber to the things that a switch needs. Written once, before there is any slot.
+#[repr(align(32))]
+struct Offsets {
+    thread_pointer: AtomicIsize,
+    malloc_words: [AtomicIsize; 2],
+}
+
+static OFFSETS: Offsets =
+    Offsets { thread_pointer: AtomicIsize::new(0), malloc_words: [const { AtomicIsize::new(0) }; 2] };
+
+pub(super) fn configure(fiber_offset: isize, mut malloc_words: impl Iterator<Item = isize>) -> Result<(), Obstacle> {
+    // With another `malloc` in use there are none. The stack protector's canary, which all threads share, stands in.
+    const CANARY: isize = 0x28;
+    OFFSETS.thread_pointer.store(-fiber_offset, Relaxed);
+    for offset in &OFFSETS.malloc_words {
+        offset.store(malloc_words.next().unwrap_or(CANARY) - fiber_offset, Relaxed);
+    }
+    malloc_words.next().map_or(Ok(()), |_| Err("glibc's malloc has thread-locals that we do not know"))
+}
+
+impl Fiber {
+    pub(crate) const fn new() -> Fiber {
+        Fiber {
+            context: UnsafeCell::new(Context::EMPTY),
+            on_cpu: AtomicBool::new(false),
+            unguarded: AtomicBool::new(false),
+            guard_index: AtomicU32::new(0),
+        }
+    }
+
+    /// # Safety
+    /// Nobody else may know of this fiber yet.
+    pub(super) unsafe fn prepare(&self, context: Context) {
+        // SAFETY: as the caller promises.
+        unsafe { *self.context.get() = context };
+    }
+
+    #[inline]
+    fn address(&self) -> usize {
+        std::ptr::from_ref(self) as usize
+    }
+
+    #[inline]
+    pub(crate) fn is_on_cpu(&self) -> bool {
+        // Acquire pairs with the release in `arch::switch`.
+        self.on_cpu.load(Acquire)
+    }
+
+    /// Takes a suspended fiber in order to run it. Fails if it has yet to leave another CPU, or has no guard.
+    #[inline]
+    pub(crate) fn try_take(&self) -> bool {
+        if self.is_on_cpu() {
+            return false;
+        }
+        self.on_cpu.store(true, Relaxed);
+        // Pairs with the heavy fence in `guard`: either it sees that we run, or we see that it takes the guard.
+        fence::light();
+        if self.unguarded.load(Relaxed) {
+            self.on_cpu.store(false, std::sync::atomic::Ordering::Release);
+            return false;
+        }
+        true
+    }
+
+    /// Starts loading what a switch to a fiber will touch. Any pointer is harmless.
+    #[inline]
+    pub(crate) fn prefetch(fiber: *const Fiber) {
+        arch::prefetch(word(fiber as usize, OFFSETS.malloc_words[0].load(Relaxed)) as usize);
+        arch::prefetch(word(fiber as usize, OFFSETS.thread_pointer.load(Relaxed)) as usize);
+    }
+
+    /// Suspends the caller and runs `to`. `malloc`'s caches stay with the OS thread: one for each of a million
+    /// goroutines would cost too much. The rest of libc's thread-locals stay with the fiber.
+    ///
+    /// # Safety
+    /// `self` must be the caller's own fiber. `to` must be a slot that the caller has taken, or the suspended stack
+    /// of the calling OS thread.
+    #[inline(always)]
+    pub(crate) unsafe fn switch(&self, to: &Fiber) {
+        // SAFETY: both are thread-locals of blocks with one layout, and neither is in use on another CPU.
+        unsafe {
+            for offset in &OFFSETS.malloc_words {
+                let offset = offset.load(Relaxed);
+                *word(to.address(), offset) = *word(self.address(), offset);
+            }
+            let tp = word(to.address(), OFFSETS.thread_pointer.load(Relaxed)) as usize;
+            arch::switch(self.context.get(), &self.on_cpu, to.context.get(), tp);
+        }
+    }
+}

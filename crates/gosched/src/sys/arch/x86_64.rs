@@ -1,0 +1,126 @@
+//! Context switching on x86-64.
+
+use std::arch::{asm, naked_asm};
+use std::sync::atomic::AtomicBool;
+
+/// The registers of a suspended stack. The compiler saves the others, because [`switch`] declares them clobbered.
+/// Nothing is pushed, so the ordinary unwind tables describe a suspended stack from these four alone.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub(crate) struct Context {
+    pub(crate) sp: usize,
+    pub(crate) pc: usize,
+    pub(crate) rbp: usize,
+    pub(crate) rbx: usize,
+}
+
+impl Context {
+    pub(crate) const EMPTY: Context = Context { sp: 0, pc: 0, rbp: 0, rbx: 0 };
+
+    /// A context that calls `entry` on an empty stack.
+    pub(crate) fn new(stack_top: usize, entry: extern "C" fn() -> !) -> Context {
+        Context { sp: stack_top & !15, pc: stack_root as *const () as usize, rbp: 0, rbx: entry as usize }
+    }
+}
+
+/// The outermost frame of every goroutine. An undefined return address is where unwinders and debuggers stop.
+#[unsafe(naked)]
+unsafe extern "C" fn stack_root() -> ! {
+    naked_asm!(".cfi_startproc", ".cfi_undefined rip", "call rbx", "ud2", ".cfi_endproc")
+}
+
+/// Suspends the caller into `from` and resumes `to` with the thread pointer `to_tp`. Clears `on_cpu`, with release
+/// ordering, once nothing of the caller's is in use any more.
+///
+/// # Safety
+/// `to` must be suspended or new, nobody else may resume it, and `to_tp` must be its own thread control block.
+#[inline(always)]
+pub(crate) unsafe fn switch(from: *mut Context, on_cpu: &AtomicBool, to: *const Context, to_tp: usize) {
+    // SAFETY: whoever resumes `from` does so here, restoring the three registers that are not declared clobbered.
+    // It is a jump, not a call and a return, which would put the return predictor out of step.
+    unsafe {
+        asm!(
+            "lea rax, [rip + 2f]",
+            "mov [rdi], rsp",
+            "mov [rdi + 8], rax",
+            "mov [rdi + 16], rbp",
+            "mov [rdi + 24], rbx",
+            "wrfsbase rdx",
+            "mov rax, [rsi + 8]",
+            "mov rbp, [rsi + 16]",
+            "mov rbx, [rsi + 24]",
+            "mov rsp, [rsi]",
+            "mov byte ptr [rcx], 0",
+            "jmp rax",
+            "2:",
+            inout("rdi") from => _, inout("rsi") to => _, inout("rdx") to_tp => _, inout("rcx") on_cpu => _,
+            out("r12") _, out("r13") _, out("r14") _, out("r15") _,
+            clobber_abi("C"),
+        );
+    }
+}
+
+/// Calls `f(argument)` on another stack. Backtraces continue into the caller's.
+///
+/// # Safety
+/// `stack_top` must be the 16-byte-aligned end of unused, guarded memory.
+#[unsafe(naked)]
+pub(crate) unsafe extern "C" fn call_on_stack(argument: *mut u8, f: unsafe extern "C" fn(*mut u8), stack_top: usize) {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rbp",
+        ".cfi_def_cfa_offset 16",
+        ".cfi_offset rbp, -16",
+        "mov rbp, rsp",
+        ".cfi_def_cfa_register rbp",
+        "mov rsp, rdx",
+        "call rsi",
+        "leave",
+        ".cfi_def_cfa rsp, 8",
+        "ret",
+        ".cfi_endproc",
+    )
+}
+
+/// The address of the caller's thread control block.
+#[inline(always)]
+pub(crate) fn thread_pointer() -> usize {
+    let tp;
+    // SAFETY: by the ELF TLS ABI the block's first word is its own address.
+    unsafe { asm!("mov {}, fs:0", out(reg) tp, options(nostack, preserves_flags, readonly)) };
+    tp
+}
+
+#[inline(always)]
+pub(crate) fn stack_pointer() -> usize {
+    let sp;
+    // SAFETY: it only reads a register.
+    unsafe { asm!("mov {}, rsp", out(reg) sp, options(nostack, preserves_flags, nomem)) };
+    sp
+}
+
+#[inline(always)]
+pub(crate) fn prefetch(address: usize) {
+    // SAFETY: a prefetch never faults, whatever the address.
+    unsafe { asm!("prefetcht0 [{}]", in(reg) address, options(nostack, preserves_flags, readonly)) };
+}
+
+/// Where a signal interrupted its thread.
+pub(crate) fn interrupted_at(context: &libc::ucontext_t) -> Context {
+    let register = |name: i32| context.uc_mcontext.gregs[name as usize] as usize;
+    let [sp, pc, rbp, rbx] = [libc::REG_RSP, libc::REG_RIP, libc::REG_RBP, libc::REG_RBX].map(register);
+    Context { sp, pc, rbp, rbx }
+}
+
+/// Why [`switch`] cannot work in this process, if it cannot.
+pub(crate) fn obstacle() -> Option<&'static str> {
+    const HWCAP2_FSGSBASE: usize = 1 << 1;
+    const ARCH_SHSTK_STATUS: usize = 0x5005;
+    if rustix::param::linux_hwcap().1 & HWCAP2_FSGSBASE == 0 {
+        return Some("the processor or the kernel does not offer FSGSBASE");
+    }
+    let mut shadow_stack = 0u64;
+    // SAFETY: the kernel writes one word, or fails if it has no shadow stacks.
+    unsafe { super::super::raw::syscall(libc::SYS_arch_prctl, [ARCH_SHSTK_STATUS, &raw mut shadow_stack as usize]) };
+    (shadow_stack != 0).then_some("shadow stacks are on")
+}

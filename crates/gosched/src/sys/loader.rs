@@ -1,0 +1,70 @@
+//! What the dynamic loader knows about this process.
+
+use std::ffi::{CStr, c_int, c_void};
+use std::ops::Range;
+use std::ptr::NonNull;
+
+/// The address of an exported symbol.
+pub(crate) fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the name is terminated. Reading the error frees it, and keeps it from the application.
+    unsafe {
+        let address = NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()));
+        if address.is_none() {
+            libc::dlerror();
+        }
+        address
+    }
+}
+
+/// The executable or a shared library.
+pub(crate) struct Object<'a>(&'a libc::dl_phdr_info);
+
+impl Object<'_> {
+    fn headers(&self) -> &[libc::Elf64_Phdr] {
+        // SAFETY: the loader gives this array and its length, valid while it holds its lock.
+        unsafe { std::slice::from_raw_parts(self.0.dlpi_phdr, self.0.dlpi_phnum.into()) }
+    }
+
+    /// The loaded segments that have all of `permissions` (`PF_*`).
+    pub(crate) fn segments(&self, permissions: u32) -> impl Iterator<Item = Range<usize>> {
+        let wanted = move |h: &&libc::Elf64_Phdr| h.p_type == libc::PT_LOAD && h.p_flags & permissions == permissions;
+        self.headers().iter().filter(wanted).map(|header| {
+            let start = (self.0.dlpi_addr + header.p_vaddr) as usize;
+            start..start + header.p_memsz as usize
+        })
+    }
+
+    pub(crate) fn contains(&self, address: usize) -> bool {
+        self.segments(0).any(|segment| segment.contains(&address))
+    }
+
+    /// Where the caller's copy of this object's thread-locals is.
+    pub(crate) fn thread_locals(&self) -> Option<Range<usize>> {
+        let header = self.headers().iter().find(|header| header.p_type == libc::PT_TLS)?;
+        let start = self.0.dlpi_tls_data as usize;
+        Some(start..start + header.p_memsz as usize)
+    }
+}
+
+/// The first answer that `visit` gives. The executable comes first.
+pub(crate) fn find_object<R>(mut visit: impl FnMut(Object<'_>) -> Option<R>) -> Option<R> {
+    type Visitor<'a> = &'a mut dyn FnMut(Object<'_>) -> bool;
+    unsafe extern "C" fn callback(info: *mut libc::dl_phdr_info, _: usize, visitor: *mut c_void) -> c_int {
+        // SAFETY: the loader passes a valid description, and the visitor that we gave it.
+        unsafe { (*visitor.cast::<Visitor<'_>>())(Object(&*info)).into() }
+    }
+    let mut answer = None;
+    let mut visitor: Visitor<'_> = &mut |object| {
+        answer = visit(object);
+        answer.is_some()
+    };
+    // SAFETY: the visitor outlives the call.
+    unsafe { libc::dl_iterate_phdr(Some(callback), (&raw mut visitor).cast()) };
+    answer
+}
+
+/// The executable's own code.
+pub(crate) fn executable_code() -> Range<usize> {
+    let span = |object: Object<'_>| Some(object.segments(libc::PF_X).reduce(|first, last| first.start..last.end));
+    find_object(span).flatten().unwrap_or(0..0)
+}

@@ -1,0 +1,93 @@
+//! Mappings for stacks.
+
+use std::ffi::c_void;
+use std::io;
+use std::ops::Range;
+use std::ptr::null_mut;
+
+use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+
+use super::raw::syscall;
+
+pub(crate) fn page_size() -> usize {
+    rustix::param::page_size()
+}
+
+/// Address space that takes memory only where it is touched.
+pub(crate) struct Mapping(Range<usize>);
+
+impl Mapping {
+    pub(crate) fn new(bytes: usize) -> io::Result<Mapping> {
+        let flags = MapFlags::PRIVATE | MapFlags::NORESERVE | MapFlags::STACK;
+        // SAFETY: a new anonymous mapping overlaps nothing, and the advice changes no contents.
+        let start = unsafe {
+            let start = mm::mmap_anonymous(null_mut(), bytes, ProtFlags::READ | ProtFlags::WRITE, flags)?;
+            // It fails only where there are no huge pages to decline.
+            let _ = mm::madvise(start, bytes, Advice::LinuxNoHugepage);
+            start as usize
+        };
+        Ok(Mapping(start..start + bytes))
+    }
+
+    pub(crate) fn range(&self) -> Range<usize> {
+        self.0.clone()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: we own the range. Unmapping fails only at the limit on mappings, and then the pages still go back.
+        unsafe {
+            if mm::munmap(self.0.start as *mut c_void, self.0.len()).is_err() {
+                discard(self.range());
+            }
+        }
+    }
+}
+
+/// Gives the pages back; they read as zeros afterwards.
+///
+/// # Safety
+/// The range must be ours and out of use.
+pub(crate) unsafe fn discard(range: Range<usize>) {
+    // SAFETY: as the caller promises. If it fails the pages are locked in memory, and zeroing them has to do.
+    unsafe {
+        if mm::madvise(range.start as *mut c_void, range.len(), Advice::LinuxDontNeed).is_err() {
+            let _ = mm::munlock(range.start as *mut c_void, range.len());
+            let _ = mm::madvise(range.start as *mut c_void, range.len(), Advice::LinuxDontNeed);
+        }
+    }
+}
+
+/// Makes the range fault, or stop faulting, at the price of splitting its mapping.
+///
+/// # Safety
+/// The range must be ours and hold nothing.
+pub(crate) unsafe fn protect(range: Range<usize>, faults: bool) -> io::Result<()> {
+    let access = if faults { MprotectFlags::empty() } else { MprotectFlags::READ | MprotectFlags::WRITE };
+    // SAFETY: as the caller promises.
+    Ok(unsafe { mm::mprotect(range.start as *mut c_void, range.len(), access) }?)
+}
+
+/// Makes the range fault by marking its page-table entries, which splits no mapping. Needs Linux 6.13.
+///
+/// # Safety
+/// The range must be ours and hold nothing.
+pub(crate) unsafe fn mark_guard(range: Range<usize>) -> io::Result<()> {
+    const MADV_GUARD_INSTALL: usize = 102;
+    // SAFETY: as the caller promises.
+    match unsafe { syscall(libc::SYS_madvise, [range.start, range.len(), MADV_GUARD_INSTALL]) } {
+        0 => Ok(()),
+        error => Err(io::Error::from_raw_os_error(-error as i32)),
+    }
+}
+
+/// Whether [`mark_guard`] takes effect. An emulator may accept the advice and ignore it.
+pub(crate) fn guard_marks_work() -> bool {
+    let Ok(page) = Mapping::new(page_size()) else { return false };
+    // SAFETY: the page is ours and empty. The kernel reads it as a path, and reports a fault instead of signalling.
+    unsafe {
+        mark_guard(page.range()).is_ok()
+            && syscall(libc::SYS_faccessat, [libc::AT_FDCWD as usize, page.0.start, 0]) == -libc::EFAULT as isize
+    }
+}

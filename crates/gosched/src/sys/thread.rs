@@ -1,0 +1,158 @@
+//! OS threads: starting them without std, watching them, and signalling them.
+
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::ops::Range;
+use std::time::Duration;
+
+use rustix::time::{ClockId, clock_getres};
+
+use super::clock::Time;
+use super::raw::syscall;
+use super::text::{Line, read_file};
+
+pub(crate) type Entry = extern "C" fn(*mut c_void) -> *mut c_void;
+
+pub(crate) enum Stack {
+    Sized(usize),
+    Given(Range<usize>),
+}
+
+/// Starts a joinable thread.
+///
+/// # Safety
+/// `entry(argument)` must be sound on a new thread, and a given stack must stay mapped and otherwise unused.
+pub(crate) unsafe fn spawn(stack: Stack, entry: Entry, argument: *mut c_void) -> io::Result<libc::pthread_t> {
+    // SAFETY: the attributes are initialised before use, and the caller vouches for the rest.
+    unsafe {
+        let (mut attributes, mut thread) = (std::mem::zeroed(), 0);
+        libc::pthread_attr_init(&mut attributes);
+        match stack {
+            Stack::Sized(bytes) => libc::pthread_attr_setstacksize(&mut attributes, bytes),
+            Stack::Given(range) => libc::pthread_attr_setstack(&mut attributes, range.start as _, range.len()),
+        };
+        let error = libc::pthread_create(&mut thread, &attributes, entry, argument);
+        libc::pthread_attr_destroy(&mut attributes);
+        if error == 0 { Ok(thread) } else { Err(io::Error::from_raw_os_error(error)) }
+    }
+}
+
+/// Runs `f` on a new, detached thread.
+pub(crate) fn spawn_detached<F: FnOnce() + Send + 'static>(stack_bytes: usize, f: F) -> io::Result<()> {
+    extern "C" fn entry<F: FnOnce()>(f: *mut c_void) -> *mut c_void {
+        // SAFETY: it is the box that `spawn_detached` gave up.
+        let f = unsafe { super::heap::Box::from_raw_in(f.cast::<F>(), std::alloc::System) };
+        super::heap::Box::into_inner(f)();
+        std::ptr::null_mut()
+    }
+    let f = super::heap::Box::into_raw_with_allocator(super::heap::boxed(f)).0;
+    // SAFETY: the new thread takes the box over; if there is none, we take it back.
+    unsafe {
+        spawn(Stack::Sized(stack_bytes), entry::<F>, f.cast())
+            .map(|thread| _ = libc::pthread_detach(thread))
+            .inspect_err(|_| drop(super::heap::Box::from_raw_in(f, std::alloc::System)))
+    }
+}
+
+/// The bounds of a plain thread's own stack.
+pub(crate) fn stack_bounds() -> Option<Range<usize>> {
+    // SAFETY: the attributes are read only if glibc filled them in.
+    unsafe {
+        let (mut attributes, mut start, mut bytes) = (std::mem::zeroed(), std::ptr::null_mut(), 0);
+        if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) != 0 {
+            return None;
+        }
+        libc::pthread_attr_getstack(&attributes, &mut start, &mut bytes);
+        libc::pthread_attr_destroy(&mut attributes);
+        Some(start as usize..start as usize + bytes)
+    }
+}
+
+/// Lets the kernel delay the calling thread's timeouts by at most `slack`, to batch them.
+pub(crate) fn set_timer_slack(slack: Duration) {
+    // A refusal leaves the default, which is only less punctual.
+    let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(slack.as_nanos() as u64));
+}
+
+/// Whether the calling thread is the parent of a child process that has not been reaped.
+pub(crate) fn has_children() -> bool {
+    let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WNOTHREAD | libc::__WALL;
+    // SAFETY: with no buffers to fill and `WNOWAIT`, the call changes nothing.
+    unsafe { syscall(libc::SYS_waitid, [libc::P_ALL as usize, 0, 0, options as usize, 0]) == 0 }
+}
+
+/// The period of the kernel's tick, at which CPU-time timers are checked.
+pub(crate) fn kernel_tick() -> Duration {
+    Duration::from_nanos(clock_getres(ClockId::MonotonicCoarse).tv_nsec as u64)
+}
+
+/// The kernel's id for a thread of this process.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Tid(pub(crate) c_int);
+
+impl Tid {
+    pub(crate) fn current() -> Tid {
+        Tid(rustix::thread::gettid().as_raw_nonzero().get())
+    }
+
+    pub(crate) fn exists(self) -> bool {
+        // SAFETY: signal zero only checks.
+        unsafe { syscall(libc::SYS_tgkill, [std::process::id() as usize, self.0 as usize, 0]) == 0 }
+    }
+
+    /// The CPU time that the thread has used.
+    pub(crate) fn cpu_time(self) -> Duration {
+        // The kernel's encoding of "this thread's scheduler clock".
+        let (clock, mut time) = (!self.0 << 3 | 6, Time::ZERO.to_timespec());
+        // SAFETY: the kernel writes one timespec.
+        unsafe { syscall(libc::SYS_clock_gettime, [clock as usize, &raw mut time as usize]) };
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    }
+
+    /// Whether the thread is asleep in the kernel, rather than on a CPU or waiting for one. Needs `/proc`.
+    pub(crate) fn is_asleep(self) -> Option<bool> {
+        let stat = read_file(Line::<48>::new(format_args!("/proc/self/task/{}/stat", self.0)).as_c_str())?;
+        // The state follows the name, which is in brackets and may itself hold one.
+        Some(!stat.rsplit(|&byte| byte == b')').next()?.starts_with(b" R"))
+    }
+
+    /// Sends `signal` now, with `tag` as its value. It may interrupt a system call.
+    pub(crate) fn signal(self, signal: c_int, tag: usize) {
+        // `siginfo_t`: number, errno, code, padding, sender's pid and uid, value.
+        let mut info = [0usize; 16];
+        (info[0], info[1], info[3]) = (signal as usize, libc::SI_QUEUE as u32 as usize, tag);
+        let arguments = [std::process::id() as usize, self.0 as usize, signal as usize, info.as_ptr() as usize];
+        // SAFETY: the kernel reads one `siginfo_t`.
+        unsafe { syscall(libc::SYS_rt_tgsigqueueinfo, arguments) };
+    }
+}
+
+/// Signals a thread at the first kernel tick that finds it running, and so never while it sleeps in a system call.
+#[derive(Clone, Copy)]
+pub(crate) struct CpuTimer(pub(crate) c_int);
+
+impl CpuTimer {
+    /// A timer for the calling thread, whose signal has `tag` as its value.
+    pub(crate) fn new(signal: c_int, tag: usize) -> Option<CpuTimer> {
+        // SAFETY: zero is a valid event, and the kernel writes one id.
+        unsafe {
+            let (mut event, mut id) = (std::mem::zeroed::<libc::sigevent>(), 0);
+            (event.sigev_notify, event.sigev_notify_thread_id) = (libc::SIGEV_THREAD_ID, Tid::current().0);
+            (event.sigev_signo, event.sigev_value.sival_ptr) = (signal, tag as *mut c_void);
+            let arguments = [libc::CLOCK_THREAD_CPUTIME_ID as usize, &raw const event as usize, &raw mut id as usize];
+            (syscall(libc::SYS_timer_create, arguments) == 0).then_some(CpuTimer(id))
+        }
+    }
+
+    /// Asks for one signal. Safe in a signal handler.
+    pub(crate) fn arm(self) {
+        let once = libc::itimerspec { it_interval: Time::ZERO.to_timespec(), it_value: Time(1).to_timespec() };
+        // SAFETY: the kernel reads one `itimerspec`.
+        unsafe { syscall(libc::SYS_timer_settime, [self.0 as usize, 0, &raw const once as usize, 0]) };
+    }
+
+    pub(crate) fn delete(self) {
+        // SAFETY: the call touches no memory.
+        unsafe { syscall(libc::SYS_timer_delete, [self.0 as usize]) };
+    }
+}

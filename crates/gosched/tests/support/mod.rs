@@ -1,0 +1,158 @@
+//! What the test suites share: time limits, child processes, and a look at the process from outside.
+
+#![allow(dead_code, reason = "each suite uses a part")]
+
+use std::io::Read;
+use std::panic::resume_unwind;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use gosched::{Runtime, RuntimeBuilder};
+
+/// No test may take longer.
+pub const TIME_LIMIT: Duration = Duration::from_secs(120);
+
+const IN_CHILD: &str = "GOSCHED_TEST_CHILD";
+
+pub fn ms(milliseconds: u64) -> Duration {
+    Duration::from_millis(milliseconds)
+}
+
+pub fn procs(procs: usize) -> RuntimeBuilder {
+    Runtime::builder().procs(procs)
+}
+
+/// Runs `f` on a plain thread, and fails if it outlasts the time limit.
+pub fn limited<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> T {
+    let (done, finished) = channel::<()>();
+    let thread = thread::spawn(move || (f(), drop(done)).0);
+    assert_ne!(finished.recv_timeout(TIME_LIMIT), Err(RecvTimeoutError::Timeout), "the test ran out of time");
+    thread.join().unwrap_or_else(|panic| resume_unwind(panic))
+}
+
+/// Runs `f` as the main goroutine of a new runtime, in this process and within the time limit.
+pub fn run<T: Send + 'static>(settings: RuntimeBuilder, f: impl FnOnce() -> T + Send + 'static) -> T {
+    limited(move || settings.build().unwrap().run(f))
+}
+
+/// Runs `f` as a main goroutine on this process's back end, and again in a child on the thread back end. It must be
+/// the whole of its test.
+pub fn on_both_back_ends(settings: RuntimeBuilder, f: fn()) {
+    if !is_child() {
+        run(settings.clone(), f);
+    }
+    Child::new().env("GOSCHED_BACKEND", "threads").run(|| settings.build().unwrap().run(f)).assert_success();
+}
+
+/// Runs `f` as a main goroutine in a process of its own, where threads and memory can be counted. It must be the
+/// whole of its test.
+pub fn isolated(settings: RuntimeBuilder, f: fn()) {
+    Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| settings.build().unwrap().run(f)).assert_success();
+}
+
+pub fn is_child() -> bool {
+    std::env::var_os(IN_CHILD).is_some()
+}
+
+/// A second run of the calling test, in a child process.
+pub struct Child(Command);
+
+pub struct Output {
+    pub status: ExitStatus,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Child {
+    pub fn new() -> Child {
+        let mut command = Command::new(std::env::current_exe().unwrap());
+        let test = thread::current().name().expect("the test harness names its threads").to_owned();
+        command.args([&test, "--exact", "--nocapture", "--quiet"]).env(IN_CHILD, "1");
+        Child(command)
+    }
+
+    pub fn env(mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> Child {
+        self.0.env(name, value);
+        self
+    }
+
+    /// The child runs the test from its start, and on first reaching this call runs `f` and exits. So a test may have
+    /// one such call, though it may loop over it. The child's standard input stays open and silent.
+    pub fn run(mut self, f: impl FnOnce()) -> Output {
+        if is_child() {
+            f();
+            std::process::exit(0);
+        }
+        let mut child = self.0.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let (stdout, stderr) = (collect(child.stdout.take().unwrap()), collect(child.stderr.take().unwrap()));
+        let deadline = Instant::now() + TIME_LIMIT;
+        let status = loop {
+            match child.try_wait().unwrap() {
+                Some(status) => break status,
+                None if Instant::now() > deadline => child.kill().unwrap(),
+                None => thread::sleep(ms(2)),
+            }
+        };
+        let output = Output { status, stdout: stdout.join().unwrap(), stderr: stderr.join().unwrap() };
+        assert!(Instant::now() <= deadline, "the child ran out of time:\n{}", output.stderr);
+        assert!(output.stdout.contains("running 1 test"), "the child did not find its test:\n{}", output.stdout);
+        output
+    }
+}
+
+impl Output {
+    #[track_caller]
+    pub fn assert_success(self) -> Output {
+        assert!(self.status.success(), "the child ended with {}:\n{}", self.status, self.stderr);
+        self
+    }
+}
+
+fn collect(mut pipe: impl Read + Send + 'static) -> thread::JoinHandle<String> {
+    thread::spawn(move || {
+        let mut bytes = Vec::new();
+        pipe.read_to_end(&mut bytes).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    })
+}
+
+/// A number from `/proc/self/status`.
+pub fn status(field: &str) -> usize {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap();
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+    line.split_whitespace().next().unwrap().parse().unwrap()
+}
+
+pub fn threads() -> usize {
+    status("Threads")
+}
+
+/// Resident memory and page tables, in bytes.
+pub fn memory() -> usize {
+    (status("VmRSS") + status("VmPTE")) << 10
+}
+
+/// The kernel's id for the OS thread that the caller is on.
+pub fn os_thread() -> i32 {
+    rustix::thread::gettid().as_raw_nonzero().get()
+}
+
+/// Sleeps in a system call that no hook sees.
+pub fn block_thread(duration: Duration) {
+    let mut left = duration.try_into().unwrap();
+    while let rustix::thread::NanosleepRelativeResult::Interrupted(rest) = rustix::thread::nanosleep(&left) {
+        left = rest;
+    }
+}
+
+/// Waits for `condition`, which must come true within half the time limit.
+#[track_caller]
+pub fn eventually(mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + TIME_LIMIT / 2;
+    while !condition() {
+        assert!(Instant::now() < deadline, "the condition never came true");
+        thread::sleep(ms(2));
+    }
+}
