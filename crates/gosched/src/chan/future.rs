@@ -230,7 +230,7 @@ impl<'a, T> RecvFuture<'a, T> {
     /// A task has no deadline to park with, so a goroutine waits in its place.
     fn remind(&mut self, due: Time, waker: Waker) {
         let (keep, cancelled) = super::bounded::<()>(0);
-        std::thread::spawn(move || {
+        crate::go(move || {
             if cancelled.recv_deadline(due.to_instant()) == Err(RecvTimeoutError::Timeout) {
                 waker.wake();
             }

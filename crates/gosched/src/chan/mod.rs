@@ -7,7 +7,7 @@
 //! use gosched::chan;
 //!
 //! let (tx, rx) = chan::bounded(0);
-//! std::thread::spawn(move || (1..=3).try_for_each(|n| tx.send(n)));
+//! gosched::go(move || (1..=3).try_for_each(|n| tx.send(n)));
 //! assert_eq!(rx.iter().sum::<i32>(), 6);
 //! ```
 //!

@@ -63,6 +63,27 @@ fn goroutines_and_threads_talk_both_ways() {
 }
 
 #[test]
+fn waiting_goroutines_hold_no_thread() {
+    support::isolated(support::procs(1), || {
+        let (tx, rx) = chan::bounded(0);
+        let parked = Vec::from_iter((0..500).map(|n| {
+            let rx = rx.clone();
+            go(move || {
+                if n % 2 == 0 {
+                    rx.recv()
+                } else {
+                    select! { recv(rx) -> got => got, default(LONG) => panic!() }
+                }
+            })
+        }));
+        sleep(4 * SHORT);
+        assert!(support::threads() < 50);
+        parked.iter().for_each(|_| tx.send(0).unwrap());
+        parked.into_iter().for_each(|receiver| assert_eq!(receiver.join().unwrap(), Ok(0)));
+    });
+}
+
+#[test]
 fn closing_keeps_the_buffer_and_refuses_sends() {
     everywhere(|| {
         for by_sender in [true, false] {

@@ -1,11 +1,11 @@
 //! `send_async` and `recv_async`.
 
-use std::pin::{Pin, pin};
+use std::pin::Pin;
 use std::task::{Context, Poll, Wake, Waker};
 use std::time::Instant;
 
 use gosched::chan::{self, RecvError, SendError, TryRecvError, TrySendError};
-use gosched::select;
+use gosched::{block_on, select};
 
 use crate::*;
 
@@ -45,26 +45,17 @@ pub fn poll_once<F: Future + Unpin>(future: &mut F) -> Option<F::Output> {
     Task::new().poll(future)
 }
 
-pub fn block_on<F: Future>(future: F) -> F::Output {
-    let (task, mut future) = (Task::new(), pin!(future));
-    loop {
-        if let Some(output) = task.poll(&mut future) {
-            return output;
-        }
-        task.woken.recv().unwrap();
-    }
-}
-
 #[test]
 fn tasks_talk_to_every_kind_of_peer() {
     type Put = fn(&Sender<u32>, u32) -> Result<(), SendError<u32>>;
     type Get = fn(&Receiver<u32>) -> Result<u32, RecvError>;
 
-    let senders: [Put; 3] =
+    const SENDERS: [Put; 3] =
         [|tx, n| block_on(tx.send_async(n)), |tx, n| tx.send(n), |tx, n| select! { send(tx, n) -> sent => sent }];
-    let receivers: [Get; 3] = [|rx| block_on(rx.recv_async()), |rx| rx.recv(), |rx| select! { recv(rx) -> got => got }];
-    everywhere(move || {
-        for (send, recv) in senders.into_iter().flat_map(|send| receivers.map(|recv| (send, recv))) {
+    const RECEIVERS: [Get; 3] =
+        [|rx| block_on(rx.recv_async()), |rx| rx.recv(), |rx| select! { recv(rx) -> got => got }];
+    everywhere(|| {
+        for (send, recv) in SENDERS.into_iter().flat_map(|send| RECEIVERS.map(|recv| (send, recv))) {
             for (capacity, on_thread) in
                 CAPACITIES.into_iter().flat_map(|capacity| [(capacity, true), (capacity, false)])
             {

@@ -2,12 +2,15 @@
 
 mod basics;
 mod drop_in;
+mod entry;
 mod futures;
 mod memory;
 mod model;
 mod pipelines;
 mod races;
 mod selects;
+#[path = "../support/mod.rs"]
+mod support;
 mod timers;
 mod two_steps;
 
@@ -17,11 +20,7 @@ use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
 use gosched::chan::{self, Receiver, Select, Sender};
-
-use std::thread::{sleep, spawn as go, yield_now};
-fn everywhere(test: impl Fn() + Send + Sync + 'static) {
-    test()
-}
+use gosched::{go, sleep, yield_now};
 
 /// A wait that is expected to run out.
 const SHORT: Duration = Duration::from_millis(5);
@@ -29,6 +28,14 @@ const SHORT: Duration = Duration::from_millis(5);
 const LONG: Duration = Duration::from_secs(600);
 /// Rendezvous, tight, roomy and unbounded.
 const CAPACITIES: [Option<usize>; 4] = [Some(0), Some(1), Some(7), None];
+
+/// Runs `test` as a goroutine on one P and on several, and on the thread back end. It must be the whole of its test.
+fn everywhere(test: fn()) {
+    if !support::is_child() {
+        support::run(support::procs(1), test);
+    }
+    support::on_both_back_ends(support::procs(4), test);
+}
 
 fn channel<T>(capacity: Option<usize>) -> (Sender<T>, Receiver<T>) {
     capacity.map_or_else(chan::unbounded, chan::bounded)

@@ -108,7 +108,9 @@ fn a_channel_behaves_as_crossbeam_does() {
         }};
     }
 
-    for seed in 0..200 {
-        assert_eq!(transcript!(chan, seed), transcript!(crossbeam_channel, seed), "seed {seed}");
-    }
+    everywhere(|| {
+        for seed in 0..200 {
+            assert_eq!(transcript!(chan, seed), transcript!(crossbeam_channel, seed), "seed {seed}");
+        }
+    });
 }

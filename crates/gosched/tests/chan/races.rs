@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use gosched::chan::{self, RecvTimeoutError, Select, SendTimeoutError, TryRecvError, TrySendError};
-use gosched::select;
+use gosched::{block_on, select};
 
-use crate::futures::{block_on, poll_once};
+use crate::futures::poll_once;
 use crate::*;
 
 #[test]
@@ -176,14 +176,15 @@ fn each_message_arrives_once_and_in_order_despite_timeouts_and_cancellation() {
             let (tx, rx) = channel(capacity);
             for (sender, tx) in std::iter::repeat_n(tx, PARTIES).enumerate() {
                 let mut random = fastrand::Rng::with_seed(sender as u64);
-                go(move || {
+                let feed = move || {
                     for n in 0..COUNT {
                         let mut unsent = Some(Box::new((sender, n)));
                         while let Some(message) = unsent {
                             unsent = send_somehow(&tx, message, &mut random);
                         }
                     }
-                });
+                };
+                if sender == 0 { drop(std::thread::spawn(feed)) } else { drop(go(feed)) }
             }
             let readers = Vec::from_iter(std::iter::repeat_n(rx, PARTIES).zip(100..).map(|(rx, seed)| {
                 let mut random = fastrand::Rng::with_seed(seed);
