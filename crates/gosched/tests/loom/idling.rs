@@ -1,0 +1,108 @@
+//! The wake-up protocol: work is never left queued with a P idle and nobody searching.
+
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use loom::sync::Mutex;
+use loom::thread;
+
+use crate::env::AtomicBool;
+use crate::model;
+use crate::searchers::{Queued, Searchers};
+
+/// The queues are one relaxed flag, so that all ordering has to come from the protocol.
+struct World {
+    searchers: Searchers,
+    idle_lock: Mutex<()>,
+    queued: Queued,
+    has_work: AtomicBool,
+}
+
+impl World {
+    fn recruit(&self) {
+        let _idle = self.idle_lock.lock().unwrap();
+        if self.searchers.counts().want_recruit(Queued::Globally) {
+            self.searchers.remove_idle();
+            self.searchers.add_searcher();
+        }
+    }
+
+    fn submit(&self) {
+        self.has_work.store(true, Relaxed);
+        if self.searchers.announce(self.queued) {
+            self.recruit();
+        }
+    }
+
+    fn last_look(&self) {
+        if self.searchers.last_look(|queued| queued == self.queued && self.has_work.load(Relaxed)) {
+            self.recruit();
+        }
+    }
+
+    fn go_idle(&self, was_searching: bool) {
+        let idle = self.idle_lock.lock().unwrap();
+        if was_searching {
+            self.searchers.remove_searcher();
+        }
+        self.searchers.add_idle();
+        drop(idle);
+        self.last_look();
+    }
+}
+
+/// Races a submitter against `others`, none of which takes the work. Someone must be left searching for it.
+fn check(idle: usize, searching: usize, others: &'static [fn(&World)]) {
+    for queued in [Queued::Locally, Queued::Globally] {
+        model(move || {
+            let (searchers, has_work) = (Searchers::new(), AtomicBool::new(false));
+            (0..idle).for_each(|_| searchers.add_idle());
+            (0..searching).for_each(|_| searchers.add_searcher());
+            let world = Arc::new(World { searchers, idle_lock: Mutex::new(()), queued, has_work });
+            let spawn = |(&other, world): (&fn(&World), Arc<World>)| thread::spawn(move || other(&world));
+            let others: Vec<_> = others.iter().zip(std::iter::repeat(world.clone())).map(spawn).collect();
+            world.submit();
+            others.into_iter().for_each(|other| other.join().unwrap());
+            assert_eq!(world.searchers.counts().searching(), 1, "a wake-up was lost, or made twice");
+        });
+    }
+}
+
+#[test]
+fn a_searcher_gives_up() {
+    check(0, 1, &[|world| world.go_idle(true)]);
+}
+
+#[test]
+fn a_p_goes_idle_without_having_searched() {
+    check(0, 0, &[|world| world.go_idle(false)]);
+}
+
+#[test]
+fn a_searcher_finds_other_work() {
+    check(1, 1, &[|world| (world.searchers.remove_searcher(), world.last_look()).1]);
+}
+
+#[test]
+fn two_searchers_stop_at_once() {
+    check(0, 2, &[|world| world.go_idle(true), |world| (world.searchers.remove_searcher(), world.last_look()).1]);
+}
+
+#[test]
+fn a_searcher_dozes_and_wakes_without_its_p() {
+    check(
+        0,
+        1,
+        &[|world| {
+            world.searchers.add_dozer();
+            world.go_idle(true);
+            world.searchers.remove_dozer();
+            world.last_look();
+        }],
+    );
+}
+
+#[test]
+fn two_submitters_recruit_one_searcher() {
+    check(2, 0, &[World::submit]);
+}

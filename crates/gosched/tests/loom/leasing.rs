@@ -1,0 +1,50 @@
+//! The lease: an M and the monitor never both have the P, and they agree on who does.
+
+use std::sync::Arc;
+
+use loom::cell::UnsafeCell;
+use loom::thread;
+
+use crate::lease::{Lease, Requests};
+use crate::model;
+
+struct Shared {
+    lease: Lease,
+    /// Stands for all that only the P's owner may touch. Loom fails on a race for it.
+    uses: UnsafeCell<usize>,
+}
+
+// SAFETY: it is what the model checks.
+unsafe impl Sync for Shared {}
+
+impl Shared {
+    fn use_p(&self) {
+        // SAFETY: as above.
+        self.uses.with_mut(|uses| unsafe { *uses += 1 });
+    }
+
+    /// One entry to the runtime. Says whether the M still had its P.
+    fn visit(&self) -> bool {
+        let has_p = !(self.lease.enter() && self.lease.take_requests().any(Requests::REVOKED));
+        if has_p {
+            self.use_p();
+        }
+        self.lease.leave();
+        has_p
+    }
+}
+
+#[test]
+fn the_monitor_races_an_m_that_enters_twice() {
+    model(|| {
+        let shared = Arc::new(Shared { lease: Lease::new(), uses: UnsafeCell::new(0) });
+        shared.lease.leave();
+        let monitor = thread::spawn({
+            let shared = shared.clone();
+            move || (0..2).any(|_| shared.lease.revoke(Requests::YIELD, || true)).then(|| shared.use_p()).is_some()
+        });
+        let kept_so_far = shared.visit() && shared.visit();
+        let taken = monitor.join().unwrap();
+        assert_eq!(kept_so_far && shared.visit(), !taken);
+    });
+}

@@ -1,0 +1,28 @@
+//! Model checks of the lock-free protocols. The modules below are the shipped files, compiled against loom.
+
+#![allow(dead_code, reason = "the models do not need every method")]
+
+#[path = "../../src/sched/protocol/claim.rs"]
+mod claim;
+#[path = "../../src/sched/protocol/lease.rs"]
+mod lease;
+#[path = "../../src/sched/protocol/ring.rs"]
+mod ring;
+#[path = "../../src/sched/protocol/searchers.rs"]
+mod searchers;
+
+mod env;
+mod idling;
+mod leasing;
+mod queueing;
+mod waiting;
+
+/// Explores every execution of `f` that has at most three preemptions.
+fn model(f: impl Fn() + Send + Sync + 'static) {
+    let (start, mut builder) = (std::time::Instant::now(), loom::model::Builder::new());
+    builder.preemption_bound = Some(3);
+    builder.check(move || {
+        assert!(start.elapsed().as_secs() < 120, "the model ran out of time");
+        f();
+    });
+}

@@ -1,0 +1,128 @@
+//! The run queue, with four cells so that it wraps and overflows.
+
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use loom::cell::UnsafeCell;
+use loom::thread;
+
+use crate::model;
+use crate::ring::Ring;
+
+/// Loom checks that whoever takes a job sees what was written before it was queued.
+struct Job(UnsafeCell<usize>);
+
+type Queue = Ring<Job, 4>;
+
+fn job(number: usize) -> NonNull<Job> {
+    let job = Box::new(Job(UnsafeCell::new(0)));
+    // SAFETY: nobody else has it yet.
+    job.0.with_mut(|cell| unsafe { *cell = number });
+    NonNull::from(Box::leak(job))
+}
+
+fn run(job: NonNull<Job>) -> usize {
+    // SAFETY: jobs are never freed, so that taking one twice fails an assertion instead.
+    unsafe { job.as_ref().0.with(|cell| *cell) }
+}
+
+/// Queues a job as a P does, with what overflows going to `global`.
+fn push(queue: &Queue, entry: NonNull<Job>, global: &mut Vec<usize>) {
+    // SAFETY: each model has one thread that adds to a given queue.
+    let producer = unsafe { queue.producer() };
+    if !producer.push(entry) {
+        global.extend(producer.take_overflow().chain([entry]).map(run));
+    }
+}
+
+fn ready(queue: &Queue, number: usize, global: &mut Vec<usize>) {
+    // SAFETY: as in `push`.
+    if let Some(displaced) = unsafe { queue.producer() }.replace_next(job(number)) {
+        push(queue, displaced, global);
+    }
+}
+
+fn drain(queue: &Queue) -> Vec<usize> {
+    std::iter::from_fn(|| queue.take_next().or_else(|| queue.pop())).map(run).collect()
+}
+
+fn steal(victim: &Queue) -> Vec<usize> {
+    let own = Queue::new();
+    // SAFETY: the queue is this thread's own.
+    let count = unsafe { own.producer() }.steal_half(victim);
+    let loot = drain(&own);
+    assert_eq!(loot.len(), count);
+    loot
+}
+
+fn in_background(queue: &Arc<Queue>, f: fn(&Queue) -> Vec<usize>) -> thread::JoinHandle<Vec<usize>> {
+    let queue = queue.clone();
+    thread::spawn(move || f(&queue))
+}
+
+#[track_caller]
+fn assert_each_ran_once(count: usize, parts: impl IntoIterator<Item = Vec<usize>>) {
+    let mut all: Vec<_> = parts.into_iter().flatten().collect();
+    all.sort_unstable();
+    assert_eq!(all, (1..=count).collect::<Vec<_>>());
+}
+
+#[test]
+fn a_thief_races_an_owner_that_wraps_and_overflows() {
+    model(|| {
+        let (queue, mut ran) = (Arc::new(Queue::new()), Vec::new());
+        (1..=2).for_each(|number| push(&queue, job(number), &mut ran));
+        let thief = in_background(&queue, steal);
+        ran.extend(queue.pop().map(run));
+        (3..=6).for_each(|number| push(&queue, job(number), &mut ran));
+        assert_each_ran_once(6, [ran, thief.join().unwrap(), drain(&queue)]);
+    });
+}
+
+#[test]
+fn two_thieves_race_the_owner() {
+    model(|| {
+        let (queue, mut ran) = (Arc::new(Queue::new()), Vec::new());
+        (1..=3).for_each(|number| push(&queue, job(number), &mut ran));
+        let thieves = [(); 2].map(|()| in_background(&queue, steal));
+        ran.extend(queue.pop().map(run));
+        let loot = thieves.map(|thief| thief.join().unwrap());
+        assert_each_ran_once(3, loot.into_iter().chain([ran, drain(&queue)]));
+    });
+}
+
+#[test]
+fn a_thief_races_the_owner_for_next() {
+    model(|| {
+        let (queue, mut ran) = (Arc::new(Queue::new()), Vec::new());
+        let thief = in_background(&queue, |queue| queue.take_next().map(run).into_iter().collect());
+        (1..=3).for_each(|number| ready(&queue, number, &mut ran));
+        ran.extend(queue.take_next().map(run));
+        assert_each_ran_once(3, [ran, thief.join().unwrap(), drain(&queue)]);
+    });
+}
+
+#[test]
+fn it_never_looks_empty_while_next_is_displaced() {
+    model(|| {
+        let queue = Arc::new(Queue::new());
+        ready(&queue, 1, &mut Vec::new());
+        let observer = in_background(&queue, |queue| (assert!(!queue.is_empty()), Vec::new()).1);
+        ready(&queue, 2, &mut Vec::new());
+        assert_eq!(queue.take_next().map(run), Some(2));
+        observer.join().unwrap();
+    });
+}
+
+#[test]
+fn at_every_fill_level_a_thief_takes_the_older_half_and_order_is_kept() {
+    model(|| {
+        let queue = Queue::new();
+        for len in (0..=4).cycle().take(15) {
+            (0..len).for_each(|number| push(&queue, job(number), &mut Vec::new()));
+            assert_eq!(queue.len(), len);
+            assert_eq!(steal(&queue), (0..len.div_ceil(2)).collect::<Vec<_>>());
+            assert_eq!(drain(&queue), (len.div_ceil(2)..len).collect::<Vec<_>>());
+        }
+    });
+}
