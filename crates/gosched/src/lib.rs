@@ -44,6 +44,7 @@
 //! A [`RuntimeBuilder`] wins over the environment. Spaces and letter case do not matter, and an empty value is unset.
 
 pub mod chan;
+pub mod context;
 mod goroutine;
 mod hooks;
 mod sched;

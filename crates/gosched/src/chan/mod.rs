@@ -47,9 +47,8 @@ pub use future::{RecvFuture, SendFuture};
 pub use receiver::{IntoIter, Iter, Receiver, TryIter};
 pub use selection::{Select, SelectedOperation};
 pub use sender::Sender;
-#[allow(unused_imports)]
-pub(crate) use timer::signal;
 pub use timer::{after, at, never, tick};
+pub(crate) use timer::{raise, signal};
 
 #[doc(inline)]
 pub use crate::{select, select_biased};

@@ -237,6 +237,10 @@ impl Channel {
         self.has_closed(&self.state.lock(&section))
     }
 
+    pub(super) fn is_signal(&self) -> bool {
+        matches!(self.state.lock(&Section::enter()).alarm, Some(Alarm::Expiry))
+    }
+
     fn has_closed(&self, state: &State) -> bool {
         state.closed || matches!(state.alarm, Some(Alarm::Expiry)) && self.due().has_passed()
     }

@@ -113,10 +113,10 @@ impl<T> Receiver<T> {
     /// Disconnects the channel for every sender and receiver, and says whether it was still connected.
     ///
     /// Buffered messages can still be received. Sends fail, those that are waiting too. A timer's channel delivers
-    /// nothing more, and [`never`](super::never) is not affected.
+    /// nothing more. [`never`](super::never) and a context's `done` are not affected.
     #[doc(alias = "Stop")]
     pub fn close(&self) -> bool {
-        self.channel.is_some_and(Handle::close)
+        self.channel.is_some_and(|channel| !channel.is_signal() && channel.close())
     }
 
     /// Whether the channel has been closed, or has lost its last sender. It may still hold messages.

@@ -115,13 +115,17 @@ pub const fn never<T>() -> Receiver<T> {
     Receiver::NEVER
 }
 
-/// Makes a receiver that gets no message, and disconnects at `deadline` or on [`Receiver::close`].
+/// Makes a receiver that gets no message, and disconnects at `deadline` or when it is [`raise`]d.
 ///
-/// `close` returns true only if it came first, and [`Receiver::is_closed`] sees both.
-#[cfg_attr(not(test), allow(dead_code))]
+/// [`Receiver::close`] leaves it alone, so that it can be handed to code that has no right to end it.
 pub(crate) fn signal(deadline: Time) -> Receiver<()> {
     // SAFETY: the channel is new, and made for `()`.
     unsafe { Receiver::new(Handle::new(Layout::new::<()>(), Some(0), Some((Alarm::Expiry, deadline)))) }
+}
+
+/// Disconnects a [`signal`].
+pub(crate) fn raise(signal: &Receiver<()>) {
+    signal.channel.map(Handle::close);
 }
 
 #[cfg(test)]
@@ -144,13 +148,14 @@ mod tests {
     }
 
     #[test]
-    fn a_signal_disconnects_when_it_is_closed() {
+    fn a_signal_disconnects_when_it_is_raised() {
         for deadline in [Time::NEVER, Time::after(10 * LIMIT)] {
             let done = signal(deadline);
             assert_eq!(done.try_recv(), Err(TryRecvError::Empty));
             std::thread::scope(|scope| {
                 let waiter = scope.spawn(|| done.recv_timeout(LIMIT));
-                assert!(done.close());
+                assert!(!done.close() && !done.is_closed());
+                raise(&done);
                 assert_eq!(waiter.join().unwrap(), Err(RecvTimeoutError::Disconnected));
             });
         }

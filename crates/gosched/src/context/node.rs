@@ -1,0 +1,260 @@
+//! The tree of contexts that can end.
+//!
+//! Most contexts are made, asked for their error and cancelled without anybody waiting on them. So a new node only
+//! points to its parent, and learns of an ancestor's end by looking up. It is *linked* into its parent, which then
+//! tells it, only when somebody is about to wait on it or below it. No timer is set either: a deadline has passed when
+//! the clock says so, and every ending records its time, so a late look still finds which came first.
+//!
+//! A parent's lock is taken before its child's.
+
+use std::ptr::NonNull;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::interrupt::Bell;
+use super::{Cause, Error};
+use crate::chan::{self, Receiver};
+use crate::sys::clock::Time;
+use crate::sys::pointer::Ref;
+
+/// Nodes at multiples of this depth are linked at once, which bounds every look upwards.
+const LINK_EVERY: u8 = 8;
+
+const LIVE: u8 = 0;
+const CANCELED: u8 = 1;
+const EXPIRED: u8 = 2;
+/// Added while its channel may still be open. Whoever sees this closes it, so that the two never disagree.
+const CLOSING: u8 = 4;
+
+pub(super) struct Node {
+    parent: Option<Arc<Node>>,
+    /// The top of its tree, which `parent` keeps alive. None at the top itself.
+    top: Option<Ref<Node>>,
+    /// No later than its parent's.
+    pub(super) deadline: Time,
+    /// Modulo [`LINK_EVERY`].
+    depth: u8,
+    /// It stops being [`LIVE`] under its lock.
+    status: AtomicU8,
+    /// Whether it and all its ancestors are known to their parents. Set under both its parent's lock and its own.
+    linked: AtomicBool,
+    /// Its index among its parent's children, under the parent's lock.
+    place: AtomicUsize,
+    /// At the top: how many endings are on their way down the tree. Until none is, a link is no proof of life.
+    spreading: AtomicUsize,
+    state: Mutex<State>,
+}
+
+#[derive(Default)]
+struct State {
+    ending: Option<Ending>,
+    done: Option<Receiver<()>>,
+    /// The linked ones. Each leaves as it ends, which its `Cancel` sees to at the latest.
+    children: Vec<Arc<Node>>,
+    bell: Option<Arc<Bell>>,
+}
+
+#[derive(Clone)]
+struct Ending {
+    at: Time,
+    cause: Option<Cause>,
+}
+
+impl Node {
+    pub(super) fn new(parent: Option<Arc<Node>>, deadline: Time) -> Arc<Node> {
+        let above = parent.as_deref();
+        let node = Arc::new(Node {
+            // SAFETY: the new node owns a share in its parent, and so in every ancestor.
+            top: above.map(|parent| unsafe { Ref::new(NonNull::from(parent.top())) }),
+            deadline: above.map_or(deadline, |parent| parent.deadline.min(deadline)),
+            depth: above.map_or(0, |parent| (parent.depth + 1) % LINK_EVERY),
+            status: AtomicU8::new(LIVE),
+            linked: AtomicBool::new(above.is_none()),
+            place: AtomicUsize::new(0),
+            spreading: AtomicUsize::new(0),
+            state: Mutex::default(),
+            parent,
+        });
+        if node.depth == 0 {
+            node.link();
+        }
+        node
+    }
+
+    /// A child that rings `bell` when it is cancelled.
+    pub(super) fn ringing(parent: Arc<Node>, bell: Arc<Bell>) -> Arc<Node> {
+        let node = Node::new(Some(parent), Time::NEVER);
+        node.state().bell = Some(bell.clone());
+        node.link();
+        if node.error().is_some() {
+            bell.ring();
+        }
+        node
+    }
+
+    fn top(&self) -> &Node {
+        self.top.as_deref().unwrap_or(self)
+    }
+
+    fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    #[inline]
+    fn recorded_error(&self) -> Option<Error> {
+        // Acquire pairs with the release in `record`.
+        match self.status.load(Acquire) {
+            LIVE => None,
+            CANCELED => Some(Error::Canceled),
+            EXPIRED => Some(Error::DeadlineExceeded),
+            _ => self.close_channel(),
+        }
+    }
+
+    /// Not under the lock, because it may call an async task's waker.
+    #[cold]
+    fn close_channel(&self) -> Option<Error> {
+        let done = self.state().done.clone();
+        done.inspect(chan::raise);
+        // Release pairs with the acquire in `recorded_error`.
+        self.status.fetch_and(!CLOSING, Release);
+        self.recorded_error()
+    }
+
+    #[inline]
+    pub(super) fn error(&self) -> Option<Error> {
+        self.recorded_error().or_else(|| self.look_for_ending())
+    }
+
+    fn look_for_ending(&self) -> Option<Error> {
+        let expiry = || self.deadline.has_passed().then_some(Ending { at: self.deadline, cause: None });
+        if let Some(ending) = self.ending_above().or_else(expiry) {
+            self.end(&ending);
+        }
+        self.recorded_error()
+    }
+
+    /// The ending of the nearest node, from this one up, that has recorded one.
+    fn ending_above(&self) -> Option<Ending> {
+        // Acquire pairs with the release in `end`: at zero, every linked node has been told.
+        let links_are_proof = self.top().spreading.load(Acquire) == 0;
+        let mut node = self;
+        loop {
+            // Acquire pairs with the release in `link`.
+            let linked = node.linked.load(Acquire);
+            if node.recorded_error().is_some() {
+                return node.state().ending.clone();
+            }
+            node = node.parent.as_deref().filter(|_| !(linked && links_are_proof))?;
+        }
+    }
+
+    pub(super) fn cause(&self) -> Option<Cause> {
+        self.state().ending.as_ref()?.cause.clone()
+    }
+
+    #[inline]
+    pub(super) fn cancel(&self, cause: Option<Cause>) {
+        if self.recorded_error().is_none() {
+            self.end(&self.ending_above().unwrap_or_else(|| Ending { at: Time::now(), cause }));
+        }
+    }
+
+    pub(super) fn done(self: &Arc<Node>) -> Receiver<()> {
+        self.link();
+        self.error();
+        let mut state = self.state();
+        let deadline = if state.ending.is_some() { Time::ZERO } else { self.deadline };
+        state.done.get_or_insert_with(|| chan::signal(deadline)).clone()
+    }
+
+    /// Makes sure that the node has ended, or will be told when an ancestor is cancelled.
+    fn link(self: &Arc<Node>) {
+        // Acquire pairs with the release below.
+        let needed = !self.linked.load(Acquire) && self.recorded_error().is_none();
+        let Some(parent) = self.parent.as_ref().filter(|_| needed) else { return };
+        parent.link();
+        let mut above = parent.state();
+        if let Some(ending) = above.ending.clone() {
+            drop(above);
+            return self.end(&ending);
+        }
+        let state = self.state();
+        if state.ending.is_none() && !self.linked.load(Relaxed) {
+            self.place.store(above.children.len(), Relaxed);
+            above.children.push(self.clone());
+            // Release pairs with the acquires above and in `ending_above`.
+            self.linked.store(true, Release);
+        }
+    }
+
+    fn unlink(&self) {
+        let Some(parent) = &self.parent else { return };
+        let mut above = parent.state();
+        // A parent that has ended has let go of all its children.
+        if above.ending.is_none() {
+            let (children, place) = (&mut above.children, self.place.load(Relaxed));
+            children.swap_remove(place);
+            if let Some(moved) = children.get(place) {
+                moved.place.store(place, Relaxed);
+            }
+            if children.capacity() > 4 * children.len().max(16) {
+                children.shrink_to(2 * children.len());
+            }
+        }
+    }
+
+    /// Ends the node and its linked descendants, unless it has ended.
+    fn end(&self, ending: &Ending) {
+        let state = self.state();
+        if state.ending.is_some() {
+            return;
+        }
+        let (linked, spreads) = (self.linked.load(Relaxed), !state.children.is_empty());
+        if spreads {
+            // The release of the status publishes it.
+            self.top().spreading.fetch_add(1, Relaxed);
+        }
+        let mut pending = self.record(state, ending);
+        while let Some(node) = pending.pop() {
+            let state = node.state();
+            if state.ending.is_none() {
+                pending.append(&mut node.record(state, ending));
+            }
+        }
+        if spreads {
+            // Release pairs with the acquire in `ending_above`.
+            self.top().spreading.fetch_sub(1, Release);
+        }
+        if linked {
+            self.unlink();
+        }
+    }
+
+    /// Ends this node alone, and returns its children.
+    #[inline]
+    fn record(&self, mut state: MutexGuard<'_, State>, ending: &Ending) -> Vec<Arc<Node>> {
+        let expired = self.deadline <= ending.at;
+        state.ending = Some(Ending { at: ending.at, cause: if expired { None } else { ending.cause.clone() } });
+        let closing = if state.done.is_some() { CLOSING } else { 0 };
+        // Release pairs with the acquire in `recorded_error`.
+        self.status.store(closing | if expired { EXPIRED } else { CANCELED }, Release);
+        let (bell, children) = (state.bell.take(), std::mem::take(&mut state.children));
+        drop(state);
+        if closing != 0 {
+            self.close_channel();
+        }
+        bell.inspect(|bell| bell.ring());
+        children
+    }
+}
+
+/// A loop, because recursion would overflow the stack on a deep chain.
+impl Drop for Node {
+    fn drop(&mut self) {
+        while let Some(mut parent) = self.parent.take().and_then(Arc::into_inner) {
+            self.parent = parent.parent.take();
+        }
+    }
+}

@@ -1,0 +1,6 @@
+//! Locks, contexts and deadlock detection.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod context;
