@@ -6,9 +6,12 @@
 
 mod futex;
 mod futex_table;
+mod pthread;
 mod real;
+mod signal;
 mod sleep;
 mod syscall;
+mod thread_state;
 
 use std::ffi::c_int;
 

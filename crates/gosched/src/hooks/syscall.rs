@@ -1,4 +1,4 @@
-//! `syscall`, through which std, parking_lot and crossbeam reach the futex.
+//! `syscall`, through which std, parking_lot and crossbeam reach the futex, and others their thread's state.
 
 use std::arch::naked_asm;
 use std::ffi::c_long;
@@ -9,7 +9,13 @@ use std::ffi::c_long;
 unsafe extern "C" fn syscall(number: c_long) -> c_long {
     naked_asm!(
         ".cfi_startproc",
-        "mov rax, rdi",
+        "cmp rdi, {futex_number}",
+        "je 3f",
+        "cmp rdi, {numbers}",
+        "jae 3f",
+        "bt qword ptr [rip + {concerned}], rdi",
+        "jc {thread_state}",
+        "3: mov rax, rdi",
         "mov rdi, rsi",
         "mov rsi, rdx",
         "mov rdx, rcx",
@@ -26,6 +32,9 @@ unsafe extern "C" fn syscall(number: c_long) -> c_long {
         "2: mov rdi, rax",
         "jmp {failed}",
         ".cfi_endproc",
+        numbers = const 8 * size_of_val(&super::thread_state::CONCERNED),
+        concerned = sym super::thread_state::CONCERNED,
+        thread_state = sym super::thread_state::kernel_call,
         futex_number = const libc::SYS_futex,
         futex = sym super::futex::futex,
         failed = sym failed,

@@ -96,6 +96,11 @@ impl G {
         self.m.get().is_some() && !self.in_runtime.load(Relaxed)
     }
 
+    /// False for an OS thread's own G.
+    pub(crate) fn is_slot(&self) -> bool {
+        self.home.get().is_some()
+    }
+
     pub(crate) fn is_in_runtime(&self) -> bool {
         self.in_runtime.load(Relaxed)
     }

@@ -53,6 +53,7 @@ pub(super) struct Private {
     pub(super) pinned: Cell<Option<Ref<G>>>,
     /// Set when a goroutine ended while pinned, and may have left the thread changed.
     pub(super) tainted: Cell<bool>,
+    pub(super) changes: super::host::Changes,
 }
 
 #[repr(C, align(128))]
@@ -97,6 +98,7 @@ impl M {
                 deferred: Cell::new(None),
                 pinned: Cell::new(None),
                 tainted: Cell::new(false),
+                changes: Default::default(),
             },
             runtime,
             offer: AtomicRef::none(),
@@ -175,5 +177,6 @@ impl Ref<M> {
         // SAFETY: an empty range installs nothing.
         unsafe { set_alternate_stack(0..0) };
         self.private.tainted.set(false);
+        self.private.changes.forget();
     }
 }

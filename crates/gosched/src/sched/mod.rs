@@ -10,6 +10,7 @@
 //! | `idle`, `sleep`, `netpoll` | Ms and Ps with nothing to do |
 //! | `timers`, `wheel`, `pool` | Deadlines, and free slots |
 //! | `sysmon`, `preempt`, `pin`, `world` | Taking control from a goroutine or an M |
+//! | `host`, `overflow`, `process` | What a goroutine does to its thread, its stack and its process |
 //! | `protocol` | The lock-free parts, model-checked |
 //!
 //! Code here runs in one of three places. On a *goroutine's stack* it is inside a [`Section`] and keeps its frames
@@ -35,6 +36,7 @@ macro_rules! named_states {
 mod chores;
 mod dispatch;
 mod g;
+mod host;
 mod idle;
 mod lock;
 mod m;
@@ -63,6 +65,7 @@ mod worker;
 mod world;
 
 pub(crate) use g::{G, GState};
+pub(crate) use host::{Aspect, as_host, before_jump, change_host, host_pthread};
 pub(crate) use lock::{Guard, Lock};
 pub(crate) use m::{M, MState};
 pub(crate) use p::{P, PState};

@@ -35,9 +35,9 @@ pub(super) fn install() {
     if loader::symbol(c"malloc").is_some_and(|malloc| !code.contains(&(malloc.as_ptr() as usize))) {
         PREEMPTIBLE.get_or_init(|| code);
     }
-    // Not deferred, because the handler may switch to goroutines that must be preemptible too.
+    // Deferred, or a second signal could take the handler for the goroutine's own code, whatever lies beneath it.
     // SAFETY: the handler does nothing unless it has interrupted a goroutine's own code.
-    unsafe { SIGURG.install(libc::SIGURG, on_signal, libc::SA_RESTART | libc::SA_NODEFER) };
+    unsafe { SIGURG.install(libc::SIGURG, on_signal, libc::SA_RESTART) };
 }
 
 /// A timer with which to signal the calling thread.
@@ -90,6 +90,8 @@ unsafe extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, contex
         return m.signal_at_tick();
     }
     signal::keep_alternate_stack(context);
+    // The goroutines that we switch to must be preemptible too.
+    m.runtime.signal_mask.apply();
     // SAFETY: it is the goroutine's own `errno`, which the scheduler's calls to libc may change.
     unsafe {
         let errno = *libc::__errno_location();

@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::{G, overflow, preempt};
+use super::{G, host, overflow, preempt};
 use crate::slot::Template;
 use crate::sys::clock::Time;
 use crate::sys::fence;
@@ -22,6 +22,7 @@ pub(crate) fn initialize() -> Result<&'static Template, &'static str> {
         Time::now();
         preempt::install();
         overflow::install();
+        host::install();
         // SAFETY: the handler only writes to its own thread-local and to an atomic.
         unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
         Ok(template)

@@ -49,10 +49,12 @@ impl Section {
 
     #[inline(always)]
     fn cross_in(&self) {
+        if self.g.in_runtime.load(Relaxed) { self.mode.set(Mode::Nested) } else { self.cross_in_from_user_code() }
+    }
+
+    #[inline(always)]
+    fn cross_in_from_user_code(&self) {
         let g = self.g;
-        if g.in_runtime.load(Relaxed) {
-            return self.mode.set(Mode::Nested);
-        }
         g.in_runtime.store(true, Relaxed);
         // Pairs with our own signal handler: from here on the goroutine stays on the M that we are about to read.
         compiler_fence(SeqCst);
@@ -78,7 +80,10 @@ impl Section {
         impl Drop for Return<'_> {
             #[inline(always)]
             fn drop(&mut self) {
-                self.0.cross_in();
+                // Not by the flag, which a signal handler leaves set if it escapes by some means that no hook sees.
+                if self.0.mode.get() != Mode::Nested {
+                    self.0.cross_in_from_user_code();
+                }
             }
         }
         self.cross_out();

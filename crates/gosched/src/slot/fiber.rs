@@ -69,6 +69,11 @@ impl Fiber {
     }
 
     #[inline]
+    pub(crate) fn thread_pointer(&self) -> usize {
+        word(self.address(), OFFSETS.thread_pointer.load(Relaxed)) as usize
+    }
+
+    #[inline]
     pub(crate) fn is_on_cpu(&self) -> bool {
         // Acquire pairs with the release in `arch::switch`.
         self.on_cpu.load(Acquire)
@@ -111,8 +116,7 @@ impl Fiber {
                 let offset = offset.load(Relaxed);
                 *word(to.address(), offset) = *word(self.address(), offset);
             }
-            let tp = word(to.address(), OFFSETS.thread_pointer.load(Relaxed)) as usize;
-            arch::switch(self.context.get(), &self.on_cpu, to.context.get(), tp);
+            arch::switch(self.context.get(), &self.on_cpu, to.context.get(), to.thread_pointer());
         }
     }
 }

@@ -1,62 +1,164 @@
-//! Signal handlers that share their signal with the application.
+//! Signal masks, and handlers that share their signal with the application.
 
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
-use std::ptr::null_mut;
-use std::sync::OnceLock;
+use std::ptr::{null, null_mut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicI32, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize};
 
+use super::arch;
 use super::raw::syscall;
 
 pub(crate) type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut c_void);
 
-/// One of our handlers, in front of whatever was installed before it.
-pub(crate) struct Chain(OnceLock<libc::sigaction>);
+/// One more than the highest signal number.
+pub(crate) const SIGNALS: usize = 65;
+
+/// With which glibc has every thread follow a `setuid` or one of its kin.
+const SIGSETXID: c_int = 33;
+
+unsafe extern "C" {
+    /// glibc's other name for `sigaction`, which no hook replaces.
+    fn __sigaction(signal: c_int, action: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
+}
+
+static CHAINS: [AtomicPtr<Chain>; SIGNALS] = [const { AtomicPtr::new(null_mut()) }; _];
+
+/// One of our handlers, in front of the application's action for the same signal, whenever that was installed.
+pub(crate) struct Chain {
+    /// The process whose action this is. The child of a `vfork` shares our memory, but not our actions.
+    process: AtomicU32,
+    ours: AtomicUsize,
+    handler: AtomicUsize,
+    flags: AtomicI32,
+    mask: AtomicU64,
+}
 
 impl Chain {
     pub(crate) const fn new() -> Chain {
-        Chain(OnceLock::new())
-    }
-
-    /// # Safety
-    /// `handler` must be safe to run at any instruction of any thread.
-    pub(crate) unsafe fn install(&self, signal: c_int, handler: Handler, flags: c_int) {
-        // SAFETY: zero is a valid action, and the caller vouches for the handler. The old action is in place before
-        // our handler can look for it.
-        unsafe {
-            let mut action: libc::sigaction = std::mem::zeroed();
-            libc::sigaction(signal, null_mut(), &mut action);
-            if self.0.set(action).is_ok() {
-                action = std::mem::zeroed();
-                (action.sa_sigaction, action.sa_flags) = (handler as usize, flags | libc::SA_SIGINFO);
-                libc::sigaction(signal, &action, null_mut());
-            }
+        Chain {
+            process: AtomicU32::new(0),
+            ours: AtomicUsize::new(0),
+            handler: AtomicUsize::new(libc::SIG_DFL),
+            flags: AtomicI32::new(0),
+            mask: AtomicU64::new(0),
         }
     }
 
-    /// Runs the earlier handler with the signals that it asked to have blocked. Returns false if there was none.
+    /// Only the first call has any effect.
+    ///
+    /// # Safety
+    /// `handler` must be safe to run at any instruction of any thread.
+    pub(crate) unsafe fn install(&'static self, signal: c_int, handler: Handler, flags: c_int) {
+        if self.ours.swap(handler as usize, Relaxed) != 0 {
+            return;
+        }
+        self.process.store(std::process::id(), Relaxed);
+        let mut earlier = action(libc::SIG_DFL, 0, Mask::NONE);
+        // SAFETY: the caller vouches for the handler. The earlier action is in place before ours can look for it.
+        unsafe {
+            __sigaction(signal, null(), &mut earlier);
+            self.store(&earlier);
+            // Release pairs with the acquire in `exchange`.
+            CHAINS[signal as usize].store(std::ptr::from_ref(self).cast_mut(), Release);
+            __sigaction(signal, &action(handler as usize, flags | libc::SA_SIGINFO, Mask::NONE), null_mut());
+        }
+    }
+
+    fn load(&self) -> libc::sigaction {
+        // Acquire pairs with the release in `store`.
+        action(self.handler.load(Acquire), self.flags.load(Relaxed), Mask(self.mask.load(Relaxed)))
+    }
+
+    fn store(&self, action: &libc::sigaction) {
+        self.flags.store(action.sa_flags, Relaxed);
+        self.mask.store(Mask::from(&action.sa_mask).0, Relaxed);
+        // Release pairs with the acquire in `load`.
+        self.handler.store(action.sa_sigaction, Release);
+    }
+
+    /// Runs the application's handler as the kernel would. Returns false if the default action is due instead.
     ///
     /// # Safety
     /// The arguments must be those that our handler was given.
     pub(crate) unsafe fn forward(&self, signal: c_int, info: *mut libc::siginfo_t, context: *mut c_void) -> bool {
-        let Some(action) = self.0.get().filter(|action| action.sa_sigaction > libc::SIG_IGN) else { return false };
-        let itself = if action.sa_flags & libc::SA_NODEFER == 0 { Mask::of(signal) } else { Mask(0) };
-        // Returning from our handler restores the mask.
-        Mask(Mask::current().0 | Mask::from(&action.sa_mask).0 | itself.0).apply();
-        // SAFETY: a handler that takes only the signal number ignores the other two registers.
-        unsafe { std::mem::transmute::<usize, Handler>(action.sa_sigaction)(signal, info, context) };
+        let action = self.load();
+        // SAFETY: the kernel passed both. A handler that takes only the signal number ignores the other registers.
+        unsafe {
+            if action.sa_sigaction <= libc::SIG_IGN {
+                // Only a signal that was sent can be ignored, and not a fault.
+                return action.sa_sigaction == libc::SIG_IGN && (*info).si_code <= 0;
+            }
+            if action.sa_flags & libc::SA_RESETHAND != 0 {
+                self.handler.store(libc::SIG_DFL, Relaxed);
+            }
+            let interrupted = Mask::from(&(*context.cast::<libc::ucontext_t>()).uc_sigmask);
+            let itself = if action.sa_flags & libc::SA_NODEFER == 0 { Mask::of(signal) } else { Mask::NONE };
+            // Returning from our handler restores the mask.
+            Mask(interrupted.0 | Mask::from(&action.sa_mask).0 | itself.0).apply();
+            std::mem::transmute::<usize, Handler>(action.sa_sigaction)(signal, info, context);
+        }
         true
+    }
+}
+
+pub(crate) fn action(handler: usize, flags: c_int, mask: Mask) -> libc::sigaction {
+    // SAFETY: zero is a valid action, and the kernel's 64 signals are the first word of libc's larger set.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        (action.sa_sigaction, action.sa_flags) = (handler, flags);
+        *(&raw mut action.sa_mask).cast() = mask.0;
+        action
+    }
+}
+
+/// `sigaction` as the application sees it: where we have a [`Chain`], its action is the one behind ours. Returns the
+/// old action, or None with `errno` set. Safe in a signal handler.
+///
+/// # Safety
+/// The new action's handler must be fit to be one.
+pub(crate) unsafe fn exchange(signal: c_int, new: Option<&libc::sigaction>) -> Option<libc::sigaction> {
+    // SAFETY: a chain is a static. Acquire pairs with the release in `Chain::install`.
+    let chain = CHAINS.get(signal as usize).and_then(|chain| unsafe { chain.load(Acquire).as_ref() });
+    if let Some(chain) = chain.filter(|chain| chain.process.load(Relaxed) == std::process::id()) {
+        let old = chain.load();
+        new.into_iter().for_each(|new| chain.store(new));
+        return Some(old);
+    }
+    let mut old = action(libc::SIG_DFL, 0, Mask::NONE);
+    // SAFETY: as the caller promises.
+    (unsafe { __sigaction(signal, new.map_or(null(), std::ptr::from_ref), &mut old) } == 0).then_some(())?;
+    Some(chain.filter(|chain| chain.ours.load(Relaxed) == old.sa_sigaction).map_or(old, Chain::load))
+}
+
+/// Puts `handler` in the place of glibc's handler for `setuid`, with every signal blocked, and first stores glibc's
+/// in `theirs`. glibc installs that before it makes a thread, and its `sigaction` refuses to touch it.
+///
+/// # Safety
+/// `handler` must call glibc's.
+pub(crate) unsafe fn wrap_setxid(handler: Handler, theirs: &AtomicUsize) {
+    let mut action = arch::KernelAction::default();
+    // SAFETY: the kernel reads or writes one action, and the caller vouches for the handler.
+    unsafe {
+        syscall(libc::SYS_rt_sigaction, [SIGSETXID as usize, 0, &raw mut action as usize, 8]);
+        if action.handler > libc::SIG_IGN {
+            theirs.store(action.handler, Relaxed);
+            (action.handler, action.mask) = (handler as usize, u64::MAX);
+            syscall(libc::SYS_rt_sigaction, [SIGSETXID as usize, &raw const action as usize, 0, 8]);
+        }
     }
 }
 
 /// A thread's set of blocked signals.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Mask(u64);
+pub(crate) struct Mask(pub(crate) u64);
 
 impl Mask {
     /// All but the two that glibc uses for cancellation and `setuid`.
-    pub(crate) const ALL: Mask = Mask(!(Mask::of(32).0 | Mask::of(33).0));
+    pub(crate) const ALL: Mask = Mask(!(Mask::of(32).0 | Mask::of(SIGSETXID).0));
+    pub(crate) const NONE: Mask = Mask(0);
 
-    const fn of(signal: c_int) -> Mask {
+    pub(crate) const fn of(signal: c_int) -> Mask {
         Mask(1 << (signal - 1))
     }
 
@@ -65,15 +167,21 @@ impl Mask {
     }
 
     pub(crate) fn current() -> Mask {
-        let mut mask = 0;
-        // SAFETY: the kernel writes eight bytes.
-        unsafe { syscall(libc::SYS_rt_sigprocmask, [libc::SIG_BLOCK as usize, 0, &raw mut mask as usize, 8]) };
-        Mask(mask)
+        Mask::NONE.change(libc::SIG_BLOCK)
     }
 
     pub(crate) fn apply(self) {
-        // SAFETY: the kernel reads eight bytes.
-        unsafe { syscall(libc::SYS_rt_sigprocmask, [libc::SIG_SETMASK as usize, &raw const self.0 as usize, 0, 8]) };
+        self.change(libc::SIG_SETMASK);
+    }
+
+    /// Blocks, unblocks or sets these signals for the calling thread, and returns its old mask.
+    pub(crate) fn change(self, how: c_int) -> Mask {
+        let mut old = 0;
+        // SAFETY: the kernel reads eight bytes and writes eight.
+        unsafe {
+            syscall(libc::SYS_rt_sigprocmask, [how as usize, &raw const self.0 as usize, &raw mut old as usize, 8])
+        };
+        Mask(old)
     }
 }
 
@@ -103,7 +211,7 @@ pub(crate) fn keep_alternate_stack(context: &mut libc::ucontext_t) {
 
 /// Gives `signal` its default action back.
 pub(crate) fn reset(signal: c_int) {
-    let default_action = [0usize; 4];
-    // SAFETY: the kernel reads its four-word `sigaction`, in which zero means the default.
+    let default_action = arch::KernelAction::default();
+    // SAFETY: the kernel reads one action, in which zero means the default.
     unsafe { syscall(libc::SYS_rt_sigaction, [signal as usize, &raw const default_action as usize, 0, 8]) };
 }

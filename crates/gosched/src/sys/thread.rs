@@ -74,6 +74,24 @@ pub(crate) fn set_timer_slack(slack: Duration) {
     let _ = rustix::thread::set_current_timer_slack(std::num::NonZero::new(slack.as_nanos() as u64));
 }
 
+/// A thread's name in the kernel, padded with zeros.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Name([u8; 16]);
+
+impl Name {
+    pub(crate) fn current() -> Name {
+        let mut name = [0; 16];
+        // SAFETY: the kernel writes sixteen bytes.
+        unsafe { syscall(libc::SYS_prctl, [libc::PR_GET_NAME as usize, &raw mut name as usize]) };
+        Name(name)
+    }
+
+    pub(crate) fn apply(self) {
+        // SAFETY: the kernel reads at most sixteen bytes.
+        unsafe { syscall(libc::SYS_prctl, [libc::PR_SET_NAME as usize, &raw const self.0 as usize]) };
+    }
+}
+
 /// Whether the calling thread is the parent of a child process that has not been reaped.
 pub(crate) fn has_children() -> bool {
     let options = libc::WEXITED | libc::WNOHANG | libc::WNOWAIT | libc::__WNOTHREAD | libc::__WALL;

@@ -91,6 +91,49 @@ pub(crate) fn thread_pointer() -> usize {
     tp
 }
 
+/// Calls a signal handler with another thread pointer.
+///
+/// # Safety
+/// `tp` must be a control block that is not in use on another CPU, and the arguments must suit the handler.
+pub(crate) unsafe fn call_with_thread_pointer(tp: usize, handler: usize, arguments: [usize; 3]) {
+    // SAFETY: as the caller promises. No compiled code of ours runs in between, so none can cache the wrong pointer.
+    unsafe {
+        asm!(
+            "rdfsbase r12",
+            "wrfsbase rcx",
+            "call rax",
+            "wrfsbase r12",
+            in("rdi") arguments[0], in("rsi") arguments[1], in("rdx") arguments[2], in("rcx") tp, in("rax") handler,
+            out("r12") _,
+            clobber_abi("C"),
+        );
+    }
+}
+
+/// The settings of the floating-point units, without the flags that arithmetic raises. A switch leaves them alone.
+pub(crate) fn float_settings() -> u64 {
+    const RAISED_FLAGS: u32 = 0x3f;
+    let (mut sse, mut x87) = (0u32, 0u16);
+    // SAFETY: each instruction writes its one variable.
+    unsafe {
+        asm!("stmxcsr [{}]", "fnstcw [{}]", in(reg) &mut sse, in(reg) &mut x87, options(nostack, preserves_flags))
+    };
+    u64::from(sse & !RAISED_FLAGS) << 16 | u64::from(x87)
+}
+
+/// The kernel's `struct sigaction`, which is not libc's.
+#[repr(C)]
+#[derive(Default)]
+pub(crate) struct KernelAction {
+    pub(crate) handler: usize,
+    flags: usize,
+    restorer: usize,
+    pub(crate) mask: u64,
+}
+
+/// The registers at the start of glibc's `jmp_buf`.
+pub(crate) type JumpRegisters = [usize; 8];
+
 #[inline(always)]
 pub(crate) fn stack_pointer() -> usize {
     let sp;

@@ -1,0 +1,79 @@
+//! pthread functions that need the kernel's id for a thread. A goroutine has none, so where it names itself they get
+//! the thread that it is on.
+
+use std::ffi::{c_char, c_int, c_void};
+
+use libc::{clockid_t, cpu_set_t, pthread_attr_t, pthread_t, sched_param, sigval, size_t};
+
+use super::real::real;
+use super::thread_state::changing;
+use crate::sched::{Aspect, G, as_host, host_pthread};
+use crate::slot::GUARD_BYTES;
+
+fn is_caller(thread: pthread_t) -> bool {
+    // SAFETY: it only computes an address.
+    thread == unsafe { libc::pthread_self() }
+}
+
+fn on_host(thread: pthread_t, aspect: Option<Aspect>, call: impl FnOnce(pthread_t) -> c_int) -> c_int {
+    match aspect {
+        _ if !is_caller(thread) => call(thread),
+        Some(aspect) => changing(aspect, |error| error == 0, || call(host_pthread())),
+        None => as_host(|| call(host_pthread())),
+    }
+}
+
+macro_rules! host_hooks {
+    ($($name:ident($($argument:ident: $type:ty),*) changes $aspect:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name(thread: pthread_t, $($argument: $type),*) -> c_int {
+            // SAFETY: the arguments are the caller's, as libc takes them.
+            on_host(thread, $aspect, |thread| unsafe {
+                real!($name(pthread_t, $($type),*) -> c_int)(thread, $($argument),*)
+            })
+        }
+    )*};
+}
+
+host_hooks! {
+    pthread_getaffinity_np(bytes: size_t, cpus: *mut cpu_set_t) changes None;
+    pthread_getcpuclockid(clock: *mut clockid_t) changes None;
+    pthread_getschedparam(policy: *mut c_int, parameters: *mut sched_param) changes None;
+    pthread_sigqueue(signal: c_int, value: sigval) changes None;
+    pthread_setaffinity_np(bytes: size_t, cpus: *const cpu_set_t) changes Some(Aspect::Affinity);
+    pthread_setschedparam(policy: c_int, parameters: *const sched_param) changes Some(Aspect::Other);
+    pthread_setschedprio(priority: c_int) changes Some(Aspect::Other);
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn pthread_kill(thread: pthread_t, signal: c_int) -> c_int {
+    // SAFETY: the arguments are the caller's, as libc takes them.
+    unsafe {
+        if !is_caller(thread) {
+            return real!(pthread_kill(pthread_t, c_int) -> c_int)(thread, signal);
+        }
+        // Given the host's handle, glibc would hold that thread's lock while the handler runs.
+        super::keeping_errno(|| if libc::raise(signal) == 0 { 0 } else { *libc::__errno_location() })
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthread_setname_np(thread: pthread_t, name: *const c_char) -> c_int {
+    // SAFETY: the arguments are the caller's, as libc takes them. For the caller itself, glibc needs no id.
+    let call = || unsafe { real!(pthread_setname_np(pthread_t, *const c_char) -> c_int)(thread, name) };
+    changing(Aspect::Name, |_| true, call)
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C" fn pthread_getattr_np(thread: pthread_t, attributes: *mut pthread_attr_t) -> c_int {
+    // SAFETY: the arguments are the caller's, as libc takes them, and we change only attributes that it filled in.
+    unsafe {
+        let real = real!(pthread_getattr_np(pthread_t, *mut pthread_attr_t) -> c_int);
+        let (error, g) = (on_host(thread, None, |thread| real(thread, attributes)), G::current());
+        if error == 0 && is_caller(thread) && g.is_slot() {
+            libc::pthread_attr_setstack(attributes, g.stack().start as *mut c_void, g.stack().len());
+            libc::pthread_attr_setguardsize(attributes, GUARD_BYTES);
+        }
+        error
+    }
+}

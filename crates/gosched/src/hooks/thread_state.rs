@@ -1,0 +1,205 @@
+//! Calls that change the kernel's or the processor's state for the calling thread. Each pins a goroutine for as long
+//! as its change lasts. A call that fails, only asks, or concerns another thread changes nothing.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_long, c_void};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Once;
+
+use libc::*;
+
+use super::real::real;
+use super::to_libc;
+use crate::sched::{Aspect, change_host};
+use crate::sys::signal::Mask;
+use crate::sys::thread::{self, Tid};
+use crate::sys::{arch, raw};
+
+/// The system calls for which `syscall` must come to [`kernel_call`], one bit each.
+pub(super) static CONCERNED: [u64; 8] = {
+    #[rustfmt::skip]
+    let numbers = [
+        SYS_rt_sigprocmask, SYS_sigaltstack, SYS_sched_setaffinity, SYS_setpriority, SYS_prctl, SYS_setns, SYS_unshare,
+        SYS_seccomp, SYS_landlock_restrict_self, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr,
+        SYS_ioprio_set, SYS_set_mempolicy, SYS_personality, SYS_capset, SYS_keyctl, SYS_setfsuid, SYS_setfsgid,
+        SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setgroups,
+    ];
+    let (mut bits, mut index) = ([0; _], 0);
+    while index < numbers.len() {
+        bits[numbers[index] as usize / 64] |= 1 << (numbers[index] % 64);
+        index += 1;
+    }
+    bits
+};
+
+/// What one of those calls may change, for its caller. Pointers are only compared with null.
+#[expect(non_upper_case_globals)]
+fn aspect_of(number: c_long, [first, second, ..]: [usize; 6]) -> Option<Aspect> {
+    const IOPRIO_WHO_PROCESS: c_int = 1;
+    let (first_int, second_int) = (first as c_int, second as c_int);
+    let (aspect, changes) = match number {
+        SYS_rt_sigprocmask => (Aspect::SignalMask, second != 0),
+        SYS_sigaltstack => (Aspect::AlternateStack, first != 0),
+        SYS_sched_setaffinity => (Aspect::Affinity, true),
+        SYS_setpriority => (Aspect::Nice, first_int == PRIO_PROCESS as c_int),
+        SYS_prctl if first_int == PR_SET_NAME => (Aspect::Name, true),
+        SYS_prctl if first_int == PR_SET_TIMERSLACK => (Aspect::TimerSlack, true),
+        SYS_prctl => (Aspect::Other, prctl_changes_thread(first_int, second_int)),
+        SYS_unshare => (Aspect::Other, first_int != 0),
+        SYS_seccomp => (Aspect::Other, first as c_uint <= SECCOMP_SET_MODE_FILTER),
+        SYS_sched_setscheduler | SYS_sched_setparam | SYS_sched_setattr => (Aspect::Other, is_caller(first_int)),
+        SYS_ioprio_set => (Aspect::Other, first_int == IOPRIO_WHO_PROCESS && is_caller(second_int)),
+        SYS_personality | SYS_setfsuid | SYS_setfsgid => (Aspect::Other, first_int != -1),
+        SYS_keyctl => (Aspect::Other, first as u32 == KEYCTL_JOIN_SESSION_KEYRING),
+        _ => (Aspect::Other, true),
+    };
+    changes.then_some(aspect)
+}
+
+fn is_caller(tid: pid_t) -> bool {
+    tid == 0 || Tid(tid) == Tid::current()
+}
+
+fn prctl_changes_thread(option: c_int, command: c_int) -> bool {
+    const SET_SPECULATION_CTRL: c_int = 53;
+    const SET_IO_FLUSHER: c_int = 57;
+    const SET_SYSCALL_USER_DISPATCH: c_int = 59;
+    match option {
+        PR_CAP_AMBIENT => command != PR_CAP_AMBIENT_IS_SET,
+        PR_SCHED_CORE => command != PR_SCHED_CORE_GET,
+        PR_SET_SECCOMP | PR_SET_NO_NEW_PRIVS | PR_SET_KEEPCAPS | PR_SET_SECUREBITS | PR_CAPBSET_DROP => true,
+        PR_SET_PDEATHSIG | PR_SET_TSC | PR_MCE_KILL => true,
+        SET_SPECULATION_CTRL | SET_IO_FLUSHER | SET_SYSCALL_USER_DISPATCH => true,
+        _ => false,
+    }
+}
+
+/// The state of an aspect that we can read. It leaves `errno` alone.
+fn digest(aspect: Aspect) -> u64 {
+    fn hash(state: impl Hash) -> u64 {
+        let mut hasher = DefaultHasher::new();
+        state.hash(&mut hasher);
+        hasher.finish()
+    }
+    match aspect {
+        Aspect::SignalMask => Mask::current().0,
+        Aspect::AlternateStack => {
+            let mut stack = [0usize; 3];
+            // SAFETY: the kernel writes one `stack_t`, which is three words.
+            unsafe { raw::syscall(SYS_sigaltstack, [0, &raw mut stack as usize]) };
+            hash(stack)
+        }
+        Aspect::FloatSettings => arch::float_settings(),
+        Aspect::Affinity => hash(rustix::thread::sched_getaffinity(None).ok()),
+        Aspect::Nice => hash(rustix::process::getpriority_process(None).ok()),
+        Aspect::Name => hash(thread::Name::current()),
+        Aspect::TimerSlack => hash(rustix::thread::current_timer_slack().ok()),
+        Aspect::Other => 0,
+    }
+}
+
+/// Makes a `call` that may change `aspect`. Where we cannot read that, `succeeded` must tell.
+pub(super) fn changing<R: Copy>(aspect: Aspect, succeeded: fn(R) -> bool, call: impl FnOnce() -> R) -> R {
+    let changed = Cell::new(false);
+    let state = || if let Aspect::Other = aspect { changed.get().into() } else { digest(aspect) };
+    change_host(aspect, state, || {
+        let result = call();
+        changed.set(succeeded(result));
+        result
+    })
+}
+
+/// Makes one of the [`CONCERNED`] system calls, and returns the kernel's result.
+///
+/// # Safety
+/// The arguments must be valid for it.
+unsafe fn raw_call(number: c_long, arguments: [usize; 6]) -> isize {
+    // SAFETY: as the caller promises.
+    let call = || unsafe { raw::syscall(number, arguments) };
+    aspect_of(number, arguments).map_or_else(call, |aspect| changing(aspect, |result| result >= 0, call))
+}
+
+/// `syscall`, for the [`CONCERNED`] numbers. None of them takes a sixth argument.
+pub(super) unsafe extern "C" fn kernel_call(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize) -> isize {
+    // SAFETY: the arguments are the caller's.
+    to_libc(unsafe { raw_call(number, [a, b, c, d, e, 0]) })
+}
+
+/// Functions that are a system call and nothing else.
+macro_rules! thin_hooks {
+    ($($name:ident($($argument:ident: $type:ty),*) = $number:ident;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
+            let (given, mut arguments) = ([$($argument as usize),*], [0; 6]);
+            arguments[..given.len()].copy_from_slice(&given);
+            // SAFETY: the arguments are the caller's, as libc takes them.
+            to_libc(unsafe { raw_call($number, arguments) }) as c_int
+        }
+    )*};
+}
+
+thin_hooks! {
+    capset(header: *mut c_void, data: *const c_void) = SYS_capset;
+    personality(persona: c_ulong) = SYS_personality;
+    prctl(option: c_int, a: c_ulong, b: c_ulong, c: c_ulong, d: c_ulong) = SYS_prctl;
+    sched_setaffinity(tid: pid_t, bytes: size_t, cpus: *const cpu_set_t) = SYS_sched_setaffinity;
+    sched_setparam(tid: pid_t, parameters: *const sched_param) = SYS_sched_setparam;
+    sched_setscheduler(tid: pid_t, policy: c_int, parameters: *const sched_param) = SYS_sched_setscheduler;
+    setfsgid(group: gid_t) = SYS_setfsgid;
+    setfsuid(user: uid_t) = SYS_setfsuid;
+    setns(namespace: c_int, kind: c_int) = SYS_setns;
+    setpriority(kind: c_uint, who: id_t, nice: c_int) = SYS_setpriority;
+    sigaltstack(new: *const stack_t, old: *mut stack_t) = SYS_sigaltstack;
+    unshare(flags: c_int) = SYS_unshare;
+}
+
+/// Not through libc's, since finding that is not safe in a signal handler.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn pthread_sigmask(how: c_int, new: *const sigset_t, old: *mut sigset_t) -> c_int {
+    // SAFETY: the pointers are the caller's, as libc takes them.
+    unsafe {
+        let new = new.as_ref().map(|new| Mask::from(new).0 & Mask::ALL.0);
+        let new = new.as_ref().map_or(0, |new| std::ptr::from_ref(new) as usize);
+        -raw_call(SYS_rt_sigprocmask, [how as usize, new, old as usize, 8, 0, 0]) as c_int
+    }
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn sigprocmask(how: c_int, new: *const sigset_t, old: *mut sigset_t) -> c_int {
+    // SAFETY: the arguments are the caller's, as libc takes them.
+    to_libc(-unsafe { pthread_sigmask(how, new, old) } as isize) as c_int
+}
+
+/// Functions that change one aspect which we can read.
+macro_rules! aspect_hooks {
+    ($($name:ident($type:ty) changes $aspect:ident $(after $prepare:ident)?;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C" fn $name(argument: $type) -> c_int {
+            $($prepare();)?
+            // SAFETY: the argument is the caller's, as libc takes it.
+            changing(Aspect::$aspect, |_| true, || unsafe { real!($name($type) -> c_int)(argument) })
+        }
+    )*};
+}
+
+aspect_hooks! {
+    nice(c_int) changes Nice;
+    sigblock(c_int) changes SignalMask;
+    sighold(c_int) changes SignalMask;
+    sigrelse(c_int) changes SignalMask;
+    sigsetmask(c_int) changes SignalMask;
+    fedisableexcept(c_int) changes FloatSettings after load_libm;
+    feenableexcept(c_int) changes FloatSettings after load_libm;
+    feholdexcept(*mut c_void) changes FloatSettings after load_libm;
+    fesetenv(*const c_void) changes FloatSettings after load_libm;
+    fesetmode(*const c_void) changes FloatSettings after load_libm;
+    fesetround(c_int) changes FloatSettings after load_libm;
+    feupdateenv(*const c_void) changes FloatSettings after load_libm;
+}
+
+/// The linker drops libm from a program that needs only what we define.
+fn load_libm() {
+    static LOADED: Once = Once::new();
+    // SAFETY: the name is terminated, and the library is part of glibc.
+    LOADED.call_once(|| _ = unsafe { dlopen(c"libm.so.6".as_ptr(), RTLD_LAZY | RTLD_GLOBAL) });
+}

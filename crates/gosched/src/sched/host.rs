@@ -1,0 +1,144 @@
+//! A goroutine's *host*: the OS thread that it is on, which has state of its own in the kernel and the processor.
+//!
+//! That state cannot follow a goroutine. So one that changes it is pinned until it changes it back, and if it ends
+//! first, the thread exits with it.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicUsize, compiler_fence};
+
+use super::{G, Section};
+use crate::sys::arch;
+use crate::sys::signal::{self, Mask};
+
+/// A part of a thread's state.
+#[derive(Clone, Copy)]
+pub(crate) enum Aspect {
+    SignalMask,
+    AlternateStack,
+    FloatSettings,
+    Affinity,
+    Nice,
+    Name,
+    TimerSlack,
+    /// Everything that cannot be changed back, or of which we could not tell.
+    Other,
+}
+
+/// For each aspect that an M's pinned goroutine has changed, a digest of what it was.
+#[derive(Default)]
+pub(super) struct Changes([Cell<Option<u64>>; Aspect::Other as usize + 1]);
+
+impl Changes {
+    pub(super) fn forget(&self) {
+        self.0.iter().for_each(|original| original.set(None));
+    }
+}
+
+thread_local! {
+    /// Whether [`as_host`] has taken the caller out of user code.
+    static AS_HOST: Cell<bool> = const { Cell::new(false) };
+}
+
+/// As [`as_thread`](super::as_thread), for a signal handler or a call that may run one: `f` may leave by `longjmp`.
+pub(crate) fn as_host<R>(f: impl FnOnce() -> R) -> R {
+    struct Leave;
+    impl Drop for Leave {
+        fn drop(&mut self) {
+            leave_host();
+        }
+    }
+    let g = G::current();
+    if g.is_in_runtime() {
+        return f();
+    }
+    // In this order, so that a handler that interrupts us and jumps always finds what it must undo.
+    AS_HOST.set(true);
+    compiler_fence(SeqCst);
+    g.in_runtime.store(true, Relaxed);
+    // Pairs with our own signal handlers, one of which may have come and gone in between.
+    compiler_fence(SeqCst);
+    AS_HOST.set(true);
+    let _leave = Leave;
+    f()
+}
+
+fn leave_host() {
+    if AS_HOST.get() {
+        // Pairs with our own signal handlers.
+        compiler_fence(SeqCst);
+        G::current().in_runtime.store(false, Relaxed);
+        compiler_fence(SeqCst);
+        AS_HOST.set(false);
+    }
+}
+
+/// Prepares for a `longjmp` that sets the signal mask to `restored`, if any. It is taken to leave every handler.
+pub(crate) fn before_jump(restored: Option<Mask>) {
+    let g = G::current();
+    if AS_HOST.get() || restored.is_some() && g.can_park() {
+        super::as_thread(|| {
+            if let Some(m) = g.m.get() {
+                note_change(Aspect::SignalMask, m.runtime.signal_mask.0, restored.unwrap_or_else(Mask::current).0);
+            }
+        });
+        leave_host();
+    }
+}
+
+/// Makes a `call` that may change one aspect of the caller's thread, of which `digest` tells the present state.
+pub(crate) fn change_host<R>(aspect: Aspect, digest: impl Fn() -> u64, call: impl FnOnce() -> R) -> R {
+    if !G::current().can_park() {
+        return call();
+    }
+    as_host(|| {
+        let (before, result) = (digest(), call());
+        note_change(aspect, before, digest());
+        result
+    })
+}
+
+/// The caller must be unable to leave its thread.
+fn note_change(aspect: Aspect, before: u64, after: u64) {
+    let Some(m) = G::current().m.get() else { return };
+    let original = &m.private.changes.0[aspect as usize];
+    match original.get() {
+        None if after != before => {
+            original.set(Some(before));
+            Section::enter().pin();
+        }
+        Some(digest) if after == digest && !matches!(aspect, Aspect::Other) => {
+            original.set(None);
+            Section::enter().unpin();
+        }
+        _ => {}
+    }
+}
+
+/// The thread pointer of the caller's OS thread. The caller must be unable to leave that.
+fn host_thread_pointer() -> usize {
+    let scheduler = G::current().m.get().and_then(|m| m.private.scheduler.get());
+    scheduler.map_or_else(arch::thread_pointer, |scheduler| scheduler.fiber.thread_pointer())
+}
+
+/// glibc's handle for the caller's OS thread. Use it only inside [`as_host`].
+pub(crate) fn host_pthread() -> libc::pthread_t {
+    // SAFETY: it only computes an address, at a fixed distance from the thread pointer.
+    let own = unsafe { libc::pthread_self() } as usize;
+    own.wrapping_sub(arch::thread_pointer()).wrapping_add(host_thread_pointer()) as libc::pthread_t
+}
+
+static GLIBC_SETXID: AtomicUsize = AtomicUsize::new(0);
+
+pub(super) fn install() {
+    // SAFETY: the handler calls glibc's.
+    unsafe { signal::wrap_setxid(on_setxid, &GLIBC_SETXID) };
+}
+
+/// `setuid` signals each thread until the handler has ticked it off in that thread's own control block.
+unsafe extern "C" fn on_setxid(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    let arguments = [number as usize, info as usize, context as usize];
+    // SAFETY: every signal is blocked, the block is this thread's own, and the arguments are the kernel's.
+    unsafe { arch::call_with_thread_pointer(host_thread_pointer(), GLIBC_SETXID.load(Relaxed), arguments) };
+}
