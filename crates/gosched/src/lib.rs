@@ -43,6 +43,7 @@
 //!
 //! A [`RuntimeBuilder`] wins over the environment. Spaces and letter case do not matter, and an empty value is unset.
 
+mod allocator;
 pub mod chan;
 pub mod context;
 mod goroutine;
@@ -51,6 +52,7 @@ mod sched;
 mod slot;
 mod sys;
 
+pub use allocator::PerThread;
 #[doc(hidden)]
 pub use goroutine::entry as __private;
 pub use goroutine::{

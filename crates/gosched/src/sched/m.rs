@@ -10,7 +10,7 @@ use std::time::Duration;
 use super::protocol::claim::Latch;
 use super::protocol::lease::Lease;
 use super::queue::Runnable;
-use super::{G, P, Runtime, Section, preempt};
+use super::{G, P, Runtime, Seat, Section, preempt};
 use crate::sys::arch::stack_pointer;
 use crate::sys::pointer::{AtomicRef, Ref};
 use crate::sys::signal::{Mask, set_alternate_stack};
@@ -54,6 +54,8 @@ pub(super) struct Private {
     /// Set when a goroutine ended while pinned, and may have left the thread changed.
     pub(super) tainted: Cell<bool>,
     pub(super) changes: super::host::Changes,
+    /// None while it has no thread, and if all were taken.
+    pub(super) seat: Cell<Option<Seat>>,
 }
 
 #[repr(C, align(128))]
@@ -99,6 +101,7 @@ impl M {
                 pinned: Cell::new(None),
                 tainted: Cell::new(false),
                 changes: Default::default(),
+                seat: Cell::new(None),
             },
             runtime,
             offer: AtomicRef::none(),
@@ -164,6 +167,7 @@ impl Ref<M> {
         self.tid.store(Tid::current().0, Relaxed);
         self.cpu_timer.store(preempt::new_timer().map_or(NO_TIMER, |timer| timer.0), Relaxed);
         self.private.scheduler.set(Some(g));
+        self.private.seat.set(Seat::take());
         g.m.set(Some(self));
         self.runtime.signal_mask.apply();
         section
@@ -172,6 +176,7 @@ impl Ref<M> {
     fn abandon_thread(self) {
         Mask::ALL.apply();
         G::current().m.set(None);
+        self.private.seat.take().into_iter().for_each(Seat::vacate);
         self.cpu_timer().into_iter().for_each(CpuTimer::delete);
         self.cpu_timer.store(NO_TIMER, Relaxed);
         // SAFETY: an empty range installs nothing.

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | `g`, `m`, `p`, `task`, `runtime` | The objects and their states |
 //! | `section`, `worker` | Proof of being inside the runtime, and of owning a P |
+//! | `seat` | Lending a goroutine its M's thread-locals and caches |
 //! | `waiter`, `wait_list`, `lock` | The one way to block |
 //! | `queue`, `submit`, `ranking` | Where runnable goroutines wait, and how they get there |
 //! | `dispatch`, `chores`, `search` | Choosing the next goroutine, and switching to it |
@@ -52,6 +53,7 @@ mod queue;
 mod ranking;
 mod runtime;
 mod search;
+mod seat;
 mod section;
 mod sleep;
 mod submit;
@@ -74,6 +76,7 @@ pub(crate) use process::{initialize, is_forked};
 use ranking::PerPriority;
 pub use ranking::Priority;
 pub(crate) use runtime::{Config, Hold, MAX_PROCS, Runtime};
+pub(crate) use seat::{Seat, with_host_locals, with_seat};
 pub(crate) use section::{Section, as_thread};
 pub(crate) use sysmon::add_patrol;
 pub(crate) use task::{Options, Task};

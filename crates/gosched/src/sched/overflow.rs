@@ -22,7 +22,9 @@ unsafe extern "C" fn on_fault(number: c_int, info: *mut libc::siginfo_t, context
     // SAFETY: the kernel passes these to a handler.
     let (code, address, at) =
         unsafe { ((*info).si_code, (*info).si_addr() as usize, arch::interrupted_at(&*context.cast())) };
-    let g = G::current();
+    let own = G::current();
+    // An M's own G is also what a goroutine finds while it visits the M's thread-locals.
+    let g = own.m.get().filter(|_| own.home.get().is_none()).and_then(|m| m.current.get()).unwrap_or(own);
     let bottom = g.stack().start;
     let guard = bottom.saturating_sub(GUARD_BYTES)..bottom;
     // The kernel gives no address when it is its own signal frame that does not fit.

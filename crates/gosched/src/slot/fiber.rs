@@ -112,11 +112,42 @@ impl Fiber {
     pub(crate) unsafe fn switch(&self, to: &Fiber) {
         // SAFETY: both are thread-locals of blocks with one layout, and neither is in use on another CPU.
         unsafe {
-            for offset in &OFFSETS.malloc_words {
-                let offset = offset.load(Relaxed);
-                *word(to.address(), offset) = *word(self.address(), offset);
-            }
+            self.pass_malloc_caches(to);
             arch::switch(self.context.get(), &self.on_cpu, to.context.get(), to.thread_pointer());
+        }
+    }
+
+    /// Runs `f` on the caller's stack, but with `host`'s thread-locals. A panic in `f` aborts.
+    ///
+    /// # Safety
+    /// `self` must be the caller's own fiber, and `host` the suspended stack of the calling OS thread. `f` must not
+    /// switch, and nothing that belongs to one thread may pass into it or out of it.
+    #[inline]
+    pub(crate) unsafe fn visit<F: FnMut()>(&self, host: &Fiber, mut f: F) {
+        unsafe extern "C" fn call<F: FnMut()>(f: *mut u8) {
+            // SAFETY: it is the closure below.
+            unsafe { (*f.cast::<F>())() }
+        }
+        // SAFETY: only this OS thread ever uses the host's block, and it is here.
+        unsafe {
+            self.pass_malloc_caches(host);
+            arch::call_with_thread_pointer(
+                host.thread_pointer(),
+                call::<F> as *const () as usize,
+                [&raw mut f as usize, 0, 0],
+            );
+            host.pass_malloc_caches(self);
+        }
+    }
+
+    /// # Safety
+    /// Neither fiber may be in use on another CPU.
+    #[inline(always)]
+    unsafe fn pass_malloc_caches(&self, to: &Fiber) {
+        for offset in &OFFSETS.malloc_words {
+            let offset = offset.load(Relaxed);
+            // SAFETY: both are thread-locals of blocks with one layout.
+            unsafe { *word(to.address(), offset) = *word(self.address(), offset) };
         }
     }
 }

@@ -91,7 +91,7 @@ pub(crate) fn thread_pointer() -> usize {
     tp
 }
 
-/// Calls a signal handler with another thread pointer.
+/// Calls a C function, such as a signal handler, with another thread pointer.
 ///
 /// # Safety
 /// `tp` must be a control block that is not in use on another CPU, and the arguments must suit the handler.
