@@ -6,6 +6,7 @@
 
 mod futex;
 mod futex_table;
+mod io;
 mod pthread;
 mod real;
 mod signal;

@@ -1,4 +1,7 @@
 //! Reaching the libc functions that ours hide.
+//!
+//! `dlsym` takes a lock and may allocate, which a hook cannot afford in a signal handler or between `fork` and `exec`.
+//! So each address is looked up as the program loads, and on first use only if another constructor gets there first.
 
 use std::ffi::{CStr, c_void};
 use std::sync::atomic::AtomicPtr;
@@ -8,36 +11,61 @@ use std::sync::atomic::Ordering::Relaxed;
 /// `pthread_cancel` through.
 macro_rules! real {
     ($name:ident($($argument:ty),*) -> $result:ty) => {{
-        static ADDRESS: $crate::hooks::real::Address = $crate::hooks::real::Address::new();
-        let address = ADDRESS.get(concat!(stringify!($name), "\0"));
-        std::mem::transmute::<*mut std::ffi::c_void, unsafe extern "C-unwind" fn($($argument),*) -> $result>(address)
+        static ADDRESS: $crate::hooks::real::Address = $crate::hooks::real::Address::new(concat!(stringify!($name), "\0"));
+        #[used]
+        #[unsafe(link_section = ".init_array")]
+        static AT_LOAD: extern "C" fn() = {
+            extern "C" fn look_up() {
+                ADDRESS.look_up();
+            }
+            look_up
+        };
+        std::mem::transmute::<*mut std::ffi::c_void, unsafe extern "C-unwind" fn($($argument),*) -> $result>(ADDRESS.get())
     }};
 }
 pub(super) use real;
 
-pub(super) struct Address(AtomicPtr<c_void>);
+pub(super) struct Address {
+    address: AtomicPtr<c_void>,
+    name: &'static str,
+}
 
 impl Address {
-    pub(super) const fn new() -> Address {
-        Address(AtomicPtr::new(std::ptr::null_mut()))
+    pub(super) const fn new(name: &'static str) -> Address {
+        Address { address: AtomicPtr::new(std::ptr::null_mut()), name }
     }
 
     #[inline]
-    pub(super) fn get(&self, name: &'static str) -> *mut c_void {
-        let address = self.0.load(Relaxed);
-        if address.is_null() { self.find(name) } else { address }
+    pub(super) fn get(&self) -> *mut c_void {
+        let address = self.address.load(Relaxed);
+        if address.is_null() { self.find() } else { address }
+    }
+
+    fn name(&self) -> &CStr {
+        CStr::from_bytes_until_nul(self.name.as_bytes()).unwrap_or_default()
+    }
+
+    /// Null if this libc is too old to have it.
+    pub(super) fn look_up(&self) -> *mut c_void {
+        // SAFETY: the name is terminated. Reading the error frees it, and keeps it from the application.
+        let address = unsafe {
+            let address = libc::dlsym(libc::RTLD_NEXT, self.name().as_ptr());
+            if address.is_null() {
+                libc::dlerror();
+            }
+            address
+        };
+        self.address.store(address, Relaxed);
+        address
     }
 
     #[cold]
-    fn find(&self, name: &'static str) -> *mut c_void {
-        let name = CStr::from_bytes_until_nul(name.as_bytes()).unwrap_or_default();
-        // SAFETY: the name is terminated.
-        let address = unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) };
+    fn find(&self) -> *mut c_void {
+        let address = self.look_up();
         if address.is_null() {
-            crate::sys::text::report(format_args!("the C library has no {name:?}"));
+            crate::sys::text::report(format_args!("the C library has no {:?}", self.name()));
             std::process::abort();
         }
-        self.0.store(address, Relaxed);
         address
     }
 }

@@ -1,8 +1,8 @@
 //! What is done once for the whole process, before its first runtime.
 
 use std::sync::OnceLock;
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU32};
 
 use super::{G, host, overflow, preempt};
 use crate::slot::Template;
@@ -10,6 +10,7 @@ use crate::sys::clock::Time;
 use crate::sys::fence;
 
 static FORKED: AtomicBool = AtomicBool::new(false);
+static PROCESS: AtomicU32 = AtomicU32::new(0);
 
 /// Checks that this process can have goroutines, and prepares it for them. Otherwise says why not.
 pub(crate) fn initialize() -> Result<&'static Template, &'static str> {
@@ -20,6 +21,7 @@ pub(crate) fn initialize() -> Result<&'static Template, &'static str> {
         let template = Template::learn(&G::current().fiber)?;
         // The first reading finds the vDSO, which a signal handler should not have to do.
         Time::now();
+        PROCESS.store(std::process::id(), Relaxed);
         preempt::install();
         overflow::install();
         host::install();
@@ -35,6 +37,12 @@ pub(crate) fn initialize() -> Result<&'static Template, &'static str> {
 #[inline]
 pub(crate) fn is_forked() -> bool {
     FORKED.load(Relaxed)
+}
+
+/// Whether the caller is in the process that has the runtimes. It costs a system call, and unlike [`is_forked`] it
+/// also tells a child of `vfork` or `clone`.
+pub(crate) fn is_first_process() -> bool {
+    std::process::id() == PROCESS.load(Relaxed)
 }
 
 /// Makes the child's one thread a plain thread.

@@ -42,7 +42,7 @@ pub(crate) struct Config {
 /// The fields before the padded ones are seldom written, and read by every P all the time.
 #[repr(C)]
 pub(crate) struct Runtime {
-    pub(super) id: u32,
+    pub(crate) id: u32,
     pub(super) stopping: AtomicBool,
     pub(super) follows_cpus: AtomicBool,
     pub(super) procs: AtomicUsize,

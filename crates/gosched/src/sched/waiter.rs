@@ -28,6 +28,15 @@ pub(crate) enum WaitReason {
     Scope,
     Futex,
     Future,
+    /// For a descriptor to become readable, or writable.
+    IoRead,
+    IoWrite,
+    /// In `poll` or `select`.
+    IoPoll,
+    Epoll,
+    /// For a child process, or a plain thread, to end.
+    Child,
+    Thread,
 }
 
 /// Why, where and until when a caller blocks.

@@ -1,0 +1,254 @@
+//! The retry loop: try a system call so that it cannot block, park until that is worth doing again, and give up
+//! exactly where the blocking call would.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::descriptor::{Descriptor, Facts};
+use super::watch::{self, News, Watch};
+use super::{Direction, WOULD_BLOCK, failure, probe};
+use crate::sched::{WaitReason, as_thread};
+use crate::sys::clock::Time;
+
+/// How a system call is to be made.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Mode {
+    /// So that it fails with `EAGAIN` rather than block.
+    Try,
+    /// As the caller wrote it.
+    Plain,
+}
+
+impl Mode {
+    /// `flag` if this is a try.
+    #[inline]
+    pub(super) fn flag(self, flag: c_int) -> c_int {
+        if self == Mode::Try { flag } else { 0 }
+    }
+}
+
+/// Why a call does not wait, or waits no longer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stop {
+    NonBlocking,
+    /// We cannot wait for it, so the kernel must.
+    Unwatchable,
+    Failed(c_int),
+}
+
+/// The gaps between tries at something that sends no event. They grow with the time that has been spent.
+pub(super) fn next_look(started: Time, now: Time) -> Time {
+    now + ((now - started) / 8).clamp(Duration::from_micros(50), Duration::from_secs(1))
+}
+
+/// One blocking call on one descriptor. It may take several system calls, which share its timeout.
+pub(super) struct Call {
+    watch: Watch,
+    direction: Direction,
+    /// Whether it can become possible with no event to say so.
+    unannounced: bool,
+    /// What the kernel has told this very call. As on a thread, later changes do not affect it.
+    checked: Facts,
+    /// Whether it has parked on the cache's word for as long as it may.
+    impatient: bool,
+    generation: u32,
+    /// When it first had to wait.
+    started: Time,
+    expires: Time,
+}
+
+impl Call {
+    /// None for a number that is out of range.
+    #[inline]
+    pub(super) fn new(fd: c_int, direction: Direction) -> Option<Call> {
+        Some(Call {
+            watch: Watch::new(fd, direction.event(), direction == Direction::Read)?,
+            direction,
+            unannounced: false,
+            checked: Facts::NONE,
+            impatient: false,
+            generation: 0,
+            started: Time::NEVER,
+            expires: Time::NEVER,
+        })
+    }
+
+    /// Has it try now and then even without an event.
+    pub(super) fn unannounced(self, unannounced: bool) -> Call {
+        Call { unannounced, ..self }
+    }
+
+    #[inline]
+    pub(super) fn fd(&self) -> c_int {
+        self.watch.fd
+    }
+
+    #[inline]
+    pub(super) fn direction(&self) -> Direction {
+        self.direction
+    }
+
+    #[inline]
+    pub(super) fn descriptor(&self) -> &'static Descriptor {
+        self.watch.descriptor
+    }
+
+    /// Makes a system call that has a way not to block.
+    #[inline]
+    pub(super) fn run(&mut self, system_call: impl FnMut(Mode) -> isize) -> isize {
+        self.retry(false, Stop::NonBlocking, system_call)
+    }
+
+    /// The same, for one that takes up to `len` bytes from a socket. It skips a try that is known to be in vain.
+    #[inline]
+    pub(super) fn take(&mut self, len: usize, system_call: impl FnMut(Mode) -> isize) -> isize {
+        self.watch.look();
+        let is_empty = len > 0 && self.descriptor().is_empty_at(self.watch.seen);
+        let result = self.retry(is_empty, Stop::NonBlocking, system_call);
+        if (1..len as isize).contains(&result) {
+            self.descriptor().note_short_read(self.fd(), self.watch.seen);
+        }
+        result
+    }
+
+    /// Makes a system call that has no way not to block, once `poll` says that it will not, or once it `never_waits`.
+    ///
+    /// Goroutines take turns, so that two do not act on one answer. If a thread or another process gets in first, the
+    /// call holds its thread, and is still right.
+    pub(super) fn polled(&mut self, never_waits: impl Fn() -> bool, mut system_call: impl FnMut() -> isize) -> isize {
+        const FREE: u8 = 0;
+        const TAKEN: u8 = 1;
+        const WANTED: u8 = 2;
+        let (fd, direction, descriptor) = (self.fd(), self.direction, self.descriptor());
+        // It guards no memory. One that finds it taken is woken through the watchers' lock.
+        let turn = &descriptor.turns[direction as usize];
+        let take_turn = || turn.fetch_update(Relaxed, Relaxed, |was| Some(if was == FREE { TAKEN } else { WANTED }));
+        self.retry(false, Stop::Unwatchable, |mode| {
+            if mode == Mode::Plain {
+                return system_call();
+            }
+            let (result, wanted) = as_thread(|| {
+                if take_turn() != Ok(FREE) {
+                    return (WOULD_BLOCK, false);
+                }
+                let goes = probe::ready(fd, direction.event()) != 0 || never_waits();
+                (if goes { system_call() } else { WOULD_BLOCK }, turn.swap(FREE, Relaxed) == WANTED)
+            });
+            if wanted {
+                descriptor.watchers.pass_on(direction);
+            }
+            result
+        })
+    }
+
+    #[inline(always)]
+    fn retry(&mut self, mut skip: bool, if_non_blocking: Stop, mut system_call: impl FnMut(Mode) -> isize) -> isize {
+        let mut was_woken = false;
+        loop {
+            if !skip {
+                self.watch.look();
+                let result = system_call(Mode::Try);
+                if result != WOULD_BLOCK {
+                    if was_woken && self.watch.takes && self.descriptor().watchers.any() {
+                        self.descriptor().watchers.pass_on(self.direction);
+                    }
+                    return result;
+                }
+            }
+            match self.wait().map_err(|stop| if stop == Stop::NonBlocking { if_non_blocking } else { stop }) {
+                Ok(()) => was_woken = true,
+                Err(Stop::Failed(libc::EBADF)) => return failure(libc::EBADF),
+                Err(_) if skip => {}
+                Err(Stop::NonBlocking) => return WOULD_BLOCK,
+                Err(Stop::Failed(error)) => return failure(error),
+                Err(Stop::Unwatchable) => return system_call(Mode::Plain),
+            }
+            skip = false;
+        }
+    }
+
+    /// Waits until another try is worth making.
+    #[inline(never)]
+    fn wait(&mut self) -> Result<(), Stop> {
+        let (descriptor, now) = (self.descriptor(), Time::now());
+        self.started = self.started.min(now);
+        let needed = Facts::REGISTERED | Facts::blocks(self.direction) | Facts::timeout(self.direction);
+        if self.impatient || !descriptor.known().contains(needed) || !self.watch.seems_registered() {
+            self.check(needed)?;
+        }
+        if self.expires <= now {
+            return Err(Stop::Failed(libc::EAGAIN));
+        }
+        let mut deadline = self.expires;
+        if !self.checked.contains(needed) {
+            let timeout = Some(descriptor.timeout(self.direction)).filter(|timeout| !timeout.is_zero());
+            deadline = deadline.min(self.started + descriptor.patience().min(timeout.unwrap_or(Duration::MAX)));
+        }
+        if self.unannounced {
+            deadline = deadline.min(next_look(self.started, now));
+        }
+        let reason = [WaitReason::IoRead, WaitReason::IoWrite][self.direction as usize];
+        match watch::park(std::slice::from_ref(&self.watch), reason, deadline) {
+            News::Closed => return Err(Stop::Failed(libc::EBADF)),
+            News::Event if self.is_on_another_file() => return Err(Stop::Failed(libc::EBADF)),
+            News::Event => {}
+            News::Deadline => self.impatient = true,
+        }
+        Ok(())
+    }
+
+    /// Whether the number has been closed behind our back, and reused, since this call registered it.
+    #[inline]
+    fn is_on_another_file(&self) -> bool {
+        self.checked.contains(Facts::REGISTERED) && self.generation != self.watch.generation()
+    }
+
+    /// Asks the kernel what the cache does not know, or once patience has run out, all that this call has not asked.
+    #[inline(never)]
+    fn check(&mut self, needed: Facts) -> Result<(), Stop> {
+        let (fd, direction, descriptor) = (self.fd(), self.direction, self.descriptor());
+        let trusted = match (self.impatient, self.watch.seems_registered()) {
+            (true, _) => Facts::NONE,
+            (false, true) => descriptor.known(),
+            (false, false) => descriptor.known().without(Facts::REGISTERED),
+        };
+        let asked = needed.without(trusted | self.checked);
+        if self.impatient && asked != Facts::NONE {
+            // Any surprise below takes this back.
+            descriptor.gain_patience();
+        }
+        if asked.contains(Facts::blocks(direction)) {
+            self.check_mode().inspect_err(|_| {
+                descriptor.forget(Facts::BLOCKS);
+                descriptor.lose_patience();
+            })?;
+        }
+        if asked.contains(Facts::REGISTERED) {
+            self.watch.register().map_err(|_| Stop::Unwatchable).inspect_err(|_| descriptor.forget_file())?;
+            self.generation = self.watch.generation();
+        }
+        if asked.contains(Facts::timeout(direction)) {
+            let timeout = probe::timeout(fd, direction);
+            if timeout != descriptor.timeout(direction) {
+                descriptor.lose_patience();
+            }
+            descriptor.set_timeout(direction, timeout);
+            self.expires = if timeout.is_zero() { Time::NEVER } else { self.started + timeout };
+        }
+        self.checked = self.checked | asked;
+        Ok(())
+    }
+
+    fn check_mode(&self) -> Result<(), Stop> {
+        let flags = probe::flags(self.fd()).ok_or(Stop::Failed(libc::EBADF))?;
+        if flags & libc::O_ACCMODE == [libc::O_WRONLY, libc::O_RDONLY][self.direction as usize] {
+            return Err(Stop::Unwatchable);
+        }
+        if flags & libc::O_NONBLOCK != 0 {
+            return Err(Stop::NonBlocking);
+        }
+        self.descriptor().learn(Facts::blocks(self.direction));
+        Ok(())
+    }
+}

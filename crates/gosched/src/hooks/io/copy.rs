@@ -1,0 +1,105 @@
+//! `sendfile` and `splice`. Neither can be told not to block on a socket, so each step is one that fits.
+
+use std::ffi::{c_int, c_uint};
+
+use libc::{SPLICE_F_NONBLOCK, off64_t};
+
+use super::call::Call;
+use super::whole::{MOST_BYTES, is_broken};
+use super::{Direction, WOULD_BLOCK, probe};
+
+hooks! {
+    fn sendfile(to: c_int, from: c_int, offset: *mut off64_t, len: usize) -> isize = send_file(to, from, offset, len);
+    fn sendfile64(to: c_int, from: c_int, offset: *mut off64_t, len: usize) -> isize = send_file(to, from, offset, len);
+    fn splice(from: c_int, from_at: *mut off64_t, to: c_int, to_at: *mut off64_t, len: usize, flags: c_uint) -> isize =
+        splice_between(from, to, len, flags, |len, flags| kernel!(SYS_splice, from, from_at, to, to_at, len, flags));
+}
+
+fn file_type(fd: c_int) -> Option<libc::mode_t> {
+    probe::status(fd).map(|status| status.st_mode & libc::S_IFMT)
+}
+
+fn is_blocking(fd: c_int) -> bool {
+    probe::flags(fd).is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
+}
+
+/// # Safety
+/// The arguments must be valid for sendfile(2).
+unsafe fn send_file(to: c_int, from: c_int, offset: *mut off64_t, len: usize) -> Option<isize> {
+    // SAFETY: as the caller promises.
+    let step = |len: usize| unsafe { kernel!(SYS_sendfile, to, from, offset, len) };
+    if len == 0 || !matches!(file_type(from)?, libc::S_IFREG | libc::S_IFBLK) {
+        return None;
+    }
+    match file_type(to)? {
+        libc::S_IFSOCK => fill_socket(to, len, || true, step),
+        libc::S_IFIFO => Some(Call::new(to, Direction::Write)?.polled(|| false, || step(len))),
+        _ => None,
+    }
+}
+
+fn splice_between(
+    from: c_int,
+    to: c_int,
+    len: usize,
+    flags: c_uint,
+    splice: impl Fn(usize, c_uint) -> isize,
+) -> Option<isize> {
+    let (source, sink) = (file_type(from)?, file_type(to)?);
+    let is_wait_for_us = |fd, kind| kind != libc::S_IFIFO || is_blocking(fd);
+    if len == 0 || flags & SPLICE_F_NONBLOCK != 0 || !is_wait_for_us(from, source) || !is_wait_for_us(to, sink) {
+        return None;
+    }
+    let without_waiting_for_pipes = |len| splice(len, flags | SPLICE_F_NONBLOCK);
+    let (mut reading, mut writing) = (Call::new(from, Direction::Read)?, Call::new(to, Direction::Write)?);
+    let wait_for = |call: &mut Call| call.polled(|| false, || 0);
+    loop {
+        let result = match (source, sink) {
+            (libc::S_IFIFO, libc::S_IFSOCK) => match wait_for(&mut reading) {
+                0 => fill_socket(to, len, || probe::unread(from) > 0, without_waiting_for_pipes)?,
+                failed => return Some(failed),
+            },
+            (libc::S_IFIFO, _) | (_, libc::S_IFIFO) => match wait_for(&mut writing) {
+                // With nobody to read the pipe, there is no point in waiting for something to put in it.
+                0 => reading.polled(
+                    || probe::ready(to, 0) != 0,
+                    || match without_waiting_for_pipes(len) {
+                        WOULD_BLOCK if probe::ready(to, libc::POLLOUT) == 0 => SINK_IS_FULL,
+                        result => result,
+                    },
+                ),
+                failed => return Some(failed),
+            },
+            _ => return None,
+        };
+        // Somebody else has emptied the pipe, or filled it, since we waited for it.
+        let lost_race =
+            result == SINK_IS_FULL || result == WOULD_BLOCK && sink == libc::S_IFSOCK && probe::unread(from) == 0;
+        if !lost_race {
+            return Some(result);
+        }
+    }
+}
+
+/// A result that no system call gives.
+const SINK_IS_FULL: isize = isize::MIN;
+
+/// Has `step` send up to `len` bytes to a blocking stream socket, for as long as there `is_more`.
+fn fill_socket(to: c_int, len: usize, is_more: impl Fn() -> bool, step: impl Fn(usize) -> isize) -> Option<isize> {
+    let mut call = Call::new(to, Direction::Write).filter(|_| probe::is_stream(to) && is_blocking(to))?;
+    let (len, mut done) = (len.min(MOST_BYTES), 0);
+    loop {
+        let moved = call.polled(
+            || false,
+            || {
+                // A socket polls as writable when at least a third of its buffer is free.
+                let room = probe::number(to, libc::SO_SNDBUF).map_or(len, |size| size as usize / 4);
+                if done > 0 && is_broken(to, Direction::Write) { 0 } else { step(room.min(len - done)) }
+            },
+        );
+        done += moved.max(0) as usize;
+        if moved <= 0 || done == len || !is_more() {
+            return Some(if done == 0 { moved } else { done as isize });
+        }
+    }
+}

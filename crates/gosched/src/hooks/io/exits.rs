@@ -1,0 +1,97 @@
+//! Waiting for a child process or a plain thread to end. A pidfd says when, on kernels that have one for it; and since
+//! it does not tell of everything, such as a traced child's stop, we also look now and then.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::ptr::null_mut;
+
+use libc::{WNOHANG, id_t, idtype_t, pid_t, pthread_t, rusage, siginfo_t};
+
+use super::call::next_look;
+use super::hand_off::handing_off;
+use super::watch::{self, Watch};
+use crate::sched::WaitReason;
+use crate::sys::clock::Time;
+
+hooks! {
+    fn wait(status: *mut c_int) -> pid_t = wait_for_child(-1, status, 0, null_mut());
+    fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> pid_t = wait_for_child(pid, status, options, null_mut());
+    fn wait4(pid: pid_t, status: *mut c_int, options: c_int, usage: *mut rusage) -> pid_t =
+        wait_for_child(pid, status, options, usage);
+    fn waitid(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> c_int = wait_by_id(kind, id, info, options);
+    fn pthread_join(thread: pthread_t, value: *mut *mut c_void) -> c_int = join_thread(thread, value);
+}
+
+/// Repeats `ask` until it has an answer. `open` gives the arguments for pidfd_open(2).
+fn until_exit(
+    reason: WaitReason,
+    open: impl FnOnce() -> (pid_t, c_uint),
+    mut ask: impl FnMut() -> Option<isize>,
+) -> isize {
+    if let Some(answer) = ask() {
+        return answer;
+    }
+    let ((pid, flags), started) = (open(), Time::now());
+    // SAFETY: the call touches no memory, and a descriptor that it returns is ours.
+    let pidfd = unsafe {
+        Some(kernel!(SYS_pidfd_open, pid, flags)).filter(|&fd| fd >= 0).map(|fd| OwnedFd::from_raw_fd(fd as c_int))
+    };
+    let watch = pidfd.as_ref().and_then(|pidfd| Watch::new(pidfd.as_raw_fd(), libc::POLLIN, false));
+    let mut watch = watch.filter(|watch| watch.register().is_ok());
+    loop {
+        watch.iter_mut().for_each(Watch::look);
+        if let Some(answer) = ask() {
+            return answer;
+        }
+        let now = Time::now();
+        let look_again = match watch {
+            Some(_) => now + (now - started).clamp(SELDOM, 100 * SELDOM),
+            None => next_look(started, now).min(now + SELDOM),
+        };
+        watch::park(watch.as_slice(), reason, look_again);
+    }
+}
+
+/// The shortest gap between looks when there is a pidfd, and the longest when there is none.
+const SELDOM: std::time::Duration = std::time::Duration::from_millis(10);
+
+unsafe fn wait_for_child(pid: pid_t, status: *mut c_int, options: c_int, usage: *mut rusage) -> Option<isize> {
+    // SAFETY: they are the caller's arguments.
+    let wait = |more: c_int| unsafe { kernel!(SYS_wait4, pid, status, options | more, usage) };
+    let ask = || Some(wait(WNOHANG)).filter(|&answer| answer != 0);
+    match options {
+        _ if options & WNOHANG != 0 => None,
+        0 if pid > 0 => Some(until_exit(WaitReason::Child, || (pid, 0), ask)),
+        _ => ask().or_else(|| Some(handing_off(|| wait(0)))),
+    }
+}
+
+unsafe fn wait_by_id(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> Option<isize> {
+    // SAFETY: they are the caller's arguments, and `info` can be read once the kernel has filled it in.
+    unsafe {
+        let wait = |more: c_int| kernel!(SYS_waitid, kind, id, info, options | more);
+        let ask = || Some(wait(WNOHANG)).filter(|&answer| answer != 0 || (*info).si_pid() != 0);
+        match options & !libc::WNOWAIT {
+            _ if options & WNOHANG != 0 || info.is_null() => None,
+            libc::WEXITED if kind == libc::P_PID => Some(until_exit(WaitReason::Child, || (id as pid_t, 0), ask)),
+            _ => ask().or_else(|| Some(handing_off(|| wait(0)))),
+        }
+    }
+}
+
+unsafe fn join_thread(thread: pthread_t, value: *mut *mut c_void) -> Option<isize> {
+    /// Since Linux 6.9.
+    const PIDFD_THREAD: c_uint = libc::O_EXCL as c_uint;
+    // SAFETY: they are the caller's arguments.
+    unsafe {
+        let open = || {
+            // A thread's clock is named after its id, and nothing else in libc gives that away.
+            let mut clock = !0;
+            libc::pthread_getcpuclockid(thread, &mut clock);
+            (!(clock >> 3), PIDFD_THREAD)
+        };
+        let ask =
+            || Some(libc::pthread_tryjoin_np(thread, value)).filter(|&error| error != libc::EBUSY).map(|e| e as isize);
+        (thread != libc::pthread_self()).then(|| until_exit(WaitReason::Thread, open, ask))
+    }
+}

@@ -1,0 +1,95 @@
+//! The hooks for descriptors, child processes and threads.
+//!
+//! | On a goroutine | Calls |
+//! |---|---|
+//! | Parks | `accept`, `connect` and every send and receive call; `read`, `write`, `readv` and `writev` on sockets, pipes, terminals, eventfds and the like; `sendfile` and `splice`; `poll`, `ppoll`, `select`, `pselect` and `epoll_wait`; waiting for one child to exit; `pthread_join`; the fortified forms |
+//! | Hands its P off first | `fsync` and its kin; a contended `flock` or `F_SETLKW`; `getaddrinfo` and `getnameinfo`; waiting for any child, or for one to stop |
+//! | Is the real call, from which the monitor takes the P if it blocks | Files; a wait that swaps the signal mask; `MSG_PEEK` with `MSG_WAITALL`; `SO_RCVLOWAT`; a terminal whose `VMIN` is not 1 |
+//!
+//! No hook sees a raw system call, as rustix makes, or a call within libc, as stdio makes. Those hold a thread.
+//!
+//! Two things differ from a thread. Signals go to threads, so a parked call never fails with `EINTR`. And closing a
+//! descriptor ends the calls that are parked on it with `EBADF`, where a thread would go on waiting on the old file.
+//!
+//! `descriptor` is the cache, `watch` parks on it, and `call` is the retry loop. The rest are entry points.
+
+/// Defines libc functions. The body runs only where [`takes_over`] holds, and gives a raw system call's result, or None
+/// to leave the call to libc.
+macro_rules! hooks {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
+        #[unsafe(no_mangle)]
+        unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
+            #[inline(always)]
+            unsafe fn libc_own($($argument: $type),*) -> $result {
+                // SAFETY: that is its signature, and the arguments are the caller's.
+                unsafe { $crate::hooks::real::real!($name($($type),*) -> $result)($($argument),*) }
+            }
+
+            /// Apart, so that a plain thread pays for no frame.
+            #[inline(never)]
+            #[allow(unused_unsafe, clippy::redundant_closure_call, reason = "it depends on the body")]
+            unsafe extern "C-unwind" fn ours($($argument: $type),*) -> $result {
+                // SAFETY: the arguments are the caller's, as libc takes them.
+                unsafe {
+                    match (|| -> Option<isize> { $body })() {
+                        Some(result) => $crate::hooks::to_libc(result) as $result,
+                        None => libc_own($($argument),*),
+                    }
+                }
+            }
+
+            // SAFETY: the arguments are the caller's.
+            unsafe { if $crate::hooks::io::takes_over() { ours($($argument),*) } else { libc_own($($argument),*) } }
+        }
+    )*};
+}
+
+/// A raw system call, whose arguments may be any mixture of integers and pointers.
+macro_rules! kernel {
+    ($number:ident $(, $argument:expr)*) => {
+        $crate::sys::raw::syscall(libc::$number, [$($argument as usize),*])
+    };
+}
+
+mod call;
+mod changes;
+mod copy;
+mod descriptor;
+mod exits;
+mod hand_off;
+mod probe;
+mod read_write;
+mod readiness;
+mod sockets;
+mod watch;
+mod whole;
+
+use std::ffi::c_int;
+
+use crate::sched::G;
+
+/// Whether the caller's waits are ours to make.
+#[inline(always)]
+fn takes_over() -> bool {
+    G::current().can_park()
+}
+
+/// How a raw system call reports `error`.
+const fn failure(error: c_int) -> isize {
+    -error as isize
+}
+
+const WOULD_BLOCK: isize = failure(libc::EAGAIN);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Direction {
+    Read,
+    Write,
+}
+
+impl Direction {
+    /// What to ask `poll` for.
+    fn event(self) -> i16 {
+        [libc::POLLIN, libc::POLLOUT][self as usize]
+    }
+}

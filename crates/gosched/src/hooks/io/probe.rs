@@ -1,0 +1,84 @@
+//! Questions for the kernel about a descriptor. None blocks, changes anything or touches `errno`.
+
+use std::ffi::c_int;
+use std::mem::MaybeUninit;
+use std::time::Duration;
+
+use libc::{SOL_SOCKET, pollfd, timespec};
+
+use super::Direction;
+
+/// Which of `events` hold now, along with any error or hang-up.
+pub(super) fn ready(fd: c_int, events: i16) -> i16 {
+    let mut entry = pollfd { fd, events, revents: 0 };
+    // SAFETY: it is one entry.
+    unsafe { poll_now(&raw mut entry, 1) };
+    entry.revents
+}
+
+/// # Safety
+/// The entries must be valid for poll(2).
+pub(super) unsafe fn poll_now(entries: *mut pollfd, count: usize) -> isize {
+    let mut now = timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: as the caller promises.
+    unsafe { kernel!(SYS_ppoll, entries, count, &raw mut now) }
+}
+
+/// The file's status flags and access mode.
+pub(super) fn flags(fd: c_int) -> Option<c_int> {
+    // SAFETY: the command touches no memory.
+    Some(unsafe { kernel!(SYS_fcntl, fd, libc::F_GETFL) } as c_int).filter(|&flags| flags >= 0)
+}
+
+pub(super) fn status(fd: c_int) -> Option<libc::stat> {
+    let mut status = MaybeUninit::uninit();
+    // SAFETY: the kernel fills it in if it succeeds.
+    unsafe { (kernel!(SYS_fstat, fd, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
+}
+
+/// # Safety
+/// Any bytes must be a valid `T`.
+unsafe fn option<T>(fd: c_int, name: c_int) -> Option<T> {
+    let (mut value, mut len) = (MaybeUninit::<T>::zeroed(), size_of::<T>() as libc::socklen_t);
+    // SAFETY: the kernel writes at most `len` bytes.
+    unsafe {
+        (kernel!(SYS_getsockopt, fd, SOL_SOCKET, name, value.as_mut_ptr(), &raw mut len) == 0)
+            .then(|| value.assume_init())
+    }
+}
+
+/// A socket's numeric option. None for what is no socket.
+pub(super) fn number(fd: c_int, name: c_int) -> Option<c_int> {
+    // SAFETY: it is an integer.
+    unsafe { option(fd, name) }
+}
+
+pub(super) fn is_stream(fd: c_int) -> bool {
+    number(fd, libc::SO_TYPE) == Some(libc::SOCK_STREAM)
+}
+
+/// Zero if there is none.
+pub(super) fn timeout(fd: c_int, direction: Direction) -> Duration {
+    // SAFETY: it is two integers.
+    let time = unsafe { option::<libc::timeval>(fd, [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO][direction as usize]) };
+    time.map_or(Duration::ZERO, |time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
+}
+
+/// How many bytes wait to be read.
+pub(super) fn unread(fd: c_int) -> usize {
+    let mut bytes: c_int = 0;
+    // SAFETY: the request writes one integer.
+    unsafe { kernel!(SYS_ioctl, fd, libc::FIONREAD, &raw mut bytes) };
+    bytes as usize
+}
+
+/// Whether it is a terminal whose reads end by a count or a timer of its own, of which `poll` knows nothing.
+pub(super) fn is_timed_terminal(fd: c_int) -> bool {
+    // SAFETY: zero is valid for it, and the kernel's structure is a prefix of libc's.
+    unsafe {
+        let mut settings = std::mem::zeroed::<libc::termios>();
+        kernel!(SYS_ioctl, fd, libc::TCGETS, &raw mut settings) == 0
+            && settings.c_lflag & libc::ICANON == 0
+            && settings.c_cc[libc::VMIN] != 1
+    }
+}

@@ -1,0 +1,137 @@
+//! `read`, `write` and their vectored forms, which must first find out what the descriptor is.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+use libc::iovec;
+
+use super::call::Call;
+use super::descriptor::{Descriptor, Facts, Kind};
+use super::whole::{self, buffer, buffers, transfer_on_socket};
+use super::{Direction, failure, probe};
+
+hooks! {
+    fn read(fd: c_int, to: *mut c_void, len: usize) -> isize = transfer(fd, Direction::Read, &[buffer(to, len)]);
+    fn write(fd: c_int, from: *const c_void, len: usize) -> isize = transfer(fd, Direction::Write, &[buffer(from, len)]);
+    fn readv(fd: c_int, to: *const iovec, count: c_int) -> isize =
+        transfer(fd, Direction::Read, buffers(to, count as usize)?);
+    fn writev(fd: c_int, from: *const iovec, count: c_int) -> isize =
+        transfer(fd, Direction::Write, buffers(from, count as usize)?);
+    fn __read_chk(fd: c_int, to: *mut c_void, len: usize, room: usize) -> isize =
+        (len <= room).then(|| transfer(fd, Direction::Read, &[buffer(to, len)]))?;
+}
+
+/// std asks for a file's size before it reads the whole, and the answer saves us asking what it is.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn statx(fd: c_int, path: *const c_char, flags: c_int, mask: c_uint, to: *mut libc::statx) -> c_int {
+    // SAFETY: the arguments are the caller's, and if the kernel accepts them they can be read.
+    unsafe {
+        let result = kernel!(SYS_statx, fd, path, flags, mask, to);
+        if result == 0
+            && super::takes_over()
+            && (path.is_null() || *path == 0)
+            && Kind::of((*to).stx_mode.into(), (*to).stx_rdev_major) == Kind::File
+            && let Some(descriptor) = Descriptor::get(fd)
+        {
+            descriptor.set_kinds(Kind::File);
+        }
+        crate::hooks::to_libc(result) as c_int
+    }
+}
+
+/// # Safety
+/// The buffers must be valid for that direction.
+#[inline]
+unsafe fn transfer(fd: c_int, direction: Direction, buffers: &[iovec]) -> Option<isize> {
+    let descriptor = Descriptor::get(fd)?;
+    let is_empty = matches!(buffers, [only] if only.iov_len == 0);
+    // SAFETY: as the caller promises.
+    unsafe {
+        match descriptor.kind(fd, direction).filter(|_| !is_empty)? {
+            // Not through libc, whose wrapper spends two atomic operations on being a cancellation point.
+            Kind::File => Some(plainly(fd, direction, buffers)),
+            Kind::Socket => on_socket(fd, direction, buffers),
+            kind => on_stream(fd, direction, buffers, kind),
+        }
+    }
+}
+
+#[inline]
+unsafe fn plainly(fd: c_int, direction: Direction, buffers: &[iovec]) -> isize {
+    // SAFETY: as `transfer`'s caller promises.
+    unsafe {
+        match (direction, buffers) {
+            (Direction::Read, [only]) => kernel!(SYS_read, fd, only.iov_base, only.iov_len),
+            (Direction::Write, [only]) => kernel!(SYS_write, fd, only.iov_base, only.iov_len),
+            (Direction::Read, _) => kernel!(SYS_readv, fd, buffers.as_ptr(), buffers.len()),
+            (Direction::Write, _) => kernel!(SYS_writev, fd, buffers.as_ptr(), buffers.len()),
+        }
+    }
+}
+
+#[inline(never)]
+unsafe fn on_socket(fd: c_int, direction: Direction, buffers: &[iovec]) -> Option<isize> {
+    let mut call = Call::new(fd, direction)?;
+    // SAFETY: as `transfer`'s caller promises.
+    unsafe {
+        let once = |mode: super::call::Mode| transfer_on_socket(fd, direction, buffers, mode.flag(libc::MSG_DONTWAIT));
+        let result = match direction {
+            Direction::Read if call.descriptor().known().contains(Facts::LOW_WATER_MARK) => return None,
+            Direction::Read => call.take(whole::total(buffers), once),
+            Direction::Write => {
+                let first = call.run(once);
+                whole::finish_on_socket(&mut call, buffers, first, 0)
+            }
+        };
+        if result == failure(libc::ENOTSOCK) {
+            call.descriptor().forget_file();
+            return transfer(fd, direction, buffers);
+        }
+        Some(result)
+    }
+}
+
+#[inline(never)]
+unsafe fn on_stream(fd: c_int, direction: Direction, buffers: &[iovec], mut kind: Kind) -> Option<isize> {
+    let mut call = Call::new(fd, direction)?;
+    let mut once = |buffers: &[iovec]| {
+        if kind == Kind::Stream {
+            // SAFETY: as `transfer`'s caller promises. An offset of -1 is the file's own.
+            let result = call.run(|mode| unsafe {
+                let (list, count, flags) = (buffers.as_ptr(), buffers.len(), mode.flag(libc::RWF_NOWAIT));
+                match direction {
+                    Direction::Read => kernel!(SYS_preadv2, fd, list, count, usize::MAX, 0, flags),
+                    Direction::Write => kernel!(SYS_pwritev2, fd, list, count, usize::MAX, 0, flags),
+                }
+            });
+            if result != failure(libc::EOPNOTSUPP) && result != failure(libc::ENOSYS) {
+                return result;
+            }
+            kind = Kind::Polled;
+            call.descriptor().set_kind(direction, kind);
+        }
+        // SAFETY: as above.
+        unsafe { when_ready(&mut call, buffers) }
+    };
+    let first = once(buffers);
+    Some(if direction == Direction::Write { whole::finish(buffers, first, once) } else { first })
+}
+
+/// For terminals, named pipes, and all pipes before Linux 6.4.
+unsafe fn when_ready(call: &mut Call, buffers: &[iovec]) -> isize {
+    let (fd, direction) = (call.fd(), call.direction());
+    let mut piece = [buffer(std::ptr::null(), 0)];
+    let mut buffers = buffers;
+    // A pipe that polls as writable has room for this much, and keeps no larger write in one piece anyway.
+    if direction == Direction::Write
+        && whole::total(buffers) > libc::PIPE_BUF
+        && probe::status(fd).is_some_and(|status| status.st_mode & libc::S_IFMT == libc::S_IFIFO)
+        && probe::flags(fd).is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
+        && let Some(first) = buffers.iter().find(|buffer| buffer.iov_len > 0)
+    {
+        piece[0] = buffer(first.iov_base, first.iov_len.min(libc::PIPE_BUF));
+        buffers = &piece;
+    }
+    let never_waits = || direction == Direction::Read && probe::is_timed_terminal(fd);
+    // SAFETY: as `transfer`'s caller promises.
+    call.polled(never_waits, || unsafe { plainly(fd, direction, buffers) })
+}

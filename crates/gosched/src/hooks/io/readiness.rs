@@ -1,0 +1,168 @@
+//! `poll`, `select` and `epoll_wait`: ask without waiting, and park until any descriptor has news.
+//!
+//! A form that is given a signal mask is waiting for a signal, which only a thread can receive.
+
+use std::ffi::{c_int, c_void};
+use std::time::Duration;
+
+use libc::{POLLIN, POLLOUT, POLLPRI, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
+
+use super::probe::poll_now;
+use super::watch::{self, News, Refusal, Watch};
+use crate::hooks::sleep::duration;
+use crate::sched::WaitReason;
+use crate::sys::clock::Time;
+use crate::sys::heap;
+
+hooks! {
+    fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int = poll_until(entries, count, in_ms(timeout)?);
+    fn ppoll(entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t) -> c_int =
+        poll_until(entries, count, after(timeout, mask)?);
+    fn __poll_chk(entries: *mut pollfd, count: nfds_t, timeout: c_int, room: usize) -> c_int =
+        fits(count, room).then(|| poll_until(entries, count, in_ms(timeout)?))?;
+    fn __ppoll_chk(entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t, room: usize)
+        -> c_int = fits(count, room).then(|| poll_until(entries, count, after(timeout, mask)?))?;
+
+    fn select(count: c_int, read: *mut fd_set, write: *mut fd_set, urgent: *mut fd_set, timeout: *mut timeval) -> c_int =
+        select_counting_down(count, [read, write, urgent], timeout);
+    fn pselect(
+        count: c_int, read: *mut fd_set, write: *mut fd_set, urgent: *mut fd_set, timeout: *const timespec,
+        mask: *const sigset_t
+    ) -> c_int = select_until(count, [read, write, urgent], after(timeout, mask)?);
+
+    fn epoll_wait(fd: c_int, events: *mut c_void, most: c_int, timeout: c_int) -> c_int =
+        epoll_until(fd, events, most, in_ms(timeout)?);
+    fn epoll_pwait(fd: c_int, events: *mut c_void, most: c_int, timeout: c_int, mask: *const sigset_t) -> c_int =
+        epoll_until(fd, events, most, in_ms(timeout).filter(|_| mask.is_null())?);
+}
+
+fn fits(count: nfds_t, room: usize) -> bool {
+    count as usize <= room / size_of::<pollfd>()
+}
+
+/// None for a call that does not wait.
+fn in_ms(timeout: c_int) -> Option<Time> {
+    (timeout != 0).then(|| u64::try_from(timeout).map_or(Time::NEVER, |ms| Time::after(Duration::from_millis(ms))))
+}
+
+/// None for a call that does not wait, that the kernel will refuse, or that has a mask.
+unsafe fn after(timeout: *const timespec, mask: *const sigset_t) -> Option<Time> {
+    match (timeout.is_null(), mask.is_null()) {
+        (_, false) => None,
+        (true, _) => Some(Time::NEVER),
+        // SAFETY: it is the caller's timeout.
+        _ => unsafe { duration(timeout) }.filter(|timeout| !timeout.is_zero()).map(Time::after),
+    }
+}
+
+/// Repeats `ask` until it gives something other than zero, or `deadline` has passed. `wanted` lists the descriptors and
+/// their events, and is called only once `ask` has vouched for them. None if they cannot be watched.
+fn ask_until<I: Iterator<Item = (c_int, i16)>>(
+    deadline: Time,
+    reason: WaitReason,
+    wanted: impl FnOnce() -> I,
+    mut ask: impl FnMut() -> isize,
+) -> Option<isize> {
+    let first = ask();
+    if first != 0 {
+        return Some(first);
+    }
+    let mut watches = heap::vec();
+    for (fd, events) in wanted().filter(|&(fd, _)| fd >= 0) {
+        watches.push(Watch::new(fd, events, false)?);
+    }
+    let mut trusted_until = register(&mut watches, true)?;
+    loop {
+        watches.iter_mut().for_each(Watch::look);
+        let answer = ask();
+        if answer != 0 || deadline.has_passed() {
+            return Some(answer);
+        }
+        match watch::park(&watches, reason, deadline.min(trusted_until)) {
+            News::Event => {}
+            News::Deadline if deadline.has_passed() => {}
+            // If this fails the next answer says why, or else more events are the best that we can hope for.
+            News::Deadline | News::Closed => trusted_until = register(&mut watches, false).unwrap_or(Time::NEVER),
+        }
+    }
+}
+
+/// Registers the descriptors, less those for which the caller `trusts` the cache, and says for how long it may.
+fn register(watches: &mut heap::Vec<Watch>, trusts: bool) -> Option<Time> {
+    let (mut patience, mut refused) = (Duration::MAX, false);
+    watches.retain(|watch| {
+        if trusts && watch.seems_registered() {
+            patience = patience.min(watch.descriptor.patience());
+            return true;
+        }
+        if !trusts {
+            watch.descriptor.gain_patience();
+        }
+        let registered = watch.register();
+        refused |= registered == Err(Refusal::Other);
+        registered.is_ok()
+    });
+    (!refused).then(|| Time::after(patience))
+}
+
+unsafe fn poll_until(entries: *mut pollfd, count: nfds_t, deadline: Time) -> Option<isize> {
+    // SAFETY: they are the caller's entries, which can be read once the kernel has accepted them.
+    unsafe {
+        let wanted = || (0..count as usize).map(|index| *entries.add(index)).map(|entry| (entry.fd, entry.events));
+        ask_until(deadline, WaitReason::IoPoll, wanted, || poll_now(entries, count as usize))
+    }
+}
+
+unsafe fn epoll_until(fd: c_int, events: *mut c_void, most: c_int, deadline: Time) -> Option<isize> {
+    // SAFETY: they are the caller's arguments.
+    let ask = || unsafe { kernel!(SYS_epoll_pwait, fd, events, most, 0, 0) };
+    ask_until(deadline, WaitReason::Epoll, || [(fd, POLLIN)].into_iter(), ask)
+}
+
+/// Linux's `select` leaves the time that remains in its argument.
+unsafe fn select_counting_down(count: c_int, sets: [*mut fd_set; 3], timeout: *mut timeval) -> Option<isize> {
+    // SAFETY: they are the caller's arguments.
+    unsafe {
+        let Some(timeout) = timeout.as_mut() else { return select_until(count, sets, Time::NEVER) };
+        let seconds = Duration::from_secs(timeout.tv_sec.try_into().ok()?);
+        let time = seconds.saturating_add(Duration::from_micros(timeout.tv_usec.try_into().ok()?));
+        let started = Some(Time::now()).filter(|_| !time.is_zero())?;
+        let result = select_until(count, sets, started + time)?;
+        let left = time.saturating_sub(Time::now() - started);
+        *timeout = timeval { tv_sec: left.as_secs() as _, tv_usec: left.subsec_micros().into() };
+        Some(result)
+    }
+}
+
+unsafe fn select_until(count: c_int, sets: [*mut fd_set; 3], deadline: Time) -> Option<isize> {
+    // Past `FD_SETSIZE`, only the kernel knows how much of each set it will read.
+    let count = usize::try_from(count).ok().filter(|&count| count <= libc::FD_SETSIZE)?;
+    let words = count.div_ceil(64);
+    let sets = sets.map(|set| set.cast::<u64>());
+    // Each answer overwrites the question.
+    let questions = sets.map(|set| {
+        let mut copy = heap::vec();
+        // SAFETY: a set that is not null has this many words.
+        copy.extend((0..if set.is_null() { 0 } else { words }).map(|word| unsafe { *set.add(word) }));
+        copy
+    });
+    // SAFETY: each copy is as long as its set.
+    let restore =
+        || (0..3).for_each(|set| unsafe { sets[set].copy_from(questions[set].as_ptr(), questions[set].len()) });
+    let events_for = |fd: usize| {
+        let asked = |set: &heap::Vec<u64>| set.get(fd / 64).is_some_and(|word| word >> (fd % 64) & 1 == 1);
+        questions.iter().zip([POLLIN, POLLOUT, POLLPRI]).filter(|(set, _)| asked(set)).map(|(_, event)| event).sum()
+    };
+    let wanted = || (0..count).map(|fd| (fd as c_int, events_for(fd))).filter(|&(_, events)| events != 0);
+    let ask = || {
+        restore();
+        let mut now = Time::ZERO.to_timespec();
+        // SAFETY: they are the caller's sets.
+        unsafe { kernel!(SYS_pselect6, count, sets[0], sets[1], sets[2], &raw mut now) }
+    };
+    let answer = ask_until(deadline, WaitReason::IoPoll, wanted, ask);
+    if answer.is_none() {
+        restore();
+    }
+    answer
+}

@@ -1,0 +1,246 @@
+//! The calls that only sockets have.
+
+use std::ffi::{c_int, c_uint, c_void};
+use std::ptr::{null, null_mut};
+
+use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, mmsghdr, msghdr, sockaddr, socklen_t, timespec};
+
+use super::call::{Call, Mode};
+use super::descriptor::{Descriptor, Facts, Kind};
+use super::whole::{buffer, buffers, finish_on_socket, is_broken};
+use super::{Direction, WOULD_BLOCK, failure, probe};
+use crate::sched::as_thread;
+
+hooks! {
+    fn accept(fd: c_int, peer: *mut sockaddr, len: *mut socklen_t) -> c_int = accept_one(fd, peer, len, 0);
+    fn accept4(fd: c_int, peer: *mut sockaddr, len: *mut socklen_t, flags: c_int) -> c_int =
+        accept_one(fd, peer, len, flags);
+    fn connect(fd: c_int, peer: *const sockaddr, len: socklen_t) -> c_int = connect_to(fd, peer, len);
+
+    fn recv(fd: c_int, to: *mut c_void, len: usize, flags: c_int) -> isize =
+        receive(fd, to, len, flags, null_mut(), null_mut());
+    fn recvfrom(fd: c_int, to: *mut c_void, len: usize, flags: c_int, peer: *mut sockaddr, peer_len: *mut socklen_t)
+        -> isize = receive(fd, to, len, flags, peer, peer_len);
+    fn __recv_chk(fd: c_int, to: *mut c_void, len: usize, room: usize, flags: c_int) -> isize =
+        (len <= room).then(|| receive(fd, to, len, flags, null_mut(), null_mut()))?;
+    fn __recvfrom_chk(
+        fd: c_int, to: *mut c_void, len: usize, room: usize, flags: c_int, peer: *mut sockaddr, peer_len: *mut socklen_t
+    ) -> isize = (len <= room).then(|| receive(fd, to, len, flags, peer, peer_len))?;
+    fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize = receive_message(fd, message, flags);
+    fn recvmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut timespec) -> c_int =
+        timeout.is_null().then(|| receive_messages(fd, messages, count, flags))?;
+
+    fn send(fd: c_int, from: *const c_void, len: usize, flags: c_int) -> isize = send_to(fd, from, len, flags, null(), 0);
+    fn sendto(fd: c_int, from: *const c_void, len: usize, flags: c_int, peer: *const sockaddr, peer_len: socklen_t)
+        -> isize = send_to(fd, from, len, flags, peer, peer_len);
+    fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize = send_message(fd, message, flags);
+    fn sendmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int =
+        send_messages(fd, messages, count, flags);
+}
+
+// Every function below is unsafe for one reason: its arguments must be valid for the call that it stands for.
+
+unsafe fn accept_one(fd: c_int, peer: *mut sockaddr, len: *mut socklen_t, flags: c_int) -> Option<isize> {
+    let is_refused = || {
+        flags & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) != 0 || probe::number(fd, libc::SO_ACCEPTCONN) != Some(1)
+    };
+    // SAFETY: they are the caller's arguments.
+    let new =
+        Call::new(fd, Direction::Read)?.polled(is_refused, || unsafe { kernel!(SYS_accept4, fd, peer, len, flags) });
+    if let Some(descriptor) = Descriptor::get(new as c_int) {
+        descriptor.forget_file();
+        descriptor.set_kinds(Kind::Socket);
+        if flags & libc::SOCK_NONBLOCK == 0 {
+            descriptor.learn(Facts::BLOCKS);
+        }
+    }
+    Some(new)
+}
+
+/// There is no flag for this call, so the socket itself is non-blocking for the length of one try.
+unsafe fn connect_to(fd: c_int, peer: *const sockaddr, len: socklen_t) -> Option<isize> {
+    let flags = probe::flags(fd).filter(|flags| flags & libc::O_NONBLOCK == 0)?;
+    // SAFETY: they are the caller's arguments.
+    let connect = |mode: Mode| unsafe {
+        as_thread(|| {
+            kernel!(SYS_fcntl, fd, libc::F_SETFL, flags | mode.flag(libc::O_NONBLOCK));
+            let result = kernel!(SYS_connect, fd, peer, len);
+            kernel!(SYS_fcntl, fd, libc::F_SETFL, flags);
+            result
+        })
+    };
+    let (call, first) = (Call::new(fd, Direction::Write)?, connect(Mode::Try));
+    if first == WOULD_BLOCK && probe::number(fd, libc::SO_DOMAIN) == Some(libc::AF_UNIX) {
+        // The listener's queue is full, and nothing tells us when it no longer is.
+        return Some(call.unannounced(true).run(connect));
+    }
+    if first != failure(libc::EINPROGRESS) && first != failure(libc::EALREADY) {
+        return Some(first);
+    }
+    // Once the handshake is over, connecting again reports how it went.
+    // SAFETY: as above.
+    let result = { call }.polled(|| false, || unsafe { kernel!(SYS_connect, fd, peer, len) });
+    Some(if result == WOULD_BLOCK { first } else { result })
+}
+
+/// None if the receive never blocks, or waits for something that we cannot.
+#[inline]
+fn receiving(fd: c_int, flags: c_int) -> Option<Call> {
+    let is_ours = flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE) == 0
+        && flags & (MSG_PEEK | MSG_WAITALL) != MSG_PEEK | MSG_WAITALL;
+    Call::new(fd, Direction::Read).filter(|call| is_ours && !call.descriptor().known().contains(Facts::LOW_WATER_MARK))
+}
+
+/// Whether a receive that got `result` should go on until its buffers are full.
+#[inline]
+fn wants_all(fd: c_int, flags: c_int, result: isize) -> bool {
+    flags & MSG_WAITALL != 0 && result > 0 && probe::is_stream(fd)
+}
+
+#[inline]
+unsafe fn receive(
+    fd: c_int,
+    to: *mut c_void,
+    len: usize,
+    flags: c_int,
+    peer: *mut sockaddr,
+    peer_len: *mut socklen_t,
+) -> Option<isize> {
+    let mut call = receiving(fd, flags)?;
+    // SAFETY: they are the caller's arguments.
+    unsafe {
+        let once = |mode: Mode| kernel!(SYS_recvfrom, fd, to, len, flags | mode.flag(MSG_DONTWAIT), peer, peer_len);
+        let first = call.take(if flags & MSG_PEEK == 0 { len.min(super::whole::MOST_BYTES) } else { 0 }, once);
+        Some(if wants_all(fd, flags, first) {
+            finish_on_socket(&mut call, &[buffer(to, len)], first, flags)
+        } else {
+            first
+        })
+    }
+}
+
+unsafe fn receive_message(fd: c_int, message: *mut msghdr, flags: c_int) -> Option<isize> {
+    let mut call = receiving(fd, flags)?;
+    // SAFETY: they are the caller's arguments, and the header can be read once the kernel has accepted it.
+    unsafe {
+        let first = call.run(|mode| kernel!(SYS_recvmsg, fd, message, flags | mode.flag(MSG_DONTWAIT)));
+        // The kernel too stops at descriptors that were sent along.
+        let goes_on = wants_all(fd, flags, first) && !carries_descriptors(&*message);
+        match goes_on.then(|| buffers((*message).msg_iov, (*message).msg_iovlen)).flatten() {
+            Some(buffers) => Some(finish_on_socket(&mut call, buffers, first, flags)),
+            None => Some(first),
+        }
+    }
+}
+
+unsafe fn carries_descriptors(message: &msghdr) -> bool {
+    // SAFETY: the kernel has filled in the control messages and their length.
+    unsafe {
+        std::iter::successors(libc::CMSG_FIRSTHDR(message).as_ref(), |&last| libc::CMSG_NXTHDR(message, last).as_ref())
+            .any(|control| (control.cmsg_level, control.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS))
+    }
+}
+
+unsafe fn receive_messages(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> Option<isize> {
+    let mut call = receiving(fd, flags).filter(|_| flags & MSG_WAITALL == 0)?;
+    let least = if flags & libc::MSG_WAITFORONE == 0 { count } else { 1 };
+    Some(in_batches(least, |done| {
+        // SAFETY: they are the rest of the caller's messages.
+        call.run(|mode| unsafe {
+            // An error that follows some messages is left for the next call.
+            if done > 0 && probe::ready(fd, 0) & libc::POLLERR != 0 {
+                return 0;
+            }
+            let rest = messages.wrapping_add(done as usize);
+            kernel!(SYS_recvmmsg, fd, rest, count - done, flags | mode.flag(MSG_DONTWAIT))
+        })
+    }))
+}
+
+/// Calls `batch` with the number of messages moved so far, until that is `least` or a batch fails.
+fn in_batches(least: c_uint, mut batch: impl FnMut(c_uint) -> isize) -> isize {
+    let mut done = 0;
+    loop {
+        match batch(done) {
+            failed @ ..=0 => return if done == 0 { failed } else { done as isize },
+            moved => done += moved as c_uint,
+        }
+        if done >= least {
+            return done as isize;
+        }
+    }
+}
+
+/// None if the send never blocks, or cannot be split. An unconnected Unix socket polls as writable even while the one
+/// that it is `addressed` to is full.
+#[inline]
+fn sending(fd: c_int, flags: c_int, addressed: bool) -> Option<Call> {
+    let is_ours = flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_FASTOPEN) == 0;
+    Some(Call::new(fd, Direction::Write).filter(|_| is_ours)?.unannounced(addressed))
+}
+
+/// With `TCP_FASTOPEN_CONNECT`, the first send has the handshake to wait for.
+#[inline]
+fn still_connecting_would_block(result: isize) -> isize {
+    if result == failure(libc::EINPROGRESS) { WOULD_BLOCK } else { result }
+}
+
+#[inline]
+unsafe fn send_to(
+    fd: c_int,
+    from: *const c_void,
+    len: usize,
+    flags: c_int,
+    peer: *const sockaddr,
+    peer_len: socklen_t,
+) -> Option<isize> {
+    let mut call = sending(fd, flags, !peer.is_null())?;
+    // SAFETY: they are the caller's arguments.
+    unsafe {
+        let once = |mode: Mode| kernel!(SYS_sendto, fd, from, len, flags | mode.flag(MSG_DONTWAIT), peer, peer_len);
+        let first = call.run(|mode| still_connecting_would_block(once(mode)));
+        Some(finish_on_socket(&mut call, &[buffer(from, len)], first, flags))
+    }
+}
+
+unsafe fn send_message(fd: c_int, message: *const msghdr, flags: c_int) -> Option<isize> {
+    // SAFETY: they are the caller's arguments.
+    unsafe {
+        let mut call = sending(fd, flags, !message.as_ref()?.msg_name.is_null())?;
+        let once = |mode: Mode| kernel!(SYS_sendmsg, fd, message, flags | mode.flag(MSG_DONTWAIT));
+        let first = call.run(|mode| still_connecting_would_block(once(mode)));
+        Some(finish_message(&mut call, &*message, first, flags).0)
+    }
+}
+
+/// Sends what `first` left of a message. Returns the result, and whether that is all of it.
+unsafe fn finish_message(call: &mut Call, message: &msghdr, first: isize, flags: c_int) -> (isize, bool) {
+    // SAFETY: the buffers can be read once the kernel has accepted them.
+    unsafe {
+        let Some(buffers) = (first > 0).then(|| buffers(message.msg_iov, message.msg_iovlen)).flatten() else {
+            return (first, true);
+        };
+        let sent = finish_on_socket(call, buffers, first, flags);
+        (sent, sent as usize >= super::whole::total(buffers))
+    }
+}
+
+unsafe fn send_messages(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> Option<isize> {
+    let (mut call, count, mut whole) = (sending(fd, flags, true)?, count.min(libc::UIO_MAXIOV as c_uint), true);
+    // SAFETY: they are the rest of the caller's messages, and those that the kernel has sent can be read.
+    Some(in_batches(count, |done| unsafe {
+        if !whole || done > 0 && is_broken(fd, Direction::Write) {
+            return 0;
+        }
+        let rest = messages.wrapping_add(done as usize);
+        let sent = call.run(|mode| kernel!(SYS_sendmmsg, fd, rest, count - done, flags | mode.flag(MSG_DONTWAIT)));
+        if sent > 0 {
+            // On a stream, the last may have gone in part.
+            let last = &mut *rest.add(sent as usize - 1);
+            let bytes;
+            (bytes, whole) = finish_message(&mut call, &last.msg_hdr, last.msg_len as isize, flags);
+            last.msg_len = bytes as c_uint;
+        }
+        sent
+    }))
+}

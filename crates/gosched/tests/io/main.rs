@@ -1,0 +1,11 @@
+//! The hooks and the poller. The oracle for every hook is the same call on a plain thread.
+
+#![allow(clippy::undocumented_unsafe_blocks, reason = "they are calls to libc, on buffers that are in plain sight")]
+
+#[path = "../support/mod.rs"]
+mod support;
+
+#[macro_use]
+mod oracle;
+
+mod sockets;

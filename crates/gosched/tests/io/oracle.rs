@@ -1,0 +1,120 @@
+//! Running a scenario on a plain thread and on goroutines, and comparing what they saw.
+
+use std::fmt::Debug;
+use std::io;
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+use std::thread;
+
+use crate::support::{Child, limited, ms, procs, threads};
+
+/// How many goroutines run a scenario at once. If each held a thread there would be as many threads.
+const COPIES: usize = 32;
+
+/// Declares tests whose body must give the same value on goroutines as on a thread. Those that `park` must also do
+/// so without a thread each.
+macro_rules! scenarios {
+    ($($how:ident fn $name:ident() $body:block)*) => {$(
+        #[test]
+        fn $name() {
+            crate::oracle::$how(|| $body);
+        }
+    )*};
+}
+
+pub fn parks<T: PartialEq + Debug + Send + 'static>(scenario: fn() -> T) {
+    let in_child = || {
+        let expected = limited(scenario);
+        procs(1).build().unwrap().run(move || {
+            let before = threads();
+            let copies: Vec<_> = (0..COPIES).map(|_| gosched::go(move || (scenario(), threads()))).collect();
+            for copy in copies {
+                let (seen, threads) = copy.join().unwrap();
+                assert_eq!(seen, expected, "on a goroutine, and on a thread");
+                assert!(threads < before + COPIES / 2, "{threads} threads, up from {before}");
+            }
+        });
+    };
+    Child::new().env("GOSCHED_BACKEND", "goroutines").run(in_child).assert_success();
+}
+
+pub fn agrees<T: PartialEq + Debug + Send + 'static>(scenario: fn() -> T) {
+    let in_child = || {
+        let expected = limited(scenario);
+        assert_eq!(procs(2).build().unwrap().run(scenario), expected, "on a goroutine, and on a thread");
+    };
+    Child::new().run(in_child).assert_success();
+}
+
+/// Runs `f` beside the caller, as whatever the caller is. Calling the result waits for it.
+pub fn beside<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> Box<dyn FnOnce() -> T + Send> {
+    if gosched::id().is_some() {
+        let goroutine = gosched::go(f);
+        Box::new(|| goroutine.join().unwrap())
+    } else {
+        let thread = thread::spawn(f);
+        Box::new(|| thread.join().unwrap())
+    }
+}
+
+/// The same, once the caller has had time to block.
+pub fn later<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> Box<dyn FnOnce() -> T + Send> {
+    beside(|| {
+        thread::sleep(ms(40));
+        f()
+    })
+}
+
+/// A libc call's result, and `errno` after it, which a call that succeeds must leave alone.
+pub fn outcome<T: TryInto<i64, Error: Debug>>(call: impl FnOnce() -> T) -> (i64, i32) {
+    unsafe { *libc::__errno_location() = libc::EDOM };
+    let result = call();
+    (result.try_into().unwrap(), unsafe { *libc::__errno_location() })
+}
+
+/// A result in a form that can be compared.
+pub fn code<T>(result: io::Result<T>) -> Result<T, (io::ErrorKind, Option<i32>)> {
+    result.map_err(|error| (error.kind(), error.raw_os_error()))
+}
+
+pub fn listener() -> TcpListener {
+    TcpListener::bind("127.0.0.1:0").unwrap()
+}
+
+pub fn tcp_pair() -> (TcpStream, TcpStream) {
+    let listener = listener();
+    let pair = (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap().0);
+    [&pair.0, &pair.1].iter().for_each(|end| end.set_nodelay(true).unwrap());
+    pair
+}
+
+/// A pair that a few hundred kilobytes will fill.
+pub fn narrow_tcp_pair() -> (TcpStream, TcpStream) {
+    let pair = tcp_pair();
+    set_option(&pair.0, libc::SO_SNDBUF, 64 << 10);
+    set_option(&pair.1, libc::SO_RCVBUF, 64 << 10);
+    pair
+}
+
+pub fn set_option<T>(socket: &impl AsRawFd, name: i32, value: T) {
+    let (value, len) = ((&raw const value).cast(), size_of::<T>() as u32);
+    assert_eq!(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, value, len) }, 0);
+}
+
+pub fn flags(file: &impl AsRawFd) -> i32 {
+    unsafe { libc::fcntl(file.as_raw_fd(), libc::F_GETFL) }
+}
+
+/// Bytes in which a lost, repeated or misplaced run shows.
+pub fn pattern(len: usize) -> Vec<u8> {
+    let period: Vec<u8> = (0..251).collect();
+    let mut bytes = period.repeat(len / period.len() + 1);
+    bytes.truncate(len);
+    bytes
+}
+
+pub fn drain(mut from: impl io::Read) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    from.read_to_end(&mut bytes).unwrap();
+    bytes
+}

@@ -1,0 +1,289 @@
+//! Each socket call beside the same call on a thread.
+
+use std::io::{IoSlice, IoSliceMut, Read, Write};
+use std::mem::zeroed;
+use std::net::{Shutdown, TcpStream, UdpSocket};
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use std::ptr::null_mut;
+use std::time::Instant;
+
+use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL};
+use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
+
+use crate::oracle::*;
+use crate::support::ms;
+
+const BIG: usize = 1 << 20;
+
+pub fn recv(socket: &impl AsRawFd, len: usize, flags: i32) -> ((i64, i32), Vec<u8>) {
+    let mut bytes = vec![0u8; len];
+    let result = outcome(|| unsafe { libc::recv(socket.as_raw_fd(), bytes.as_mut_ptr().cast(), len, flags) });
+    bytes.truncate(result.0.max(0) as usize);
+    (result, bytes)
+}
+
+fn connect(socket: &OwnedFd, port: u16) -> (i64, i32) {
+    let sin_addr = libc::in_addr { s_addr: u32::from_ne_bytes([127, 0, 0, 1]) };
+    let peer = libc::sockaddr_in { sin_family: libc::AF_INET as _, sin_port: port.to_be(), sin_addr, sin_zero: [0; 8] };
+    outcome(|| unsafe { libc::connect(socket.as_raw_fd(), (&raw const peer).cast(), size_of_val(&peer) as u32) })
+}
+
+fn tcp_socket() -> OwnedFd {
+    rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap()
+}
+
+/// A port that is ours, and on which nothing listens.
+fn closed_port() -> (OwnedFd, std::net::SocketAddr) {
+    let socket = tcp_socket();
+    rustix::net::bind(&socket, &"127.0.0.1:0".parse::<std::net::SocketAddr>().unwrap()).unwrap();
+    let address = rustix::net::getsockname(&socket).unwrap().try_into().unwrap();
+    (socket, address)
+}
+
+/// A listener whose queue is full, so that it ignores further handshakes.
+fn full_listener() -> (std::net::TcpListener, TcpStream) {
+    let listener = listener();
+    rustix::net::listen(&listener, 0).unwrap();
+    let queued = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    let mut entry = libc::pollfd { fd: listener.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    assert_eq!(unsafe { libc::poll(&mut entry, 1, -1) }, 1);
+    (listener, queued)
+}
+
+fn reset(socket: TcpStream) {
+    set_option(&socket, libc::SO_LINGER, libc::linger { l_onoff: 1, l_linger: 0 });
+}
+
+fn udp_pair() -> (UdpSocket, UdpSocket) {
+    let [a, b] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+    a.connect(b.local_addr().unwrap()).unwrap();
+    (a, b)
+}
+
+fn headers(buffers: &mut [libc::iovec]) -> Vec<libc::mmsghdr> {
+    let header = |buffer| libc::msghdr { msg_iov: buffer, msg_iovlen: 1, ..unsafe { zeroed() } };
+    buffers.iter_mut().map(|buffer| libc::mmsghdr { msg_hdr: header(buffer), msg_len: 0 }).collect()
+}
+
+fn pieces(bytes: &mut [u8], each: usize) -> Vec<libc::iovec> {
+    bytes
+        .chunks_mut(each)
+        .map(|piece| libc::iovec { iov_base: piece.as_mut_ptr().cast(), iov_len: piece.len() })
+        .collect()
+}
+
+scenarios! {
+    parks fn a_read_waits_for_data_and_then_for_the_end() {
+        let (mut near, far) = tcp_pair();
+        let _ = later(move || (near.write_all(b"hello").unwrap(), std::thread::sleep(ms(20))));
+        (recv(&far, 3, MSG_PEEK), recv(&far, 64, 0), recv(&far, 64, 0), flags(&far))
+    }
+
+    parks fn accept_waits_and_gives_a_blocking_socket() {
+        let listener = listener();
+        let address = listener.local_addr().unwrap();
+        let client = later(move || TcpStream::connect(address).unwrap());
+        let (server, peer) = listener.accept().unwrap();
+        (peer == client().local_addr().unwrap(), flags(&server), flags(&listener))
+    }
+
+    parks fn a_large_write_goes_out_whole() {
+        let (mut near, far) = narrow_tcp_pair();
+        let reader = later(|| drain(far) == pattern(BIG));
+        (code(near.write(&pattern(BIG))), drop(near), reader())
+    }
+
+    parks fn a_large_vectored_write_goes_out_whole() {
+        let (mut near, far) = UnixStream::pair().unwrap();
+        let (reader, bytes) = (later(|| drain(far) == pattern(BIG)), pattern(BIG));
+        let parts = [&bytes[..7], &[], &bytes[7..300_001], &bytes[300_001..]].map(IoSlice::new);
+        (code(near.write_vectored(&parts)), drop(near), reader())
+    }
+
+    parks fn a_vectored_read_scatters() {
+        let (mut near, mut far) = tcp_pair();
+        let _ = later(move || near.write_all(b"abcdefg"));
+        let (mut first, mut second) = ([0; 2], [0; 9]);
+        let read = code(far.read_vectored(&mut [IoSliceMut::new(&mut first), IoSliceMut::new(&mut second)]));
+        (read, first, second)
+    }
+
+    parks fn waitall_fills_the_buffer_or_stops_at_the_end() {
+        let (mut near, far) = tcp_pair();
+        let _ = beside(move || b"abcdefg".chunks(2).for_each(|piece| {
+            std::thread::sleep(ms(15));
+            near.write_all(piece).unwrap();
+        }));
+        (recv(&far, 5, MSG_WAITALL), recv(&far, 5, MSG_WAITALL), recv(&far, 5, MSG_WAITALL))
+    }
+
+    parks fn waitall_leaves_a_reset_for_the_next_call() {
+        let (mut near, far) = tcp_pair();
+        near.write_all(b"ab").unwrap();
+        let _ = later(|| reset(near));
+        (recv(&far, 5, MSG_WAITALL), recv(&far, 5, MSG_WAITALL))
+    }
+
+    parks fn waitall_gives_what_it_has_at_the_timeout() {
+        let (mut near, far) = tcp_pair();
+        near.write_all(b"ab").unwrap();
+        far.set_read_timeout(Some(ms(30))).unwrap();
+        (recv(&far, 5, MSG_WAITALL), recv(&far, 5, MSG_WAITALL))
+    }
+
+    parks fn a_reset_cuts_a_write_short_and_fails_the_next() {
+        let (mut near, far) = narrow_tcp_pair();
+        let _ = later(|| (far.peek(&mut [0]), reset(far)));
+        (code(near.write(&pattern(BIG))).map(|sent| sent < BIG), code(near.write(b"x")), code(near.write(b"x")))
+    }
+
+    parks fn datagrams_keep_their_edges() {
+        let (near, far) = udp_pair();
+        let sender = near.local_addr().unwrap();
+        let _ = later(move || [&b"first"[..], b"", b"too long"].map(|datagram| near.send(datagram).unwrap()));
+        let from = code(far.recv_from(&mut [0; 16])).map(|(len, from)| (len, from == sender));
+        (from, recv(&far, 16, MSG_WAITALL), recv(&far, 3, MSG_WAITALL))
+    }
+
+    parks fn a_datagram_waits_for_room_at_an_unconnected_peer() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("socket");
+        let (far, near) = (UnixDatagram::bind(&path).unwrap(), UnixDatagram::unbound().unwrap());
+        let reader = later(move || (0..40).map(|_| recv(&far, 4, 0).1).collect::<Vec<_>>());
+        ((0..40).map(|n| code(near.send_to(&[n], &path))).collect::<Vec<_>>(), reader())
+    }
+
+    parks fn recvmmsg_waits_for_all_or_for_one() {
+        let (near, far) = udp_pair();
+        let _ = beside(move || (1..=4).for_each(|n| (std::thread::sleep(ms(15)), _ = near.send(&vec![n; n.into()])).1));
+        let mut bytes = [0; 24];
+        let mut buffers = pieces(&mut bytes, 4);
+        let mut messages = headers(&mut buffers);
+        let mut receive = |first: usize, flags| {
+            outcome(|| unsafe { libc::recvmmsg(far.as_raw_fd(), &mut messages[first], 3, flags, null_mut()) })
+        };
+        (receive(0, 0), receive(3, libc::MSG_WAITFORONE), bytes)
+    }
+
+    parks fn sendmmsg_sends_every_message_whole() {
+        let (near, far) = UnixStream::pair().unwrap();
+        let (reader, mut bytes) = (later(|| drain(far) == pattern(BIG)), pattern(BIG));
+        let mut buffers = pieces(&mut bytes, 300_000);
+        let mut messages = headers(&mut buffers);
+        let sent = outcome(|| unsafe { libc::sendmmsg(near.as_raw_fd(), messages.as_mut_ptr(), 4, 0) });
+        (sent, messages.iter().map(|message| message.msg_len).collect::<Vec<_>>(), drop(near), reader())
+    }
+
+    parks fn a_descriptor_sent_with_a_large_message_arrives_once() {
+        let (near, far) = UnixStream::pair().unwrap();
+        let sender = later(move || unsafe {
+            let (mut bytes, mut control) = (pattern(BIG), [0u64; 3]);
+            let mut buffers = pieces(&mut bytes, BIG);
+            let mut message = headers(&mut buffers)[0].msg_hdr;
+            (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control));
+            let header = libc::CMSG_FIRSTHDR(&message);
+            *header = libc::cmsghdr { cmsg_len: libc::CMSG_LEN(4) as _, cmsg_level: libc::SOL_SOCKET, cmsg_type: libc::SCM_RIGHTS };
+            *libc::CMSG_DATA(header).cast() = libc::STDERR_FILENO;
+            outcome(|| libc::sendmsg(near.as_raw_fd(), &message, 0))
+        });
+        let (mut bytes, mut received, mut descriptors) = (vec![0; BIG], 0, 0);
+        while received < BIG {
+            let (mut buffers, mut control) = (pieces(&mut bytes[received..], 100_000), [0u64; 8]);
+            let mut message = headers(&mut buffers)[0].msg_hdr;
+            (message.msg_iov, message.msg_iovlen) = (buffers.as_mut_ptr(), buffers.len());
+            (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control));
+            received += usize::try_from(unsafe { libc::recvmsg(far.as_raw_fd(), &mut message, MSG_WAITALL) }).unwrap();
+            if message.msg_controllen > 0 {
+                drop(unsafe { OwnedFd::from_raw_fd(*libc::CMSG_DATA(libc::CMSG_FIRSTHDR(&message)).cast()) });
+                descriptors += 1;
+            }
+        }
+        (sender(), descriptors, bytes == pattern(BIG))
+    }
+
+    parks fn shutdown_ends_a_read_and_an_accept() {
+        let ((_near, far), listener) = (tcp_pair(), listener());
+        let (socket, listening) = (far.try_clone().unwrap(), listener.try_clone().unwrap());
+        let _ = later(move || socket.shutdown(Shutdown::Read));
+        let read = recv(&far, 1, 0);
+        let _ = later(move || unsafe { libc::shutdown(listening.as_raw_fd(), libc::SHUT_RD) });
+        (read, code(listener.accept()).err())
+    }
+
+    parks fn timeouts_end_reads_writes_and_accepts_and_are_never_early() {
+        let ((mut near, far), listener, (_, datagrams)) = (narrow_tcp_pair(), listener(), udp_pair());
+        let timeout = libc::timeval { tv_sec: 0, tv_usec: 20_000 };
+        for fd in [far.as_raw_fd(), listener.as_raw_fd(), datagrams.as_raw_fd()] {
+            set_option(&fd, libc::SO_RCVTIMEO, timeout);
+        }
+        set_option(&near, libc::SO_SNDTIMEO, timeout);
+        let started = Instant::now();
+        let results = (recv(&far, 1, 0), recv(&far, 1, 0), code(listener.accept()).err(), code(datagrams.recv_from(&mut [0])));
+        let written = code(near.write_all(&pattern(BIG)));
+        // The kernel counts in ticks, and may be one short.
+        (results, written, started.elapsed() >= if gosched::id().is_some() { ms(100) } else { ms(50) })
+    }
+
+    agrees fn connect_reaches_a_listener_and_is_refused_by_a_closed_port() {
+        let (listener, (_held, closed)) = (listener(), closed_port());
+        [listener.local_addr().unwrap(), closed].map(|address| {
+            let socket = tcp_socket();
+            let twice = (connect(&socket, address.port()), connect(&socket, address.port()));
+            (twice, flags(&socket), code(TcpStream::connect_timeout(&address, ms(5000))).map(|socket| flags(&socket)))
+        })
+    }
+
+    parks fn connect_times_out_at_a_full_listener() {
+        let ((listener, _queued), socket) = (full_listener(), tcp_socket());
+        let address = listener.local_addr().unwrap();
+        set_option(&socket, libc::SO_SNDTIMEO, libc::timeval { tv_sec: 0, tv_usec: 20_000 });
+        let twice = (connect(&socket, address.port()), connect(&socket, address.port()));
+        (twice, flags(&socket), code(TcpStream::connect_timeout(&address, ms(20))).err())
+    }
+
+    parks fn connect_waits_for_a_unix_listener_to_have_room() {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("socket");
+        let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap();
+        rustix::net::bind(&socket, &SocketAddrUnix::new(&path).unwrap()).unwrap();
+        rustix::net::listen(&socket, 0).unwrap();
+        let server = later(|| UnixListener::from(socket).incoming().take(3).count());
+        ([(); 3].map(|()| code(UnixStream::connect(&path)).map(|socket| flags(&socket))), server())
+    }
+
+    agrees fn what_cannot_block_fails_at_once() {
+        let ((near, far), listener, (datagrams, _)) = (tcp_pair(), listener(), udp_pair());
+        let (pipe, _writer) = std::io::pipe().unwrap();
+        let accept = |fd, flags| outcome(|| unsafe { libc::accept4(fd, null_mut(), null_mut(), flags) });
+        let accepts = [near.as_raw_fd(), datagrams.as_raw_fd(), pipe.as_raw_fd(), -1, 9999, i32::MAX].map(|fd| accept(fd, 0));
+        let receives = [listener.as_raw_fd(), pipe.as_raw_fd(), -1, 9999, i32::MAX].map(|fd| recv(&fd, 1, 0));
+        let flagged = [MSG_DONTWAIT, libc::MSG_OOB, libc::MSG_ERRQUEUE].map(|flags| recv(&far, 1, flags));
+        let null = unsafe {
+            [outcome(|| libc::recvmsg(far.as_raw_fd(), null_mut(), 0)), outcome(|| libc::sendmsg(far.as_raw_fd(), null_mut(), 0)),
+             outcome(|| libc::send(far.as_raw_fd(), null_mut(), 5, 0)), outcome(|| libc::connect(far.as_raw_fd(), null_mut(), 16))]
+        };
+        let bad_flags = accept(listener.as_raw_fd(), 1);
+        listener.set_nonblocking(true).unwrap();
+        far.set_nonblocking(true).unwrap();
+        (accepts, receives, flagged, null, bad_flags, accept(listener.as_raw_fd(), 0), recv(&far, 1, 0))
+    }
+
+    agrees fn an_empty_read_is_not_the_end() {
+        let (mut near, mut far) = tcp_pair();
+        let empty = outcome(|| unsafe { libc::read(far.as_raw_fd(), [0u8].as_mut_ptr().cast(), 0) });
+        near.write_all(b"x").unwrap();
+        (empty, code(far.read(&mut [])), code(far.read_vectored(&mut [])), code(near.write(&[])), recv(&far, 4, 0))
+    }
+
+    agrees fn a_low_water_mark_and_a_full_peek_are_honoured() {
+        let (mut near, far) = tcp_pair();
+        near.write_all(b"ab").unwrap();
+        let writer = later(move || (near.write_all(b"cd").unwrap(), near).1);
+        let peeked = recv(&far, 4, MSG_PEEK | MSG_WAITALL);
+        set_option(&far, libc::SO_RCVLOWAT, 6);
+        let mut near = writer();
+        let _ = later(move || near.write_all(b"ef"));
+        (peeked, recv(&far, 16, 0))
+    }
+}
