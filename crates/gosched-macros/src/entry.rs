@@ -2,9 +2,20 @@
 
 use proc_macro2::TokenStream;
 use quote::{ToTokens, quote, quote_spanned};
+use syn::meta::ParseNestedMeta;
 use syn::parse::Parser;
 use syn::spanned::Spanned;
 use syn::{Error, Expr, ExprLit, ExprUnary, ItemFn, Lit, Result, ReturnType, Type, UnOp, parse_quote};
+
+/// How many seeds `#[gosched::test(sim)]` tries.
+const DEFAULT_SEEDS: u64 = 1000;
+
+#[derive(Default)]
+struct Options {
+    procs: Option<Expr>,
+    sim: bool,
+    seeds: Option<Expr>,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Kind {
@@ -30,10 +41,7 @@ pub(crate) fn expand(kind: Kind, arguments: TokenStream, item: TokenStream) -> T
 }
 
 fn try_expand(kind: Kind, arguments: TokenStream, item: TokenStream) -> Result<TokenStream> {
-    let procs = match parse_procs(arguments)? {
-        Some(procs) => quote!(::core::option::Option::Some(#procs)),
-        None => quote!(::core::option::Option::None),
-    };
+    let options = parse_options(kind, arguments)?;
     let mut function = match syn::parse2(item)? {
         syn::Item::Fn(function) => function,
         other => return Err(Error::new_spanned(other, format!("{} goes on a function", kind.name()))),
@@ -50,7 +58,14 @@ fn try_expand(kind: Kind, arguments: TokenStream, item: TokenStream) -> Result<T
         Kind::Main => (None, quote!(main)),
         Kind::Test => (Some(quote!(#[::core::prelude::v1::test])), quote!(test)),
     };
-    let call = quote_spanned!(function.sig.output.span()=> ::gosched::__private::#run(#procs, #name));
+    let (run, setting) = match options {
+        Options { sim: true, seeds, .. } => (quote!(sim::__test), seeds.unwrap_or(parse_quote!(#DEFAULT_SEEDS))),
+        Options { procs: Some(procs), .. } => {
+            (quote!(__private::#run), parse_quote!(::core::option::Option::Some(#procs)))
+        }
+        Options { procs: None, .. } => (quote!(__private::#run), parse_quote!(::core::option::Option::None)),
+    };
+    let call = quote_spanned!(function.sig.output.span()=> ::gosched::#run(#setting, #name));
 
     // `#[should_panic]` accepts only a function that returns `()`.
     let (output, call): (ReturnType, _) = if kind == Kind::Test && returns_unit(&function) {
@@ -85,25 +100,44 @@ fn check(kind: Kind, function: &ItemFn) -> Result<()> {
     }
 }
 
-fn parse_procs(arguments: TokenStream) -> Result<Option<Expr>> {
-    let mut procs = None;
+fn parse_options(kind: Kind, arguments: TokenStream) -> Result<Options> {
+    let mut options = Options::default();
     let parser = syn::meta::parser(|option| {
-        if !option.path.is_ident("procs") {
-            return Err(option.error("unknown option: the only one is `procs = N`"));
-        }
-        let value = option.value().map_err(|_| option.error("`procs` needs a value, as in `procs = 4`"))?.parse()?;
-        let valid = match &value {
-            Expr::Lit(ExprLit { lit: Lit::Int(count), .. }) => count.base10_parse::<usize>().is_ok_and(|n| n > 0),
-            Expr::Lit(_) | Expr::Unary(ExprUnary { op: UnOp::Neg(_), .. }) => false,
-            _ => true,
+        let name = option.path.to_token_stream().to_string();
+        let repeated = match (name.as_str(), kind) {
+            ("procs", _) => options.procs.replace(parse_count(&option, "procs", 4)?).is_some(),
+            ("seeds", Kind::Test) => options.seeds.replace(parse_count(&option, "seeds", 100)?).is_some(),
+            ("sim", Kind::Test) => std::mem::replace(&mut options.sim, true),
+            (_, Kind::Main) => return Err(option.error("unknown option: there is only `procs = N`")),
+            (_, Kind::Test) => return Err(option.error("unknown option: there are `procs = N`, `sim` and `seeds = N`")),
         };
-        if !valid {
-            return Err(Error::new_spanned(value, "`procs` must be a whole number, at least 1"));
-        }
-        procs.replace(value).map_or(Ok(()), |_| Err(option.error("`procs` is given twice")))
+        if repeated { Err(option.error(format!("`{name}` is given twice"))) } else { Ok(()) }
     });
     parser.parse2(arguments)?;
-    Ok(procs)
+    match &options {
+        Options { sim: true, procs: Some(procs), .. } => {
+            Err(Error::new_spanned(procs, "a simulation runs one goroutine at a time, so `procs` has no place in it"))
+        }
+        Options { sim: false, seeds: Some(seeds), .. } => {
+            Err(Error::new_spanned(seeds, "`seeds` needs `sim`, as in `#[gosched::test(sim, seeds = 100)]`"))
+        }
+        _ => Ok(options),
+    }
+}
+
+fn parse_count(option: &ParseNestedMeta, name: &str, example: u32) -> Result<Expr> {
+    let missing = |_| option.error(format!("`{name}` needs a value, as in `{name} = {example}`"));
+    let value = option.value().map_err(missing)?.parse()?;
+    let valid = match &value {
+        Expr::Lit(ExprLit { lit: Lit::Int(count), .. }) => count.base10_parse::<usize>().is_ok_and(|n| n > 0),
+        Expr::Lit(_) | Expr::Unary(ExprUnary { op: UnOp::Neg(_), .. }) => false,
+        _ => true,
+    };
+    if valid {
+        Ok(value)
+    } else {
+        Err(Error::new_spanned(value, format!("`{name}` must be a whole number, at least 1")))
+    }
 }
 
 #[cfg(test)]
@@ -118,7 +152,7 @@ mod tests {
             ("procs = \"2\"", "fn main() {}", "whole number"),
             ("procs", "fn main() {}", "needs a value"),
             ("procs = 1, procs = 2", "fn main() {}", "given twice"),
-            ("threads = 2", "fn main() {}", "the only one is `procs = N`"),
+            ("threads = 2", "fn main() {}", "`procs = N`"),
             ("", "async fn main() {}", "is not `async`"),
             ("", "fn main(count: u8) {}", "takes no arguments"),
             ("", "fn main<T>() {}", "cannot be generic"),
@@ -129,6 +163,20 @@ mod tests {
                 let error = try_expand(kind, arguments.parse().unwrap(), item.parse().unwrap()).unwrap_err();
                 assert!(error.to_string().contains(cause), "({arguments}) {item}: {error}");
             }
+        }
+    }
+
+    #[test]
+    fn a_simulations_options_are_checked() {
+        for (kind, arguments, cause) in [
+            (Kind::Main, "sim", "there is only `procs = N`"),
+            (Kind::Test, "sim, procs = 2", "one goroutine at a time"),
+            (Kind::Test, "seeds = 5", "needs `sim`"),
+            (Kind::Test, "sim, seeds = 0", "at least 1"),
+            (Kind::Test, "sim, sim", "given twice"),
+        ] {
+            let error = try_expand(kind, arguments.parse().unwrap(), "fn f() {}".parse().unwrap()).unwrap_err();
+            assert!(error.to_string().contains(cause), "({arguments}): {error}");
         }
     }
 }

@@ -18,6 +18,9 @@ pub fn main(arguments: TokenStream, item: TokenStream) -> TokenStream {
 ///
 /// It may return a `Result`, or be marked `#[should_panic]`. `#[gosched::test(procs = N)]` sets the number of
 /// goroutines that run at once.
+///
+/// With the feature `sim`, `#[gosched::test(sim)]` runs it as a simulation under each of 1,000 seeds, as
+/// `gosched::sim::explore` does. `#[gosched::test(sim, seeds = N)]` sets how many.
 #[proc_macro_attribute]
 pub fn test(arguments: TokenStream, item: TokenStream) -> TokenStream {
     entry::expand(entry::Kind::Test, arguments.into(), item.into()).into()

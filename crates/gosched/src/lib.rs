@@ -49,6 +49,8 @@ pub mod context;
 mod goroutine;
 mod hooks;
 mod sched;
+#[cfg(feature = "sim")]
+pub mod sim;
 mod slot;
 mod sys;
 

@@ -8,7 +8,7 @@ mod handle;
 mod packet;
 mod runtime;
 mod scope;
-mod settings;
+pub(crate) mod settings;
 mod spawn;
 mod stack;
 
@@ -18,6 +18,8 @@ pub use current::{
     GoroutineId, PinGuard, blocking, id, num_goroutines, pin_thread, preempt_point, procs, set_procs, sleep, yield_now,
 };
 pub use handle::JoinHandle;
+#[cfg(feature = "sim")]
+pub(crate) use runtime::expect_started;
 pub use runtime::{Runtime, RuntimeBuilder, run};
 pub use scope::{Scope, ScopedJoinHandle, scope};
 pub use spawn::{Builder, go};

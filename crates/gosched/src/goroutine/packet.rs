@@ -71,7 +71,7 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
             joiner.wake(section);
         } else if let Stage::Detached = before {
             // SAFETY: the handle has gone, so the packet is ours.
-            section.outside(|| discard(unsafe { Self::into_result(task) }));
+            section.outside(|| discard(unjoined(unsafe { Self::into_result(task) }, scope)));
         }
         if let Some(scope) = scope {
             Census::leave(scope, section, panicked);
@@ -84,6 +84,17 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
         // SAFETY: as the caller promises. Dropping the box drops the header and leaves the union alone.
         unsafe { ManuallyDrop::take(&mut Box::from_raw(task.cast::<Self>().as_ptr()).payload.get_mut().result) }
     }
+}
+
+/// Passes on a result that nobody has joined. A panic in it fails a simulation, unless a scope will raise it.
+#[inline(always)]
+#[cfg_attr(not(feature = "sim"), expect(unused_variables))]
+fn unjoined<T>(result: Result<T>, scope: Option<Ref<Census>>) -> Result<T> {
+    #[cfg(feature = "sim")]
+    if let (Err(panic), None) = (&result, scope) {
+        crate::sched::simulated::note_unjoined_panic(&**panic);
+    }
+    result
 }
 
 /// Drops a result that nobody wants. A panic in its destructor has been printed, and has nowhere else to go.
@@ -185,8 +196,9 @@ impl<T> Drop for Share<T> {
         let finished = advance(&self.header, Stage::Detached);
         self.replace_polled(None);
         if finished {
+            let scope = self.header.scope;
             // SAFETY: the goroutine has let go, and this was the only share.
-            drop(unsafe { (self.into_result)(self.header.as_ptr().cast()) });
+            drop(unjoined(unsafe { (self.into_result)(self.header.as_ptr().cast()) }, scope));
         }
     }
 }

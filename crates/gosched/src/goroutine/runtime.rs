@@ -62,7 +62,7 @@ impl Runtime {
         super::spawn::expect_spawned(Builder::new().go_on(self, f))
     }
 
-    pub(super) fn scheduler(&self) -> &sched::Runtime {
+    pub(crate) fn scheduler(&self) -> &sched::Runtime {
         &self.0
     }
 }
@@ -172,7 +172,7 @@ pub(super) fn default_runtime(settings: RuntimeBuilder) -> io::Result<&'static R
 }
 
 #[track_caller]
-pub(super) fn expect_started<T>(started: io::Result<T>) -> T {
+pub(crate) fn expect_started<T>(started: io::Result<T>) -> T {
     match started {
         Ok(started) => started,
         Err(error) => panic!("gosched: {error}"),

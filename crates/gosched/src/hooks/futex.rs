@@ -86,6 +86,10 @@ impl Call {
             // SAFETY: it is the caller's timeout.
             timeout => Deadline::new(clock, unsafe { duration(timeout as *const _) }?, absolute),
         };
+        #[cfg(feature = "sim")]
+        if keeping_errno(|| super::simulated::outwait_outsiders(&word, self.val)) {
+            return Some(0);
+        }
         let woken = keeping_errno(|| deadline.wait(|deadline| table::wait(word, self.val, bitset, deadline)));
         Some(woken.map_or(-ETIMEDOUT, |woken| if woken { 0 } else { -EAGAIN }) as isize)
     }

@@ -233,7 +233,10 @@ fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
         checked += queues.len();
         queues.retain(|queue| {
             match (queue.seen.get(), queue.word.load(Relaxed)) {
-                ((seen, true), value) if value != seen => queue.claim(usize::MAX, u32::MAX, &mut wakeups),
+                ((seen, true), value) if value != seen => {
+                    queue.seen.set((seen, false));
+                    queue.sleepers.claim_many(usize::MAX, &mut wakeups, |waiter, _| !waiter.is_simulated());
+                }
                 ((seen, _), value) => queue.seen.set((seen, value != seen)),
             }
             suspicious |= queue.seen.get().1;

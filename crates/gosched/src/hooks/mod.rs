@@ -10,6 +10,8 @@ mod io;
 mod pthread;
 mod real;
 mod signal;
+#[cfg(feature = "sim")]
+pub(crate) mod simulated;
 mod sleep;
 mod syscall;
 mod thread_state;
@@ -32,6 +34,8 @@ fn to_libc(result: isize) -> isize {
 /// Runs `f`, which may park, and leaves `errno` as it was. The scheduler's own calls to libc may change it.
 #[inline]
 fn keeping_errno<T>(f: impl FnOnce() -> T) -> T {
+    #[cfg(feature = "sim")]
+    let _unscheduled = crate::sched::simulated::Unscheduled::new();
     // SAFETY: it is the caller's own `errno`, whose address a switch does not change.
     unsafe {
         let (errno, before) = (libc::__errno_location(), *libc::__errno_location());

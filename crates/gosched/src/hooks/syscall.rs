@@ -3,6 +3,11 @@
 use std::arch::naked_asm;
 use std::ffi::c_long;
 
+#[cfg(not(feature = "sim"))]
+use self::failed as getrandom;
+#[cfg(feature = "sim")]
+use super::simulated::getrandom_by_number as getrandom;
+
 /// It has no frame of its own, because `clone` and `vfork` return twice, or on another stack.
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
@@ -24,6 +29,10 @@ unsafe extern "C" fn syscall(number: c_long) -> c_long {
         "mov r9, [rsp + 8]",
         "cmp rax, {futex_number}",
         "je {futex}",
+        ".if {simulates}",
+        "cmp rax, {getrandom_number}",
+        "je {getrandom}",
+        ".endif",
         "mov r10, rcx",
         "syscall",
         "cmp rax, -4095",
@@ -37,6 +46,9 @@ unsafe extern "C" fn syscall(number: c_long) -> c_long {
         thread_state = sym super::thread_state::kernel_call,
         futex_number = const libc::SYS_futex,
         futex = sym super::futex::futex,
+        simulates = const cfg!(feature = "sim") as u8,
+        getrandom_number = const libc::SYS_getrandom,
+        getrandom = sym getrandom,
         failed = sym failed,
     )
 }

@@ -64,6 +64,10 @@ impl Section {
     #[inline]
     #[doc(alias = "Gosched")]
     pub(crate) fn yield_now(&self) -> bool {
+        #[cfg(feature = "sim")]
+        if self.simulate_yield() {
+            return true;
+        }
         let Some(worker) = self.worker() else { return false };
         let (runtime, g) = (worker.runtime(), self.g);
         let priority = runtime.ranking.priority_of(g);
@@ -149,6 +153,8 @@ impl Worker {
 #[doc(alias = "goexit")]
 pub(super) extern "C" fn slot_loop() -> ! {
     let section = Section::inherited();
+    #[cfg(feature = "sim")]
+    super::simulated::run_slot(&section);
     let g = section.g;
     loop {
         let Some(task) = g.task() else { retire(&section) };

@@ -132,14 +132,14 @@ impl Idle {
         }
         p.set_state(PState::Unstaffed);
         self.unstaffed.push_back(p);
-        self.short_since.get_or_insert_with(Time::now);
+        self.short_since.get_or_insert_with(Time::real);
         calls.monitor = true;
     }
 
     /// The P that has waited longest for a thread, now that one is free.
     pub(super) fn take_unstaffed(&mut self) -> Option<Ref<P>> {
         let p = self.unstaffed.pop_front()?;
-        self.short_since = (!self.unstaffed.is_empty()).then(Time::now);
+        self.short_since = (!self.unstaffed.is_empty()).then(Time::real);
         p.set_state(PState::Running);
         Some(p)
     }

@@ -12,6 +12,7 @@
 //! | `timers`, `wheel`, `pool` | Deadlines, and free slots |
 //! | `sysmon`, `preempt`, `pin`, `world` | Taking control from a goroutine or an M |
 //! | `host`, `overflow`, `process` | What a goroutine does to its thread, its stack and its process |
+//! | `simulated` | With the feature `sim`: a seed's choices and a virtual clock in place of the P's |
 //! | `protocol` | The lock-free parts, model-checked |
 //!
 //! Code here runs in one of three places. On a *goroutine's stack* it is inside a [`Section`] and keeps its frames
@@ -55,6 +56,8 @@ mod runtime;
 mod search;
 mod seat;
 mod section;
+#[cfg(feature = "sim")]
+pub(crate) mod simulated;
 mod sleep;
 mod submit;
 mod sysmon;

@@ -127,6 +127,10 @@ impl P {
     }
 
     pub(super) fn has_work(&self) -> bool {
+        #[cfg(feature = "sim")]
+        if let Some(simulation) = self.runtime.simulation() {
+            return simulation.awaits_choice();
+        }
         self.runtime.priorities().any(|priority| !self.queues[priority].is_empty())
     }
 

@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::dispatch::slot_loop;
 use super::queue::{Fifo, Runnable};
 use super::{G, GState, Runtime};
-use crate::slot::{Arena, Template};
+use crate::slot::{Arena, Slot, Template};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::Ref;
 use crate::sys::spin::Backoff;
@@ -149,6 +149,12 @@ impl SlotPool {
         }
         let arena = &self.class(stack).arena;
         let slot = arena.build(slot_loop).inspect_err(|_| self.retry_at.set(Time::after(RETRY)))?;
+        Ok(self.adopt(slot, stack, runtime))
+    }
+
+    /// Fills in the G of a slot that is new.
+    fn adopt(&self, slot: Slot, stack: StackClass, runtime: Ref<Runtime>) -> Ref<G> {
+        let arena = &self.class(stack).arena;
         let g = G::of(arena.fiber(slot));
         g.in_runtime.store(true, Relaxed);
         g.runtime_id.store(runtime.id, Relaxed);
@@ -156,7 +162,20 @@ impl SlotPool {
         g.home.set(Some(slot));
         g.stack_class.set(stack);
         g.set_stack(arena.stack(slot));
-        Ok(g)
+        g
+    }
+
+    /// Makes a slot as new, with fresh thread-locals, and frees it.
+    ///
+    /// # Safety
+    /// It must have run its destructors, and be off its CPU and on no list. The caller must own the cache's P.
+    #[cfg(feature = "sim")]
+    pub(super) unsafe fn renew(&self, cache: &SlotCache, g: Ref<G>) {
+        let (Some(slot), Some(runtime), stack) = (g.home.get(), g.runtime(), g.stack_class.get()) else { return };
+        // SAFETY: as the caller promises, and nobody visits the slots while a P is in use.
+        if unsafe { self.class(stack).arena.rebuild(slot, slot_loop) }.is_ok() {
+            self.give_back(cache, self.adopt(slot, stack, runtime), Time::now());
+        }
     }
 
     /// Takes a goroutine's fiber in order to run it, however long that takes.

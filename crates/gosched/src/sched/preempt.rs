@@ -89,6 +89,8 @@ unsafe extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, contex
     if !may_stop {
         return m.signal_at_tick();
     }
+    #[cfg(feature = "sim")]
+    let _unscheduled = super::simulated::Unscheduled::new();
     signal::keep_alternate_stack(context);
     // The goroutines that we switch to must be preemptible too.
     m.runtime.signal_mask.apply();
@@ -130,7 +132,7 @@ impl Section {
         if let Some(p) = m.runtime.reacquire() {
             m.bind(p);
             m.set_state(MState::Running);
-            p.now.set(Time::now());
+            p.now.set(Time::real());
             p.switches.add(1);
             p.running_at.store(self.g.priority() as u8, Relaxed);
         }

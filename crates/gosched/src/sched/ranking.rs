@@ -200,6 +200,10 @@ impl Section {
 
     /// Lets more urgent goroutines on the caller's P run first.
     pub(super) fn give_way(&self) {
+        #[cfg(feature = "sim")]
+        if self.simulate_giving_way() {
+            return;
+        }
         let Some(worker) = self.worker() else { return };
         let (runtime, p) = (worker.runtime(), worker.p);
         let outranks = |priority| p.rank(priority) > p.rank(self.g.priority()) && !p.queues[priority].is_empty();

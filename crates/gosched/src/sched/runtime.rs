@@ -68,6 +68,8 @@ pub(crate) struct Runtime {
     pub(super) holds: AtomicUsize,
     /// Outsiders that are in the middle of waking one of its goroutines.
     pub(super) visitors: AtomicUsize,
+    #[cfg(feature = "sim")]
+    pub(super) simulation: OnceLock<Box<super::simulated::Simulation>>,
 }
 
 /// The right to spawn on a runtime from outside. When the last one and the last goroutine have gone, the runtime
@@ -102,6 +104,8 @@ impl Runtime {
             ended_outside: AtomicU64::new(0),
             holds: AtomicUsize::new(1),
             visitors: AtomicUsize::new(0),
+            #[cfg(feature = "sim")]
+            simulation: OnceLock::new(),
         }));
         if runtime.has_slots() {
             let _section = Section::enter();
@@ -125,6 +129,14 @@ impl Runtime {
             Arc::increment_strong_count(self);
             Hold(Arc::from_raw(self))
         }
+    }
+
+    #[inline]
+    pub(crate) fn is_simulated(&self) -> bool {
+        #[cfg(feature = "sim")]
+        return self.simulation().is_some();
+        #[cfg(not(feature = "sim"))]
+        false
     }
 
     /// False on the thread back end.

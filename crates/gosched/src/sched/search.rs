@@ -33,6 +33,10 @@ impl Worker {
         if runtime.is_stopping() {
             return Err(Lull::NoWork);
         }
+        #[cfg(feature = "sim")]
+        if let Some(simulation) = runtime.simulation() {
+            return simulation.find_runnable(self).inspect(|_| _ = self.stop_searching()).ok_or(Lull::NoWork);
+        }
         let chores = self.chores_are_due();
         if chores {
             self.do_chores(section);
@@ -54,15 +58,22 @@ impl Worker {
             Some(runnable) => runnable,
             None => self.search(section, || nearby(false))?,
         };
-        if self.m.state() == MState::Searching {
-            self.m.set_state(MState::Running);
-            runtime.searchers.remove_searcher();
-            runtime.last_look();
-        } else if chores && self.p.queues[Priority::Normal].has_surplus() {
+        if !self.stop_searching() && chores && self.p.queues[Priority::Normal].has_surplus() {
             // Yields and timers add to the ring without telling anyone.
             runtime.announce(Queued::Locally);
         }
         Ok(runnable)
+    }
+
+    /// For an M that has found work. Says whether it was searching.
+    fn stop_searching(self) -> bool {
+        let was_searching = self.m.state() == MState::Searching;
+        if was_searching {
+            self.m.set_state(MState::Running);
+            self.runtime().searchers.remove_searcher();
+            self.runtime().last_look();
+        }
+        was_searching
     }
 
     fn search(self, section: &Section, nearby: impl Fn() -> Option<Runnable>) -> Result<Runnable, Lull> {

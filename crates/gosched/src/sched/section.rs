@@ -62,6 +62,8 @@ impl Section {
         if m.lease.enter() {
             attend_to_requests();
         }
+        #[cfg(feature = "sim")]
+        super::simulated::on_entry();
         self.mode.set(Mode::Goroutine);
     }
 
@@ -123,6 +125,10 @@ impl Section {
     #[inline]
     pub(crate) fn random(&self, bound: u32) -> u32 {
         thread_local!(static THREAD_SEED: Cell<u64> = const { Cell::new(0) });
+        #[cfg(feature = "sim")]
+        if let Some(number) = self.simulate_random(bound) {
+            return number;
+        }
         match self.worker() {
             Some(worker) => draw(&worker.private().random, bound),
             None => THREAD_SEED.with(|seed| {

@@ -11,6 +11,10 @@ impl Section {
     /// Makes a parked goroutine runnable.
     #[inline(never)]
     pub(super) fn wake(&self, g: Ref<G>) {
+        #[cfg(feature = "sim")]
+        if self.simulate_wake(g) {
+            return;
+        }
         match self.worker().filter(|worker| worker.runtime().id == g.runtime_id.load(Relaxed)) {
             Some(worker) if !worker.runtime().ranking.is_in_use() => worker.ready(g, Priority::Normal),
             _ => self.wake_slowly(g),
@@ -44,6 +48,10 @@ impl Section {
     /// must be one of its goroutines or have a [`Hold`](super::Hold) on it.
     #[inline]
     pub(crate) unsafe fn spawn(&self, runtime: &Runtime, task: Ref<Task>) {
+        #[cfg(feature = "sim")]
+        if self.simulate_spawn(runtime, task) {
+            return;
+        }
         runtime.ranking.notice(task.priority());
         match self.worker().filter(|worker| std::ptr::eq(worker.runtime(), runtime)) {
             Some(worker) if !runtime.ranking.is_in_use() => worker.spawn(task, Priority::Normal),

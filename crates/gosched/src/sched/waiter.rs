@@ -114,7 +114,8 @@ impl Waiter {
     /// who won.
     #[inline]
     pub(crate) fn claim(&self, token: usize) -> Option<Wakeup> {
-        if !self.contested {
+        // A simulation that fails takes the claims of all its waiters.
+        if !self.contested && !self.is_simulated() {
             self.claim.take_unopposed(token);
         } else if !self.claim.take(token) {
             return None;
@@ -124,6 +125,13 @@ impl Waiter {
             Owner::Thread(latch) => Some(Wakeup(Target::Thread(NonNull::from(latch)))),
             Owner::Task(waker) => waker.take().map(|waker| Wakeup(Target::Task(waker))),
         }
+    }
+
+    /// Whether it is a goroutine's in a simulation, which nothing that happens in real time may wake.
+    #[inline]
+    pub(crate) fn is_simulated(&self) -> bool {
+        cfg!(feature = "sim")
+            && matches!(&self.owner, Owner::Goroutine(g) if g.runtime().is_some_and(|r| r.is_simulated()))
     }
 
     /// Ends a published wait without parking. If this fails a waker has won, and the caller must park to meet it.
@@ -146,6 +154,12 @@ impl Waiter {
     /// Blocks until the winner's wake-up or the deadline, never spuriously. Call it once, holding no lock.
     #[inline]
     pub(crate) fn park(&self, section: &Section) -> Outcome {
+        #[cfg(feature = "sim")]
+        if self.is_simulated() {
+            self.goroutine_worker(section);
+            section.simulate_park(&self.claim, self.wait.deadline);
+            return self.outcome().unwrap_or(Outcome::TimedOut);
+        }
         if self.wait.deadline == Time::NEVER {
             self.park_until_woken(section)
         } else {

@@ -27,6 +27,8 @@ impl Runtime {
     /// allocator's, may be held by a goroutine that cannot move until it returns.
     #[doc(alias = "stopTheWorld")]
     pub(crate) fn stop_the_world<R>(&self, f: impl FnOnce(&Stopped<'_>) -> R) -> R {
+        #[cfg(feature = "sim")]
+        let _unscheduled = super::simulated::Unscheduled::new();
         // The caller's own P is one of those to be gathered.
         Section::enter().release_p();
         let result = as_thread(|| {
@@ -96,7 +98,7 @@ impl Runtime {
             let schedule = &unsafe { p.private() }.schedule;
             // A blocked goroutine may be waiting for a lock that a preempted one holds.
             if trespasses {
-                schedule.restart(Time::now(), self.time_slice)
+                schedule.restart(Time::real(), self.time_slice)
             } else {
                 schedule.favour_expired()
             }
@@ -128,6 +130,9 @@ impl Runtime {
         self.follows_cpus.store(false, Relaxed);
         if !self.has_slots() {
             return self.procs.swap(procs, Relaxed);
+        }
+        if self.is_simulated() {
+            return self.procs();
         }
         self.stop_the_world(|_| self.resize(procs))
     }

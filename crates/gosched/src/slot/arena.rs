@@ -83,8 +83,26 @@ impl Arena {
     pub(crate) fn build(&self, entry: extern "C" fn() -> !) -> io::Result<Slot> {
         let slot = self.reserve()?;
         // SAFETY: a vacant slot is zeroed and ours alone, and `release` takes it through the three steps.
+        unsafe { self.finish(slot, self.template.build(self.thread_pointer(slot)), entry) }
+    }
+
+    /// Builds a slot again where it is, with no page faults. If that fails, it is released.
+    ///
+    /// # Safety
+    /// It must have run its destructors and be off every CPU, and nobody else may use it or its fiber meanwhile.
+    #[cfg(feature = "sim")]
+    pub(crate) unsafe fn rebuild(&self, slot: Slot, entry: extern "C" fn() -> !) -> io::Result<Slot> {
+        guard::forget(self.fiber(slot));
+        // SAFETY: as the caller promises.
+        unsafe { self.finish(slot, self.template.rebuild(self.thread_pointer(slot)), entry) }
+    }
+
+    /// # Safety
+    /// The slot must be the caller's alone, and `built` must say how the making of its control block went.
+    unsafe fn finish(&self, slot: Slot, built: io::Result<()>, entry: extern "C" fn() -> !) -> io::Result<Slot> {
+        // SAFETY: as the caller promises.
         unsafe {
-            self.template.build(self.thread_pointer(slot)).inspect_err(|_| self.release(slot))?;
+            built.inspect_err(|_| self.release(slot))?;
             let fiber = self.fiber(slot);
             fiber.prepare(Context::new(self.stack(slot).end, entry));
             guard::install(&fiber, slot.start..slot.start + GUARD_BYTES);

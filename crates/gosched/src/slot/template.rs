@@ -117,6 +117,29 @@ impl Template {
     /// `tp` must come from [`Self::thread_pointer_below`], in zeroed memory that stays mapped until it has been
     /// through [`Self::unlink`], [`Self::outwait_glibc`] and [`Self::free`]. That holds even if this fails.
     pub(super) unsafe fn build(&self, tp: usize) -> io::Result<()> {
+        // SAFETY: as the caller promises.
+        unsafe { self.fill(tp, || self.link(tp)) }
+    }
+
+    /// Makes a block as new. It stays on glibc's list, as a stack that glibc itself reuses does.
+    ///
+    /// # Safety
+    /// The block must be built, have run its destructors, and be the caller's alone.
+    #[cfg(feature = "sim")]
+    pub(super) unsafe fn rebuild(&self, tp: usize) -> io::Result<()> {
+        // SAFETY: as the caller promises. The block is as large as the donor's.
+        unsafe {
+            (self.deallocate_tls)(tp, false);
+            word(tp, HEAD_BYTES as isize)
+                .cast::<u8>()
+                .write_bytes(0, self.donor.memory.end - self.donor.tp - HEAD_BYTES);
+            self.fill(tp, || ())
+        }
+    }
+
+    /// # Safety
+    /// As for [`Self::build`], but only the block's tail need be zeroed. After `link` it must be on glibc's list.
+    unsafe fn fill(&self, tp: usize, link: impl FnOnce()) -> io::Result<()> {
         let donor = &self.donor;
         let relocate = |value: usize| match donor.memory.contains(&value) {
             true => value.wrapping_sub(donor.tp).wrapping_add(tp),
@@ -130,7 +153,7 @@ impl Template {
             }
             *word(tp, self.tid_offset as isize).cast::<u32>() = fake_tid(tp);
             // Linked first, so that a library loaded at this moment is set up by `dlopen` if not by the next call.
-            self.link(tp);
+            link();
             if (self.allocate_tls)(tp) == 0 {
                 *word(tp, DTV) = 0;
                 return Err(io::Error::from_raw_os_error(libc::ENOMEM));

@@ -22,6 +22,16 @@ impl Time {
 
     #[inline]
     pub(crate) fn now() -> Time {
+        #[cfg(feature = "sim")]
+        if let Some(now) = simulated() {
+            return now;
+        }
+        Time::real()
+    }
+
+    /// The kernel's time, even in a simulation.
+    #[inline]
+    pub(crate) fn real() -> Time {
         let now = clock_gettime(ClockId::Monotonic);
         Time(now.tv_sec as u64 * NANOS_PER_SECOND + now.tv_nsec as u64)
     }
@@ -45,6 +55,22 @@ impl Time {
     pub(crate) fn to_timespec(self) -> libc::timespec {
         libc::timespec { tv_sec: (self.0 / NANOS_PER_SECOND) as _, tv_nsec: (self.0 % NANOS_PER_SECOND) as _ }
     }
+}
+
+#[cfg(feature = "sim")]
+thread_local!(static VIRTUAL: super::pointer::AtomicRef<AtomicTime> = const { super::pointer::AtomicRef::none() });
+
+/// Gives the calling slot a virtual clock, or the real one.
+#[cfg(feature = "sim")]
+pub(crate) fn follow(clock: Option<super::pointer::Ref<AtomicTime>>) {
+    VIRTUAL.with(|own| own.set(clock));
+}
+
+/// The caller's virtual time, if it has any.
+#[cfg(feature = "sim")]
+#[inline]
+pub(crate) fn simulated() -> Option<Time> {
+    VIRTUAL.with(|own| own.get()).map(|clock| clock.get())
 }
 
 /// A time that other threads may read. It orders nothing.

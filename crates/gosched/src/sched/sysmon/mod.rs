@@ -81,9 +81,11 @@ fn run(runtime: &Arc<Runtime>) {
         runtime.monitor.0.reset();
         let control = runtime.control.lock();
         let mut round = Round { now: Time::now(), next: Time::NEVER, acted: false, busy: false };
-        watch.look(runtime, &section, &mut round);
-        if runtime.ranking.is_in_use() {
-            priorities.enforce(runtime, &mut watch, &mut round);
+        if !runtime.is_simulated() {
+            watch.look(runtime, &section, &mut round);
+            if runtime.ranking.is_in_use() {
+                priorities.enforce(runtime, &mut watch, &mut round);
+            }
         }
         threads.tend(runtime, &mut round);
         let finished = housekeeping.tend(runtime, &mut round);

@@ -1,0 +1,132 @@
+//! Choosing among the runnable goroutines. Each seed picks one of two ways.
+//!
+//! *Uniform* choice is best at bugs that need many quick alternations. *PCT* (probabilistic concurrency testing) is
+//! best at those that need one goroutine to be held back for long: it runs the goroutine that ranks first in a random
+//! order, and at `d - 1` random steps sends the running one to the back. With `n` goroutines and `k` steps, it finds a
+//! bug that depends on `d` orderings with a chance of at least 1 / (n k^(d-1)).
+//!
+//! A seed must mean the same whatever ran before, so `k` cannot be learned from earlier runs. It is guessed, and after
+//! that many steps a new *round* starts with a new order, which also keeps anyone from starving.
+
+use fastrand::Rng;
+
+use super::agenda::Agenda;
+use crate::sys::heap;
+
+/// The guesses at `k`.
+const HORIZONS: [u64; 5] = [16, 32, 128, 512, 4096];
+
+/// The most goroutines that are sent back at random in a round.
+const MAX_CHANGES: usize = 3;
+
+/// Ranks from here on are those of goroutines that were sent back, in the order in which they were.
+const BACK: u64 = 1 << 32;
+
+/// Goroutines are known by small numbers, which may be reused once they have ended.
+pub(super) enum Strategy {
+    Uniform(heap::Vec<usize>),
+    Pct(Pct),
+}
+
+pub(super) struct Pct {
+    runnable: Agenda<(u64, usize)>,
+    /// Each goroutine's rank, and the round that it was drawn for.
+    ranks: heap::Vec<Option<(u64, u64)>>,
+    horizon: u64,
+    depth: usize,
+    step: u64,
+    /// The step at which this round ends, which also names it.
+    round: u64,
+    changes: [u64; MAX_CHANGES],
+}
+
+impl Default for Strategy {
+    fn default() -> Self {
+        Strategy::Uniform(heap::vec())
+    }
+}
+
+impl Strategy {
+    pub(super) fn new(random: &mut Rng) -> Strategy {
+        if random.u8(..3) == 0 {
+            return Strategy::default();
+        }
+        Strategy::Pct(Pct {
+            runnable: Agenda::default(),
+            ranks: heap::vec(),
+            horizon: HORIZONS[random.usize(..HORIZONS.len())],
+            depth: random.usize(..=MAX_CHANGES),
+            step: 0,
+            round: 0,
+            changes: [0; _],
+        })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        match self {
+            Strategy::Uniform(runnable) => runnable.is_empty(),
+            Strategy::Pct(pct) => pct.runnable.len() == 0,
+        }
+    }
+
+    /// Gives the number to a new goroutine.
+    pub(super) fn introduce(&mut self, who: usize) {
+        if let Strategy::Pct(pct) = self {
+            pct.ranks.resize(pct.ranks.len().max(who + 1), None);
+            pct.ranks[who] = None;
+        }
+    }
+
+    /// Puts a goroutine that is not in the queue behind all others.
+    pub(super) fn send_back(&mut self, who: usize) {
+        if let Strategy::Pct(pct) = self {
+            pct.send_back(who);
+        }
+    }
+
+    pub(super) fn push(&mut self, who: usize, random: &mut Rng) {
+        match self {
+            Strategy::Uniform(runnable) => runnable.push(who),
+            Strategy::Pct(pct) => pct.runnable.push((rank(&mut pct.ranks[who], pct.round, random), who)),
+        }
+    }
+
+    pub(super) fn pop(&mut self, random: &mut Rng) -> Option<usize> {
+        match self {
+            Strategy::Uniform(runnable) => {
+                (!runnable.is_empty()).then(|| runnable.swap_remove(random.usize(..runnable.len())))
+            }
+            Strategy::Pct(pct) => pct.pop(random),
+        }
+    }
+}
+
+impl Pct {
+    fn send_back(&mut self, who: usize) {
+        self.ranks[who] = Some((BACK + self.step, self.round));
+    }
+
+    fn pop(&mut self, random: &mut Rng) -> Option<usize> {
+        if self.step >= self.round {
+            // Never so short that drawing the new order would take most of the time.
+            self.round = self.step + self.horizon.max(self.runnable.len() as u64);
+            self.changes[..self.depth].fill_with(|| random.u64(self.step + 1..=self.round));
+            self.runnable.revise(|(old, who)| {
+                *old = rank(&mut self.ranks[*who], self.round, random);
+                true
+            });
+        }
+        let (_, who) = self.runnable.pop()?;
+        self.step += 1;
+        if self.changes.contains(&self.step) {
+            self.send_back(who);
+        }
+        Some(who)
+    }
+}
+
+/// A goroutine's rank in `round`, drawn when it is first needed.
+fn rank(known: &mut Option<(u64, u64)>, round: u64, random: &mut Rng) -> u64 {
+    known.take_if(|(_, drawn_for)| *drawn_for != round);
+    known.get_or_insert_with(|| (random.u64(..BACK), round)).0
+}

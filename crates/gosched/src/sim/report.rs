@@ -1,0 +1,68 @@
+//! Saying why a run failed.
+
+use std::any::Any;
+use std::fmt;
+
+use crate::sched::Runtime;
+use crate::sched::simulated::{Escape, Failure, Outcome};
+
+pub(super) enum Failed {
+    /// The closure did, with this payload.
+    Panicked(Box<dyn Any + Send>),
+    Other(String),
+}
+
+impl fmt::Display for Failed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Failed::Panicked(payload) => write!(f, "it panicked: {}", crate::sched::simulated::panic_text(&**payload)),
+            Failed::Other(text) => f.write_str(text),
+        }
+    }
+}
+
+pub(super) fn explain(failure: Failure, outcome: &Outcome, runtime: &Runtime) -> String {
+    let Outcome { culprit, steps, elapsed, .. } = *outcome;
+    let cause = match failure {
+        Failure::Deadlock => {
+            "deadlock: every goroutine is waiting, and no timer is set. A simulation does not wait for \
+                              anything outside it"
+                .into()
+        }
+        Failure::Leak => "leak: the closure has returned, and goroutines are still waiting. The clock stops when it \
+                          returns, so join or cancel those that sleep"
+            .into(),
+        Failure::OutOfSteps => {
+            "it does not end. Either a loop polls without blocking, which keeps the clock still, or \
+                                timers keep goroutines busy while the closure waits for ever. If the test is only \
+                                long, raise `sim::Builder::max_steps`"
+                .into()
+        }
+        Failure::Spinning(patience) => format!(
+            "goroutine {culprit} has computed for {patience:?} and never yields. No other goroutine runs meanwhile, and \
+             the clock stands still. If it is only slow, raise `sim::Builder::patience`"
+        ),
+        Failure::Blocked(patience) => format!(
+            "goroutine {culprit} has blocked its thread for {patience:?}, in real I/O or another system call that a \
+             simulation cannot see. If it is only slow, raise `sim::Builder::patience`"
+        ),
+        Failure::WokenFromOutside => format!(
+            "goroutine {culprit} was woken from outside the simulation, at a moment that no seed controls. It shares a \
+             channel or a lock with another thread or test"
+        ),
+        Failure::NoSlot => format!("there is no memory or address space for the stack of goroutine {culprit}"),
+        Failure::Escaped(escape) => {
+            let (deed, remedy) = match escape {
+                Escape::OtherRuntime => ("started a goroutine on another runtime", "Use `gosched::go`"),
+                Escape::Thread => ("started an OS thread", "Use `gosched::go`"),
+                Escape::Io => ("did real I/O", "Put a channel or a fake in place of the socket, pipe or process"),
+            };
+            format!("goroutine {culprit} {deed}, which no seed controls. {remedy}")
+        }
+    };
+    format!("{cause}.\n\nAfter {steps} steps and {elapsed:?} of virtual time:\n\n{}", goroutines(runtime))
+}
+
+fn goroutines(runtime: &Runtime) -> String {
+    format!("{} goroutines", runtime.goroutines())
+}

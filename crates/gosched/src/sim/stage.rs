@@ -1,0 +1,111 @@
+//! Performing one run, as its caller sees it: finding a runtime, waiting, and watching for a goroutine that is stuck.
+
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use super::Builder;
+use super::report::{self, Failed};
+use crate::goroutine::expect_started;
+use crate::sched::simulated::{self, Escape, Failure, Simulation};
+use crate::sched::{self, Priority};
+use crate::sys::clock::Time;
+use crate::sys::thread::Tid;
+use crate::{Backend, Runtime};
+
+const MAIN_STACK_BYTES: usize = 8 << 20;
+
+/// How often the caller checks that the run is moving.
+const WATCH_INTERVAL: Duration = Duration::from_millis(20);
+
+/// Runtimes between runs. Starting one costs as much as many runs do.
+static VACANT: Mutex<Vec<Stage>> = Mutex::new(Vec::new());
+
+/// A simulated runtime.
+pub(super) struct Stage(Runtime);
+
+impl Stage {
+    #[track_caller]
+    fn take() -> Stage {
+        assert!(simulated::current().is_none(), "gosched: a simulation cannot start another");
+        assert!(
+            crate::backend() == Backend::Goroutines,
+            "gosched: a simulation needs the goroutine back end, but in this process each goroutine is an OS thread, \
+             which the kernel schedules. Unset GOSCHED_BACKEND, or see the reason that was printed at start-up",
+        );
+        let vacant = VACANT.lock().unwrap_or_else(PoisonError::into_inner).pop();
+        match vacant {
+            Some(stage) => stage,
+            None => Stage(expect_started(Runtime::builder().procs(1).build())),
+        }
+    }
+
+    #[track_caller]
+    pub(super) fn perform<T: Send + 'static>(
+        limits: Builder,
+        seed: u64,
+        f: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T, Failed> {
+        let stage = Stage::take();
+        let runtime = stage.0.scheduler();
+        let simulation = runtime.simulate();
+        simulation.begin(seed, limits.max_steps);
+        let stack_bytes = MAIN_STACK_BYTES.max(runtime.stack_bytes);
+        let main = crate::Builder::new().name("main").priority(Priority::Normal).stack_size(stack_bytes);
+        let main = expect_started(main.go_on(&stage.0, f));
+        let ended = crate::blocking(|| watch(simulation, limits.patience));
+
+        let (outcome, unjoined) = (simulation.outcome(), simulation.take_unjoined_panic());
+        // A panic is the likely cause of whatever else went wrong.
+        let result = match (main.is_finished().then(|| main.join()), unjoined, outcome.failure) {
+            (Some(Err(payload)), ..) => Err(Failed::Panicked(payload)),
+            (_, Some(text), _) => Err(Failed::Other(format!("a goroutine panicked, and nobody joined it: {text}"))),
+            (Some(Ok(value)), _, None) => Ok(value),
+            (.., failure) => {
+                Err(Failed::Other(report::explain(failure.unwrap_or(Failure::Deadlock), &outcome, runtime)))
+            }
+        };
+        if outcome.failure == Some(Failure::WokenFromOutside) {
+            crate::hooks::simulated::doubt_static_locks();
+        }
+        if outcome.failure.is_some() {
+            abandon(simulation, runtime);
+        }
+        // A goroutine on a thread of its own could spawn into a later run.
+        if ended && outcome.failure != Some(Failure::Escaped(Escape::Thread)) {
+            VACANT.lock().unwrap_or_else(PoisonError::into_inner).push(stage);
+        }
+        result
+    }
+}
+
+fn abandon(simulation: &Simulation, runtime: &sched::Runtime) {
+    // Stopping a runaway by force could leave it holding the allocator's lock or standard output's for ever. So it goes on
+    // until its next scheduling point, on CPU time that nobody else wants.
+    if let Some(Tid(runaway)) = simulation.running_thread() {
+        let _ = rustix::process::setpriority_process(rustix::process::Pid::from_raw(runaway), 19);
+    }
+    simulation.abandon(runtime);
+}
+
+/// Waits for the run to end. Fails it, and returns false, if one goroutine keeps it from moving.
+fn watch(simulation: &Simulation, patience: Duration) -> bool {
+    let (mut seen, mut cpu_at_first, mut asleep) = (None, Duration::ZERO, Duration::ZERO);
+    while !simulation.wait(Time::after(WATCH_INTERVAL)) {
+        let Some(thread) = simulation.running_thread() else { continue };
+        let now = Some((simulation.pulse(), thread));
+        if std::mem::replace(&mut seen, now) != now {
+            (cpu_at_first, asleep) = (thread.cpu_time(), Duration::ZERO);
+            continue;
+        }
+        // Counted in looks, so that a stop in a debugger counts as one.
+        if thread.is_asleep() != Some(false) {
+            asleep += WATCH_INTERVAL;
+        }
+        let spinning = thread.cpu_time().saturating_sub(cpu_at_first) > patience;
+        if spinning || asleep > patience {
+            simulation.fail(if spinning { Failure::Spinning(patience) } else { Failure::Blocked(patience) });
+            return false;
+        }
+    }
+    true
+}
