@@ -8,6 +8,8 @@ use std::sync::atomic::fence;
 
 use super::queue::Runnable;
 use super::{G, GState, M, MState, Priority, Section, StackClass, Task, Worker};
+use crate::slot::Fiber;
+use crate::sys::arch;
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -35,7 +37,25 @@ impl Section {
         if target.pinned.load(Relaxed) || !target.fiber.try_take() {
             return self.switch_to_scheduler(worker.m, Some(Runnable::Resume(target)));
         }
+        let (successor, depth) = (target.address(), target.fiber.depth());
         self.run(worker, target, Priority::Normal);
+        self.prefetch_successor(successor, depth);
+    }
+
+    /// Changing the thread pointer waits for every outstanding cache miss, so start on the next switch's as early as
+    /// can be. That is to the front of the ring or, in a pipeline, to the same goroutine as last time.
+    #[inline(always)]
+    fn prefetch_successor(&self, last_time: usize, depth: usize) {
+        let Some(worker) = self.worker() else { return };
+        let ring = &worker.p.queues[Priority::Normal].ring;
+        let queued = ring.len();
+        if queued > 0 {
+            Fiber::prefetch(ring.guess(0) as usize, depth);
+        }
+        if queued > 8 {
+            arch::prefetch(ring.guess(2) as usize);
+        }
+        Fiber::prefetch(last_time, depth);
     }
 
     /// Switches to a goroutine whose fiber the caller has taken.

@@ -7,7 +7,6 @@ use super::protocol::ring::Producer;
 use super::protocol::searchers::Queued;
 use super::queue::{BATCH, RING_SLOTS, Runnable, queued};
 use super::{G, GState, M, P, Priority, Runtime, Task, p, task};
-use crate::sys::arch;
 use crate::sys::pointer::Ref;
 
 const IDS_PER_BATCH: u32 = 256;
@@ -129,13 +128,7 @@ impl Worker {
         {
             return Some(task);
         }
-        let g = queue.pop()?;
-        // A switch waits for every cache miss, so start on those of the goroutines that follow.
-        if queue.ring.len() > 1 {
-            arch::prefetch(queue.ring.guess(1) as usize);
-            crate::slot::Fiber::prefetch(queue.ring.guess(0).cast());
-        }
-        Some(Runnable::Resume(g))
+        queue.pop().map(Runnable::Resume)
     }
 
     #[inline]

@@ -95,11 +95,20 @@ impl Fiber {
         true
     }
 
-    /// Starts loading what a switch to a fiber will touch. Any pointer is harmless.
-    #[inline]
-    pub(crate) fn prefetch(fiber: *const Fiber) {
-        arch::prefetch(word(fiber as usize, OFFSETS.malloc_words[0].load(Relaxed)) as usize);
-        arch::prefetch(word(fiber as usize, OFFSETS.thread_pointer.load(Relaxed)) as usize);
+    /// How far below the fiber its stack pointer was when it was suspended. Only for whoever has taken it.
+    #[inline(always)]
+    pub(crate) fn depth(&self) -> usize {
+        // SAFETY: a fiber that has been taken is not being written to.
+        self.address().wrapping_sub(unsafe { (*self.context.get()).sp })
+    }
+
+    /// Starts loading what a switch will touch, for a fiber that is suspended at `depth`. Wrong guesses are harmless.
+    #[inline(always)]
+    pub(crate) fn prefetch(address: usize, depth: usize) {
+        arch::prefetch(address);
+        arch::prefetch(word(address, OFFSETS.malloc_words[0].load(Relaxed)) as usize);
+        arch::prefetch(word(address, OFFSETS.thread_pointer.load(Relaxed)) as usize);
+        (0..4).for_each(|line| arch::prefetch(address.wrapping_sub(depth).wrapping_add(64 * line)));
     }
 
     /// Suspends the caller and runs `to`. `malloc`'s caches stay with the OS thread: one for each of a million
