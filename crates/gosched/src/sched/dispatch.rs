@@ -9,7 +9,6 @@ use std::sync::atomic::fence;
 use super::queue::Runnable;
 use super::{G, GState, M, MState, Priority, Section, StackClass, Task, Worker};
 use crate::slot::Fiber;
-use crate::sys::arch;
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -18,14 +17,15 @@ impl Section {
     #[inline(always)]
     #[doc(alias = "gopark", alias = "schedule")]
     pub(super) fn switch_away(&self, worker: Worker) {
-        let next = if self.g.pinned.load(Relaxed) { None } else { worker.pick_quickly() };
-        self.switch_to(worker, next);
+        let handed_over = worker.p.queues[Priority::Normal].ring.has_next();
+        let next = if self.g().pinned.load(Relaxed) { None } else { worker.pick_quickly() };
+        self.switch_to(worker, next, handed_over);
     }
 
     #[inline(always)]
-    fn switch_to(&self, worker: Worker, next: Option<Runnable>) {
+    fn switch_to(&self, worker: Worker, next: Option<Runnable>, handed_over: bool) {
         let target = match next {
-            Some(Runnable::Resume(g)) if g == self.g => return worker.begin_running(g, Priority::Normal),
+            Some(Runnable::Resume(g)) if g == self.g() => return worker.begin_running(g, Priority::Normal),
             Some(Runnable::Resume(g)) => g,
             Some(Runnable::Start(task)) => match worker.take_cached_slot(task) {
                 Some(g) => g,
@@ -39,23 +39,10 @@ impl Section {
         }
         let (successor, depth) = (target.address(), target.fiber.depth());
         self.run(worker, target, Priority::Normal);
-        self.prefetch_successor(successor, depth);
-    }
-
-    /// Changing the thread pointer waits for every outstanding cache miss, so start on the next switch's as early as
-    /// can be. That is to the front of the ring or, in a pipeline, to the same goroutine as last time.
-    #[inline(always)]
-    fn prefetch_successor(&self, last_time: usize, depth: usize) {
-        let Some(worker) = self.worker() else { return };
+        // Changing the thread pointer waits for every outstanding cache miss, so start now on those of the next switch.
+        // A stage of a pipeline will hand over to the same goroutine again, and others will go on round the ring.
         let ring = &worker.p.queues[Priority::Normal].ring;
-        let queued = ring.len();
-        if queued > 0 {
-            Fiber::prefetch(ring.guess(0) as usize, depth);
-        }
-        if queued > 8 {
-            arch::prefetch(ring.guess(2) as usize);
-        }
-        Fiber::prefetch(last_time, depth);
+        Fiber::prefetch(if handed_over { successor } else { ring.guess(1) as usize }, depth);
     }
 
     /// Switches to a goroutine whose fiber the caller has taken.
@@ -66,7 +53,7 @@ impl Section {
         worker.m.current.set(Some(g));
         worker.begin_running(g, priority);
         // SAFETY: a section belongs to the running G, and the caller has taken the other.
-        unsafe { self.g.fiber.switch(&g.fiber) };
+        unsafe { self.g().fiber.switch(&g.fiber) };
     }
 
     #[inline(never)]
@@ -76,7 +63,7 @@ impl Section {
         m.current.set(None);
         if let Some(scheduler) = m.private.scheduler.get() {
             // SAFETY: a section belongs to the running G, and this thread's own stack is suspended while it runs.
-            unsafe { self.g.fiber.switch(&scheduler.fiber) };
+            unsafe { self.g().fiber.switch(&scheduler.fiber) };
         }
     }
 
@@ -89,7 +76,7 @@ impl Section {
             return true;
         }
         let Some(worker) = self.worker() else { return false };
-        let (runtime, g) = (worker.runtime(), self.g);
+        let (runtime, g) = (worker.runtime(), self.g());
         let priority = runtime.ranking.priority_of(g);
         let queue = &worker.p.queues[priority];
         if queue.ring.len() == 0 && !worker.let_others_ahead(priority) {
@@ -108,10 +95,10 @@ impl Section {
     /// Counts the calling goroutine as ended. It may still run destructors, but no longer has an identity.
     #[inline]
     pub(crate) fn end_goroutine(&self) {
-        self.g.task.set(None);
+        self.g().task.set(None);
         // Pairs with the acquire in `Runtime::goroutines`.
         fence(Release);
-        match (self.worker(), self.g.runtime()) {
+        match (self.worker(), self.g().runtime()) {
             (Some(worker), _) => worker.p.ended.add(1),
             (None, Some(runtime)) => runtime.count_thread_ended(),
             (None, None) => {}
@@ -175,7 +162,7 @@ pub(super) extern "C" fn slot_loop() -> ! {
     let section = Section::inherited();
     #[cfg(feature = "sim")]
     super::simulated::run_slot(&section);
-    let g = section.g;
+    let g = section.g();
     loop {
         let Some(task) = g.task() else { retire(&section) };
         let spawner = task.spawner;
@@ -192,7 +179,7 @@ pub(super) extern "C" fn slot_loop() -> ! {
             _ => {
                 g.set_state(GState::Free);
                 worker.runtime().pool().give_back(&worker.private().slots, g, worker.p.now.get());
-                section.switch_to(worker, next);
+                section.switch_to(worker, next, true);
             }
         }
     }
@@ -210,9 +197,9 @@ fn retire(section: &Section) -> ! {
     // SAFETY: the slot is never resumed after this.
     section.outside(|| unsafe { template.run_destructors() });
     let worker = goroutine_worker(section);
-    worker.unpin_at_end(section.g);
-    section.g.set_state(GState::Free);
-    worker.runtime().pool().bury(section.g);
+    worker.unpin_at_end(section.g());
+    section.g().set_state(GState::Free);
+    worker.runtime().pool().bury(section.g());
     section.switch_to_scheduler(worker.m, None);
     unreachable!("a retired slot was resumed")
 }

@@ -15,18 +15,18 @@ impl Section {
     #[doc(alias = "LockOSThread")]
     pub(crate) fn pin(&self) {
         // Inside a signal handler too the goroutine is on its M, so this does not go through `machine`.
-        if let Some(m) = self.g.m.get().filter(|_| self.g.home.get().is_some()) {
-            self.g.pins.set(self.g.pins.get() + 1);
-            self.g.pinned.store(true, Relaxed);
-            m.private.pinned.set(Some(self.g));
+        if let Some(m) = self.g().m.get().filter(|_| self.g().home.get().is_some()) {
+            self.g().pins.set(self.g().pins.get() + 1);
+            self.g().pinned.store(true, Relaxed);
+            m.private.pinned.set(Some(self.g()));
         }
     }
 
     pub(crate) fn unpin(&self) {
-        let (Some(m), Some(pins)) = (self.g.m.get(), self.g.pins.get().checked_sub(1)) else { return };
-        self.g.pins.set(pins);
+        let (Some(m), Some(pins)) = (self.g().m.get(), self.g().pins.get().checked_sub(1)) else { return };
+        self.g().pins.set(pins);
         if pins == 0 {
-            self.g.pinned.store(false, Relaxed);
+            self.g().pinned.store(false, Relaxed);
             m.private.pinned.set(None);
         }
     }

@@ -127,20 +127,20 @@ impl Section {
 
     fn find_another_p(&self, m: Ref<M>) {
         m.p.set(None);
-        self.g.set_state(GState::Running);
+        self.g().set_state(GState::Running);
         m.stop_trespassing();
         if let Some(p) = m.runtime.reacquire() {
             m.bind(p);
             m.set_state(MState::Running);
             p.now.set(Time::real());
             p.switches.add(1);
-            p.running_at.store(self.g.priority() as u8, Relaxed);
+            p.running_at.store(self.g().priority() as u8, Relaxed);
         }
     }
 
     #[doc(alias = "gopreempt_m")]
     fn wait_in_global_queue(&self, m: Ref<M>, expired: bool) {
-        let (runtime, g) = (m.runtime, self.g);
+        let (runtime, g) = (m.runtime, self.g());
         g.set_state(GState::Runnable);
         if expired {
             runtime.global[runtime.ranking.count_in(Runnable::Resume(g))].expired.push(g);
@@ -155,7 +155,7 @@ impl Section {
     #[doc(alias = "entersyscallblock")]
     pub(crate) fn release_p(self) {
         if let Some(worker) = self.worker().filter(|_| self.is_goroutine()) {
-            self.g.set_state(GState::Blocking);
+            self.g().set_state(GState::Blocking);
             worker.m.lease.request(Requests::RELEASED);
             worker.hand_off();
         }

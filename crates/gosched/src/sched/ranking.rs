@@ -206,9 +206,9 @@ impl Section {
         }
         let Some(worker) = self.worker() else { return };
         let (runtime, p) = (worker.runtime(), worker.p);
-        let outranks = |priority| p.rank(priority) > p.rank(self.g.priority()) && !p.queues[priority].is_empty();
+        let outranks = |priority| p.rank(priority) > p.rank(self.g().priority()) && !p.queues[priority].is_empty();
         if runtime.priorities().any(outranks) {
-            worker.ready(self.g, runtime.ranking.count_in(Runnable::Resume(self.g)));
+            worker.ready(self.g(), runtime.ranking.count_in(Runnable::Resume(self.g())));
             runtime.announce(Queued::Locally);
             self.switch_to_scheduler(worker.m, None);
         }
@@ -216,7 +216,7 @@ impl Section {
 
     /// Returns the calling goroutine to its own priority, or to `still_owed` if that is higher.
     pub(crate) fn repay_priority(&self, still_owed: Priority) {
-        let (Some(task), Some(worker)) = (self.g.task(), self.worker()) else { return };
+        let (Some(task), Some(worker)) = (self.g().task(), self.worker()) else { return };
         let priority = task.own_priority.max(still_owed);
         task.priority.store(priority as u8, Relaxed);
         worker.p.running_at.store(priority as u8, Relaxed);

@@ -24,7 +24,6 @@ enum Mode {
 /// Inside, never run user code, call the global allocator, panic, or wait for anything but a spin lock, except by
 /// parking. Entering is a preemption point, and so is leaving after a wake-up or a spawn.
 pub(crate) struct Section {
-    pub(super) g: Ref<G>,
     mode: Cell<Mode>,
     _stays_on_its_stack: PhantomData<*const ()>,
 }
@@ -44,17 +43,23 @@ impl Section {
 
     #[inline(always)]
     fn with_mode(mode: Mode) -> Section {
-        Section { g: G::current(), mode: Cell::new(mode), _stays_on_its_stack: PhantomData }
+        Section { mode: Cell::new(mode), _stays_on_its_stack: PhantomData }
+    }
+
+    /// The caller's G. Finding it afresh is quicker than loading a copy.
+    #[inline(always)]
+    pub(super) fn g(&self) -> Ref<G> {
+        G::current()
     }
 
     #[inline(always)]
     fn cross_in(&self) {
-        if self.g.in_runtime.load(Relaxed) { self.mode.set(Mode::Nested) } else { self.cross_in_from_user_code() }
+        if self.g().in_runtime.load(Relaxed) { self.mode.set(Mode::Nested) } else { self.cross_in_from_user_code() }
     }
 
     #[inline(always)]
     fn cross_in_from_user_code(&self) {
-        let g = self.g;
+        let g = self.g();
         g.in_runtime.store(true, Relaxed);
         // Pairs with our own signal handler: from here on the goroutine stays on the M that we are about to read.
         compiler_fence(SeqCst);
@@ -70,7 +75,7 @@ impl Section {
     #[inline(always)]
     fn cross_out(&self) {
         match self.mode.get() {
-            Mode::Goroutine => leave(self.g),
+            Mode::Goroutine => leave(self.g()),
             mode => leave_unusually(mode),
         }
     }
@@ -102,7 +107,7 @@ impl Section {
     /// The M that the caller is on, as a goroutine or as its scheduler loop. It changes whenever the caller parks.
     #[inline(always)]
     pub(super) fn machine(&self) -> Option<Ref<M>> {
-        if self.mode.get() == Mode::Nested { None } else { self.g.m.get() }
+        if self.mode.get() == Mode::Nested { None } else { self.g().m.get() }
     }
 
     /// The caller's M and P. Do not keep it across a switch.
@@ -133,7 +138,7 @@ impl Section {
             Some(worker) => draw(&worker.private().random, bound),
             None => THREAD_SEED.with(|seed| {
                 if seed.get() == 0 {
-                    seed.set(crate::sys::clock::Time::now().0 ^ (self.g.address() as u64).rotate_left(32));
+                    seed.set(crate::sys::clock::Time::now().0 ^ (self.g().address() as u64).rotate_left(32));
                 }
                 draw(seed, bound)
             }),

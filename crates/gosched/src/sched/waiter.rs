@@ -89,8 +89,8 @@ impl Waiter {
     pub(crate) fn new(section: &Section, wait: Wait) -> Waiter {
         let owner = if section.is_goroutine() {
             // Now and not on parking, by when a waker may have made it runnable.
-            section.g.set_state(GState::Waiting);
-            Owner::Goroutine(section.g)
+            section.g().set_state(GState::Waiting);
+            Owner::Goroutine(section.g())
         } else {
             Owner::Thread(Latch::new())
         };
@@ -179,7 +179,7 @@ impl Waiter {
     #[inline(never)]
     fn park_with_deadline(&self, section: &Section) {
         let Some(worker) = self.goroutine_worker(section) else { return self.block_thread() };
-        let (p, g) = (worker.p, section.g);
+        let (p, g) = (worker.p, section.g());
         let claim = self.contested.then(|| NonNull::from(&self.claim));
         // SAFETY: we return only after the timer has won the claim or been cancelled.
         let key = unsafe { p.timers.set(self.wait.deadline, Timer { g, claim }) };

@@ -151,8 +151,10 @@ impl Worker {
     #[doc(alias = "globrunqget")]
     pub(super) fn fetch_global(self, priority: Priority, shard: usize) -> bool {
         let (procs, producer) = (self.runtime().procs(), self.producer(priority));
+        // Filling a ring that keeps itself full would only make it overflow again.
+        let room = BATCH.saturating_sub(self.p.queues[priority].ring.len()).max(BATCH / 8);
         self.runtime().global[priority].edit_shard(shard, |shard| {
-            let (before, share) = (shard.len(), (shard.len() / procs + 1).min(BATCH));
+            let (before, share) = (shard.len(), (shard.len() / procs + 1).min(room));
             while before - shard.len() < share && shard.front().is_some_and(|g| producer.push(g.as_ptr())) {
                 shard.pop_front();
             }

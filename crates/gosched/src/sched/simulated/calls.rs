@@ -33,7 +33,7 @@ pub(crate) fn settle() -> bool {
 
 /// If the calling slot is a simulation's, runs its one goroutine and its destructors, and never returns.
 pub(in crate::sched) fn run_slot(section: &Section) {
-    let (g, local) = (section.g, Local::of(section.g));
+    let (g, local) = (section.g(), Local::of(section.g()));
     let (Some(simulation), Some(task), Some(runtime)) = (local.simulation.get(), g.task(), g.runtime()) else { return };
     // SAFETY: the clock lives as long as the runtime, and the task was spawned once, for this slot.
     unsafe {
@@ -58,10 +58,10 @@ impl Section {
     fn stop_as(&self, state: GState, note: impl FnOnce(&mut Run, usize)) -> bool {
         let Some((simulation, worker)) = self.simulation().zip(self.worker()) else { return false };
         if state != GState::Waiting {
-            self.g.set_state(state);
+            self.g().set_state(state);
         }
         let mut run = simulation.run.lock();
-        note(&mut run, Local::of(self.g).who.get() as usize);
+        note(&mut run, Local::of(self.g()).who.get() as usize);
         run.stop();
         drop(run);
         self.switch_to_scheduler(worker.m, None);
