@@ -8,8 +8,6 @@
 //!    [`Bell::park`] in place of `Waiter::park`, and a plain thread adds [`Bell::descriptor`] to its `poll`.
 //! 4. However that wait ends, it tries its call again, and goes back to 2.
 
-#![allow(dead_code)]
-
 use std::cell::{Cell, OnceCell};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;

@@ -8,4 +8,7 @@ mod support;
 #[macro_use]
 mod oracle;
 
+mod interrupt;
+mod pipes;
+mod readiness;
 mod sockets;

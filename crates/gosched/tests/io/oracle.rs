@@ -57,10 +57,15 @@ pub fn beside<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> Box<
     }
 }
 
-/// The same, once the caller has had time to block.
+/// Gives others time to block.
+pub fn pause() {
+    thread::sleep(ms(40));
+}
+
+/// As [`beside`], after a [`pause`].
 pub fn later<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> Box<dyn FnOnce() -> T + Send> {
     beside(|| {
-        thread::sleep(ms(40));
+        pause();
         f()
     })
 }
@@ -70,6 +75,14 @@ pub fn outcome<T: TryInto<i64, Error: Debug>>(call: impl FnOnce() -> T) -> (i64,
     unsafe { *libc::__errno_location() = libc::EDOM };
     let result = call();
     (result.try_into().unwrap(), unsafe { *libc::__errno_location() })
+}
+
+/// The [`outcome`] of a call that fills a buffer of `len` bytes, and the bytes that it gave.
+pub fn receiving(len: usize, call: impl FnOnce(*mut libc::c_void) -> isize) -> ((i64, i32), Vec<u8>) {
+    let mut bytes = vec![0u8; len];
+    let result = outcome(|| call(bytes.as_mut_ptr().cast()));
+    bytes.truncate(result.0.max(0) as usize);
+    (result, bytes)
 }
 
 /// A result in a form that can be compared.

@@ -17,10 +17,7 @@ use crate::support::ms;
 const BIG: usize = 1 << 20;
 
 pub fn recv(socket: &impl AsRawFd, len: usize, flags: i32) -> ((i64, i32), Vec<u8>) {
-    let mut bytes = vec![0u8; len];
-    let result = outcome(|| unsafe { libc::recv(socket.as_raw_fd(), bytes.as_mut_ptr().cast(), len, flags) });
-    bytes.truncate(result.0.max(0) as usize);
-    (result, bytes)
+    receiving(len, |to| unsafe { libc::recv(socket.as_raw_fd(), to, len, flags) })
 }
 
 fn connect(socket: &OwnedFd, port: u16) -> (i64, i32) {
@@ -42,7 +39,7 @@ fn closed_port() -> (OwnedFd, std::net::SocketAddr) {
 }
 
 /// A listener whose queue is full, so that it ignores further handshakes.
-fn full_listener() -> (std::net::TcpListener, TcpStream) {
+pub fn full_listener() -> (std::net::TcpListener, TcpStream) {
     let listener = listener();
     rustix::net::listen(&listener, 0).unwrap();
     let queued = TcpStream::connect(listener.local_addr().unwrap()).unwrap();

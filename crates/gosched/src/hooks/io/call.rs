@@ -6,9 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::descriptor::{Descriptor, Facts};
-use super::watch::{self, News, Watch};
+use super::pause::pause;
+use super::watch::{News, Watch};
 use super::{Direction, WOULD_BLOCK, failure, probe};
-use crate::sched::{WaitReason, as_thread};
+use crate::sched::{G, WaitReason, as_thread};
 use crate::sys::clock::Time;
 
 /// How a system call is to be made.
@@ -189,7 +190,7 @@ impl Call {
             deadline = deadline.min(next_look(self.started, now));
         }
         let reason = [WaitReason::IoRead, WaitReason::IoWrite][self.direction as usize];
-        match watch::park(std::slice::from_ref(&self.watch), reason, deadline) {
+        match pause(std::slice::from_ref(&self.watch), reason, deadline).map_err(Stop::Failed)? {
             News::Closed => return Err(Stop::Failed(libc::EBADF)),
             News::Event if self.is_on_another_file() => return Err(Stop::Failed(libc::EBADF)),
             News::Event => {}
@@ -208,7 +209,7 @@ impl Call {
     #[inline(never)]
     fn check(&mut self, needed: Facts) -> Result<(), Stop> {
         let (fd, direction, descriptor) = (self.fd(), self.direction, self.descriptor());
-        let trusted = match (self.impatient, self.watch.seems_registered()) {
+        let trusted = match (self.impatient || !G::current().can_park(), self.watch.seems_registered()) {
             (true, _) => Facts::NONE,
             (false, true) => descriptor.known(),
             (false, false) => descriptor.known().without(Facts::REGISTERED),

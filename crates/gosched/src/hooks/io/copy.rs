@@ -46,6 +46,10 @@ fn splice_between(
     splice: impl Fn(usize, c_uint) -> isize,
 ) -> Option<isize> {
     let (source, sink) = (file_type(from)?, file_type(to)?);
+    let inode = |fd| probe::status(fd).map(|status| status.st_ino);
+    if source == sink && inode(from) == inode(to) {
+        return None;
+    }
     let is_wait_for_us = |fd, kind| kind != libc::S_IFIFO || is_blocking(fd);
     if len == 0 || flags & SPLICE_F_NONBLOCK != 0 || !is_wait_for_us(from, source) || !is_wait_for_us(to, sink) {
         return None;

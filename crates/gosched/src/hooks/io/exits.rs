@@ -10,7 +10,7 @@ use libc::{WNOHANG, id_t, idtype_t, pid_t, pthread_t, rusage, siginfo_t};
 use super::call::next_look;
 use super::hand_off::handing_off;
 use super::watch::{self, Watch};
-use crate::sched::WaitReason;
+use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
 
 hooks! {
@@ -48,7 +48,7 @@ fn until_exit(
             Some(_) => now + (now - started).clamp(SELDOM, 100 * SELDOM),
             None => next_look(started, now).min(now + SELDOM),
         };
-        watch::park(watch.as_slice(), reason, look_again);
+        watch::park(watch.as_slice(), reason, look_again, None);
     }
 }
 
@@ -60,7 +60,7 @@ unsafe fn wait_for_child(pid: pid_t, status: *mut c_int, options: c_int, usage: 
     let wait = |more: c_int| unsafe { kernel!(SYS_wait4, pid, status, options | more, usage) };
     let ask = || Some(wait(WNOHANG)).filter(|&answer| answer != 0);
     match options {
-        _ if options & WNOHANG != 0 => None,
+        _ if options & WNOHANG != 0 || !G::current().can_park() => None,
         0 if pid > 0 => Some(until_exit(WaitReason::Child, || (pid, 0), ask)),
         _ => ask().or_else(|| Some(handing_off(|| wait(0)))),
     }
@@ -72,7 +72,7 @@ unsafe fn wait_by_id(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_
         let wait = |more: c_int| kernel!(SYS_waitid, kind, id, info, options | more);
         let ask = || Some(wait(WNOHANG)).filter(|&answer| answer != 0 || (*info).si_pid() != 0);
         match options & !libc::WNOWAIT {
-            _ if options & WNOHANG != 0 || info.is_null() => None,
+            _ if options & WNOHANG != 0 || info.is_null() || !G::current().can_park() => None,
             libc::WEXITED if kind == libc::P_PID => Some(until_exit(WaitReason::Child, || (id as pid_t, 0), ask)),
             _ => ask().or_else(|| Some(handing_off(|| wait(0)))),
         }
@@ -92,6 +92,6 @@ unsafe fn join_thread(thread: pthread_t, value: *mut *mut c_void) -> Option<isiz
         };
         let ask =
             || Some(libc::pthread_tryjoin_np(thread, value)).filter(|&error| error != libc::EBUSY).map(|e| e as isize);
-        (thread != libc::pthread_self()).then(|| until_exit(WaitReason::Thread, open, ask))
+        (G::current().can_park() && thread != libc::pthread_self()).then(|| until_exit(WaitReason::Thread, open, ask))
     }
 }

@@ -4,10 +4,10 @@ use std::ffi::{c_char, c_int};
 
 use libc::{addrinfo, sockaddr, socklen_t};
 
-use super::{WOULD_BLOCK, takes_over};
+use super::WOULD_BLOCK;
 use crate::hooks::keeping_errno;
 use crate::hooks::real::real;
-use crate::sched::{Section, as_thread};
+use crate::sched::{G, Section, as_thread};
 
 hooks! {
     fn fsync(fd: c_int) -> c_int = Some(handing_off(|| kernel!(SYS_fsync, fd)));
@@ -21,7 +21,7 @@ hooks! {
 
 /// Makes a call without a P, and as a plain thread: libc may be holding a lock when it reaches another hook.
 pub(super) fn handing_off<T>(call: impl FnOnce() -> T) -> T {
-    if !takes_over() {
+    if !G::current().can_park() {
         return call();
     }
     keeping_errno(|| Section::enter().release_p());

@@ -11,7 +11,8 @@
 //! Two things differ from a thread. Signals go to threads, so a parked call never fails with `EINTR`. And closing a
 //! descriptor ends the calls that are parked on it with `EBADF`, where a thread would go on waiting on the old file.
 //!
-//! `descriptor` is the cache, `watch` parks on it, and `call` is the retry loop. The rest are entry points.
+//! `descriptor` is the cache, `watch` parks on it, `pause` adds contexts and plain threads, and `call` is the retry loop.
+//! The rest are entry points.
 
 /// Defines libc functions. The body runs only where [`takes_over`] holds, and gives a raw system call's result, or None
 /// to leave the call to libc.
@@ -57,6 +58,7 @@ mod copy;
 mod descriptor;
 mod exits;
 mod hand_off;
+mod pause;
 mod probe;
 mod read_write;
 mod readiness;
@@ -66,12 +68,15 @@ mod whole;
 
 use std::ffi::c_int;
 
+use crate::context::Interrupt;
 use crate::sched::G;
 
 /// Whether the caller's waits are ours to make.
 #[inline(always)]
 fn takes_over() -> bool {
-    G::current().can_park()
+    let g = G::current();
+    // A plain thread comes to us only to be interrupted.
+    g.can_park() || Interrupt::current().is_some() && !g.is_in_runtime()
 }
 
 /// How a raw system call reports `error`.

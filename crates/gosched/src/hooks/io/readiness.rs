@@ -7,10 +7,12 @@ use std::time::Duration;
 
 use libc::{POLLIN, POLLOUT, POLLPRI, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
+use super::failure;
+use super::pause::pause;
 use super::probe::poll_now;
-use super::watch::{self, News, Refusal, Watch};
+use super::watch::{News, Refusal, Watch};
 use crate::hooks::sleep::duration;
-use crate::sched::WaitReason;
+use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::heap;
 
@@ -78,7 +80,11 @@ fn ask_until<I: Iterator<Item = (c_int, i16)>>(
         if answer != 0 || deadline.has_passed() {
             return Some(answer);
         }
-        match watch::park(&watches, reason, deadline.min(trusted_until)) {
+        let news = match pause(&watches, reason, deadline.min(trusted_until)) {
+            Ok(news) => news,
+            Err(error) => return Some(failure(error)),
+        };
+        match news {
             News::Event => {}
             News::Deadline if deadline.has_passed() => {}
             // If this fails the next answer says why, or else more events are the best that we can hope for.
@@ -116,7 +122,7 @@ unsafe fn poll_until(entries: *mut pollfd, count: nfds_t, deadline: Time) -> Opt
 unsafe fn epoll_until(fd: c_int, events: *mut c_void, most: c_int, deadline: Time) -> Option<isize> {
     // SAFETY: they are the caller's arguments.
     let ask = || unsafe { kernel!(SYS_epoll_pwait, fd, events, most, 0, 0) };
-    ask_until(deadline, WaitReason::Epoll, || [(fd, POLLIN)].into_iter(), ask)
+    G::current().can_park().then(|| ask_until(deadline, WaitReason::Epoll, || [(fd, POLLIN)].into_iter(), ask))?
 }
 
 /// Linux's `select` leaves the time that remains in its argument.
@@ -161,7 +167,7 @@ unsafe fn select_until(count: c_int, sets: [*mut fd_set; 3], deadline: Time) -> 
         unsafe { kernel!(SYS_pselect6, count, sets[0], sets[1], sets[2], &raw mut now) }
     };
     let answer = ask_until(deadline, WaitReason::IoPoll, wanted, ask);
-    if answer.is_none() {
+    if answer.is_none_or(|answer| answer < 0) {
         restore();
     }
     answer

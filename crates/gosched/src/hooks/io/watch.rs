@@ -18,6 +18,7 @@ use rustix::io::Errno;
 
 use super::Direction;
 use super::descriptor::{Descriptor, Facts};
+use crate::context::Bell;
 use crate::hooks::keeping_errno;
 use crate::sched::{G, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups};
 use crate::sys::clock::Time;
@@ -38,8 +39,6 @@ struct Sleeper {
 struct State {
     takers: WaitList<Sleeper>,
     others: WaitList<Sleeper>,
-    /// Counts the files that have had this number. One that lives on under another still sends events.
-    generation: u32,
 }
 
 /// Who waits for one descriptor. All zeros is nobody. The atomics change only under the lock.
@@ -50,6 +49,8 @@ pub(super) struct Watchers {
     interest: AtomicU32,
     /// The runtime in whose poller it was last registered. It may be in others' too, and an event from any will do.
     runtime: AtomicU32,
+    /// Counts the files that have had this number. One that lives on under another still sends events.
+    generation: AtomicU32,
     any: AtomicBool,
     more_than_data: AtomicBool,
 }
@@ -81,7 +82,7 @@ impl Watchers {
     #[inline]
     fn announce(&self, section: &Section, generation: Option<u32>, flags: EventFlags) {
         let (mut state, mut wakeups) = (self.state.lock(section), Wakeups::new());
-        if generation.is_some_and(|generation| generation != state.generation) {
+        if generation.is_some_and(|generation| generation != self.generation.load(Relaxed)) {
             return;
         }
         if flags.intersects(MORE_THAN_DATA) {
@@ -163,6 +164,10 @@ impl Watch {
         Some(Watch { descriptor: Descriptor::get(fd)?, fd, wants, seen: 0, takes })
     }
 
+    pub(super) fn events(&self) -> i16 {
+        self.wants.bits() as i16
+    }
+
     /// Comes before each try.
     #[inline]
     pub(super) fn look(&mut self) {
@@ -181,12 +186,16 @@ impl Watch {
     /// Makes sure that it will. If the descriptor is ready already, an event follows.
     #[inline(never)]
     pub(super) fn register(&self) -> Result<(), Refusal> {
+        if !G::current().can_park() {
+            // A thread does its own polling.
+            return Ok(());
+        }
         keeping_errno(|| {
             let (section, watchers) = (Section::enter(), &self.descriptor.watchers);
             let runtime = G::current().runtime().ok_or(Errno::INVAL)?;
             let poller = runtime.poller.open(&section, on_event)?;
-            let mut state = watchers.state.lock(&section);
-            let replaced = self.enter_in(poller, &mut state, runtime.id)?;
+            let state = watchers.state.lock(&section);
+            let replaced = self.enter_in(poller, &state, runtime.id)?;
             drop(state);
             if replaced {
                 // Those that are still here have yet to check their own beliefs, or wait for a file that has gone.
@@ -199,31 +208,31 @@ impl Watch {
     }
 
     /// Says whether the number turned out to name another file than last time.
-    fn enter_in(&self, poller: BorrowedFd<'_>, state: &mut State, runtime: u32) -> rustix::io::Result<bool> {
+    fn enter_in(&self, poller: BorrowedFd<'_>, _locked: &State, runtime: u32) -> rustix::io::Result<bool> {
         let watchers = &self.descriptor.watchers;
         // SAFETY: it is not negative, and the kernel checks that it is open.
         let fd = unsafe { BorrowedFd::borrow_raw(self.fd) };
         let token = |generation: u32| EventData::new_u64(u64::from(generation) << 32 | self.fd as u64);
         let own = self.wants | MORE_THAN_DATA | EventFlags::ET;
         let both = own | EventFlags::from_bits_retain(watchers.interest.load(Relaxed));
-        let renew = |state: &State| epoll::modify(poller, fd, token(state.generation), both);
+        let renew = || epoll::modify(poller, fd, token(self.generation()), both);
         let was_here = watchers.runtime.load(Relaxed) == runtime;
         let expected = was_here && self.descriptor.known().contains(Facts::REGISTERED);
-        if expected && renew(state).is_ok() {
+        if expected && renew().is_ok() {
             watchers.interest.store(both.bits(), Relaxed);
             return Ok(false);
         }
         // Only a poller that had the old file can tell that this is a new one.
-        let generation = state.generation.wrapping_add(was_here.into());
+        let generation = self.generation().wrapping_add(was_here.into());
         let interest = if was_here && !watchers.any() { own } else { both };
         let is_new = match epoll::add(poller, fd, token(generation), interest) {
-            Err(Errno::EXIST) => renew(state).map(|()| false)?,
+            Err(Errno::EXIST) => renew().map(|()| false)?,
             added => added.map(|()| true)?,
         };
         watchers.runtime.store(runtime, Relaxed);
         watchers.interest.store(if is_new { interest } else { both }.bits(), Relaxed);
         if is_new && was_here {
-            state.generation = generation;
+            watchers.generation.store(generation, Relaxed);
             watchers.more_than_data.store(false, Relaxed);
         }
         if is_new && expected {
@@ -233,8 +242,9 @@ impl Watch {
     }
 
     /// Which file the number names, of those that have been watched.
+    #[inline]
     pub(super) fn generation(&self) -> u32 {
-        keeping_errno(|| self.descriptor.watchers.state.lock(&Section::enter()).generation)
+        self.descriptor.watchers.generation.load(Relaxed)
     }
 
     #[inline]
@@ -274,31 +284,40 @@ impl Watch {
     }
 }
 
-/// Parks until any of the descriptors has had an event since it was looked at. `reason` is for dumps.
+/// Parks until any of the descriptors has had an event since it was looked at, or the bell rings.
 #[inline]
-pub(super) fn park(watches: &[Watch], reason: WaitReason, deadline: Time) -> News {
+pub(super) fn park(watches: &[Watch], reason: WaitReason, deadline: Time, bell: Option<&Bell>) -> News {
     keeping_errno(|| {
         let section = Section::enter();
         let waiter = Waiter::new(&section, Wait::new(reason, deadline));
         match watches {
-            [only] => park_with(&section, &waiter, watches, &[only.node(&waiter, 0)]),
-            _ => park_on_many(&section, &waiter, watches),
+            [only] => park_with(&section, &waiter, watches, &[only.node(&waiter, 0)], bell),
+            _ => park_on_many(&section, &waiter, watches, bell),
         }
     })
 }
 
 #[inline(never)]
-fn park_on_many(section: &Section, waiter: &Waiter, watches: &[Watch]) -> News {
+fn park_on_many(section: &Section, waiter: &Waiter, watches: &[Watch], bell: Option<&Bell>) -> News {
     let mut nodes = heap::vec();
     nodes.extend(watches.iter().enumerate().map(|(index, watch)| watch.node(waiter, index)));
-    park_with(section, waiter, watches, &nodes)
+    park_with(section, waiter, watches, &nodes, bell)
 }
 
 #[inline(always)]
-fn park_with(section: &Section, waiter: &Waiter, watches: &[Watch], nodes: &[WaitNode<Sleeper>]) -> News {
+fn park_with(
+    section: &Section,
+    waiter: &Waiter,
+    watches: &[Watch],
+    nodes: &[WaitNode<Sleeper>],
+    bell: Option<&Bell>,
+) -> News {
     // SAFETY: the nodes are new, and all but the one that wakes us leave below.
     let is_quiet = watches.iter().zip(nodes).all(|(watch, node)| unsafe { watch.join(section, node) });
-    let outcome = (is_quiet || !waiter.withdraw()).then(|| waiter.park(section));
+    let outcome = (is_quiet || !waiter.withdraw()).then(|| match bell {
+        None => waiter.park(section),
+        Some(bell) => bell.park(section, waiter, u32::MAX),
+    });
     for (index, (watch, node)) in watches.iter().zip(nodes).enumerate() {
         if outcome != Some(Outcome::Woken(index)) {
             // SAFETY: it is this watch's node.
@@ -306,7 +325,7 @@ fn park_with(section: &Section, waiter: &Waiter, watches: &[Watch], nodes: &[Wai
         }
     }
     match outcome {
-        Some(Outcome::Woken(index)) if nodes[index].data.evicted.get() => News::Closed,
+        Some(Outcome::Woken(index)) if nodes.get(index).is_some_and(|node| node.data.evicted.get()) => News::Closed,
         Some(Outcome::TimedOut) => News::Deadline,
         _ => News::Event,
     }

@@ -1,0 +1,58 @@
+//! One wait between two tries, for a goroutine or a plain thread, which the caller's context may cut short.
+
+use std::ffi::c_int;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use super::watch::{self, News, Watch};
+use crate::context::Interrupt;
+use crate::hooks::keeping_errno;
+use crate::sched::{G, WaitReason};
+use crate::sys::clock::Time;
+use crate::sys::heap;
+
+/// How often a thread looks at its context if the process has no descriptor to spare for the bell.
+const DEAF_PERIOD: Duration = Duration::from_millis(10);
+
+/// Waits for news of the descriptors, or fails with the error number of a context that has already ended.
+#[inline]
+pub(super) fn pause(watches: &[Watch], reason: WaitReason, deadline: Time) -> Result<News, c_int> {
+    match Interrupt::current() {
+        None => Ok(watch::park(watches, reason, deadline, None)),
+        Some(interrupt) => pause_under(&interrupt, watches, reason, deadline),
+    }
+}
+
+#[inline(never)]
+fn pause_under(interrupt: &Interrupt, watches: &[Watch], reason: WaitReason, deadline: Time) -> Result<News, c_int> {
+    if reason == WaitReason::Epoll {
+        // Tokio, for one, panics if this call fails.
+        return Ok(watch::park(watches, reason, deadline, None));
+    }
+    keeping_errno(|| {
+        if let Some(error) = interrupt.error() {
+            return Err(error.errno());
+        }
+        let (bell, deadline) = (interrupt.bell(), deadline.min(interrupt.deadline()));
+        if G::current().can_park() {
+            return Ok(watch::park(watches, reason, deadline, Some(bell)));
+        }
+        match bell.descriptor() {
+            Ok(bell) => block_thread(watches, bell.as_raw_fd(), deadline),
+            Err(_) => block_thread(watches, -1, deadline.min(Time::after(DEAF_PERIOD))),
+        }
+    })
+}
+
+fn block_thread(watches: &[Watch], bell: c_int, deadline: Time) -> Result<News, c_int> {
+    let mut entries = heap::vec();
+    let wanted = watches.iter().map(|watch| (watch.fd, watch.events())).chain([(bell, libc::POLLIN)]);
+    entries.extend(wanted.map(|(fd, events)| libc::pollfd { fd, events, revents: 0 }));
+    let mut left = (Time::ZERO + (deadline - Time::now())).to_timespec();
+    // SAFETY: the entries and the time are ours.
+    match unsafe { kernel!(SYS_ppoll, entries.as_mut_ptr(), entries.len(), &raw mut left) } {
+        0 => Ok(News::Deadline),
+        error if error < 0 && error != super::failure(libc::EINTR) => Err(-error as c_int),
+        _ => Ok(News::Event),
+    }
+}
