@@ -23,6 +23,7 @@ class Row:
     peers: list = None  # the group's, unless given
     method: str = "rounds"  # a key of measure.METHODS
     more_units: tuple = ()  # of the further values that the method gives
+    sim: bool = False  # whether it needs the build of gosched that has the feature `sim`
 
     def __post_init__(self):
         self.name = self.name or self.workload
@@ -176,7 +177,13 @@ SYNC = [
     *sizes("context_timeout", [4], "ns/op", operations),
 ]
 
-GROUPS = {"common": COMMON, "wide": WIDE, "scale": SCALE, "sync": SYNC}
+SIM = [
+    Row("sim_runs", 1000, "runs/s", lambda n: n * triangle(10), peers=[], sim=True),
+    Row("clock", 1_000_000, "ns/op", itself, "clock_without_sim", peers=[]),
+    Row("clock", 1_000_000, "ns/op", itself, "clock_with_sim", peers=[], sim=True),
+]
+
+GROUPS = {"common": COMMON, "wide": WIDE, "scale": SCALE, "sync": SYNC, "sim": SIM}
 ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
 for group, rows in GROUPS.items():
     for row in rows:

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: setup.sh [gosched|go|tokio|may|threads|java]...
+# usage: setup.sh [gosched|gosched-sim|go|tokio|may|threads|java]...
 # Builds the named programs, or all of them, into target/bench. Safe to run again.
 # Go and a JDK are installed with micromamba into $PEERS_DIR, which also holds the peers' build caches.
 set -euo pipefail
@@ -11,6 +11,11 @@ mkdir -p "$cache" "$out"
 build_gosched() {
     cargo build --quiet --profile measure --package gosched-bench --target-dir ../target
     ln -sf ../measure/gosched-bench "$out/gosched"
+}
+
+build_gosched-sim() {
+    cargo build --quiet --profile measure --package gosched-bench --features sim --target-dir ../target/sim
+    ln -sf ../sim/measure/gosched-bench "$out/gosched-sim"
 }
 
 build_go() {
@@ -35,11 +40,11 @@ END
     chmod +x "$out/java"
 }
 
-[ $# -gt 0 ] || set -- gosched go tokio may threads java
+[ $# -gt 0 ] || set -- gosched gosched-sim go tokio may threads java
 for program; do
     case $program in
-        gosched | go | java) "build_$program" ;;
+        gosched | gosched-sim | go | java) "build_$program" ;;
         tokio | may | threads) build_rust_peer "$program" ;;
-        *) echo "setup.sh: unknown program '$program': expected gosched, go, tokio, may, threads or java" >&2; exit 2 ;;
+        *) echo "setup.sh: unknown program '$program': expected gosched, gosched-sim, go, tokio, may, threads or java" >&2; exit 2 ;;
     esac
 done
