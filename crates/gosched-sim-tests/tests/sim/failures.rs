@@ -1,5 +1,9 @@
 //! Every way in which a run can go wrong ends in a message, and harms nothing else.
 
+use std::fs::File;
+use std::io::Read;
+use std::net::{TcpListener, TcpStream};
+use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::sync::{Arc, Condvar, Mutex, mpsc};
@@ -116,7 +120,7 @@ fn a_call_that_blocks_the_thread_is_named() {
 
 #[test]
 fn threads_and_other_runtimes_are_refused() {
-    assert_says(&failure(|| sim::run(0, || drop(thread::spawn(|| ())))), "started an OS thread");
+    assert_says(&failure(|| sim::run(0, || drop(thread::spawn(|| ())))), "start an OS thread");
     assert_says(&failure(|| sim::run(0, || gosched::Builder::new().os_thread().go(|| ()).is_ok())), "an OS thread");
     let other = support::procs(1).build().unwrap();
     assert_says(&failure(|| sim::run(0, move || other.run(|| ()))), "on another runtime");
@@ -142,6 +146,51 @@ fn a_wake_up_from_outside_fails_the_run() {
     };
     assert_says(&failure(|| sim::run(0, wait)), "woken from outside");
     outsider.join().unwrap();
+}
+
+#[test]
+fn its_channels_are_its_own_until_it_ends() {
+    let (hand_over, handed) = chan::unbounded::<chan::Sender<()>>();
+    let outsider = thread::spawn(move || handed.recv().unwrap().send(()));
+    let share = move || {
+        let (tx, rx) = chan::unbounded();
+        hand_over.send(tx).unwrap();
+        while rx.try_recv().is_err() {
+            support::block_thread(ms(1));
+        }
+    };
+    assert_says(&failure(|| sim::run(0, share)), "used outside it");
+    outsider.join().unwrap().unwrap();
+
+    let (tx, rx) = sim::run(0, chan::unbounded);
+    tx.send(1).unwrap();
+    sim::run(0, move || tx.send(2).unwrap());
+    assert!(rx.iter().eq([1, 2]));
+}
+
+#[test]
+fn real_io_is_refused_even_if_it_would_not_block() {
+    let attempts: [(&str, fn()); 6] = [
+        ("accept4", || drop(TcpListener::bind("127.0.0.1:0").unwrap().accept())),
+        ("connect", || {
+            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+            TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        }),
+        ("write", || drop(UnixDatagram::pair().unwrap().0.send(b"x"))),
+        ("read", || drop(std::io::pipe().unwrap().0.read(&mut [0]))),
+        ("read", || drop(File::open("/dev/urandom").unwrap().read(&mut [0]))),
+        ("wait", || drop(std::process::Command::new("true").status())),
+    ];
+    for (function, attempt) in attempts {
+        assert_says(&failure(|| sim::run(0, attempt)), &format!("tried real I/O (`{function}"));
+    }
+}
+
+#[gosched::test(sim, seeds = 2)]
+fn files_can_be_used() -> std::io::Result<()> {
+    std::fs::write("/dev/null", "nothing")?;
+    assert_says(&std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/Cargo.toml"))?, "[package]");
+    Ok(())
 }
 
 #[test]

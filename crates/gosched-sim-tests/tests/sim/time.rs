@@ -7,6 +7,7 @@ use std::sync::{Arc, Condvar, Mutex, mpsc};
 use std::thread::sleep;
 use std::time::{Duration, Instant, SystemTime};
 
+use gosched::context::{self, Context};
 use gosched::{chan, go, select, sim};
 
 use crate::{HOUR, Log, SECOND, assert_says, failure};
@@ -111,6 +112,21 @@ fn a_timer_that_is_set_again_forgets_its_old_deadline() {
     while touched.recv_timeout(HOUR).is_ok() {}
     assert_eq!(start.elapsed(), 200 * SECOND + HOUR);
     drop(keeper);
+}
+
+#[gosched::test(sim, seeds = 20)]
+fn a_context_expires_exactly_at_its_deadline() {
+    let (start, (parent, _cancel)) = (Instant::now(), Context::background().with_timeout(5 * SECOND));
+    let (child, _cancel) = parent.with_cancel();
+    assert_eq!(child.deadline(), Some(start + 5 * SECOND));
+    let done = child.done();
+    let watcher = go(move || (done.recv(), start.elapsed()).1);
+    sleep(5 * SECOND - NANOSECOND);
+    sim::settle();
+    assert_eq!((child.err(), watcher.is_finished()), (None, false));
+    sleep(NANOSECOND);
+    assert_eq!(child.err(), Some(context::Error::DeadlineExceeded));
+    assert_eq!(watcher.join().unwrap(), 5 * SECOND);
 }
 
 #[test]

@@ -69,6 +69,8 @@ pub(super) struct Channel {
     receivers: AtomicUsize,
     pub(super) capacity: Option<usize>,
     layout: Layout,
+    #[cfg(feature = "sim")]
+    origin: crate::sched::simulated::Origin,
 }
 
 /// A share in a channel. Unlike a reference, it may be used to reach the buffer behind the header, and to free both.
@@ -112,6 +114,8 @@ impl Channel {
     /// Publishes the state's readiness and unlocks. Whoever changes the state unlocks through here.
     #[inline(always)]
     pub(super) fn unlock(&self, state: Guard<'_, State>, section: &Section) {
+        #[cfg(feature = "sim")]
+        self.origin.check_use(section);
         let (status, readiness) = (self.status.load(Relaxed), state.readiness());
         if status & READINESS != readiness {
             // Release pairs with the acquire in `status`.
@@ -318,6 +322,8 @@ impl Handle {
             receivers: AtomicUsize::new(1),
             capacity,
             layout,
+            #[cfg(feature = "sim")]
+            origin: crate::sched::simulated::Origin::here(),
         };
         // SAFETY: the allocation begins with space for the channel.
         unsafe { memory.cast().write(channel) };

@@ -120,13 +120,34 @@ unsafe extern "C" fn getentropy(buffer: *mut c_void, len: usize) -> c_int {
     }
 }
 
-/// If the caller is a simulated goroutine in user code, fails its run. The call still goes ahead, so that the goroutine
-/// is less likely to be abandoned with a lock in its hands.
-#[inline]
-pub(super) fn escape(escape: Escape) {
-    if let Some(simulation) = simulated::current().filter(|_| G::current().can_park()) {
-        keeping_errno(|| simulation.fail(Failure::Escaped(escape)));
-    }
+/// If the caller is a simulated goroutine in user code, fails its run and says so. The call should then return an
+/// error, which lets the goroutine give up its locks on the way to its next scheduling point.
+fn refuses(escape: Escape) -> bool {
+    let simulation = simulated::current().filter(|_| G::current().can_park());
+    simulation.inspect(|simulation| keeping_errno(|| simulation.fail(Failure::Escaped(escape)))).is_some()
+}
+
+/// For a simulated goroutine's call of an I/O function, whose first argument is given. Files and printing are let
+/// through, to hold up the whole simulation for as long as they take. The rest wait for the world outside.
+#[cold]
+pub(super) fn refuses_io(function: &'static str, first_argument: usize) -> bool {
+    let fd = first_argument as c_int;
+    let allowed = match function {
+        "write" | "writev" if matches!(fd, libc::STDOUT_FILENO | libc::STDERR_FILENO) => true,
+        "read" | "readv" | "__read_chk" | "write" | "writev" | "sendfile" | "sendfile64" => is_storage(fd),
+        "fsync" | "fdatasync" | "syncfs" | "flock" => true,
+        _ => false,
+    };
+    !allowed && refuses(Escape::Io(function))
+}
+
+/// True too for a number that is not open, which the real call will report.
+fn is_storage(fd: c_int) -> bool {
+    const NULL_AND_ZERO: [libc::dev_t; 2] = [libc::makedev(1, 3), libc::makedev(1, 5)];
+    super::io::probe::status(fd).is_none_or(|status| match status.st_mode & libc::S_IFMT {
+        libc::S_IFCHR => NULL_AND_ZERO.contains(&status.st_rdev),
+        kind => matches!(kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK),
+    })
 }
 
 #[unsafe(no_mangle)]
@@ -136,7 +157,9 @@ unsafe extern "C" fn pthread_create(
     entry: *const c_void,
     argument: *mut c_void,
 ) -> c_int {
-    escape(Escape::Thread);
+    if refuses(Escape::Thread) {
+        return libc::EPERM;
+    }
     // SAFETY: the arguments are the caller's, as libc takes them.
     unsafe {
         real!(pthread_create(*mut c_void, *const c_void, *const c_void, *mut c_void) -> c_int)(

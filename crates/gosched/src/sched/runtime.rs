@@ -69,7 +69,7 @@ pub(crate) struct Runtime {
     /// Outsiders that are in the middle of waking one of its goroutines.
     pub(super) visitors: AtomicUsize,
     #[cfg(feature = "sim")]
-    pub(super) simulation: OnceLock<Box<super::simulated::Simulation>>,
+    pub(super) simulation: OnceLock<&'static super::simulated::Simulation>,
 }
 
 /// The right to spawn on a runtime from outside. When the last one and the last goroutine have gone, the runtime

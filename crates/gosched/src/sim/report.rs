@@ -51,14 +51,21 @@ pub(super) fn explain(failure: Failure, outcome: &Outcome, runtime: &Runtime) ->
              channel or a lock with another thread or test"
         ),
         Failure::NoSlot => format!("there is no memory or address space for the stack of goroutine {culprit}"),
-        Failure::Escaped(escape) => {
-            let (deed, remedy) = match escape {
-                Escape::OtherRuntime => ("started a goroutine on another runtime", "Use `gosched::go`"),
-                Escape::Thread => ("started an OS thread", "Use `gosched::go`"),
-                Escape::Io => ("did real I/O", "Put a channel or a fake in place of the socket, pipe or process"),
-            };
-            format!("goroutine {culprit} {deed}, which no seed controls. {remedy}")
+        Failure::UsedFromOutside => {
+            "a channel that it made was used outside it, at a moment that no seed controls".into()
         }
+        Failure::Escaped(Escape::OtherRuntime) => {
+            format!(
+                "goroutine {culprit} started a goroutine on another runtime, which no seed controls. Use `gosched::go`"
+            )
+        }
+        Failure::Escaped(Escape::Thread) => {
+            format!("goroutine {culprit} tried to start an OS thread, which no seed controls. Use `gosched::go`")
+        }
+        Failure::Escaped(Escape::Io(function)) => format!(
+            "goroutine {culprit} tried real I/O (`{function}`), which no seed controls. Put a channel or a fake in place \
+             of the socket, pipe, device or process"
+        ),
     };
     format!("{cause}.\n\nAfter {steps} steps and {elapsed:?} of virtual time:\n\n{}", goroutines(runtime))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Builder;
 use super::report::{self, Failed};
 use crate::goroutine::expect_started;
-use crate::sched::simulated::{self, Escape, Failure, Simulation};
+use crate::sched::simulated::{self, Failure, Simulation};
 use crate::sched::{self, Priority};
 use crate::sys::clock::Time;
 use crate::sys::thread::Tid;
@@ -55,13 +55,15 @@ impl Stage {
         let ended = crate::blocking(|| watch(simulation, limits.patience));
 
         let (outcome, unjoined) = (simulation.outcome(), simulation.take_unjoined_panic());
-        // A panic is the likely cause of whatever else went wrong.
-        let result = match (main.is_finished().then(|| main.join()), unjoined, outcome.failure) {
-            (Some(Err(payload)), ..) => Err(Failed::Panicked(payload)),
-            (_, Some(text), _) => Err(Failed::Other(format!("a goroutine panicked, and nobody joined it: {text}"))),
-            (Some(Ok(value)), _, None) => Ok(value),
-            (.., failure) => {
-                Err(Failed::Other(report::explain(failure.unwrap_or(Failure::Deadlock), &outcome, runtime)))
+        let explained = |failure| Err(Failed::Other(report::explain(failure, &outcome, runtime)));
+        // In the order in which one is likely to have caused the next.
+        let result = match (outcome.failure, main.is_finished().then(|| main.join()), unjoined) {
+            (Some(refusal @ Failure::Escaped(_)), ..) => explained(refusal),
+            (_, Some(Err(payload)), _) => Err(Failed::Panicked(payload)),
+            (.., Some(text)) => Err(Failed::Other(format!("a goroutine panicked, and nobody joined it: {text}"))),
+            (Some(failure), ..) => explained(failure),
+            (None, returned, None) => {
+                returned.expect("a run ends well only after its closure").map_err(Failed::Panicked)
             }
         };
         if outcome.failure == Some(Failure::WokenFromOutside) {
@@ -70,8 +72,7 @@ impl Stage {
         if outcome.failure.is_some() {
             abandon(simulation, runtime);
         }
-        // A goroutine on a thread of its own could spawn into a later run.
-        if ended && outcome.failure != Some(Failure::Escaped(Escape::Thread)) {
+        if ended {
             VACANT.lock().unwrap_or_else(PoisonError::into_inner).push(stage);
         }
         result

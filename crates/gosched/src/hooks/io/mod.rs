@@ -32,6 +32,11 @@ macro_rules! hooks {
             unsafe extern "C-unwind" fn ours($($argument: $type),*) -> $result {
                 // SAFETY: the arguments are the caller's, as libc takes them.
                 unsafe {
+                    #[cfg(feature = "sim")]
+                    if $crate::sched::simulated::current().is_some() {
+                        let refused = $crate::hooks::simulated::refuses_io(stringify!($name), [$($argument as usize),*][0]);
+                        return if refused { $crate::hooks::fail(libc::EPERM) } else { libc_own($($argument),*) };
+                    }
                     match (|| -> Option<isize> { $body })() {
                         Some(result) => $crate::hooks::to_libc(result) as $result,
                         None => libc_own($($argument),*),
@@ -59,7 +64,7 @@ mod descriptor;
 mod exits;
 mod hand_off;
 mod pause;
-mod probe;
+pub(super) mod probe;
 mod read_write;
 mod readiness;
 mod sockets;

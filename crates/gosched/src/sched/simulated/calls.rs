@@ -35,7 +35,7 @@ pub(crate) fn settle() -> bool {
 pub(in crate::sched) fn run_slot(section: &Section) {
     let (g, local) = (section.g(), Local::of(section.g()));
     let (Some(simulation), Some(task), Some(runtime)) = (local.simulation.get(), g.task(), g.runtime()) else { return };
-    // SAFETY: the clock lives as long as the runtime, and the task was spawned once, for this slot.
+    // SAFETY: the clock is never freed, and the task was spawned once, for this slot.
     unsafe {
         clock::follow(Some(Ref::new(NonNull::from(&simulation.clock))));
         (task.body)(task.as_ptr(), section);
@@ -50,7 +50,7 @@ pub(in crate::sched) fn run_slot(section: &Section) {
 
 impl Section {
     #[inline]
-    fn simulation(&self) -> Option<Ref<Simulation>> {
+    fn simulation(&self) -> Option<&'static Simulation> {
         local::current().filter(|_| self.is_goroutine())
     }
 
@@ -89,7 +89,7 @@ impl Section {
         let Some(runtime) = g.runtime() else { return false };
         let Some(simulation) = runtime.simulation() else { return false };
         let mut run = simulation.run.lock();
-        if self.simulation().is_none_or(|own| !std::ptr::eq(&*own, simulation)) {
+        if !self.is_goroutine() || !simulation.is_callers() {
             run.woken_from_outside(g);
             return true;
         }
@@ -104,7 +104,7 @@ impl Section {
 
     pub(in crate::sched) fn simulate_spawn(&self, runtime: &Runtime, task: Ref<Task>) -> bool {
         let Some(simulation) = self.simulation() else { return false };
-        if runtime.simulation().is_none_or(|theirs| !std::ptr::eq(theirs, &*simulation)) {
+        if !runtime.simulation().is_some_and(Simulation::is_callers) {
             simulation.run.lock().fail(Failure::Escaped(Escape::OtherRuntime));
             return false;
         }
@@ -149,7 +149,7 @@ impl Simulation {
             self.beat();
             match run.choose(&self.clock) {
                 Choice::Run(_, resume @ Runnable::Resume(_)) => return Some(resume),
-                Choice::Run(who, Runnable::Start(task)) => match self.give_slot(&mut run, worker, who, task) {
+                Choice::Run(who, Runnable::Start(task)) => match give_slot(&mut run, worker, who, task) {
                     Some(g) => return Some(Runnable::Resume(g)),
                     None => {
                         run.fail(Failure::NoSlot);
@@ -159,25 +159,24 @@ impl Simulation {
                 Choice::Idle => return None,
                 Choice::End => {
                     drop(run);
-                    // SAFETY: the simulation lives as long as the runtime.
+                    // SAFETY: a simulation is never freed.
                     unsafe { Latch::set(&self.ended) };
                     return None;
                 }
             }
         }
     }
+}
 
-    fn give_slot(&self, run: &mut Run, worker: Worker, who: usize, task: Ref<Task>) -> Option<Ref<G>> {
-        let g = worker.runtime().pool().take(&worker.private().slots, task.stack, worker.p.runtime).ok()?;
-        g.task.set(Some(task));
-        let local = Local::of(g);
-        // SAFETY: a slot does not outlive its runtime.
-        local.simulation.set(Some(unsafe { Ref::new(self.into()) }));
-        local.who.set(who as u32);
-        local.entropy.set(run.random().u64(..));
-        run.bind(who, g);
-        Some(g)
-    }
+fn give_slot(run: &mut Run, worker: Worker, who: usize, task: Ref<Task>) -> Option<Ref<G>> {
+    let g = worker.runtime().pool().take(&worker.private().slots, task.stack, worker.p.runtime).ok()?;
+    g.task.set(Some(task));
+    let local = Local::of(g);
+    local.simulation.set(worker.runtime().simulation());
+    local.who.set(who as u32);
+    local.entropy.set(run.random().u64(..));
+    run.bind(who, g);
+    Some(g)
 }
 
 fn take_queued(worker: Worker) -> Option<Runnable> {

@@ -14,7 +14,7 @@ use crate::sys::pointer::Ref;
 
 pub(super) struct Local {
     /// Written before the slot first runs.
-    pub(super) simulation: Cell<Option<Ref<Simulation>>>,
+    pub(super) simulation: Cell<Option<&'static Simulation>>,
     /// Its number in its run. Another run, or a free slot, may since have the same.
     pub(super) who: Cell<u32>,
     unscheduled: Cell<bool>,
@@ -39,13 +39,13 @@ impl Local {
 
 /// The simulation that the caller is a goroutine of.
 #[inline]
-pub(crate) fn current() -> Option<Ref<Simulation>> {
+pub(crate) fn current() -> Option<&'static Simulation> {
     LOCAL.with(|local| local.simulation.get())
 }
 
 /// The same, if entering the runtime is a scheduling point just now.
 #[inline]
-pub(super) fn scheduling() -> Option<Ref<Simulation>> {
+pub(super) fn scheduling() -> Option<&'static Simulation> {
     LOCAL.with(|local| local.simulation.get().filter(|_| !local.unscheduled.get()))
 }
 

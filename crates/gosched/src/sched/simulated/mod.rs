@@ -34,11 +34,14 @@ use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::spin::SpinLock;
 use crate::sys::thread::Tid;
 
+/// It is never freed, since channels may name it. Its runtime is reused, unless a goroutine there will not stop.
 pub(crate) struct Simulation {
     run: SpinLock<Run>,
     clock: AtomicTime,
     /// Moves whenever a goroutine is chosen, or is knowingly waiting in real time.
     pulse: AtomicU64,
+    /// How many runs it has begun.
+    runs: AtomicU64,
     ended: Latch,
     /// The text of the first panic that nobody has joined.
     unjoined_panic: Mutex<Option<String>>,
@@ -46,23 +49,24 @@ pub(crate) struct Simulation {
 
 impl Runtime {
     /// Makes a new runtime with one P a simulated one, for good.
-    pub(crate) fn simulate(&self) -> &Simulation {
+    pub(crate) fn simulate(&self) -> &'static Simulation {
         self.simulation.get_or_init(|| {
             local::forget_after_fork();
             let (run, clock) = (SpinLock::new(Run::default()), AtomicTime::new(EPOCH));
-            Box::new(Simulation {
+            Box::leak(Box::new(Simulation {
                 run,
                 clock,
                 pulse: AtomicU64::new(0),
+                runs: AtomicU64::new(0),
                 ended: Latch::new(),
                 unjoined_panic: Mutex::new(None),
-            })
+            }))
         })
     }
 
     #[inline]
-    pub(crate) fn simulation(&self) -> Option<&Simulation> {
-        self.simulation.get().map(|simulation| &**simulation)
+    pub(crate) fn simulation(&self) -> Option<&'static Simulation> {
+        self.simulation.get().copied()
     }
 }
 
@@ -72,12 +76,18 @@ impl Simulation {
         let _section = Section::enter();
         self.ended.reset();
         self.clock.set(EPOCH);
-        *self.run.lock() = Run::new(seed, max_steps);
+        let mut run = self.run.lock();
+        *run = Run::new(seed, max_steps);
+        self.runs.fetch_add(1, Relaxed);
     }
 
     /// Holds the caller's thread until the run has ended, and says whether that came before `deadline`.
     pub(crate) fn wait(&self, deadline: Time) -> bool {
         self.ended.wait(deadline)
+    }
+
+    fn is_callers(&self) -> bool {
+        current().is_some_and(|own| std::ptr::eq(own, self))
     }
 
     pub(crate) fn pulse(&self) -> u64 {
@@ -122,6 +132,28 @@ impl Simulation {
 
     pub(crate) fn take_unjoined_panic(&self) -> Option<String> {
         self.unjoined_panic.lock().unwrap_or_else(PoisonError::into_inner).take()
+    }
+}
+
+/// The run in which something was made, if any.
+#[derive(Clone, Copy)]
+pub(crate) struct Origin(Option<(&'static Simulation, u64)>);
+
+impl Origin {
+    #[inline]
+    pub(crate) fn here() -> Origin {
+        Origin(current().map(|simulation| (simulation, simulation.runs.load(Relaxed))))
+    }
+
+    /// Fails that run, if it is still going and the caller is no part of it.
+    #[inline]
+    pub(crate) fn check_use(self, _: &Section) {
+        if let Some((simulation, number)) = self.0.filter(|(simulation, _)| !simulation.is_callers()) {
+            let mut run = simulation.run.lock();
+            if run.is_going() && simulation.runs.load(Relaxed) == number {
+                run.fail(Failure::UsedFromOutside);
+            }
+        }
     }
 }
 

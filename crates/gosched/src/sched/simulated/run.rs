@@ -32,6 +32,8 @@ pub(crate) enum Failure {
     /// One has been asleep in the kernel for this long.
     Blocked(Duration),
     WokenFromOutside,
+    /// A channel that it made.
+    UsedFromOutside,
     /// There was no memory for a stack.
     NoSlot,
     Escaped(Escape),
@@ -42,7 +44,8 @@ pub(crate) enum Failure {
 pub(crate) enum Escape {
     OtherRuntime,
     Thread,
-    Io,
+    /// With this function.
+    Io(&'static str),
 }
 
 pub(crate) struct Outcome {
@@ -156,9 +159,13 @@ impl Run {
         }
     }
 
+    pub(super) fn is_going(&self) -> bool {
+        matches!(self.phase, Phase::Running | Phase::Draining)
+    }
+
     /// Whether the P needs a thread.
     pub(super) fn awaits_choice(&self) -> bool {
-        matches!(self.phase, Phase::Running | Phase::Draining) && self.current.is_none()
+        self.is_going() && self.current.is_none()
     }
 
     /// The first failure stands.
