@@ -2,6 +2,7 @@
 
 mod failures;
 mod replay;
+mod retry;
 #[path = "../../../gosched/tests/support/mod.rs"]
 mod support;
 mod time;
@@ -37,4 +38,9 @@ impl Log {
     fn text(&self) -> String {
         self.0.lock().unwrap().join(" ")
     }
+}
+
+#[test]
+fn the_manual_shows_the_retry_test_as_it_is() {
+    assert!(include_str!("../../../../docs/testing.md").contains(include_str!("retry.rs")));
 }
