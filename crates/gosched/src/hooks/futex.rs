@@ -8,6 +8,7 @@ use libc::{
     FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET, FUTEX_WAKE_OP,
 };
 
+use super::futex_kernel as kernel;
 use super::futex_table::{self as table, Word};
 use super::sleep::{Deadline, duration};
 use super::{keeping_errno, to_libc};
@@ -52,11 +53,11 @@ impl Call {
         unsafe { raw::syscall(libc::SYS_futex, [uaddr, op as usize, val as usize, val2, uaddr2, val3 as usize]) }
     }
 
-    /// None if no goroutine is concerned, or if the call is one that the kernel will refuse.
+    /// None if the call is the kernel's alone, or one that it will refuse.
     #[inline]
     unsafe fn in_table(self) -> Option<isize> {
         let g = G::current();
-        if self.op & FUTEX_PRIVATE_FLAG == 0 || g.is_in_runtime() || sched::is_forked() {
+        if self.op & FUTEX_PRIVATE_FLAG == 0 || sched::is_forked() {
             return None;
         }
         // SAFETY: the caller's words stay valid for the call, which is as long as they are in the table.
@@ -65,8 +66,12 @@ impl Call {
         // SAFETY: they are the caller's arguments.
         unsafe {
             match self.op & !FUTEX_PRIVATE_FLAG {
-                FUTEX_WAIT if g.can_park() => self.wait(word(self.uaddr)?, ANY, false),
-                FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if g.can_park() && self.val3 != 0 => {
+                FUTEX_WAIT | FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if !g.can_park() => {
+                    Some(kernel::wait_as_thread(word(self.uaddr)?, || self.in_kernel()))
+                }
+                _ if g.is_in_runtime() => None,
+                FUTEX_WAIT => self.wait(word(self.uaddr)?, ANY, false),
+                FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if self.val3 != 0 => {
                     self.wait(word(self.uaddr)?, self.val3, true)
                 }
                 FUTEX_WAKE => self.wake(word(self.uaddr)?, ANY),
@@ -94,17 +99,19 @@ impl Call {
         Some(woken.map_or(-ETIMEDOUT, |woken| if woken { 0 } else { -EAGAIN }) as isize)
     }
 
-    /// The count is exact, because std's `RwLock` takes it as proof that a writer has been woken.
+    /// The count is never too high, because std's `RwLock` takes it as proof that a writer has been woken.
     #[inline]
     unsafe fn wake(self, word: Word, bitset: u32) -> Option<isize> {
-        if !word.may_have_waiters() {
-            return None;
-        }
         let most = at_least_one(self.val);
-        let woken = keeping_errno(|| table::wake(word, most, bitset));
+        let woken = if word.may_have_waiters() { keeping_errno(|| table::wake(word, most, bitset)) } else { 0 };
         // SAFETY: they are the caller's arguments, with a smaller count.
         let rest = || unsafe { Call { val: (most - woken) as u32, ..self }.in_kernel() }.max(0);
-        Some(woken as isize + if woken < most { rest() } else { 0 })
+        Some(match woken {
+            _ if woken == most => woken as isize,
+            _ if G::current().can_park() => woken as isize + kernel::wake_threads(word, rest),
+            0 => return None,
+            _ => woken as isize + rest(),
+        })
     }
 
     #[cold]

@@ -14,7 +14,7 @@ use crate::sched::{
 };
 use crate::sys::clock::{AtomicTime, Time};
 
-const SHARD_BITS: u32 = 8;
+pub(super) const SHARD_COUNT: usize = 256;
 
 /// How many words one patrol checks, so that a million parked goroutines do not keep the monitor busy.
 const WORDS_PER_PATROL: usize = 16_384;
@@ -45,7 +45,7 @@ impl Word {
 
     /// Uses bits of the hash that the table within a shard does not.
     #[inline]
-    fn shard_index(self) -> usize {
+    pub(super) fn shard_index(self) -> usize {
         (self.hash() >> 48) as usize % SHARDS.len()
     }
 
@@ -94,7 +94,7 @@ struct Shard {
     words: AtomicUsize,
 }
 
-static SHARDS: [CachePadded<Shard>; 1 << SHARD_BITS] = [const {
+static SHARDS: [CachePadded<Shard>; SHARD_COUNT] = [const {
     CachePadded::new(Shard { queues: Lock::new(Queues(HashTable::new_in(System))), words: AtomicUsize::new(0) })
 }; _];
 

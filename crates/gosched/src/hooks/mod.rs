@@ -5,6 +5,7 @@
 //! ever unwinds.
 
 mod futex;
+mod futex_kernel;
 mod futex_table;
 mod io;
 mod pthread;

@@ -14,7 +14,7 @@ use super::{G, P, Runtime, Seat, Section, preempt};
 use crate::sys::arch::stack_pointer;
 use crate::sys::pointer::{AtomicRef, Ref};
 use crate::sys::signal::{Mask, set_alternate_stack};
-use crate::sys::thread::{self, CpuTimer, Tid};
+use crate::sys::thread::{self, CpuTimer, KernelSlice, Tid};
 
 /// The scheduler's own stack. The application's signal handlers may run on it too.
 pub(super) const STACK_BYTES: usize = 256 << 10;
@@ -159,6 +159,7 @@ impl Ref<M> {
         let (section, g) = (Section::enter(), G::current());
         let _ = rustix::thread::set_name(c"gosched");
         thread::set_timer_slack(TIMER_SLACK);
+        Tid::current().set_kernel_slice(KernelSlice::Usual);
         let signal_stack_top = stack_pointer() - STACK_BYTES;
         // SAFETY: this part of the thread's stack is deeper than the scheduler goes, and we let go of it before exiting.
         unsafe { set_alternate_stack(signal_stack_top - SIGNAL_STACK_BYTES..signal_stack_top) };

@@ -12,11 +12,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::protocol::lease::Requests;
 use super::protocol::searchers::Queued;
 use super::queue::Runnable;
-use super::{G, GState, M, MState, Section};
+use super::{G, GState, M, MState, P, Section};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 use crate::sys::signal::{self, Chain, Mask};
-use crate::sys::thread::CpuTimer;
+use crate::sys::thread::{CpuTimer, KernelSlice};
 use crate::sys::{arch, loader};
 
 static SIGURG: Chain = Chain::new();
@@ -46,8 +46,18 @@ pub(super) fn new_timer() -> Option<CpuTimer> {
 }
 
 impl M {
+    /// Notes that the M's goroutine will go on using `p`'s CPU, and lets the threads that serve `p` preempt it.
+    pub(super) fn start_trespassing(&self, p: Ref<P>) {
+        self.tid().set_kernel_slice(KernelSlice::Long);
+        p.trespassers.fetch_add(1, Relaxed);
+        self.trespassing_on.set(Some(p));
+    }
+
     pub(super) fn stop_trespassing(&self) {
-        self.trespassing_on.take().map(|p| p.trespassers.fetch_sub(1, Relaxed));
+        if let Some(p) = self.trespassing_on.take() {
+            p.trespassers.fetch_sub(1, Relaxed);
+            self.tid().set_kernel_slice(KernelSlice::Usual);
+        }
     }
 
     /// Signals the M at the first kernel tick that finds it running. That cannot make a system call fail with `EINTR`.

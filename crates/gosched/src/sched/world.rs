@@ -84,8 +84,7 @@ impl Runtime {
             // Before the verdict, so that the M finds it.
             noted = holds_it && trespasses;
             if noted {
-                p.trespassers.fetch_add(1, Relaxed);
-                m.trespassing_on.set(Some(p));
+                m.start_trespassing(p);
             }
             holds_it
         });

@@ -104,6 +104,15 @@ pub(crate) fn kernel_tick() -> Duration {
     Duration::from_nanos(clock_getres(ClockId::MonotonicCoarse).tv_nsec as u64)
 }
 
+/// How long the kernel lets a thread run before another has a turn. Since Linux 6.12 a thread that wakes preempts one
+/// whose slice is longer than its own; otherwise it may wait for a tick. Shares of the CPU stay the same.
+#[derive(Clone, Copy)]
+pub(crate) enum KernelSlice {
+    Usual = 0,
+    Short = 100_000,
+    Long = 20_000_000,
+}
+
 /// The kernel's id for a thread of this process.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Tid(pub(crate) c_int);
@@ -132,6 +141,20 @@ impl Tid {
         let stat = read_file(Line::<48>::new(format_args!("/proc/self/task/{}/stat", self.0)).as_c_str())?;
         // The state follows the name, which is in brackets and may itself hold one.
         Some(!stat.rsplit(|&byte| byte == b')').next()?.starts_with(b" R"))
+    }
+
+    /// Only a hint, and left alone on a thread that has a real-time policy.
+    pub(crate) fn set_kernel_slice(self, slice: KernelSlice) {
+        // SAFETY: zeros are valid attributes, and the kernel writes and reads one set of them.
+        unsafe {
+            let mut attributes: libc::sched_attr = std::mem::zeroed();
+            let (tid, address) = (self.0 as usize, &raw mut attributes as usize);
+            let known = syscall(libc::SYS_sched_getattr, [tid, address, size_of::<libc::sched_attr>(), 0]) == 0;
+            if known && attributes.sched_policy == libc::SCHED_OTHER as u32 {
+                attributes.sched_runtime = slice as u64;
+                syscall(libc::SYS_sched_setattr, [tid, &raw const attributes as usize, 0]);
+            }
+        }
     }
 
     /// Sends `signal` now, with `tag` as its value. It may interrupt a system call.

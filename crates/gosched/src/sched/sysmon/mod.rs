@@ -16,10 +16,12 @@ pub(crate) use housekeeping::add_patrol;
 
 use super::idle::Spare;
 use super::protocol::claim::Latch;
-use super::{PState, Runtime, Section};
+use super::{PState, Runtime, Section, Worker};
 use crate::sys::clock::Time;
 use crate::sys::signal::Mask;
-use crate::sys::thread;
+use crate::sys::spin::SpinLock;
+use crate::sys::thread::{KernelSlice, Tid};
+use crate::sys::{heap, thread};
 
 const SHORTEST_PERIOD: Duration = Duration::from_micros(20);
 
@@ -28,17 +30,36 @@ const ATTENTIVE_PERIOD: Duration = Duration::from_micros(200);
 
 const LONGEST_PERIOD: Duration = Duration::from_millis(1);
 
-/// The monitor's doorbell.
-pub(super) struct Monitor(Latch);
+/// How others reach the monitor.
+pub(super) struct Monitor {
+    doorbell: Latch,
+    errands: SpinLock<heap::Vec<fn()>>,
+}
 
 impl Monitor {
     pub(super) fn new() -> Monitor {
-        Monitor(Latch::new())
+        Monitor { doorbell: Latch::new(), errands: SpinLock::new(heap::vec()) }
     }
 
     pub(super) fn wake(&self) {
         // SAFETY: the caller's reference keeps it alive.
-        unsafe { Latch::set(&self.0) };
+        unsafe { Latch::set(&self.doorbell) };
+    }
+
+    fn run_errands(&self) {
+        while let Some(errand) = { self.errands.lock().pop() } {
+            errand();
+        }
+    }
+}
+
+impl Worker {
+    /// Has the monitor call `errand` at the end of its next round, which is soon, because our P is not idle.
+    pub(crate) fn send_monitor_on(self, errand: fn()) {
+        let mut errands = self.runtime().monitor.errands.lock();
+        if !errands.contains(&errand) {
+            errands.push(errand);
+        }
     }
 }
 
@@ -74,11 +95,12 @@ fn run(runtime: &Arc<Runtime>) {
     Mask::ALL.apply();
     let _ = rustix::thread::set_name(c"gosched-monitor");
     thread::set_timer_slack(Duration::from_micros(1));
+    Tid::current().set_kernel_slice(KernelSlice::Short);
     let (mut watch, mut threads) = (watch::Watch::new(), threads::Threads::default());
     let (mut priorities, mut housekeeping) = (priorities::Priorities::default(), housekeeping::Housekeeping::new());
     let mut period = ATTENTIVE_PERIOD;
     loop {
-        runtime.monitor.0.reset();
+        runtime.monitor.doorbell.reset();
         let control = runtime.control.lock();
         let mut round = Round { now: Time::now(), next: Time::NEVER, acted: false, busy: false };
         if !runtime.is_simulated() {
@@ -91,6 +113,7 @@ fn run(runtime: &Arc<Runtime>) {
         let finished = housekeeping.tend(runtime, &mut round);
         drop(control);
         if finished {
+            runtime.monitor.run_errands();
             return threads::close(runtime);
         }
         housekeeping.patrol(runtime, &section, &mut round);
@@ -98,7 +121,9 @@ fn run(runtime: &Arc<Runtime>) {
         if round.busy || !rest(runtime, &mut round) {
             round.again_by(round.now + period);
         }
-        runtime.monitor.0.wait(round.next);
+        // After the decision to rest, which no goroutine can then precede unseen.
+        runtime.monitor.run_errands();
+        runtime.monitor.doorbell.wait(round.next);
     }
 }
 
