@@ -120,7 +120,9 @@ impl RuntimeBuilder {
         let config = self.config()?;
         let started = sched::Runtime::start(&config, backend::template()?);
         let explain = |error: io::Error| io::Error::new(error.kind(), format!("cannot start a thread: {error}"));
-        started.map(Runtime).map_err(explain)
+        let runtime = started.map_err(explain)?;
+        runtime.check_room(sched::StackClass::DEFAULT)?;
+        Ok(Runtime(runtime))
     }
 
     fn config(&self) -> io::Result<Config> {

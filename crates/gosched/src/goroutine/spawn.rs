@@ -10,6 +10,9 @@ use super::settings::refusal;
 use crate::sched::{self, MAX_STACK_BYTES, Options, Priority, Section, StackClass, Task};
 use crate::sys::pointer::Ref;
 
+/// A smaller stack finds room as soon as the application frees a little, so asking is not worth a lock.
+const LARGE_STACK_BYTES: usize = 8 << 20;
+
 /// Starts `f` as a goroutine, on the caller's runtime or, from a plain thread, on the default one.
 ///
 /// From start to end it has its thread-locals and its `ThreadId` to itself, whichever OS thread it is on. Like a job
@@ -126,6 +129,9 @@ impl Builder {
             Some(bytes) if bytes <= MAX_STACK_BYTES => StackClass::holding(bytes, runtime),
             Some(bytes) => return Err(refusal("`stack_size`", bytes, "at most 4 GiB")),
         };
+        if self.stack_size.is_some_and(|bytes| bytes >= LARGE_STACK_BYTES) {
+            runtime.check_room(stack)?;
+        }
         let options = Options { name: self.name, stack, priority: self.priority };
         // SAFETY: as the caller promises. The task is new, and is either queued or given to a thread.
         let share = unsafe {

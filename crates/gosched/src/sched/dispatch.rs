@@ -160,6 +160,7 @@ impl Worker {
 #[doc(alias = "goexit")]
 pub(super) extern "C" fn slot_loop() -> ! {
     let section = Section::inherited();
+    crate::slot::Template::begin_slot();
     #[cfg(feature = "sim")]
     super::simulated::run_slot(&section);
     let g = section.g();
@@ -187,7 +188,7 @@ pub(super) extern "C" fn slot_loop() -> ! {
 
 #[inline(always)]
 fn goroutine_worker(section: &Section) -> Worker {
-    section.worker().expect("a goroutine inside the runtime has a P")
+    section.worker().unwrap_or_else(|| super::process::end_forked_goroutine())
 }
 
 /// Ends the calling slot, which was resumed with no goroutine to run.

@@ -5,7 +5,6 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64};
-use std::time::Duration;
 
 use super::protocol::claim::Latch;
 use super::protocol::lease::Lease;
@@ -21,9 +20,6 @@ pub(super) const STACK_BYTES: usize = 256 << 10;
 
 /// Below it, the stack on which an overflow is reported.
 const SIGNAL_STACK_BYTES: usize = 64 << 10;
-
-/// Half of a plain thread's, so that with our own overhead a sleep is still as punctual.
-const TIMER_SLACK: Duration = Duration::from_micros(25);
 
 named_states! {
     /// What an M is doing.
@@ -157,8 +153,7 @@ impl Ref<M> {
 
     fn adopt_thread(self) -> Section {
         let (section, g) = (Section::enter(), G::current());
-        let _ = rustix::thread::set_name(c"gosched");
-        thread::set_timer_slack(TIMER_SLACK);
+        self.runtime.heritage.apply();
         Tid::current().set_kernel_slice(KernelSlice::Usual);
         let signal_stack_top = stack_pointer() - STACK_BYTES;
         // SAFETY: this part of the thread's stack is deeper than the scheduler goes, and we let go of it before exiting.

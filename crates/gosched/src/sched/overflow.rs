@@ -29,7 +29,7 @@ unsafe extern "C" fn on_fault(number: c_int, info: *mut libc::siginfo_t, context
     let guard = bottom.saturating_sub(GUARD_BYTES)..bottom;
     // The kernel gives no address when it is its own signal frame that does not fit.
     let no_room_for_signal = code == libc::SI_KERNEL && (guard.start..bottom + SIGNAL_FRAME_BYTES).contains(&at.sp);
-    if g.home.get().is_some() && (no_room_for_signal || code > 0 && guard.contains(&address)) {
+    if g.is_slot() && (no_room_for_signal || code > 0 && guard.contains(&address)) {
         explain(&g);
         std::process::abort();
     }
@@ -46,10 +46,9 @@ unsafe extern "C" fn on_fault(number: c_int, info: *mut libc::siginfo_t, context
 fn explain(g: &G) {
     const REMEDY: &str = "Give it more with `Builder::stack_size` or GOSCHED_STACK_SIZE, or call `gosched::grow_stack` \
                           where it recurses";
-    let asked_for = g.runtime().map_or(0, |runtime| g.stack_class.get().bytes(runtime.stack_bytes));
-    let on_own_stack = (g.stack().end..g.stack().end + (64 << 20)).contains(&(std::ptr::from_ref(g) as usize))
-        && g.stack().len().abs_diff(asked_for) <= 2 * SIGNAL_FRAME_BYTES;
-    let kib = if on_own_stack { asked_for } else { g.stack().len() } >> 10;
+    // A slot's own stack is a little larger than was asked for. Any other is a segment from `grow_stack`.
+    let runtime = g.runtime().filter(|runtime| runtime.pool().stack_of(g) == Some(g.stack()));
+    let kib = runtime.map_or(g.stack().len(), |runtime| g.stack_class.get().bytes(runtime.stack_bytes)) >> 10;
     match g.task() {
         Some(task) => {
             report(format_args!("{} has overflowed its stack of {kib} KiB. It was spawned at {}.", *task, task.site));

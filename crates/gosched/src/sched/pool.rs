@@ -125,6 +125,16 @@ impl SlotPool {
         &self.classes[class.0 as usize]
     }
 
+    /// The stack of a slot's own, whichever it is on now.
+    pub(super) fn stack_of(&self, g: &G) -> Option<std::ops::Range<usize>> {
+        g.home.get().map(|slot| self.class(g.stack_class.get()).arena.stack(slot))
+    }
+
+    /// False if a goroutine with this stack would wait for ever.
+    pub(super) fn can_provide(&self, stack: StackClass) -> bool {
+        self.class(stack).arena.can_provide()
+    }
+
     /// A free slot: the P's own, a shared one, or a new one.
     #[doc(alias = "gfget", alias = "malg")]
     pub(super) fn take(&self, cache: &SlotCache, stack: StackClass, runtime: Ref<Runtime>) -> io::Result<Ref<G>> {

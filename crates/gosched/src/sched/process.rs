@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use super::{G, host, overflow, preempt};
 use crate::slot::Template;
 use crate::sys::clock::Time;
-use crate::sys::fence;
+use crate::sys::{fence, raw, signal};
 
 static FORKED: AtomicBool = AtomicBool::new(false);
 static PROCESS: AtomicU32 = AtomicU32::new(0);
@@ -25,7 +25,7 @@ pub(crate) fn initialize() -> Result<&'static Template, &'static str> {
         preempt::install();
         overflow::install();
         host::install();
-        // SAFETY: the handler only writes to its own thread-local and to an atomic.
+        // SAFETY: the handler only changes its own thread and an atomic.
         unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
         Ok(template)
     };
@@ -49,6 +49,22 @@ pub(crate) fn is_first_process() -> bool {
 extern "C" fn after_fork() {
     FORKED.store(true, Relaxed);
     let g = G::current();
+    if g.m.get().is_some() {
+        // SAFETY: an empty range installs nothing. Ours is in the M's stack, which glibc now offers to new threads.
+        unsafe { signal::set_alternate_stack(0..0) };
+    }
     g.m.set(None);
     g.runtime.set(None);
+}
+
+/// Ends the thread of a goroutine that has forked and then returned in the child. The child ends with its last thread.
+#[cold]
+pub(super) fn end_forked_goroutine() -> ! {
+    assert!(is_forked(), "a goroutine inside the runtime has a P");
+    // SAFETY: nothing on this stack is used again.
+    unsafe {
+        libc::fflush(std::ptr::null_mut());
+        raw::syscall(libc::SYS_exit, [0]);
+    }
+    unreachable!("a thread outlived its exit")
 }

@@ -22,6 +22,7 @@ use crate::slot::Template;
 use crate::sys::pointer::Ref;
 use crate::sys::signal::Mask;
 use crate::sys::spin::SpinLock;
+use crate::sys::thread::Heritage;
 use crate::sys::{cpus, heap};
 
 pub(crate) const MAX_PROCS: usize = 4096;
@@ -63,6 +64,7 @@ pub(crate) struct Runtime {
     /// Held by whoever takes Ps from Ms or releases slots: the monitor for one round, or a stop of the world.
     pub(super) control: SpinLock<()>,
     pub(super) monitor: Monitor,
+    pub(super) heritage: Heritage,
     pub(super) spawned_outside: AtomicU64,
     ended_outside: AtomicU64,
     pub(super) holds: AtomicUsize,
@@ -100,6 +102,7 @@ impl Runtime {
             idle: CachePadded::new(SpinLock::new(Idle::new())),
             control: SpinLock::new(()),
             monitor: Monitor::new(),
+            heritage: Heritage::current(),
             spawned_outside: AtomicU64::new(0),
             ended_outside: AtomicU64::new(0),
             holds: AtomicUsize::new(1),
@@ -143,6 +146,18 @@ impl Runtime {
     #[inline]
     pub(crate) fn has_slots(&self) -> bool {
         self.pool.is_some()
+    }
+
+    /// Refuses a size of stack of which not even one fits in the address space that is left.
+    #[cold]
+    pub(crate) fn check_room(&self, stack: super::StackClass) -> io::Result<()> {
+        if self.pool.as_ref().is_none_or(|pool| super::is_forked() || super::as_thread(|| pool.can_provide(stack))) {
+            return Ok(());
+        }
+        let kib = stack.bytes(self.stack_bytes) >> 10;
+        let message =
+            format!("a stack of {kib} KiB does not fit under the limit on address space (`ulimit -v`, `ulimit -d`)");
+        Err(io::Error::new(io::ErrorKind::OutOfMemory, message))
     }
 
     #[inline(always)]

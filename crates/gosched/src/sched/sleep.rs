@@ -113,7 +113,7 @@ impl Ref<M> {
                 let deadline = if self.alarm.is_set() { Time::ZERO } else { deadline };
                 runtime.poller.wait(deadline, &mut events);
             } else {
-                self.alarm.wait(deadline);
+                self.wait_punctually(deadline);
             }
             let (p, dismissed) = self.settle(!events.is_empty());
             if let Some(p) = p {
@@ -135,6 +135,15 @@ impl Ref<M> {
                 self.enlist_as_spare(Time::after(PARENTAL_LEAVE));
             }
             deadline = Time::NEVER;
+        }
+    }
+
+    /// The kernel is late by up to the timer slack, which a goroutine's children would inherit if we lowered it. So we
+    /// ask for half of it less, and with our own overhead a sleep is still as punctual as a plain thread's.
+    fn wait_punctually(self, deadline: Time) {
+        let margin = if deadline == Time::NEVER { 0 } else { self.runtime.heritage.timer_slack.as_nanos() as u64 / 2 };
+        if !self.alarm.wait(Time(deadline.0.saturating_sub(margin))) && !deadline.has_passed() {
+            self.alarm.wait(deadline);
         }
     }
 

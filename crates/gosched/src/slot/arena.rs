@@ -65,6 +65,11 @@ impl Arena {
         self.chunks.lock().occupied
     }
 
+    /// Whether a slot can be had now, or once one that exists comes free.
+    pub(crate) fn can_provide(&self) -> bool {
+        self.occupied() > 0 || memory::room().is_none_or(|room| room.in_all >= self.stride)
+    }
+
     fn thread_pointer(&self, slot: Slot) -> usize {
         self.template.thread_pointer_below(slot.start + self.stride)
     }
@@ -140,6 +145,13 @@ impl Arena {
     /// Chunks grow with the arena, and shrink when address space is short.
     fn map_chunk(&self, occupied: usize) -> io::Result<Chunk> {
         let mut slots = occupied.min(CHUNK_BYTES / self.stride).clamp(1, 64);
+        // Without one slot there would be no goroutine whose end could make room.
+        if let Some(room) = memory::room().filter(|_| occupied > 0) {
+            slots = slots.min(room.for_stacks / self.stride);
+            if slots == 0 {
+                return Err(io::Error::from_raw_os_error(libc::ENOMEM));
+            }
+        }
         loop {
             match Mapping::new(slots * self.stride) {
                 Ok(mapping) => {
@@ -180,9 +192,9 @@ impl Arena {
 
     /// Gives back the pages of released slots, and the mappings and page tables of chunks that are left empty.
     pub(crate) fn sweep(&self) {
-        let mut slots = std::mem::replace(&mut self.chunks.lock().unlinked, heap::vec());
-        if !slots.is_empty() && self.template.outwait_glibc().is_err() {
-            return self.chunks.lock().unlinked.append(&mut slots);
+        let slots = std::mem::replace(&mut self.chunks.lock().unlinked, heap::vec());
+        if !slots.is_empty() {
+            self.template.outwait_glibc();
         }
         for slot in slots {
             // SAFETY: the slot was released and glibc has been outwaited, so nothing refers to it.

@@ -3,7 +3,7 @@
 use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
-use super::donor::{Donor, HEAD_BYTES, word};
+use super::donor::{Donor, word};
 use super::template::{Obstacle, function};
 use crate::sys::arch::thread_pointer;
 use crate::sys::loader;
@@ -36,13 +36,12 @@ impl Destructors {
         let first_block_bytes = (KEYS_PER_BLOCK * 16) as isize;
         // SAFETY: the offsets are inside the donor's control block.
         let is_array = |&at: &isize| unsafe { *word(donor.tp, at) == word(donor.tp, at - first_block_bytes) as usize };
-        let mut tail = (HEAD_BYTES as isize..(donor.memory.end - donor.tp) as isize).step_by(8);
         let unknown = "glibc keeps pthread keys where we cannot find them";
         Ok(Destructors {
             // SAFETY: it takes and returns nothing.
             thread_locals: unsafe { function(c"__call_tls_dtors") }?,
             keys: find_key_table().ok_or(unknown)?,
-            value_blocks_offset: tail.find(is_array).ok_or(unknown)?,
+            value_blocks_offset: donor.tail().find(is_array).ok_or(unknown)?,
         })
     }
 
@@ -84,18 +83,24 @@ impl Destructors {
     }
 }
 
+/// The start of `struct __res_state`.
+#[repr(C)]
+struct Resolver {
+    timing: [c_int; 2],
+    options: std::ffi::c_ulong,
+}
+
+unsafe extern "C" {
+    safe fn __res_state() -> *mut Resolver;
+    fn __res_nclose(resolver: *mut Resolver);
+}
+
+pub(super) fn resolver_address() -> usize {
+    __res_state() as usize
+}
+
 /// Frees the resolver's configuration and the last `dlerror` message.
 unsafe fn free_libc_state() {
-    /// The start of `struct __res_state`.
-    #[repr(C)]
-    struct Resolver {
-        timing: [c_int; 2],
-        options: std::ffi::c_ulong,
-    }
-    unsafe extern "C" {
-        fn __res_state() -> *mut Resolver;
-        fn __res_nclose(resolver: *mut Resolver);
-    }
     const RES_INIT: std::ffi::c_ulong = 1;
     // SAFETY: both belong to the calling slot. The first `dlerror` hands a message out, and the second frees it.
     unsafe {
@@ -114,6 +119,9 @@ fn find_key_table() -> Option<usize> {
         std::hint::black_box((value, find_key_table as *const ()));
     }
     let (marker, mut key) = (marker as unsafe extern "C" fn(*mut c_void), 0);
+    // Before glibc 2.34 the table is in libpthread.
+    let neighbour = |library| loader::symbol_in(library, c"pthread_key_delete");
+    let neighbour = neighbour(loader::LIBC).or_else(|| neighbour(c"libpthread.so.0"))?;
     // SAFETY: no value is ever set for the key, and we read only aligned words of the library's own data.
     unsafe {
         if libc::pthread_key_create(&mut key, Some(marker)) != 0 {
@@ -121,8 +129,7 @@ fn find_key_table() -> Option<usize> {
         }
         let read = |address: usize| (address as *const usize).read_volatile();
         let entry = loader::find_object(|object| {
-            // This one is in the same library in every version, and nobody replaces it.
-            object.contains(libc::pthread_key_delete as *const () as usize).then_some(())?;
+            object.contains(neighbour.as_ptr() as usize).then_some(())?;
             let mut words =
                 object.segments(libc::PF_W).flat_map(|s| (s.start.next_multiple_of(8)..s.end - 15).step_by(8));
             words.find(|&at| read(at + 8) == marker as usize && read(at) % 2 == 1).map(|at| (at, read(at)))

@@ -16,6 +16,9 @@ use crate::sys::thread::{self, Stack, Tid};
 /// and the robust-mutex list there; in the rest, zero means "unused".
 pub(super) const HEAD_BYTES: usize = 768;
 
+/// The most that a slot has room for.
+pub(super) const MAX_BLOCK_BYTES: usize = HEAD_BYTES + 4096;
+
 /// Where the ABI's part of the block ends and glibc's own begins.
 pub(super) const ABI_BYTES: usize = 0x200;
 
@@ -24,14 +27,42 @@ pub(super) fn word(tp: usize, offset: isize) -> *mut usize {
     tp.wrapping_add_signed(offset) as *mut usize
 }
 
+/// What a donor is to look at.
+#[derive(Clone)]
+pub(super) struct Study {
+    /// Where libc's thread-locals are.
+    pub(super) libc_block: Range<isize>,
+    /// libc's own, even if the program uses others.
+    pub(super) malloc: unsafe extern "C" fn(usize) -> *mut c_void,
+    pub(super) free: unsafe extern "C" fn(*mut c_void),
+}
+
+impl Study {
+    /// Each word of libc's thread-locals, with its offset.
+    ///
+    /// # Safety
+    /// `tp` must be a thread pointer whose thread-locals stay mapped, and that no other thread is using.
+    pub(super) unsafe fn libc_words(&self, tp: usize) -> impl Iterator<Item = (isize, usize)> {
+        // SAFETY: as the caller promises.
+        self.libc_block.clone().step_by(8).map(move |offset| (offset, unsafe { word(tp, offset).read_volatile() }))
+    }
+
+    pub(super) fn use_malloc(&self) {
+        // SAFETY: a plain allocation.
+        unsafe { (self.free)((self.malloc)(24)) };
+    }
+}
+
 /// What a donor saw. Offsets are from its thread pointer.
 pub(super) struct Donor {
     pub(super) memory: Range<usize>,
     pub(super) tp: usize,
-    pub(super) libc_block: Range<isize>,
+    pub(super) study: Study,
     /// libc's thread-locals as a new thread finds them, and after its first `malloc`.
     pub(super) pristine: Vec<usize>,
     pub(super) after_malloc: Vec<usize>,
+    /// The words of the control block that were zero until its first `getrandom`.
+    pub(super) set_by_getrandom: Vec<isize>,
     pub(super) tid_offset: Option<usize>,
     tid: AtomicI32,
 }
@@ -40,17 +71,35 @@ pub(super) struct Donor {
 pub(super) struct Started(*mut Donor);
 
 impl Donor {
-    pub(super) fn start(libc_block: Range<isize>, static_bytes: usize) -> std::io::Result<Started> {
+    pub(super) fn start(study: &Study, static_bytes: usize) -> std::io::Result<Started> {
         let mapping = Mapping::new((static_bytes + (256 << 10)).next_multiple_of(64 << 10))?;
-        let room = || Vec::with_capacity(libc_block.len() / 8);
-        let (memory, pristine, after_malloc, tid) = (mapping.range(), room(), room(), AtomicI32::new(0));
+        let room = || Vec::with_capacity(study.libc_block.len() / 8);
         let stack = Stack::Given(mapping.range());
-        let donor = Donor { memory, tp: 0, libc_block, pristine, after_malloc, tid_offset: None, tid };
+        let donor = Donor {
+            memory: mapping.range(),
+            tp: 0,
+            study: study.clone(),
+            pristine: room(),
+            after_malloc: room(),
+            set_by_getrandom: Vec::with_capacity(MAX_BLOCK_BYTES / 8),
+            tid_offset: None,
+            tid: AtomicI32::new(0),
+        };
         let donor = Box::into_raw(Box::new(donor));
         // SAFETY: the thread has the description to itself until it publishes its id, and its stack for ever.
         unsafe { thread::spawn(stack, observe, donor.cast()).inspect_err(|_| drop(Box::from_raw(donor)))? };
         std::mem::forget(mapping);
         Ok(Started(donor))
+    }
+
+    /// The offsets of the control block's words after the head.
+    pub(super) fn tail(&self) -> impl Iterator<Item = isize> + use<> {
+        tail(self.tp, self.memory.end)
+    }
+
+    /// One of the donor's words, as the thread at `tp` should have it.
+    pub(super) fn relocate(&self, value: usize, tp: usize) -> usize {
+        if self.memory.contains(&value) { value.wrapping_sub(self.tp).wrapping_add(tp) } else { value }
     }
 }
 
@@ -66,15 +115,23 @@ impl Started {
     }
 }
 
+fn tail(tp: usize, end: usize) -> impl Iterator<Item = isize> {
+    (HEAD_BYTES as isize..(end - tp).min(MAX_BLOCK_BYTES) as isize).step_by(8)
+}
+
 extern "C" fn observe(donor: *mut c_void) -> *mut c_void {
     let (donor, tp, tid) = (donor.cast::<Donor>(), thread_pointer(), Tid::current().0);
     // SAFETY: these fields are ours until the release, and we read only this thread's own TLS and control block.
     unsafe {
-        let block = || (*donor).libc_block.clone().step_by(8).map(|offset| word(tp, offset).read_volatile());
+        let block = || (*donor).study.libc_words(tp).map(|(_, value)| value);
         // The room is reserved, so that the first `malloc` is the one below.
         (*donor).pristine.extend(block());
-        libc::free(std::hint::black_box(libc::malloc(24)));
+        (*donor).study.use_malloc();
         (*donor).after_malloc.extend(block());
+        let is_zero = |offset: &isize| word(tp, *offset).read_volatile() == 0;
+        (*donor).set_by_getrandom.extend(tail(tp, (*donor).memory.end).filter(is_zero));
+        libc::getrandom([0u8].as_mut_ptr().cast(), 1, libc::GRND_NONBLOCK);
+        (*donor).set_by_getrandom.retain(|offset| !is_zero(offset));
         (*donor).tid_offset = (ABI_BYTES..HEAD_BYTES).step_by(4).find(|offset| *((tp + offset) as *const i32) == tid);
         (*donor).tp = tp;
         (*donor).tid.store(tid, Release);

@@ -37,7 +37,7 @@ static OFFSETS: Offsets =
     Offsets { thread_pointer: AtomicIsize::new(0), malloc_words: [const { AtomicIsize::new(0) }; 2] };
 
 pub(super) fn configure(fiber_offset: isize, mut malloc_words: impl Iterator<Item = isize>) -> Result<(), Obstacle> {
-    // With another `malloc` in use there are none. The stack protector's canary, which all threads share, stands in.
+    // Not every `malloc` has two. The stack protector's canary, which all threads share, stands in.
     const CANARY: isize = 0x28;
     OFFSETS.thread_pointer.store(-fiber_offset, Relaxed);
     for offset in &OFFSETS.malloc_words {

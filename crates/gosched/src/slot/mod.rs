@@ -10,6 +10,7 @@
 //! thread-locals and the head of the control block.
 
 mod arena;
+mod check;
 mod destructors;
 mod donor;
 mod fiber;

@@ -1,36 +1,40 @@
 //! Making thread control blocks that glibc takes for its own.
 //!
 //! Nothing here is compiled in from one version of glibc. Each offset is learned from two [donors](super::donor) and
-//! checked, and a process in which a check fails gets the thread back end.
+//! [checked](super::check), and a process in which a check fails gets the thread back end.
 
 use std::ffi::{CStr, c_void};
 use std::io;
-use std::ops::Range;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Release;
 
 use super::destructors::Destructors;
-use super::donor::{ABI_BYTES, Donor, HEAD_BYTES, word};
-use super::{Fiber, fiber, guard};
+use super::donor::{ABI_BYTES, Donor, HEAD_BYTES, MAX_BLOCK_BYTES, Study, word};
+use super::{Fiber, check, fiber, guard};
 use crate::sys::arch::{self, thread_pointer};
-use crate::sys::loader;
 use crate::sys::memory::page_size;
 use crate::sys::spin::SpinLock;
 use crate::sys::thread::{self, Stack};
+use crate::sys::{heap, loader};
 
 /// Why this process cannot have slots.
 pub(crate) type Obstacle = &'static str;
 
 /// All that we know about this process's threads. Offsets are from the thread pointer.
 pub(crate) struct Template {
-    donor: Donor,
+    pub(super) donor: Donor,
     /// Static TLS, with the surplus that `dlopen` hands out later.
     tls_bytes: usize,
     tls_alignment: usize,
     links_offset: isize,
     tid_offset: usize,
-    /// Where the kernel would write the CPU number, if glibc has such a field on a page that we touch anyway.
+    /// The field that must say that a slot has no restartable sequences.
     cpu_offset: Option<isize>,
+    /// Where glibc 2.41 and later keep `getrandom`'s state.
+    random_offset: Option<isize>,
+    /// The states that ended slots had. Only a real thread's exit gives one back to glibc, so new slots take them.
+    random_states: SpinLock<heap::Vec<usize>>,
     fiber_offset: isize,
     allocate_tls: unsafe extern "C" fn(tp: usize) -> usize,
     deallocate_tls: unsafe extern "C" fn(tp: usize, free_block: bool),
@@ -45,7 +49,12 @@ const PREVIOUS: isize = 8;
 /// # Safety
 /// `F` must be the symbol's function pointer type.
 pub(super) unsafe fn function<F: Copy>(name: &CStr) -> Result<F, Obstacle> {
-    let address = loader::symbol(name).ok_or("the C library is not a dynamically linked glibc that we know")?;
+    // SAFETY: as the caller promises.
+    unsafe { function_at(loader::symbol(name)) }
+}
+
+unsafe fn function_at<F: Copy>(address: Option<NonNull<c_void>>) -> Result<F, Obstacle> {
+    let address = address.ok_or("the C library is not a dynamically linked glibc that we know")?;
     // SAFETY: as the caller promises.
     Ok(unsafe { std::mem::transmute_copy(&address) })
 }
@@ -63,24 +72,32 @@ impl Template {
             static_info(&mut static_bytes, &mut tls_alignment);
             (function(c"_dl_allocate_tls")?, function(c"_dl_deallocate_tls")?)
         };
-        let (donor, links_offset) = adjacent_donors(static_bytes)?;
+        let (donor, links_offset) = adjacent_donors(&study()?, static_bytes)?;
         let block_bytes = donor.memory.end - donor.tp;
-        if !(HEAD_BYTES..=HEAD_BYTES + page_size() + tls_alignment - 64).contains(&block_bytes) {
+        if !(HEAD_BYTES..=MAX_BLOCK_BYTES + tls_alignment - 64).contains(&block_bytes) {
             return Err("glibc's thread control block has a size that we do not know");
         }
         // Alignment may have made the donor's block look larger than it is.
         let tls_bytes = static_bytes + tls_alignment.saturating_sub(64) - block_bytes;
         let fiber_offset = (std::ptr::from_ref(fiber) as usize).wrapping_sub(thread_pointer()) as isize;
-        if ![fiber_offset, donor.libc_block.start].iter().all(|offset| (-(tls_bytes as isize)..0).contains(offset)) {
+        if ![fiber_offset, donor.study.libc_block.start]
+            .iter()
+            .all(|offset| (-(tls_bytes as isize)..0).contains(offset))
+        {
             return Err("thread-locals are not where the ABI puts them");
         }
-        // SAFETY: glibc exports it as a `ptrdiff_t`. The CPU number is the second 32-bit field of the area.
-        let cpu_offset = loader::symbol(c"__rseq_offset").map(|offset| unsafe { offset.cast::<isize>().read() } + 4);
+        // SAFETY: glibc exports it as a `ptrdiff_t`.
+        let rseq = loader::symbol(c"__rseq_offset").map(|offset| unsafe { offset.cast::<isize>().read() });
+        // The kernel may have written there meanwhile.
+        let is_rseq = |offset: &isize| rseq.is_some_and(|rseq| (rseq..rseq + 32).contains(offset));
         fiber::configure(fiber_offset, malloc_words(&donor))?;
         guard::configure();
-        Ok(Template {
+        let template = Template {
             tid_offset: donor.tid_offset.ok_or("glibc keeps the thread id where we cannot find it")?,
-            cpu_offset: cpu_offset.filter(|&offset| offset < HEAD_BYTES as isize),
+            // The CPU number is the area's second 32-bit field.
+            cpu_offset: rseq.map(|rseq| rseq + 4).filter(|&offset| offset < HEAD_BYTES as isize || rseq_matters()),
+            random_offset: donor.set_by_getrandom.iter().copied().find(|offset| !is_rseq(offset)),
+            random_states: SpinLock::new(heap::vec()),
             destructors: Destructors::learn(&donor)?,
             list: SpinLock::new(()),
             donor,
@@ -90,7 +107,9 @@ impl Template {
             fiber_offset,
             allocate_tls,
             deallocate_tls,
-        })
+        };
+        check::run_probe(&template, fiber)?;
+        Ok(template)
     }
 
     /// What a thread or a slot needs above its stack.
@@ -141,10 +160,7 @@ impl Template {
     /// As for [`Self::build`], but only the block's tail need be zeroed. After `link` it must be on glibc's list.
     unsafe fn fill(&self, tp: usize, link: impl FnOnce()) -> io::Result<()> {
         let donor = &self.donor;
-        let relocate = |value: usize| match donor.memory.contains(&value) {
-            true => value.wrapping_sub(donor.tp).wrapping_add(tp),
-            false => value,
-        };
+        let relocate = |value| donor.relocate(value, tp);
         // SAFETY: all of it lies in the caller's memory or in the donor's, which nothing changes but the links.
         unsafe {
             let links = self.links_offset..self.links_offset + 16;
@@ -158,15 +174,27 @@ impl Template {
                 *word(tp, DTV) = 0;
                 return Err(io::Error::from_raw_os_error(libc::ENOMEM));
             }
-            for (offset, &value) in donor.libc_block.clone().step_by(8).zip(&donor.pristine) {
+            for (offset, &value) in donor.study.libc_block.clone().step_by(8).zip(&donor.pristine) {
                 *word(tp, offset) = relocate(value);
             }
             if let Some(offset) = self.cpu_offset {
                 const RSEQ_CPU_ID_REGISTRATION_FAILED: i32 = -2;
                 *word(tp, offset).cast() = RSEQ_CPU_ID_REGISTRATION_FAILED;
             }
+            if let Some(offset) = self.random_offset
+                && let Some(state) = self.random_states.lock().pop()
+            {
+                *word(tp, offset) = state;
+            }
         }
         Ok(())
+    }
+
+    /// Does for the calling slot what a thread does as it starts: takes up the process's present locale.
+    pub(crate) fn begin_slot() {
+        const LC_GLOBAL_LOCALE: libc::locale_t = usize::MAX as _;
+        // SAFETY: it only sets libc's thread-locals.
+        unsafe { libc::uselocale(LC_GLOBAL_LOCALE) };
     }
 
     /// Puts the block on glibc's list, through which `dlopen` finds every thread's static TLS.
@@ -197,20 +225,21 @@ impl Template {
     }
 
     /// Waits until glibc has finished every walk of its list that began before the call. Each walk holds a lock that
-    /// glibc does not export, but takes when it makes a thread.
-    pub(super) fn outwait_glibc(&self) -> io::Result<()> {
+    /// glibc does not export, but takes when it looks for a new thread's stack, even if the thread then cannot be made.
+    pub(super) fn outwait_glibc(&self) {
         extern "C" fn nothing(_: *mut c_void) -> *mut c_void {
             std::ptr::null_mut()
         }
         // SAFETY: the thread does nothing, and nobody else knows of it.
         unsafe {
-            let thread = thread::spawn(Stack::Sized(self.overhead() + (64 << 10)), nothing, std::ptr::null_mut())?;
-            libc::pthread_detach(thread);
+            if let Ok(thread) = thread::spawn(Stack::Sized(self.overhead() + (64 << 10)), nothing, std::ptr::null_mut())
+            {
+                libc::pthread_detach(thread);
+            }
         }
-        Ok(())
     }
 
-    /// Frees what the loader allocated for the block.
+    /// Frees what glibc allocated for the block.
     ///
     /// # Safety
     /// It must be unlinked, and glibc outwaited.
@@ -220,6 +249,8 @@ impl Template {
             if *word(tp, DTV) != 0 {
                 (self.deallocate_tls)(tp, false);
             }
+            let state = self.random_offset.map(|offset| *word(tp, offset)).filter(|&state| state != 0);
+            self.random_states.lock().extend(state);
         }
     }
 
@@ -238,7 +269,7 @@ const DTV: isize = 8;
 
 /// An id for glibc's recursive and error-checking locks: above every real one, within the 30 bits that a lock word
 /// holds, random with the address space, and distinct for slots that are less than 32 TiB apart.
-fn fake_tid(tp: usize) -> u32 {
+pub(super) fn fake_tid(tp: usize) -> u32 {
     (1 << 23) + (tp >> 16) as u32 % (1 << 29)
 }
 
@@ -252,15 +283,33 @@ fn process_obstacle() -> Option<Obstacle> {
     arch::obstacle()
 }
 
-/// Makes two donors that are neighbours on glibc's list. Returns the earlier on the list, and the links' offset.
-fn adjacent_donors(static_bytes: usize) -> Result<(Donor, isize), Obstacle> {
+/// Before glibc 2.41 the rseq area is on a page that a parked goroutine need not touch, and left at zero it claims to
+/// be registered, on CPU 0. Says whether anyone would be misled: code that uses the area, as some allocators do, or
+/// `pthread_create`, which aborts if it cannot register a thread whose parent seems to be.
+fn rseq_matters() -> bool {
+    // SAFETY: glibc exports it as an `unsigned int`.
+    let is_off = loader::symbol(c"__rseq_size").is_none_or(|size| unsafe { size.cast::<u32>().read() } == 0);
+    let (libc, loader) = (loader::symbol_in(loader::LIBC, c"malloc"), loader::symbol(c"__rseq_offset"));
+    let is_user = |object: loader::Object<'_>| {
+        let is_glibc = [libc, loader].into_iter().flatten().any(|own| object.contains(own.as_ptr() as usize));
+        (!is_glibc && object.mentions(c"__rseq_offset")).then_some(())
+    };
+    is_off || loader::symbol(c"malloc") != libc || loader::find_object(is_user).is_some()
+}
+
+fn study() -> Result<Study, Obstacle> {
     let block = loader::find_object(|object| object.thread_locals().filter(|block| block.contains(&errno_address())));
     let block = block.ok_or("errno is not a thread-local")?;
     let offset = |address: usize| address.wrapping_sub(thread_pointer()) as isize;
-    let start = || {
-        Donor::start(offset(block.start & !7)..offset(block.end.next_multiple_of(8)), static_bytes)
-            .map_err(|_| "no thread could be started")
-    };
+    let own = |name| loader::symbol_in(loader::LIBC, name);
+    // SAFETY: those are their types.
+    let (malloc, free) = unsafe { (function_at(own(c"malloc"))?, function_at(own(c"free"))?) };
+    Ok(Study { libc_block: offset(block.start & !7)..offset(block.end.next_multiple_of(8)), malloc, free })
+}
+
+/// Makes two donors that are neighbours on glibc's list. Returns the earlier on the list, and the links' offset.
+fn adjacent_donors(study: &Study, static_bytes: usize) -> Result<(Donor, isize), Obstacle> {
+    let start = || Donor::start(study, static_bytes).map_err(|_| "no thread could be started");
     // Only another thread with a stack of its own making can come between them, and hardly three times.
     for _ in 0..3 {
         let (first, second) = (start()?, start()?);
@@ -271,21 +320,21 @@ fn adjacent_donors(static_bytes: usize) -> Result<(Donor, isize), Obstacle> {
                 && *word(first.tp, at + PREVIOUS) == second.tp + at as usize
         };
         if let Some(links) = (ABI_BYTES as isize..HEAD_BYTES as isize - 8).step_by(8).find(are_links) {
+            check::compare_donors(&first, &second, [DTV, links + NEXT, links + PREVIOUS])?;
             return Ok((second, links));
         }
     }
     Err("glibc's list of threads is not where we can find it")
 }
 
-fn errno_address() -> usize {
+pub(super) fn errno_address() -> usize {
     // SAFETY: it only computes an address.
     unsafe { libc::__errno_location() as usize }
 }
 
 /// The words of libc's TLS that its `malloc` keeps its caches in.
-fn malloc_words(donor: &Donor) -> impl Iterator<Item = isize> {
+pub(super) fn malloc_words(donor: &Donor) -> impl Iterator<Item = isize> {
     let errno = errno_address().wrapping_sub(thread_pointer()) as isize & !7;
-    let offsets: Range<isize> = donor.libc_block.clone();
-    let words = offsets.step_by(8).zip(donor.pristine.iter().zip(&donor.after_malloc));
+    let words = donor.study.libc_block.clone().step_by(8).zip(donor.pristine.iter().zip(&donor.after_malloc));
     words.filter(move |(offset, (before, after))| before != after && *offset != errno).map(|(offset, _)| offset)
 }

@@ -4,16 +4,29 @@ use std::ffi::{CStr, c_int, c_void};
 use std::ops::Range;
 use std::ptr::NonNull;
 
+pub(crate) const LIBC: &CStr = c"libc.so.6";
+
 /// The address of an exported symbol.
 pub(crate) fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
-    // SAFETY: the name is terminated. Reading the error frees it, and keeps it from the application.
+    // SAFETY: the name is terminated.
+    found(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
+}
+
+/// A function as a loaded library defines it, whatever replaces it or stands for it in the executable.
+pub(crate) fn symbol_in(library: &CStr, name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the names are terminated, and nothing is loaded.
     unsafe {
-        let address = NonNull::new(libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()));
-        if address.is_none() {
-            libc::dlerror();
-        }
-        address
+        let library = found(libc::dlopen(library.as_ptr(), libc::RTLD_LAZY | libc::RTLD_NOLOAD))?;
+        found(libc::dlsym(library.as_ptr(), name.as_ptr()))
     }
+}
+
+fn found(address: *mut c_void) -> Option<NonNull<c_void>> {
+    if address.is_null() {
+        // SAFETY: reading the error keeps it from the application.
+        unsafe { libc::dlerror() };
+    }
+    NonNull::new(address)
 }
 
 /// The executable or a shared library.
@@ -36,6 +49,26 @@ impl Object<'_> {
 
     pub(crate) fn contains(&self, address: usize) -> bool {
         self.segments(0).any(|segment| segment.contains(&address))
+    }
+
+    /// Whether it defines or uses a dynamic symbol of this name.
+    pub(crate) fn mentions(&self, name: &CStr) -> bool {
+        const DT_STRTAB: usize = 5;
+        const DT_STRSZ: usize = 10;
+        let Some(dynamic) = self.headers().iter().find(|header| header.p_type == libc::PT_DYNAMIC) else {
+            return false;
+        };
+        let (base, name) = (self.0.dlpi_addr as usize, name.to_bytes_with_nul());
+        // SAFETY: the segment is an array of tags and values, of which these two give the table of names.
+        unsafe {
+            let start = (base + dynamic.p_vaddr as usize) as *const [usize; 2];
+            let entries = std::slice::from_raw_parts(start, dynamic.p_memsz as usize / 16);
+            let value = |tag| entries.iter().find(|entry| entry[0] == tag).map(|entry| entry[1]);
+            let Some((names, bytes)) = value(DT_STRTAB).zip(value(DT_STRSZ)) else { return false };
+            // The loader relocates the address only where it can write.
+            let names = if self.contains(names) { names } else { base + names };
+            !libc::memmem(names as *const c_void, bytes, name.as_ptr().cast(), name.len()).is_null()
+        }
     }
 
     /// Where the caller's copy of this object's thread-locals is.

@@ -6,11 +6,33 @@ use std::ops::Range;
 use std::ptr::null_mut;
 
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
+use rustix::process::{Resource, getrlimit};
 
 use super::raw::syscall;
+use super::text::read_numbers;
 
 pub(crate) fn page_size() -> usize {
     rustix::param::page_size()
+}
+
+/// How many more bytes the process may map.
+pub(crate) struct Room {
+    pub(crate) in_all: usize,
+    /// Stacks can wait, but a failed `malloc` aborts, so they leave it an eighth of the limit.
+    pub(crate) for_stacks: usize,
+}
+
+/// None without `ulimit -v` or `ulimit -d`. It asks rather than tries, which would take the room for a moment.
+pub(crate) fn room() -> Option<Room> {
+    const MOST_LEFT: usize = 512 << 20;
+    let limits = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
+    limits.iter().flatten().next()?;
+    let [mapped, _, _, _, _, data] = read_numbers(c"/proc/self/statm")?;
+    let rooms = limits.into_iter().zip([mapped, data]).filter_map(|(limit, pages)| {
+        let in_all = (limit? as usize).saturating_sub(pages as usize * page_size());
+        Some(Room { in_all, for_stacks: in_all.saturating_sub((limit? as usize / 8).min(MOST_LEFT)) })
+    });
+    rooms.min_by_key(|room| room.for_stacks)
 }
 
 /// Address space that takes memory only where it is touched.

@@ -85,10 +85,26 @@ impl Name {
         unsafe { syscall(libc::SYS_prctl, [libc::PR_GET_NAME as usize, &raw mut name as usize]) };
         Name(name)
     }
+}
+
+/// What the monitor changes of itself and so must not pass on. Goroutines start threads and processes, which inherit
+/// from the M, so an M takes these from the runtime's maker.
+#[derive(Clone, Copy)]
+pub(crate) struct Heritage {
+    name: Name,
+    pub(crate) timer_slack: Duration,
+}
+
+impl Heritage {
+    pub(crate) fn current() -> Heritage {
+        let timer_slack = Duration::from_nanos(rustix::thread::current_timer_slack().unwrap_or(0));
+        Heritage { name: Name::current(), timer_slack }
+    }
 
     pub(crate) fn apply(self) {
         // SAFETY: the kernel reads at most sixteen bytes.
-        unsafe { syscall(libc::SYS_prctl, [libc::PR_SET_NAME as usize, &raw const self.0 as usize]) };
+        unsafe { syscall(libc::SYS_prctl, [libc::PR_SET_NAME as usize, &raw const self.name.0 as usize]) };
+        set_timer_slack(self.timer_slack);
     }
 }
 

@@ -1,0 +1,155 @@
+//! The self-check: proving what the donors showed before any goroutine depends on it.
+
+use std::cell::Cell;
+use std::ffi::{c_int, c_void};
+use std::ops::Range;
+use std::ptr::null_mut;
+use std::sync::atomic::AtomicPtr;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::donor::{Donor, HEAD_BYTES, word};
+use super::template::{Obstacle, errno_address, fake_tid, malloc_words};
+use super::{Fiber, Segment, Template};
+use crate::sys::arch::{Context, thread_pointer};
+use crate::sys::loader;
+
+/// Room for the start-up of any allocator, and for a signal handler.
+const PROBE_STACK_BYTES: usize = 256 << 10;
+
+fn require(holds: bool, obstacle: Obstacle) -> Result<(), Obstacle> {
+    if holds { Ok(()) } else { Err(obstacle) }
+}
+
+/// Checks that all that we copy is common to both donors, apart from the words at `own`, which each slot gets anew.
+pub(super) fn compare_donors(first: &Donor, second: &Donor, own: [isize; 3]) -> Result<(), Obstacle> {
+    let agree = |a: usize, b: usize| first.relocate(a, second.tp) == b;
+    let is_own = |at: &isize| own.contains(at) || second.tid_offset.is_some_and(|tid| tid & !7 == *at as usize);
+    let mut head = (0..HEAD_BYTES as isize).step_by(8).filter(|at| !is_own(at));
+    // SAFETY: both blocks are mapped for ever, and their threads have gone.
+    let heads_agree = head.all(|at| unsafe { agree(*word(first.tp, at), *word(second.tp, at)) });
+    require(
+        heads_agree && first.tid_offset == second.tid_offset,
+        "glibc's thread control block holds state that we do not know",
+    )?;
+
+    // What the exit undid was the thread's own, and must not be handed on, unless it is one of libc's constants.
+    let is_constant =
+        |value| value == 0 || loader::find_object(|object| object.contains(value).then_some(())).is_some();
+    // SAFETY: as above.
+    let mut at_exit = unsafe { second.study.libc_words(second.tp) }.zip(&second.pristine);
+    let was_unused = at_exit.all(|((_, last), &pristine)| last == pristine || is_constant(pristine));
+    require(
+        was_unused && malloc_words(second).next().is_some(),
+        "something uses `malloc` in each thread before it starts",
+    )?;
+    let mut locals = first.pristine.iter().zip(&second.pristine);
+    require(locals.all(|(&a, &b)| agree(a, b)), "glibc's thread-locals hold state that we do not know")
+}
+
+struct Probe<'a> {
+    template: &'a Template,
+    caller: &'a Fiber,
+    memory: Range<usize>,
+    verdict: Cell<Result<(), Obstacle>>,
+    destructors_run: Cell<u32>,
+}
+
+/// Learning happens once, on one thread.
+static PROBE: AtomicPtr<Probe<'static>> = AtomicPtr::new(null_mut());
+
+/// # Safety
+/// Only for the probe slot, which runs while [`run_probe`] is suspended.
+unsafe fn probe<'a>() -> &'a Probe<'a> {
+    // SAFETY: as the caller promises.
+    unsafe { &*PROBE.load(Relaxed).cast() }
+}
+
+/// Builds a slot, and has it try the things that a thread can do. `caller` is the calling thread's own fiber.
+pub(super) fn run_probe(template: &Template, caller: &Fiber) -> Result<(), Obstacle> {
+    let no_room = "there is no address space for a stack";
+    let segment = Segment::new(PROBE_STACK_BYTES + template.overhead()).map_err(|_| no_room)?;
+    let (memory, tp) = (segment.stack(), template.thread_pointer_below(segment.stack().end));
+    // Its three pages cost less than outwaiting glibc would.
+    std::mem::forget(segment);
+    let probe = Probe { template, caller, memory, verdict: Cell::new(Err(no_room)), destructors_run: Cell::new(0) };
+    PROBE.store((&raw const probe).cast_mut().cast(), Relaxed);
+    // SAFETY: the memory is new and stays mapped, and the slot switches back to us and is never resumed.
+    unsafe {
+        if template.build(tp).is_ok() {
+            let fiber = &*template.fiber(tp);
+            fiber.prepare(Context::new(template.stack_top(tp), probe_main));
+            caller.switch(fiber);
+        }
+        template.unlink(tp);
+    }
+    probe.verdict.get()
+}
+
+extern "C" fn probe_main() -> ! {
+    // SAFETY: this is the probe slot, and the caller's stack is suspended on this thread.
+    unsafe {
+        let probe = probe();
+        probe.verdict.set(check_libc(probe).and_then(|()| check_identity()).and_then(|()| check_destructors(probe)));
+        (*probe.template.fiber(thread_pointer())).switch(probe.caller);
+    }
+    unreachable!("the probe was resumed")
+}
+
+fn check_libc(probe: &Probe<'_>) -> Result<(), Obstacle> {
+    let (donor, tp) = (&probe.template.donor, thread_pointer());
+    let may_change = |at| at == errno_address().wrapping_sub(tp) as isize & !7 || malloc_words(donor).any(|w| w == at);
+    donor.study.use_malloc();
+    // SAFETY: it is our own thread pointer.
+    let mut words = unsafe { donor.study.libc_words(tp) }.zip(&donor.pristine);
+    let kept = words.all(|((at, now), &pristine)| may_change(at) || now == donor.relocate(pristine, tp));
+    require(kept, "glibc's malloc has thread-locals that we do not know")?;
+    // SAFETY: the call only fails, and the others only compute addresses.
+    let is_ours = unsafe {
+        [errno_address(), libc::pthread_self() as usize, super::destructors::resolver_address()]
+            .iter()
+            .all(|address| probe.memory.contains(address))
+            && libc::sysconf(-1) == -1
+            && *libc::__errno_location() == libc::EINVAL
+    };
+    require(is_ours, "glibc does not take a slot for a thread of its own")
+}
+
+/// glibc's locks must know a slot by the id that we gave it.
+fn check_identity() -> Result<(), Obstacle> {
+    const WORDS: usize = size_of::<libc::pthread_mutex_t>() / 4;
+    let mut mutex = libc::PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
+    // SAFETY: the mutex is ours, and is plain integers.
+    let is_owner = unsafe {
+        libc::pthread_mutex_trylock(&mut mutex) == 0
+            && (&raw const mutex).cast::<[u32; WORDS]>().read().contains(&fake_tid(thread_pointer()))
+            && libc::pthread_mutex_unlock(&mut mutex) == 0
+    };
+    require(is_owner, "glibc's locks do not use the thread id that we found")
+}
+
+/// # Safety
+/// Only for the probe slot, as its last act.
+unsafe fn check_destructors(probe: &Probe<'_>) -> Result<(), Obstacle> {
+    unsafe extern "C" {
+        static __dso_handle: u8;
+        fn __cxa_thread_atexit_impl(
+            run: unsafe extern "C" fn(*mut c_void),
+            value: *mut c_void,
+            object: *const u8,
+        ) -> c_int;
+    }
+    unsafe extern "C" fn count(counter: *mut c_void) {
+        // SAFETY: it is the counter below.
+        unsafe { *counter.cast::<u32>() += 1 };
+    }
+    let (counter, mut key) = (probe.destructors_run.as_ptr().cast(), 0);
+    // SAFETY: the counter outlives the slot, which runs nothing after its destructors.
+    unsafe {
+        require(libc::pthread_key_create(&mut key, Some(count)) == 0, "every pthread key is in use")?;
+        libc::pthread_setspecific(key, counter);
+        __cxa_thread_atexit_impl(count, counter, &raw const __dso_handle);
+        probe.template.run_destructors();
+        libc::pthread_key_delete(key);
+    }
+    require(probe.destructors_run.get() == 2, "glibc does not run a slot's destructors")
+}
