@@ -1,0 +1,181 @@
+//! Running out of address space, mappings, threads and descriptors.
+
+use std::io::{ErrorKind, Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::SeqCst;
+
+use gosched::{Builder, go, scope, sleep};
+
+use crate::in_slots;
+use crate::sandbox::{deny_guard_marks, limit, own_stack};
+use crate::stacks::assert_guarded;
+use crate::support::{Child, block_thread, eventually, ms, procs, status, threads};
+
+/// The standard error of a child that runs `f` and succeeds.
+fn messages(f: impl FnOnce()) -> String {
+    Child::new().env("GOSCHED_BACKEND", "goroutines").run(f).assert_success().stderr
+}
+
+#[track_caller]
+fn assert_said_once(messages: &str, words: &str) {
+    assert_eq!(messages.matches(words).count(), 1, "{messages}");
+}
+
+/// Runs goroutines that each do `work`, and returns the most that were alive at once.
+fn most_at_once(goroutines: usize, builder: Builder, work: impl Fn() + Sync) -> usize {
+    let (alive, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let (done, finished) = gosched::chan::unbounded();
+    // They outlive nothing: we wait for every one.
+    let one: &(dyn Fn() + Sync) = &|| {
+        most.fetch_max(alive.fetch_add(1, SeqCst) + 1, SeqCst);
+        work();
+        alive.fetch_sub(1, SeqCst);
+    };
+    let one: &'static (dyn Fn() + Sync) = unsafe { std::mem::transmute(one) };
+    for done in std::iter::repeat_n(done, goroutines) {
+        builder.clone().go(move || done.send(one())).unwrap();
+    }
+    assert_eq!(finished.iter().count(), goroutines);
+    most.load(SeqCst)
+}
+
+#[test]
+fn out_of_address_space_goroutines_wait_their_turn_and_malloc_goes_on() {
+    for resource in ["VmSize", "VmData"] {
+        let output = Child::new().env("GOSCHED_BACKEND", "goroutines").env("RESOURCE", resource).run(|| {
+            let field = std::env::var("RESOURCE").unwrap();
+            limit(
+                if field == "VmSize" { libc::RLIMIT_AS } else { libc::RLIMIT_DATA },
+                (status(&field) << 10) + (1 << 30),
+            );
+            procs(2).build().unwrap().run(|| {
+                let allocating =
+                    go(|| (0..100).for_each(|_| (sleep(ms(2)), drop(std::hint::black_box(vec![0u8; 40 << 20]))).0));
+                assert!((300..1000).contains(&most_at_once(3000, Builder::new(), || sleep(ms(100)))));
+                // The idle stacks of one size make way for those of another.
+                assert!(most_at_once(100, Builder::new().stack_size(4 << 20), || sleep(ms(50))) > 0);
+                allocating.join().unwrap();
+            });
+        });
+        assert_said_once(&output.assert_success().stderr, "ulimit -v");
+    }
+}
+
+#[test]
+fn a_stack_that_can_never_fit_is_refused() {
+    messages(|| {
+        limit(libc::RLIMIT_AS, (status("VmSize") << 10) + (1 << 30));
+        let refusals = [
+            procs(1).stack_size(2 << 30).build().unwrap_err(),
+            Builder::new().stack_size(2 << 30).go(|| ()).unwrap_err(),
+        ];
+        for refusal in refusals {
+            assert_eq!(refusal.kind(), ErrorKind::OutOfMemory);
+            assert!(
+                refusal.to_string().contains("2097152 KiB") && refusal.to_string().contains("ulimit -v"),
+                "{refusal}"
+            );
+        }
+        assert_eq!(Builder::new().stack_size(64 << 20).go(|| 1).unwrap().join().unwrap(), 1);
+    });
+}
+
+/// Uses up the process's mappings, and returns a way to give a number of them back.
+fn use_up_mappings() -> impl FnMut(usize) {
+    let page = rustix::param::page_size();
+    let most: usize = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
+    let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
+    let start = unsafe { libc::mmap(std::ptr::null_mut(), (most + 2) * page, libc::PROT_NONE, flags, -1, 0) } as usize;
+    let protect =
+        move |index: usize, access| unsafe { libc::mprotect((start + (2 * index + 1) * page) as _, page, access) };
+    let mut split = (0..).take_while(|&index| protect(index, libc::PROT_READ) == 0).count();
+    move |mappings| {
+        for _ in 0..mappings / 2 {
+            split -= 1;
+            assert_eq!(protect(split, libc::PROT_NONE), 0);
+        }
+    }
+}
+
+#[test]
+fn short_of_mappings_goroutines_share_the_few_guards_that_are_left() {
+    messages(|| {
+        deny_guard_marks();
+        procs(2).build().unwrap().run(|| {
+            in_slots(8, |_| sleep(ms(5)));
+            use_up_mappings()(200);
+            in_slots(3000, |_| (0..3).for_each(|_| (assert_guarded(own_stack().start), gosched::yield_now()).0));
+        });
+    });
+}
+
+#[test]
+fn out_of_mappings_goroutines_wait_until_there_are_some() {
+    let messages = messages(|| {
+        deny_guard_marks();
+        let runtime = procs(1).build().unwrap();
+        // Its thread has then made its own mappings.
+        std::thread::sleep(ms(100));
+        let mut give_back = use_up_mappings();
+        let waiting = runtime.go(|| assert_guarded(own_stack().start));
+        std::thread::sleep(ms(200));
+        assert!(!waiting.is_finished());
+        give_back(100);
+        waiting.join().unwrap();
+    });
+    assert_said_once(&messages, "vm.max_map_count");
+}
+
+#[test]
+fn twenty_thousand_blocking_calls_queue_for_64_threads_which_later_go() {
+    messages(|| {
+        let before = threads();
+        procs(2).max_threads(64).build().unwrap().run(|| {
+            // As many calls of 100 ms would take half a minute, so only the first are that long.
+            let calls = AtomicUsize::new(0);
+            let call = || block_thread(if calls.fetch_add(1, SeqCst) < 300 { ms(100) } else { ms(1) / 20 });
+            assert!((32..=64).contains(&most_at_once(20_000, Builder::new(), call)));
+            eventually(|| threads() <= before + 4);
+        });
+    });
+}
+
+#[test]
+fn out_of_threads_work_queues_and_what_needs_a_thread_is_refused() {
+    let messages = messages(|| {
+        // The limit does not bind root.
+        if unsafe { libc::geteuid() } == 0 {
+            assert_eq!(unsafe { libc::setuid(61_003) }, 0);
+        }
+        let (before, runtime) = (threads(), procs(2).build().unwrap());
+        runtime.run(|| in_slots(8, |_| block_thread(ms(20))));
+        limit(libc::RLIMIT_NPROC, 1);
+        runtime.run(|| {
+            assert!(most_at_once(2000, Builder::new(), || block_thread(ms(1))) <= 10);
+            assert_eq!(Builder::new().os_thread().go(|| ()).unwrap_err().kind(), ErrorKind::WouldBlock);
+            assert!(procs(1).build().unwrap_err().to_string().contains("cannot start a thread"));
+        });
+        drop(runtime);
+        eventually(|| threads() == before);
+    });
+    assert_said_once(&messages, "ulimit -u");
+}
+
+#[test]
+fn out_of_descriptors_sockets_timers_and_hand_offs_go_on() {
+    messages(|| {
+        let pairs: Vec<_> = (0..10).map(|_| UnixStream::pair().unwrap()).collect();
+        limit(libc::RLIMIT_NOFILE, 64);
+        let _hoard: Vec<_> = std::iter::from_fn(|| std::fs::File::open("/dev/null").ok()).collect();
+        procs(1).build().unwrap().run(|| {
+            assert_eq!(UnixStream::pair().unwrap_err().raw_os_error(), Some(libc::EMFILE));
+            scope(|s| {
+                for (near, far) in &pairs {
+                    s.go(move || { near }.read_exact(&mut [0]).unwrap());
+                    s.go(move || (sleep(ms(5)), block_thread(ms(5)), { far }.write_all(b"!").unwrap()));
+                }
+            });
+        });
+    });
+}

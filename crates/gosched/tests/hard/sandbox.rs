@@ -1,0 +1,62 @@
+//! Making a test's own child process poorer than its host.
+
+use std::ffi::{c_int, c_long};
+
+use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
+
+use crate::support::is_child;
+
+const MADV_GUARD_INSTALL: u32 = 102;
+
+/// Makes a system call fail in every thread: always, or only with a given third argument.
+pub fn deny(number: c_long, third_argument: Option<u32>, error: c_int) {
+    assert!(is_child());
+    let step = |code: u32, k, skip_unless| sock_filter { code: code as u16, jt: 0, jf: skip_unless, k };
+    let (offset, value) = third_argument.map_or((0, number as u32), |value| (32, value));
+    let mut steps = [
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, number as u32, 3),
+        step(BPF_LD | BPF_W | BPF_ABS, offset, 0),
+        step(BPF_JMP | BPF_JEQ | BPF_K, value, 1),
+        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | error as u32, 0),
+        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0),
+    ];
+    let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+    unsafe {
+        assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
+        let every_thread = libc::SECCOMP_FILTER_FLAG_TSYNC;
+        assert_eq!(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, every_thread, &program), 0);
+    }
+}
+
+/// As on Linux before 6.13.
+pub fn deny_guard_marks() {
+    deny(libc::SYS_madvise, Some(MADV_GUARD_INSTALL), libc::EINVAL);
+}
+
+/// Sets a soft limit.
+pub fn limit(resource: libc::__rlimit_resource_t, value: usize) {
+    assert!(is_child());
+    let mut limits = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    unsafe {
+        libc::getrlimit(resource, &mut limits);
+        limits.rlim_cur = value as u64;
+        assert_eq!(libc::setrlimit(resource, &limits), 0);
+    }
+}
+
+/// Whether the kernel can read the byte at `address`.
+pub fn is_readable(address: usize) -> bool {
+    unsafe { libc::syscall(libc::SYS_faccessat, -1, address, 0) == 0 || *libc::__errno_location() != libc::EFAULT }
+}
+
+/// The caller's stack, as C code would ask for it.
+pub fn own_stack() -> std::ops::Range<usize> {
+    unsafe {
+        let (mut attributes, mut start, mut bytes) = (std::mem::zeroed(), std::ptr::null_mut(), 0);
+        assert_eq!(libc::pthread_getattr_np(libc::pthread_self(), &mut attributes), 0);
+        libc::pthread_attr_getstack(&attributes, &mut start, &mut bytes);
+        libc::pthread_attr_destroy(&mut attributes);
+        start as usize..start as usize + bytes
+    }
+}

@@ -1,0 +1,92 @@
+//! Overflows and guards.
+
+use std::hint::black_box;
+use std::net::ToSocketAddrs;
+use std::os::unix::process::ExitStatusExt;
+use std::sync::Barrier;
+
+use gosched::{Builder, grow_stack, scope};
+
+use crate::fixture::Library;
+use crate::sandbox::{deny_guard_marks, is_readable, own_stack};
+use crate::support::{Child, Output, procs, threads};
+
+pub fn recurse_for_ever(depth: usize) -> usize {
+    let frame = black_box([depth; 16]);
+    if black_box(true) { recurse_for_ever(depth + 1) + black_box(frame)[0] } else { 0 }
+}
+
+/// Runs `f` on a goroutine named "deep", with each kind of guard, and expects it to overflow a stack of `size`.
+fn overflows(size: &str, f: fn()) -> [Output; 2] {
+    ["marks", "mappings"].map(|guards| {
+        let output = Child::new().env("GOSCHED_BACKEND", "goroutines").env("GUARDS", guards).run(|| {
+            if std::env::var("GUARDS").unwrap() == "mappings" {
+                deny_guard_marks();
+            }
+            // It has neighbours on both sides.
+            gosched::run(|| (crate::in_slots(20, |_| ()), Builder::new().name("deep").go(f).unwrap().join().unwrap()));
+        });
+        assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{}", output.stderr);
+        for part in [&format!("\"deep\" has overflowed its stack of {size}"), "stacks.rs", "stack_size", "grow_stack"] {
+            assert!(output.stderr.contains(part), "no {part:?} in {}", output.stderr);
+        }
+        output
+    })
+}
+
+#[test]
+fn the_default_stack_holds_real_work_and_an_overflow_is_explained() {
+    let outputs = overflows("1024 KiB", || {
+        black_box((std::hash::RandomState::new(), fastrand::u64(..)));
+        assert!(std::backtrace::Backtrace::force_capture().to_string().contains("stacks"));
+        assert!(("localhost", 80).to_socket_addrs().unwrap().all(|address| address.ip().is_loopback()));
+        eprintln!("all three worked");
+        recurse_for_ever(0);
+    });
+    assert!(outputs.iter().all(|output| output.stderr.contains("all three worked")));
+}
+
+#[test]
+fn an_overflow_of_a_segment_gives_the_segments_size() {
+    overflows("272 KiB", || _ = grow_stack(usize::MAX, 256 << 10, || recurse_for_ever(0)));
+}
+
+#[test]
+fn a_60_kib_c_frame_at_the_end_of_the_stack_faults_in_the_guard() {
+    overflows("1024 KiB", || {
+        let library = Library::load("frame.c", &["-fno-stack-clash-protection", "-fno-stack-protector"]);
+        library.function::<extern "C" fn(usize) -> i32>(c"step_over")(own_stack().start);
+    });
+}
+
+/// Fails unless both ends of the guard below `stack_end` fault.
+pub fn assert_guarded(stack_end: usize) {
+    assert!(!is_readable(stack_end - 1) && !is_readable(stack_end - (64 << 10)));
+}
+
+#[test]
+fn without_guard_marks_more_goroutines_than_mappings_are_each_guarded_while_they_run() {
+    const GOROUTINES: usize = crate::sized(200_000, 40_000);
+    let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
+        deny_guard_marks();
+        procs(2).stack_size(64 << 10).build().unwrap().run(|| {
+            let all = Barrier::new(GOROUTINES + 1);
+            scope(|s| {
+                for _ in 0..GOROUTINES {
+                    s.go(|| {
+                        let stack_end = own_stack().start;
+                        assert_guarded(stack_end);
+                        all.wait();
+                        assert_guarded(stack_end);
+                    });
+                }
+                all.wait();
+                let limit: usize =
+                    std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
+                assert!(std::fs::read_to_string("/proc/self/maps").unwrap().lines().count() < limit / 2 + 5000);
+                assert!(threads() < 200);
+            });
+        });
+    });
+    assert_eq!(output.assert_success().stderr, "");
+}
