@@ -34,7 +34,7 @@ fn most_at_once(goroutines: usize, builder: Builder, work: impl Fn() + Sync) -> 
     };
     let one: &'static (dyn Fn() + Sync) = unsafe { std::mem::transmute(one) };
     for done in std::iter::repeat_n(done, goroutines) {
-        builder.clone().go(move || done.send(one())).unwrap();
+        builder.clone().go(move || (one(), done.send(()))).unwrap();
     }
     assert_eq!(finished.iter().count(), goroutines);
     most.load(SeqCst)

@@ -12,13 +12,13 @@ use crate::fixture::compile;
 use crate::in_slots;
 use crate::sandbox::{deny, deny_guard_marks, own_stack};
 use crate::stacks::assert_guarded;
-use crate::support::{Child, block_thread, ms, procs, threads};
+use crate::support::{Child, block_thread, ms, procs, spin_until, threads};
 
 /// A little of everything, beside a goroutine that never yields.
 fn work() {
     let stop = AtomicBool::new(false);
     scope(|s| {
-        s.go(|| while !stop.load(SeqCst) {});
+        s.go(|| spin_until(&stop));
         in_slots(200, |_| {
             let (mut near, mut far) = UnixStream::pair().unwrap();
             go(move || (sleep(ms(1)), far.write_all(b"!")));

@@ -59,7 +59,7 @@ fn a_retired_slot_leaks_nothing_whatever_it_used() {
     let output = child.run(|| {
         let touch: extern "C" fn() = Library::load("tls.c", &["-DBYTES=4096"]).function(c"touch");
         let create = |mut key| (unsafe { libc::pthread_key_create(&mut key, None) }, key).1;
-        let late_key = (0..40).map(create).last().unwrap();
+        let late_key = (0..40).map(create).max().unwrap();
         let one_at_a_time = std::sync::Mutex::new(());
         let round = || {
             use_and_retire(SLOTS, |_| unsafe {

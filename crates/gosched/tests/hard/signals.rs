@@ -10,7 +10,7 @@ use gosched::{go, scope, sleep, yield_now};
 use libc::{SA_NODEFER, SA_ONSTACK, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIGSEGV, SIGURG, SIGUSR1};
 
 use crate::fixture::Library;
-use crate::support::{Child, isolated, ms, os_thread, procs};
+use crate::support::{Child, isolated, ms, os_thread, procs, spin_until};
 use crate::{assert_shares_its_thread, in_slots};
 
 static HANDLED: AtomicUsize = AtomicUsize::new(0);
@@ -212,7 +212,7 @@ fn setuid_and_its_kin_reach_every_thread_amid_busy_goroutines() {
         let (stop, is_root) = (AtomicBool::new(false), unsafe { libc::geteuid() } == 0);
         let (user, group) = if is_root { (61_001, 61_002) } else { unsafe { (libc::getuid(), libc::getgid()) } };
         scope(|s| {
-            s.go(|| while !stop.load(SeqCst) {});
+            s.go(|| spin_until(&stop));
             for _ in 0..20 {
                 s.go(|| {
                     while !stop.load(SeqCst) {

@@ -14,7 +14,7 @@ use gosched::{Runtime, RuntimeBuilder};
 /// No test may take longer.
 pub const TIME_LIMIT: Duration = Duration::from_secs(120);
 
-const IN_CHILD: &str = "GOSCHED_TEST_CHILD";
+pub const IN_CHILD: &str = "GOSCHED_TEST_CHILD";
 
 pub fn ms(milliseconds: u64) -> Duration {
     Duration::from_millis(milliseconds)
@@ -154,5 +154,12 @@ pub fn eventually(mut condition: impl FnMut() -> bool) {
     while !condition() {
         assert!(Instant::now() < deadline, "the condition never came true");
         thread::sleep(ms(2));
+    }
+}
+
+/// Computes, without ever entering the runtime, until `stop` is set.
+pub fn spin_until(stop: &std::sync::atomic::AtomicBool) {
+    while !stop.load(std::sync::atomic::Ordering::SeqCst) {
+        std::hint::spin_loop();
     }
 }
