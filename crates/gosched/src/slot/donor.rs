@@ -35,6 +35,7 @@ pub(super) struct Study {
     /// libc's own, even if the program uses others.
     pub(super) malloc: unsafe extern "C" fn(usize) -> *mut c_void,
     pub(super) free: unsafe extern "C" fn(*mut c_void),
+    pub(super) getrandom: unsafe extern "C" fn(*mut u8, usize, u32) -> isize,
 }
 
 impl Study {
@@ -130,7 +131,7 @@ extern "C" fn observe(donor: *mut c_void) -> *mut c_void {
         (*donor).after_malloc.extend(block());
         let is_zero = |offset: &isize| word(tp, *offset).read_volatile() == 0;
         (*donor).set_by_getrandom.extend(tail(tp, (*donor).memory.end).filter(is_zero));
-        libc::getrandom([0u8].as_mut_ptr().cast(), 1, libc::GRND_NONBLOCK);
+        ((*donor).study.getrandom)([0].as_mut_ptr(), 1, libc::GRND_NONBLOCK);
         (*donor).set_by_getrandom.retain(|offset| !is_zero(offset));
         (*donor).tid_offset = (ABI_BYTES..HEAD_BYTES).step_by(4).find(|offset| *((tp + offset) as *const i32) == tid);
         (*donor).tp = tp;

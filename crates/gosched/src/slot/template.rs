@@ -148,10 +148,8 @@ impl Template {
     pub(super) unsafe fn rebuild(&self, tp: usize) -> io::Result<()> {
         // SAFETY: as the caller promises. The block is as large as the donor's.
         unsafe {
-            (self.deallocate_tls)(tp, false);
-            word(tp, HEAD_BYTES as isize)
-                .cast::<u8>()
-                .write_bytes(0, self.donor.memory.end - self.donor.tp - HEAD_BYTES);
+            self.free(tp);
+            self.donor.tail().for_each(|offset| *word(tp, offset) = 0);
             self.fill(tp, || ())
         }
     }
@@ -242,7 +240,7 @@ impl Template {
     /// Frees what glibc allocated for the block.
     ///
     /// # Safety
-    /// It must be unlinked, and glibc outwaited.
+    /// It must be unlinked and glibc outwaited, unless it is to be filled again at once.
     pub(super) unsafe fn free(&self, tp: usize) {
         // SAFETY: as the caller promises. A build that failed left no table to free.
         unsafe {
@@ -303,8 +301,9 @@ fn study() -> Result<Study, Obstacle> {
     let offset = |address: usize| address.wrapping_sub(thread_pointer()) as isize;
     let own = |name| loader::symbol_in(loader::LIBC, name);
     // SAFETY: those are their types.
-    let (malloc, free) = unsafe { (function_at(own(c"malloc"))?, function_at(own(c"free"))?) };
-    Ok(Study { libc_block: offset(block.start & !7)..offset(block.end.next_multiple_of(8)), malloc, free })
+    let (malloc, free, getrandom) =
+        unsafe { (function_at(own(c"malloc"))?, function_at(own(c"free"))?, function_at(own(c"getrandom"))?) };
+    Ok(Study { libc_block: offset(block.start & !7)..offset(block.end.next_multiple_of(8)), malloc, free, getrandom })
 }
 
 /// Makes two donors that are neighbours on glibc's list. Returns the earlier on the list, and the links' offset.
