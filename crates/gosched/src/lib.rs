@@ -47,8 +47,10 @@
 mod allocator;
 pub mod chan;
 pub mod context;
+pub mod debug;
 mod goroutine;
 mod hooks;
+pub mod metrics;
 mod sched;
 #[cfg(feature = "sim")]
 pub mod sim;

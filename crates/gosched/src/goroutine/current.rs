@@ -19,6 +19,10 @@ impl GoroutineId {
         GoroutineId(task.id())
     }
 
+    pub(crate) fn from_u64(id: u64) -> GoroutineId {
+        GoroutineId(id)
+    }
+
     /// The number that messages and dumps show.
     pub fn as_u64(self) -> u64 {
         self.0
@@ -78,7 +82,7 @@ pub fn preempt_point() {
 /// ```
 #[doc(alias = "entersyscallblock", alias = "block_in_place", alias = "spawn_blocking")]
 pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
-    Section::enter().release_p();
+    Section::enter().release_p_to_block();
     let value = f();
     preempt_point();
     value

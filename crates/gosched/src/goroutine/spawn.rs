@@ -160,6 +160,12 @@ unsafe fn start_thread(runtime: &sched::Runtime, task: Ref<Task>, stack: StackCl
     let hold = runtime.hold();
     runtime.admit(&task);
     // SAFETY: as the caller promises.
-    let started = thread.spawn(move || unsafe { hold.run_on_this_thread(task) });
-    started.map(drop).inspect_err(|_| runtime.count_thread_ended())
+    let started = unsafe {
+        runtime.list_thread_backed(task);
+        thread.spawn(move || hold.run_on_this_thread(task))
+    };
+    started.map(drop).inspect_err(|_| {
+        sched::registry::unlist_thread_backed(&task, &Section::enter());
+        runtime.count_thread_ended();
+    })
 }

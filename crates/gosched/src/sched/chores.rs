@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::protocol::ring::Mark;
 use super::protocol::searchers::Queued;
 use super::queue::{RING_SLOTS, Runnable};
-use super::{GState, Priority, Section, Worker};
+use super::{GState, Priority, Section, Worker, probe};
 use crate::sys::clock::Time;
 
 /// The most switches between two looks at the global queue. A prime, so as not to fall in step with a program's cycle.
@@ -130,6 +130,7 @@ impl Worker {
         self.p.now.set(now);
         let fired = self.p.timers.fire(now, |g| {
             g.set_state(GState::Runnable);
+            probe::readied(self, Runnable::Resume(g));
             self.push_back(g, runtime.ranking.count_in(Runnable::Resume(g)));
         });
         if fired > 1 {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::fence;
 
 use super::queue::Runnable;
-use super::{G, GState, M, MState, Priority, Section, StackClass, Task, Worker};
+use super::{G, GState, M, MState, Priority, Section, StackClass, Task, Worker, probe, registry};
 use crate::slot::Fiber;
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
@@ -61,6 +61,7 @@ impl Section {
     pub(super) fn switch_to_scheduler(&self, m: Ref<M>, deferred: Option<Runnable>) {
         m.private.deferred.set(deferred);
         m.current.set(None);
+        probe::stopped(|| m.p.get());
         if let Some(scheduler) = m.private.scheduler.get() {
             // SAFETY: a section belongs to the running G, and this thread's own stack is suspended while it runs.
             unsafe { self.g().fiber.switch(&scheduler.fiber) };
@@ -95,6 +96,9 @@ impl Section {
     /// Counts the calling goroutine as ended. It may still run destructors, but no longer has an identity.
     #[inline]
     pub(crate) fn end_goroutine(&self) {
+        if let (None, Some(task)) = (self.worker(), self.g().task()) {
+            registry::unlist_thread_backed(&task, self);
+        }
         self.g().task.set(None);
         // Pairs with the acquire in `Runtime::goroutines`.
         fence(Release);
@@ -112,6 +116,7 @@ impl Worker {
         self.p.switches.add(1);
         self.p.running_at.store(priority as u8, Relaxed);
         g.set_state(GState::Running);
+        probe::running(self.p, g);
     }
 
     /// For a yield that finds the ring empty: puts whatever else is runnable ahead, and says whether anything is.
@@ -167,6 +172,7 @@ pub(super) extern "C" fn slot_loop() -> ! {
     loop {
         let Some(task) = g.task() else { retire(&section) };
         let spawner = task.spawner;
+        probe::starting(&task);
         // SAFETY: the task was spawned once, and this slot is the one that it was given to.
         unsafe { (task.body)(task.as_ptr(), &section) };
         let worker = goroutine_worker(&section);

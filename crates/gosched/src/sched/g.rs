@@ -35,6 +35,8 @@ pub(crate) struct G {
     state: AtomicU8,
     /// Whether only its present M may run it.
     pub(super) pinned: AtomicBool,
+    /// Whether its present wait for a P is being timed.
+    pub(super) sampled: AtomicBool,
     /// Tells runtimes apart without touching the second cache line.
     pub(super) runtime_id: AtomicU32,
     /// The M that runs it, or last did. A plain thread has none.
@@ -62,6 +64,7 @@ thread_local! {
             in_runtime: AtomicBool::new(false),
             state: AtomicU8::new(GState::Free as u8),
             pinned: AtomicBool::new(false),
+            sampled: AtomicBool::new(false),
             runtime_id: AtomicU32::new(0),
             m: AtomicRef::none(),
             waiter: AtomicPtr::new(null_mut()),

@@ -214,6 +214,7 @@ impl Runtime {
     #[doc(alias = "handoffp")]
     pub(super) fn hand_off(&self, p: Ref<P>) {
         p.m.set(None);
+        super::probe::stopped(|| Some(p));
         let (mut idle, mut calls) = (self.idle.lock(), Calls::default());
         let needs_m = p.has_work() || p.timers.next_due() != Time::NEVER || self.poller.wants_polling();
         if needs_m && !self.is_stopping() {

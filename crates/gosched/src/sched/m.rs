@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64};
 
+use super::probe::Tally;
 use super::protocol::claim::Latch;
 use super::protocol::lease::Lease;
 use super::queue::Runnable;
@@ -76,6 +77,7 @@ pub(crate) struct M {
     pub(super) trespassing_on: AtomicRef<P>,
     tid: AtomicI32,
     cpu_timer: AtomicI32,
+    pub(super) tally: Tally,
 }
 
 // SAFETY: `private` is used only on the M's own thread.
@@ -107,6 +109,7 @@ impl M {
             trespassing_on: AtomicRef::none(),
             tid: AtomicI32::new(0),
             cpu_timer: AtomicI32::new(NO_TIMER),
+            tally: Tally::new(),
         }
     }
 

@@ -13,6 +13,7 @@
 //! | `sysmon`, `preempt`, `pin`, `world` | Taking control from a goroutine or an M |
 //! | `host`, `overflow`, `process` | What a goroutine does to its thread, its stack and its process |
 //! | `simulated` | With the feature `sim`: a seed's choices and a virtual clock in place of the P's |
+//! | `probe`, `registry`, `census` | Being watched: counts, events, and lists of runtimes and goroutines |
 //! | `protocol` | The lock-free parts, model-checked |
 //!
 //! Code here runs in one of three places. On a *goroutine's stack* it is inside a [`Section`] and keeps its frames
@@ -35,6 +36,7 @@ macro_rules! named_states {
     };
 }
 
+pub(crate) mod census;
 mod chores;
 mod dispatch;
 mod g;
@@ -48,10 +50,12 @@ mod p;
 mod pin;
 mod pool;
 mod preempt;
+pub(crate) mod probe;
 mod process;
 mod protocol;
 mod queue;
 mod ranking;
+pub(crate) mod registry;
 mod runtime;
 mod search;
 mod seat;

@@ -6,6 +6,7 @@ use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
 use super::chores::Schedule;
 use super::pool::SlotCache;
+use super::probe::Pacer;
 use super::queue::LocalQueue;
 use super::timers::Timers;
 use super::{M, PerPriority, Priority, Runtime};
@@ -46,6 +47,7 @@ impl Counter {
 #[repr(C)]
 pub(super) struct Private {
     pub(super) schedule: Schedule,
+    pub(super) pacer: Pacer,
     pub(super) next_id: Cell<u64>,
     pub(super) ids_left: Cell<u32>,
     pub(super) random: Cell<u64>,
@@ -72,6 +74,8 @@ pub(crate) struct P {
     pub(super) m: AtomicRef<M>,
     /// When its owner last read the clock.
     pub(super) now: AtomicTime,
+    /// When the monitor last saw that one goroutine was keeping it.
+    pub(super) seen_stalled_at: AtomicTime,
     /// Goroutines that it was taken from and that are still using a CPU, and until when to expect them to stop.
     pub(super) trespassers: AtomicU32,
     pub(super) trespass_ends: AtomicTime,
@@ -95,6 +99,7 @@ impl P {
             state: AtomicU8::new(PState::Retired as u8),
             private: Private {
                 schedule: Schedule::new(),
+                pacer: Pacer::default(),
                 next_id: Cell::new(0),
                 ids_left: Cell::new(0),
                 random: Cell::new(seed),
@@ -104,6 +109,7 @@ impl P {
             index,
             m: AtomicRef::none(),
             now: AtomicTime::default(),
+            seen_stalled_at: AtomicTime::default(),
             trespassers: AtomicU32::new(0),
             trespass_ends: AtomicTime::default(),
             timers: Timers::new(),

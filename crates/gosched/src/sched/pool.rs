@@ -2,8 +2,8 @@
 
 use std::cell::Cell;
 use std::io;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use super::dispatch::slot_loop;
@@ -94,7 +94,9 @@ pub(super) struct SlotPool {
     /// Slots that have run their destructors.
     buried: Fifo<Ref<G>>,
     /// Goroutines for which there was no slot or no guard.
-    postponed: Fifo<Runnable>,
+    pub(super) postponed: Fifo<Runnable>,
+    /// Visitors that remember slots from one stop of the world to the next, so that none may be released.
+    pub(super) roll_calls: AtomicUsize,
     retry_at: AtomicTime,
     reported: AtomicBool,
 }
@@ -107,6 +109,7 @@ impl SlotPool {
             classes: std::array::from_fn(|class| Class { arena: arena(class), free: Fifo::new() }),
             buried: Fifo::new(),
             postponed: Fifo::new(),
+            roll_calls: AtomicUsize::new(0),
             retry_at: AtomicTime::default(),
             reported: AtomicBool::new(false),
         }
@@ -256,6 +259,11 @@ impl SlotPool {
         self.classes.iter().map(|class| class.arena.occupied()).sum()
     }
 
+    /// The address space of their stacks.
+    pub(super) fn stack_bytes(&self, default_bytes: usize) -> usize {
+        (0..).zip(&self.classes).map(|(at, class)| class.arena.occupied() * StackClass(at).bytes(default_bytes)).sum()
+    }
+
     /// Visits every slot's G. The world must be stopped.
     pub(super) fn for_each(&self, mut visit: impl FnMut(Ref<G>)) {
         for Class { arena, .. } in &self.classes {
@@ -299,6 +307,10 @@ impl SlotPool {
     }
 
     fn release_buried(&self) -> bool {
+        // Acquire pairs with the release in `RollCall::drop`.
+        if self.roll_calls.load(Acquire) > 0 {
+            return self.buried.len() > 0;
+        }
         let mut any = false;
         for g in std::iter::from_fn(|| self.buried.pop()).take(ROUND) {
             let mut backoff = Backoff::default();

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::protocol::lease::Requests;
 use super::protocol::searchers::Queued;
 use super::queue::Runnable;
-use super::{G, GState, M, MState, P, Section};
+use super::{G, GState, M, MState, P, Section, probe};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 use crate::sys::signal::{self, Chain, Mask};
@@ -130,6 +130,9 @@ impl Section {
             worker.hand_off();
             self.wait_in_global_queue(m, expired);
         } else if expired {
+            if !requests.any(Requests::REVOKED) {
+                probe::preempted(&worker.p);
+            }
             worker.private().schedule.restart(Time::now(), runtime.time_slice);
             self.wait_in_global_queue(m, true);
         }
@@ -145,6 +148,7 @@ impl Section {
             p.now.set(Time::real());
             p.switches.add(1);
             p.running_at.store(self.g().priority() as u8, Relaxed);
+            probe::running(p, self.g());
         }
     }
 
@@ -153,6 +157,7 @@ impl Section {
         let (runtime, g) = (m.runtime, self.g());
         g.set_state(GState::Runnable);
         if expired {
+            probe::readied_globally(Runnable::Resume(g));
             runtime.global[runtime.ranking.count_in(Runnable::Resume(g))].expired.push(g);
             runtime.announce(Queued::Globally);
         } else {
@@ -161,8 +166,14 @@ impl Section {
         self.switch_to_scheduler(m, None);
     }
 
-    /// Gives the P away, because the caller is about to block. Its next entry to the runtime finds it another.
+    /// [`release_p`](Self::release_p), counted as a hand-off, because the caller is about to block its thread.
     #[doc(alias = "entersyscallblock")]
+    pub(crate) fn release_p_to_block(self) {
+        self.worker().filter(|_| self.is_goroutine()).inspect(|worker| probe::handed_off(&worker.p, &worker.m));
+        self.release_p();
+    }
+
+    /// Gives the P away. The caller's next entry to the runtime finds it another.
     pub(crate) fn release_p(self) {
         if let Some(worker) = self.worker().filter(|_| self.is_goroutine()) {
             self.g().set_state(GState::Blocking);

@@ -13,6 +13,7 @@ use crossbeam_utils::CachePadded;
 use super::idle::Idle;
 use super::netpoll::Poller;
 use super::pool::SlotPool;
+use super::probe::IdleLock;
 use super::protocol::searchers::Searchers;
 use super::queue::GlobalQueue;
 use super::ranking::Ranking;
@@ -60,7 +61,7 @@ pub(crate) struct Runtime {
     pub(crate) poller: CachePadded<Poller>,
     pub(super) searchers: CachePadded<Searchers>,
     pub(super) global: PerPriority<GlobalQueue>,
-    pub(super) idle: CachePadded<SpinLock<Idle>>,
+    pub(super) idle: CachePadded<IdleLock<Idle>>,
     /// Held by whoever takes Ps from Ms or releases slots: the monitor for one round, or a stop of the world.
     pub(super) control: SpinLock<()>,
     pub(super) monitor: Monitor,
@@ -93,13 +94,13 @@ impl Runtime {
             time_slice: config.time_slice,
             stack_bytes: config.stack_bytes,
             max_threads: config.max_threads,
-            signal_mask: Mask::current().without(libc::SIGURG).without(libc::SIGSEGV),
+            signal_mask: Mask::current().without(libc::SIGURG).without(libc::SIGSEGV).without(libc::SIGPROF),
             proc_table: [const { OnceLock::new() }; _],
             pool: template.map(|template| SlotPool::new(template, config.stack_bytes)),
             poller: CachePadded::new(Poller::new()),
             searchers: CachePadded::new(Searchers::new()),
             global: PerPriority::new(GlobalQueue::new),
-            idle: CachePadded::new(SpinLock::new(Idle::new())),
+            idle: CachePadded::new(IdleLock::new(Idle::new())),
             control: SpinLock::new(()),
             monitor: Monitor::new(),
             heritage: Heritage::current(),
@@ -115,6 +116,7 @@ impl Runtime {
             runtime.resize(procs);
             sysmon::start(&runtime.0)?;
         }
+        runtime.0.register();
         Ok(runtime)
     }
 
@@ -224,6 +226,7 @@ impl Hold {
         let g = G::current();
         g.runtime.set(Some(Runtime::as_ref(&self)));
         g.task.set(Some(task));
+        super::registry::start_thread_backed(&task);
         // SAFETY: as the caller promises.
         unsafe { (task.body)(task.as_ptr(), &Section::enter()) };
         g.runtime.set(None);
@@ -243,7 +246,7 @@ impl Drop for Hold {
     fn drop(&mut self) {
         // Release pairs with the acquire with which the monitor shuts the runtime down.
         if self.holds.fetch_sub(1, AcqRel) == 1 {
-            self.monitor.wake();
+            if self.has_slots() { self.monitor.wake() } else { self.unregister() }
         }
     }
 }

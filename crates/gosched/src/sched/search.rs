@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::probe::{self, Count};
 use super::protocol::searchers::Queued;
 use super::queue::Runnable;
 use super::{MState, P, Priority, Section, Worker};
@@ -127,6 +128,7 @@ impl Worker {
         lull: &mut Lull,
     ) -> Option<Runnable> {
         let runtime = self.runtime();
+        probe::count(Count::StealPasses);
         let order = steal_order(runtime.procs(), section.random(u32::MAX));
         order.filter_map(|index| runtime.proc(index)).filter(|&victim| victim != self.p).find_map(|victim| {
             let queue = &victim.queues[priority];
@@ -136,7 +138,7 @@ impl Worker {
             if queue.has_surplus() {
                 *lull = Lull::Churn;
             }
-            self.steal_from(victim, priority, patience)
+            self.steal_from(victim, priority, patience).inspect(|_| probe::stole(&self.p, &victim))
         })
     }
 

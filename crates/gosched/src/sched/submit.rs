@@ -2,6 +2,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use super::probe::{self, Count};
 use super::protocol::searchers::Queued;
 use super::queue::{GlobalQueue, Runnable};
 use super::{G, GState, Priority, Runtime, Section, Task, task};
@@ -81,6 +82,7 @@ impl Runtime {
     /// Puts a goroutine on the global queue.
     #[doc(alias = "globrunqput")]
     pub(super) fn inject(&self, runnable: Runnable) {
+        probe::readied_globally(runnable);
         let priority = self.ranking.count_in(runnable);
         let global = &self.global[priority];
         match runnable {
@@ -110,6 +112,7 @@ impl Runtime {
     /// The same, for an M whose P may have declined goroutines that are `Low` or have used up their slice.
     pub(super) fn last_look_for(&self, wants_long_runners: bool) {
         let has_work = |queued| {
+            (queued == Queued::Locally).then(|| probe::count(Count::LastLooks));
             self.priorities().any(|priority| match (queued, wants_long_runners) {
                 (_, false) if priority == Priority::Low => false,
                 (Queued::Globally, true) => !self.global[priority].is_empty(),

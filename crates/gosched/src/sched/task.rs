@@ -6,6 +6,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 
+use super::probe::Stamp;
 use super::{Priority, Section, StackClass};
 
 /// Runs a task's body. It is entered and left inside the runtime, calls [`Section::end_goroutine`] once, and may
@@ -28,6 +29,7 @@ pub(crate) struct Task {
     /// The priority that it was given, and the one that it runs at, which is higher while it holds others up.
     pub(super) own_priority: Priority,
     pub(super) priority: AtomicU8,
+    pub(super) stamp: Stamp,
 }
 
 /// How a goroutine differs from the default.
@@ -56,6 +58,7 @@ impl Task {
             stack: options.stack,
             own_priority: priority,
             priority: AtomicU8::new(priority as u8),
+            stamp: Stamp::default(),
         }
     }
 

@@ -10,10 +10,11 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
+use super::probe::{self, Topic};
 use super::protocol::claim::{Claim, Latch, block_thread};
 use super::timers::Timer;
-use super::{G, GState, Section, Worker};
-use crate::sys::clock::Time;
+use super::{G, GState, Section, Worker, registry};
+use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::heap;
 use crate::sys::pointer::Ref;
 
@@ -37,6 +38,28 @@ pub(crate) enum WaitReason {
     /// For a child process, or a plain thread, to end.
     Child,
     Thread,
+}
+
+impl WaitReason {
+    /// What dumps and profiles call it.
+    pub(crate) fn name(self) -> &'static str {
+        match self {
+            WaitReason::ChanReceive => "chan receive",
+            WaitReason::ChanSend => "chan send",
+            WaitReason::Select => "select",
+            WaitReason::Sleep => "sleep",
+            WaitReason::Join => "join",
+            WaitReason::Scope => "scope",
+            WaitReason::Futex => "futex",
+            WaitReason::Future => "future",
+            WaitReason::IoRead => "io read",
+            WaitReason::IoWrite => "io write",
+            WaitReason::IoPoll => "io poll",
+            WaitReason::Epoll => "epoll",
+            WaitReason::Child => "child process",
+            WaitReason::Thread => "thread join",
+        }
+    }
 }
 
 /// Why, where and until when a caller blocks.
@@ -79,6 +102,8 @@ pub(crate) struct Waiter {
     contested: bool,
     owner: Owner,
     wait: Wait,
+    /// Roughly when a goroutine parked.
+    since: AtomicTime,
 }
 
 impl Waiter {
@@ -94,7 +119,7 @@ impl Waiter {
         } else {
             Owner::Thread(Latch::new())
         };
-        Waiter { claim: Claim::new(), contested: true, owner, wait }
+        Waiter { claim: Claim::new(), contested: true, owner, wait, since: AtomicTime::default() }
     }
 
     /// As [`new`](Self::new), for a waiter that is published in one place, which its waker empties, and is never
@@ -107,7 +132,13 @@ impl Waiter {
     /// A waiter for an async task. It never parks and has no deadline. A claim moves the waker out, so the task may
     /// drop the waiter as soon as it has held the lock under which claims are made; it must drop it outside a section.
     pub(crate) fn for_task(waker: Waker, wait: Wait) -> Waiter {
-        Waiter { claim: Claim::new(), contested: true, owner: Owner::Task(Cell::new(Some(waker))), wait }
+        Waiter {
+            claim: Claim::new(),
+            contested: true,
+            owner: Owner::Task(Cell::new(Some(waker))),
+            wait,
+            since: AtomicTime::default(),
+        }
     }
 
     /// Tries to win the right to end this wait. `token` is any number below `usize::MAX - 1`, and tells the waiter
@@ -160,12 +191,24 @@ impl Waiter {
             section.simulate_park(&self.claim, self.wait.deadline);
             return self.outcome().unwrap_or(Outcome::TimedOut);
         }
-        if self.wait.deadline == Time::NEVER {
-            self.park_until_woken(section)
+        let park = move || {
+            if self.wait.deadline == Time::NEVER {
+                self.park_until_woken(section)
+            } else {
+                self.park_with_deadline(section)
+            }
+        };
+        if Topic::Waits.is_heard() {
+            probe::time_wait(&self.wait, park)
         } else {
-            self.park_with_deadline(section)
+            park()
         }
         self.outcome().unwrap_or(Outcome::TimedOut)
+    }
+
+    /// What a parked goroutine waits for, and roughly since when.
+    pub(super) fn blockage(&self) -> (Wait, Time) {
+        (self.wait, self.since.get())
     }
 
     #[inline(never)]
@@ -194,13 +237,13 @@ impl Waiter {
     fn goroutine_worker(&self, section: &Section) -> Option<Worker> {
         let Owner::Goroutine(g) = &self.owner else { return None };
         g.waiter.store(std::ptr::from_ref(self).cast_mut(), Relaxed);
-        section.worker()
+        section.worker().inspect(|worker| self.since.set(worker.p.rough_time()))
     }
 
     #[inline(never)]
     fn block_thread(&self) {
         let Owner::Thread(latch) = &self.owner else { unreachable!("only a thread blocks") };
-        block_thread(&self.claim, latch, self.wait.deadline, TIMED_OUT);
+        registry::show_blocked(self.wait, || block_thread(&self.claim, latch, self.wait.deadline, TIMED_OUT));
     }
 }
 

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::protocol::ring::Producer;
 use super::protocol::searchers::Queued;
 use super::queue::{BATCH, RING_SLOTS, Runnable, queued};
-use super::{G, GState, M, P, Priority, Runtime, Task, p, task};
+use super::{G, GState, M, P, Priority, Runtime, Task, p, probe, task};
 use crate::sys::pointer::Ref;
 
 const IDS_PER_BATCH: u32 = 256;
@@ -49,6 +49,7 @@ impl Worker {
     #[doc(alias = "goready", alias = "runqput")]
     pub(super) fn ready(self, g: Ref<G>, priority: Priority) {
         g.set_state(GState::Runnable);
+        probe::readied(self, Runnable::Resume(g));
         match self.producer(priority).replace_next(g.as_ptr()) {
             Some(displaced) => {
                 self.push_back(queued(displaced), priority);
@@ -88,6 +89,7 @@ impl Worker {
         private.ids_left.set(private.ids_left.get() - 1);
         task.set_id(private.next_id.replace(private.next_id.get() + 1));
         self.p.spawned.add(1);
+        probe::readied(self, Runnable::Start(task));
         match self.p.queues[priority].spawns.push(task) {
             1 => self.announce_hand_over(),
             _ => self.runtime().announce(Queued::Locally),

@@ -5,6 +5,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::idle::Calls;
+use super::probe::{self, Count};
 use super::protocol::lease::Requests;
 use super::queue::GlobalQueue;
 use super::{G, M, P, PState, Runtime, Section, as_thread};
@@ -13,7 +14,7 @@ use crate::sys::pointer::Ref;
 use crate::sys::spin::Backoff;
 
 /// Proof that the world is stopped.
-pub(crate) struct Stopped<'a>(&'a Runtime);
+pub(crate) struct Stopped<'a>(pub(super) &'a Runtime);
 
 impl Stopped<'_> {
     /// Visits every slot's G. One that is off its CPU stays so until the world starts.
@@ -41,6 +42,7 @@ impl Runtime {
 
     /// The same, for a caller that has no P and holds the control lock.
     pub(super) fn while_stopped<R>(&self, f: impl FnOnce(&Stopped<'_>) -> R) -> R {
+        probe::count(Count::WorldStops);
         self.set_stopping(true);
         let mut backoff = Backoff::default();
         while !self.gather() {
@@ -93,6 +95,11 @@ impl Runtime {
         }
         if taken {
             m.signal_at_tick();
+            match (self.is_stopping(), trespasses) {
+                (true, _) => {}
+                (false, true) => probe::preempted(&p),
+                (false, false) => probe::handed_off(&p, &m),
+            }
             // SAFETY: the P is ours until we hand it off.
             let schedule = &unsafe { p.private() }.schedule;
             // A blocked goroutine may be waiting for a lock that a preempted one holds.

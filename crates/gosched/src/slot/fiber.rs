@@ -63,6 +63,13 @@ impl Fiber {
         unsafe { *self.context.get() = context };
     }
 
+    /// # Safety
+    /// It must be off its CPU, and stay so meanwhile.
+    pub(crate) unsafe fn context(&self) -> Context {
+        // SAFETY: as the caller promises.
+        unsafe { *self.context.get() }
+    }
+
     #[inline]
     fn address(&self) -> usize {
         std::ptr::from_ref(self) as usize

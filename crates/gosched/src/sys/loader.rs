@@ -47,6 +47,23 @@ impl Object<'_> {
         })
     }
 
+    /// From its first executable segment to its last.
+    pub(crate) fn code(&self) -> Option<Range<usize>> {
+        self.segments(libc::PF_X).reduce(|first, last| first.start..last.end)
+    }
+
+    /// Where its `.eh_frame_hdr` is.
+    pub(crate) fn unwind_index(&self) -> Option<Range<usize>> {
+        let header = self.headers().iter().find(|header| header.p_type == libc::PT_GNU_EH_FRAME)?;
+        let start = (self.0.dlpi_addr + header.p_vaddr) as usize;
+        Some(start..start + header.p_memsz as usize)
+    }
+
+    /// How many objects the process has loaded, and how many it has unloaded.
+    pub(crate) fn generation(&self) -> (u64, u64) {
+        (self.0.dlpi_adds, self.0.dlpi_subs)
+    }
+
     pub(crate) fn contains(&self, address: usize) -> bool {
         self.segments(0).any(|segment| segment.contains(&address))
     }
@@ -98,6 +115,5 @@ pub(crate) fn find_object<R>(mut visit: impl FnMut(Object<'_>) -> Option<R>) -> 
 
 /// The executable's own code.
 pub(crate) fn executable_code() -> Range<usize> {
-    let span = |object: Object<'_>| Some(object.segments(libc::PF_X).reduce(|first, last| first.start..last.end));
-    find_object(span).flatten().unwrap_or(0..0)
+    find_object(|object| Some(object.code())).flatten().unwrap_or(0..0)
 }

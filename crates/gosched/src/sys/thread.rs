@@ -143,10 +143,14 @@ impl Tid {
         unsafe { syscall(libc::SYS_tgkill, [std::process::id() as usize, self.0 as usize, 0]) == 0 }
     }
 
+    /// The kernel's encoding of "this thread's scheduler clock".
+    fn cpu_clock(self) -> c_int {
+        !self.0 << 3 | 6
+    }
+
     /// The CPU time that the thread has used.
     pub(crate) fn cpu_time(self) -> Duration {
-        // The kernel's encoding of "this thread's scheduler clock".
-        let (clock, mut time) = (!self.0 << 3 | 6, Time::ZERO.to_timespec());
+        let (clock, mut time) = (self.cpu_clock(), Time::ZERO.to_timespec());
         // SAFETY: the kernel writes one timespec.
         unsafe { syscall(libc::SYS_clock_gettime, [clock as usize, &raw mut time as usize]) };
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
@@ -191,21 +195,41 @@ pub(crate) struct CpuTimer(pub(crate) c_int);
 impl CpuTimer {
     /// A timer for the calling thread, whose signal has `tag` as its value.
     pub(crate) fn new(signal: c_int, tag: usize) -> Option<CpuTimer> {
+        CpuTimer::for_thread(Tid::current(), signal, tag)
+    }
+
+    pub(crate) fn for_thread(tid: Tid, signal: c_int, tag: usize) -> Option<CpuTimer> {
         // SAFETY: zero is a valid event, and the kernel writes one id.
         unsafe {
             let (mut event, mut id) = (std::mem::zeroed::<libc::sigevent>(), 0);
-            (event.sigev_notify, event.sigev_notify_thread_id) = (libc::SIGEV_THREAD_ID, Tid::current().0);
+            (event.sigev_notify, event.sigev_notify_thread_id) = (libc::SIGEV_THREAD_ID, tid.0);
             (event.sigev_signo, event.sigev_value.sival_ptr) = (signal, tag as *mut c_void);
-            let arguments = [libc::CLOCK_THREAD_CPUTIME_ID as usize, &raw const event as usize, &raw mut id as usize];
+            let arguments = [tid.cpu_clock() as usize, &raw const event as usize, &raw mut id as usize];
             (syscall(libc::SYS_timer_create, arguments) == 0).then_some(CpuTimer(id))
         }
     }
 
     /// Asks for one signal. Safe in a signal handler.
     pub(crate) fn arm(self) {
-        let once = libc::itimerspec { it_interval: Time::ZERO.to_timespec(), it_value: Time(1).to_timespec() };
+        self.set(Time(1), Time::ZERO);
+    }
+
+    /// Asks for a signal after every `period` of CPU time.
+    pub(crate) fn repeat(self, period: Duration) {
+        self.set(Time::ZERO + period, Time::ZERO + period);
+    }
+
+    /// If a signal came from a timer: its tag, and how many periods have ended since that timer's last signal.
+    pub(crate) fn expiry(info: &libc::siginfo_t) -> Option<(usize, u64)> {
+        // SAFETY: a timer's signal has a value, and has its count of overruns where others have the sender's uid.
+        (info.si_code == libc::SI_TIMER)
+            .then(|| unsafe { (info.si_value().sival_ptr as usize, 1 + u64::from(info.si_uid())) })
+    }
+
+    fn set(self, first: Time, interval: Time) {
+        let times = libc::itimerspec { it_interval: interval.to_timespec(), it_value: first.to_timespec() };
         // SAFETY: the kernel reads one `itimerspec`.
-        unsafe { syscall(libc::SYS_timer_settime, [self.0 as usize, 0, &raw const once as usize, 0]) };
+        unsafe { syscall(libc::SYS_timer_settime, [self.0 as usize, 0, &raw const times as usize, 0]) };
     }
 
     pub(crate) fn delete(self) {

@@ -54,3 +54,5 @@ pub mod futex {
         KERNEL.1.notify_all();
     }
 }
+
+pub fn count_searcher_update() {}

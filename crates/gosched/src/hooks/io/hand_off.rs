@@ -24,7 +24,7 @@ pub(super) fn handing_off<T>(call: impl FnOnce() -> T) -> T {
     if !G::current().can_park() {
         return call();
     }
-    keeping_errno(|| Section::enter().release_p());
+    keeping_errno(|| Section::enter().release_p_to_block());
     let result = as_thread(call);
     keeping_errno(|| drop(Section::enter()));
     result

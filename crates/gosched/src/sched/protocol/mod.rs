@@ -12,4 +12,8 @@ mod env {
     pub(super) use crate::sys::clock::Time;
     pub(super) use crate::sys::fence::{heavy as heavy_fence, light as light_fence};
     pub(super) use crate::sys::futex;
+
+    pub(super) fn count_searcher_update() {
+        crate::sched::probe::count(crate::sched::probe::Count::SearcherUpdates);
+    }
 }

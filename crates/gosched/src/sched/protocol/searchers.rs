@@ -19,7 +19,7 @@
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::env::{AtomicU64, fence};
+use super::env::{AtomicU64, count_searcher_update, fence};
 
 const IDLE: u64 = 1;
 const SEARCHING: u64 = 1 << 20;
@@ -88,28 +88,33 @@ impl Searchers {
         [Queued::Globally, Queued::Locally].into_iter().any(|queued| counts.want_recruit(queued) && has_work(queued))
     }
 
+    fn for_update(&self) -> &AtomicU64 {
+        count_searcher_update();
+        &self.0
+    }
+
     pub(crate) fn add_idle(&self) {
-        self.0.fetch_add(IDLE, Relaxed);
+        self.for_update().fetch_add(IDLE, Relaxed);
     }
 
     pub(crate) fn remove_idle(&self) {
-        self.0.fetch_sub(IDLE, Relaxed);
+        self.for_update().fetch_sub(IDLE, Relaxed);
     }
 
     pub(crate) fn add_searcher(&self) {
-        self.0.fetch_add(SEARCHING, Relaxed);
+        self.for_update().fetch_add(SEARCHING, Relaxed);
     }
 
     pub(crate) fn remove_searcher(&self) {
-        self.0.fetch_sub(SEARCHING, Relaxed);
+        self.for_update().fetch_sub(SEARCHING, Relaxed);
     }
 
     pub(crate) fn add_dozer(&self) {
-        self.0.fetch_add(DOZING, Relaxed);
+        self.for_update().fetch_add(DOZING, Relaxed);
     }
 
     pub(crate) fn remove_dozer(&self) {
-        self.0.fetch_sub(DOZING, Relaxed);
+        self.for_update().fetch_sub(DOZING, Relaxed);
     }
 
     /// Counts in an M that has run out of work, unless half of the busy Ps are searching already.

@@ -5,6 +5,7 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
+use crate::sched::probe::{self, Count};
 use crate::sched::{G, Task};
 use crate::sys::heap::{self, Deque};
 use crate::sys::pointer::Ref;
@@ -29,6 +30,7 @@ impl<T: Copy> Fifo<T> {
     }
 
     pub(in crate::sched) fn edit<R>(&self, edit: impl FnOnce(&mut Deque<T>) -> R) -> R {
+        probe::count(Count::QueueLocks);
         let mut entries = self.entries.lock();
         let result = edit(&mut entries);
         self.len.store(entries.len(), Relaxed);

@@ -114,6 +114,7 @@ fn run(runtime: &Arc<Runtime>) {
         drop(control);
         if finished {
             runtime.monitor.run_errands();
+            runtime.unregister();
             return threads::close(runtime);
         }
         housekeeping.patrol(runtime, &section, &mut round);

@@ -105,6 +105,7 @@ impl Watch {
     fn look_at_stalled(&mut self, p: Ref<P>, m: Ref<M>, round: &mut Round) {
         let runtime = p.runtime;
         let (stalled, slice) = (round.now - self.seen[p.index].since, runtime.time_slice);
+        p.seen_stalled_at.set(round.now);
         self.fire_timers(p, round, Duration::ZERO);
         let wanted = p.has_work() || runtime.has_global_work();
         if (wanted || stalled >= slice) && self.is_blocked(p, m, round.now) {

@@ -1,0 +1,213 @@
+//! Finding every goroutine and the addresses on its stack.
+//!
+//! Suspended ones are walked while the world is stopped. Those on a thread are followed up after it has started again.
+
+use std::collections::{BTreeMap, HashSet};
+use std::ops::Range;
+use std::panic::Location;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::stack::{Sampler, Sleep, Timer, Walker};
+use crate::sched::census::{self, Place, RollCall, Sighting, Whereabouts};
+use crate::sched::{G, GState, Priority, Runtime, Wait, registry};
+use crate::sys::arch::Registers;
+use crate::sys::clock::Time;
+use crate::sys::thread::Tid;
+use crate::sys::{futex, heap};
+
+/// How long a thread that neither sleeps nor gets a CPU is waited for.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// How often a goroutine is looked for again, if it has left its thread by the time that it is followed up.
+const CHASES: usize = 8;
+
+/// What a sighting tells, apart from the name and the stack.
+#[derive(Clone, Copy)]
+pub(super) struct Facts {
+    pub(super) id: u64,
+    pub(super) parent: u64,
+    pub(super) runtime: u32,
+    pub(super) site: &'static Location<'static>,
+    pub(super) priority: Priority,
+    pub(super) state: GState,
+    pub(super) wait: Option<(Wait, Time)>,
+    pub(super) pinned: bool,
+    pub(super) started: bool,
+    pub(super) tid: Option<Tid>,
+    thread: Option<Whereabouts>,
+}
+
+pub(super) struct Found {
+    pub(super) facts: Facts,
+    pub(super) name: Option<String>,
+    /// Equal stacks are one allocation.
+    pub(super) stack: Option<Arc<[usize]>>,
+}
+
+/// Every goroutine in the process, by id.
+pub(super) fn gather(with_stacks: bool) -> impl Iterator<Item = Found> {
+    // Walking takes more stack than a small goroutine has.
+    crate::grow_stack(256 << 10, 1 << 20, || {
+        let notes = Notes { entries: heap::vec(), names: heap::vec(), addresses: heap::vec() };
+        let (walker, findings) = (with_stacks.then(Walker::new), Findings::default());
+        let mut gatherer = Gatherer { walker, notes, findings };
+        for runtime in registry::runtimes().iter().filter(|runtime| runtime.has_slots() && !runtime.is_simulated()) {
+            gatherer.call_roll(runtime);
+        }
+        census::for_each_thread_backed(|seen| gatherer.notes.take(seen, gatherer.walker.as_mut()));
+        gatherer.digest();
+        for (id, _) in gatherer.follow_up(|whereabouts| whereabouts.tid.exists()) {
+            gatherer.findings.goroutines.remove(&id);
+        }
+        gatherer.add_own_stack();
+        gatherer.findings.goroutines.into_values()
+    })
+}
+
+/// Sightings, written down without the global allocator.
+struct Notes {
+    entries: heap::Vec<Note>,
+    names: heap::Vec<u8>,
+    addresses: heap::Vec<usize>,
+}
+
+struct Note {
+    facts: Facts,
+    name: Option<Range<usize>>,
+    stack: Option<Range<usize>>,
+}
+
+impl Notes {
+    fn take(&mut self, seen: Sighting<'_>, walker: Option<&mut Walker>) {
+        let Sighting { task, runtime_id: runtime, state, wait, pinned, tid, place } = seen;
+        let (id, parent, site, priority) = (task.id(), task.parent, task.site, task.priority());
+        let (started, thread) = (!matches!(place, Place::Unstarted), None);
+        let mut facts = Facts { id, parent, runtime, site, priority, state, wait, pinned, started, tid, thread };
+        let stack = match place {
+            Place::Unstarted => None,
+            // SAFETY: the stack stays as it is during the visit. If a signal stopped it, the handler was ours.
+            Place::Suspended { registers, stack } => walker.map(|walker| unsafe { walker.walk(registers, stack) }),
+            Place::OnThread(whereabouts) => {
+                facts.thread = Some(whereabouts);
+                None
+            }
+        };
+        let name = task.name().map(|name| append(&mut self.names, name.as_bytes()));
+        self.entries.push(Note { facts, name, stack: stack.map(|walk| append(&mut self.addresses, walk.interrupted)) });
+    }
+}
+
+fn append<T: Copy>(to: &mut heap::Vec<T>, items: &[T]) -> Range<usize> {
+    to.extend_from_slice(items);
+    to.len() - items.len()..to.len()
+}
+
+#[derive(Default)]
+struct Findings {
+    goroutines: BTreeMap<u64, Found>,
+    stacks: HashSet<Arc<[usize]>>,
+    /// Most goroutines have the same stack as their neighbour.
+    latest: Arc<[usize]>,
+    /// Those that were on a thread, and whose stacks are still wanted.
+    pending: Vec<(u64, Whereabouts)>,
+}
+
+impl Findings {
+    fn share(&mut self, addresses: &[usize]) -> Arc<[usize]> {
+        if *self.latest != *addresses {
+            self.latest = self.stacks.get(addresses).cloned().unwrap_or_else(|| addresses.into());
+            self.stacks.insert(self.latest.clone());
+        }
+        self.latest.clone()
+    }
+
+    fn set_stack(&mut self, id: u64, addresses: &[usize]) -> Option<&mut Facts> {
+        let stack = self.share(addresses);
+        let found = self.goroutines.get_mut(&id)?;
+        found.stack = Some(stack);
+        Some(&mut found.facts)
+    }
+}
+
+struct Gatherer {
+    /// None if stacks are not wanted.
+    walker: Option<Walker>,
+    notes: Notes,
+    findings: Findings,
+}
+
+impl Gatherer {
+    fn call_roll(&mut self, runtime: &Runtime) {
+        let mut roll_call = RollCall::new(runtime);
+        for _ in 0..CHASES {
+            while roll_call.advance(|seen| self.notes.take(seen, self.walker.as_mut())) {
+                self.digest();
+            }
+            let gone = self.follow_up(|whereabouts| roll_call.is_still_there(whereabouts));
+            gone.into_iter().for_each(|(_, whereabouts)| roll_call.revisit(whereabouts));
+        }
+    }
+
+    /// Moves the notes to the findings, where the latest sighting of a goroutine wins.
+    fn digest(&mut self) {
+        let (Notes { entries, names, addresses }, findings) = (&mut self.notes, &mut self.findings);
+        let caller = crate::id().map(crate::GoroutineId::as_u64);
+        for Note { mut facts, name, stack } in entries.drain(..) {
+            if Some(facts.id) == caller {
+                facts.state = GState::Running;
+            } else {
+                findings.pending.extend(facts.thread.map(|whereabouts| (facts.id, whereabouts)));
+            }
+            let name = name.map(|name| String::from_utf8_lossy(&names[name]).into_owned());
+            let stack = stack.map(|stack| findings.share(&addresses[stack]));
+            findings.goroutines.insert(facts.id, Found { facts, name, stack });
+        }
+        names.clear();
+        addresses.clear();
+    }
+
+    /// Gets the stacks of the pending goroutines from their threads. Returns those that have left them.
+    fn follow_up(&mut self, is_there: impl Fn(Whereabouts) -> bool) -> Vec<(u64, Whereabouts)> {
+        let (mut pending, mut gone) = (std::mem::take(&mut self.findings.pending), Vec::new());
+        let (give_up, mut sampling) = (Time::real() + PATIENCE, None::<(Vec<Timer>, Sampler)>);
+        loop {
+            if let Some((_, sampler)) = &mut sampling {
+                sampler.drain(|sample, addresses| {
+                    let sampled = pending.extract_if(.., |(id, _)| sample.goroutine.is_some_and(|g| g.0 == *id));
+                    sampled.for_each(|(id, _)| _ = self.findings.set_stack(id, addresses));
+                });
+            }
+            pending.retain(|&(id, whereabouts)| !self.catch_asleep(id, whereabouts, &is_there));
+            gone.extend(pending.extract_if(.., |(_, whereabouts)| !is_there(*whereabouts)));
+            if pending.is_empty() || self.walker.is_none() || Time::real() > give_up {
+                return gone;
+            }
+            sampling = sampling.or_else(|| {
+                let sampler = Sampler::new(2).ok()?;
+                let watch = |(_, at): &(_, Whereabouts)| sampler.watch(at.tid, Duration::from_micros(100));
+                Some((pending.iter().filter_map(watch).collect(), sampler))
+            });
+            futex::sleep_until(Time::real() + Duration::from_micros(250));
+        }
+    }
+
+    /// Says whether the goroutine is asleep in the kernel, and if so notes where.
+    fn catch_asleep(&mut self, id: u64, whereabouts: Whereabouts, is_there: impl Fn(Whereabouts) -> bool) -> bool {
+        let Some(sleep) = Sleep::of(whereabouts.tid) else { return false };
+        let stack = self.walker.as_mut().map_or(Some(&[][..]), |walker| sleep.stack(walker));
+        let Some(stack) = stack.filter(|_| is_there(whereabouts)) else { return false };
+        if let Some(facts) = self.findings.set_stack(id, stack).filter(|facts| facts.state == GState::Running) {
+            facts.state = GState::Blocking;
+        }
+        true
+    }
+
+    fn add_own_stack(&mut self) {
+        if let (Some(id), Some(walker)) = (crate::id(), &mut self.walker) {
+            // SAFETY: the words that an unwinder reads in our callers' frames do not change until we return.
+            let walk = unsafe { walker.walk(Registers::here(), G::current().stack()) };
+            self.findings.set_stack(id.as_u64(), walk.addresses);
+        }
+    }
+}

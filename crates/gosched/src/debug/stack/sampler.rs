@@ -1,0 +1,217 @@
+//! Collecting stacks from where nothing may be allocated or waited for: signal handlers, and inside the runtime.
+//!
+//! A sampler has a few *desks*, each with a walker, a stack to run it on and room for its results. Whoever has a
+//! sample takes any desk that is free. The sampler's owner empties them from time to time.
+
+use std::ffi::{c_int, c_void};
+use std::io;
+use std::panic::Location;
+use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
+use std::time::Duration;
+
+use super::Walker;
+use super::walker::MAX_DEPTH;
+use crate::sched::{G, Task};
+use crate::slot::Segment;
+use crate::sys::arch::Registers;
+use crate::sys::signal::{Chain, Mask};
+use crate::sys::spin::{Backoff, SpinLock};
+use crate::sys::text::Line;
+use crate::sys::thread::{CpuTimer, Tid};
+
+/// How many samplers there may be at once.
+const MAX_SAMPLERS: usize = 16;
+
+const DESK_STACK_BYTES: usize = 128 << 10;
+const SAMPLES_PER_DESK: usize = 2048;
+
+/// A goroutine's name is cut to one less.
+const NAME_BYTES: usize = 129;
+
+static SIGPROF: Chain = Chain::new();
+
+static POSTS: [Post; MAX_SAMPLERS] = [const {
+    Post { taken: AtomicBool::new(false), office: AtomicPtr::new(std::ptr::null_mut()), visitors: AtomicUsize::new(0) }
+}; _];
+
+/// Where a sampler is found. Its address is the value of the sampler's signals, which may outlive the sampler.
+struct Post {
+    taken: AtomicBool,
+    office: AtomicPtr<Office>,
+    visitors: AtomicUsize,
+}
+
+/// What a sampler shares with those who bring it samples.
+pub(in crate::debug) struct Office {
+    desks: Box<[SpinLock<Desk>]>,
+    lost: AtomicU64,
+}
+
+struct Desk {
+    walker: Walker,
+    stack: Segment,
+    tray: Tray,
+}
+
+struct Tray {
+    /// Each with the end of its addresses.
+    samples: Vec<(Sample, usize)>,
+    addresses: Vec<usize>,
+}
+
+/// All about a sample but its stack.
+#[cfg_attr(not(feature = "inspect"), expect(dead_code, reason = "dumps need only the id"))]
+pub(in crate::debug) struct Sample {
+    /// The id and the spawn site of the goroutine, if there is one.
+    pub(in crate::debug) goroutine: Option<(u64, &'static Location<'static>)>,
+    pub(in crate::debug) name: Option<Line<NAME_BYTES>>,
+    pub(in crate::debug) reason: Option<&'static str>,
+    /// How many events it stands for, and their total length.
+    pub(in crate::debug) count: u64,
+    pub(in crate::debug) duration: Duration,
+}
+
+impl Sample {
+    pub(in crate::debug) fn new(task: Option<&Task>, count: u64, duration: Duration) -> Sample {
+        let name = task.and_then(Task::name).map(|name| Line::new(format_args!("{name}")));
+        Sample { goroutine: task.map(|task| (task.id(), task.site)), name, reason: None, count, duration }
+    }
+}
+
+impl Tray {
+    fn new() -> Tray {
+        Tray { samples: Vec::with_capacity(SAMPLES_PER_DESK), addresses: Vec::with_capacity(32 * SAMPLES_PER_DESK) }
+    }
+
+    fn has_room(&self) -> bool {
+        self.samples.len() < self.samples.capacity() && self.addresses.len() + MAX_DEPTH <= self.addresses.capacity()
+    }
+}
+
+impl Office {
+    /// Runs `take` on a desk's stack, and keeps its sample if it has one. It never waits.
+    pub(in crate::debug) fn record(&self, take: impl FnOnce(&mut Walker) -> Option<(Sample, &[usize])>) {
+        let Some(mut desk) = self.desks.iter().filter_map(SpinLock::try_lock).find(|desk| desk.tray.has_room()) else {
+            self.lost.fetch_add(1, Relaxed);
+            return;
+        };
+        let Desk { walker, stack, tray } = &mut *desk;
+        let _ = stack.run(|| {
+            if let Some((sample, addresses)) = take(walker) {
+                tray.addresses.extend_from_slice(addresses);
+                tray.samples.push((sample, tray.addresses.len()));
+            }
+        });
+    }
+}
+
+/// Reaches a sampler from anywhere, for as long as it lasts.
+#[derive(Clone, Copy)]
+pub(in crate::debug) struct Address(&'static Post);
+
+impl Address {
+    pub(in crate::debug) fn visit(self, visit: impl FnOnce(&Office)) {
+        // These two pair with those in `Sampler::drop`: either it sees the visitor, or we see that it has gone.
+        self.0.visitors.fetch_add(1, SeqCst);
+        // SAFETY: an office is not freed while it has visitors.
+        unsafe { self.0.office.load(SeqCst).as_ref() }.map(visit);
+        self.0.visitors.fetch_sub(1, SeqCst);
+    }
+}
+
+/// A place to which samples can be brought.
+pub(in crate::debug) struct Sampler {
+    post: &'static Post,
+    office: std::sync::Arc<Office>,
+    spare: Tray,
+}
+
+impl Sampler {
+    /// `desks` is how many samples it can take at the same moment.
+    pub(in crate::debug) fn new(desks: usize) -> io::Result<Sampler> {
+        let desk = |_| Ok(Desk { walker: Walker::new(), stack: Segment::new(DESK_STACK_BYTES)?, tray: Tray::new() });
+        let desks = (0..desks).map(|index| desk(index).map(SpinLock::new)).collect::<io::Result<_>>()?;
+        let office = std::sync::Arc::new(Office { desks, lost: AtomicU64::new(0) });
+        // Pairs with the release in `drop`.
+        let Some(post) = POSTS.iter().find(|post| !post.taken.swap(true, SeqCst)) else {
+            let message = format!("{MAX_SAMPLERS} profiles are being taken already, which is the limit");
+            return Err(io::Error::new(io::ErrorKind::ResourceBusy, message));
+        };
+        post.office.store(std::sync::Arc::as_ptr(&office).cast_mut(), SeqCst);
+        Ok(Sampler { post, office, spare: Tray::new() })
+    }
+
+    #[cfg(feature = "inspect")]
+    pub(in crate::debug) fn address(&self) -> Address {
+        Address(self.post)
+    }
+
+    /// Samples a thread whenever it has used another `period` of CPU time, rounded up to the kernel's tick. Each
+    /// sample counts the periods since the last.
+    pub(in crate::debug) fn watch(&self, tid: Tid, period: Duration) -> Option<Timer> {
+        // SAFETY: the handler takes no lock, allocates nothing, and reads only what is its thread's own or checked.
+        unsafe { SIGPROF.install(libc::SIGPROF, on_signal, libc::SA_RESTART | libc::SA_ONSTACK) };
+        let timer = CpuTimer::for_thread(tid, libc::SIGPROF, std::ptr::from_ref(self.post) as usize)?;
+        timer.repeat(period);
+        Some(Timer(timer))
+    }
+
+    /// Takes the samples that have been brought. Returns how many were lost for want of a desk with room.
+    pub(in crate::debug) fn drain(&mut self, mut visit: impl FnMut(Sample, &[usize])) -> u64 {
+        for desk in &self.office.desks {
+            crate::sched::as_thread(|| std::mem::swap(&mut desk.lock().tray, &mut self.spare));
+            let mut start = 0;
+            for (sample, end) in self.spare.samples.drain(..) {
+                visit(sample, &self.spare.addresses[std::mem::replace(&mut start, end)..end]);
+            }
+            self.spare.addresses.clear();
+        }
+        self.office.lost.swap(0, Relaxed)
+    }
+}
+
+impl Drop for Sampler {
+    fn drop(&mut self) {
+        // These two pair with those in `Address::visit`.
+        self.post.office.store(std::ptr::null_mut(), SeqCst);
+        let mut backoff = Backoff::default();
+        while self.post.visitors.load(SeqCst) > 0 {
+            backoff.wait();
+        }
+        // Pairs with the swap in `new`.
+        self.post.taken.store(false, Release);
+    }
+}
+
+/// Has one thread sampled until it is dropped.
+pub(in crate::debug) struct Timer(CpuTimer);
+
+impl Drop for Timer {
+    fn drop(&mut self) {
+        self.0.delete();
+    }
+}
+
+unsafe extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes these to a handler.
+    let (expiry, interrupted) = unsafe { (CpuTimer::expiry(&*info), &*context.cast()) };
+    let ours = expiry.and_then(|(tag, periods)| {
+        POSTS.iter().find(|&post| std::ptr::from_ref(post) as usize == tag).map(|post| (Address(post), periods))
+    });
+    let Some((sampler, periods)) = ours else {
+        // SAFETY: they are our own arguments.
+        unsafe { SIGPROF.forward(number, info, context) };
+        return;
+    };
+    // Once we have left the alternate stack, another signal would be delivered on top of our frames there.
+    Mask::ALL.apply();
+    sampler.visit(|office| {
+        office.record(|walker| {
+            let g = G::current();
+            // SAFETY: it is our own stack, and stands still until we return.
+            let walk = unsafe { walker.walk(Registers::interrupted(interrupted), g.stack()) };
+            Some((Sample::new(g.task().as_deref(), periods, Duration::ZERO), walk.addresses))
+        });
+    });
+}

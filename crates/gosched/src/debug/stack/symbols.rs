@@ -1,0 +1,139 @@
+//! Naming the addresses of a stack, and leaving out the frames that every goroutine has.
+
+use std::collections::HashMap;
+use std::fmt;
+use std::sync::Arc;
+
+use super::walker::MAX_DEPTH;
+
+/// One call on a stack. An inlined call is a frame too, if the build has debug information.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Frame {
+    address: usize,
+    function: Option<Arc<str>>,
+    file: Option<Arc<str>>,
+    line: Option<u32>,
+}
+
+impl Frame {
+    /// An address within the instruction that the frame is at.
+    pub fn address(&self) -> usize {
+        self.address
+    }
+
+    /// The function's name, unless the binary has been stripped.
+    pub fn function(&self) -> Option<&str> {
+        self.function.as_deref()
+    }
+
+    /// The source file, if the build has debug information.
+    pub fn file(&self) -> Option<&str> {
+        self.file.as_deref()
+    }
+
+    /// The line in that file.
+    pub fn line(&self) -> Option<u32> {
+        self.line
+    }
+
+    /// The function's name, or else its address.
+    pub(in crate::debug) fn label(&self) -> String {
+        self.function().map_or_else(|| format!("{:#x}", self.address), str::to_owned)
+    }
+
+    /// Whether it belongs to one of our `modules`. Line tables alone give a file but only the last part of a name.
+    fn is_in(&self, modules: &[&str]) -> bool {
+        let by_name = self.function().and_then(|name| name.trim_start_matches('<').strip_prefix("gosched::"));
+        let by_file = self.file().and_then(|file| Some(file.split_once(our_sources())?.1));
+        by_file.or(by_name).is_some_and(|path| modules.iter().any(|module| path.replace("::", "/").starts_with(module)))
+    }
+
+    /// Whether it is the standard library's, or libc's start of a thread.
+    fn is_library(&self) -> bool {
+        const PREFIXES: [&str; 8] =
+            ["std::", "core::", "alloc::", "__rust_", "start_thread", "clone", "__clone", "__GI_"];
+        self.file().is_some_and(|file| file.contains("/library/") && file.contains("rust"))
+            || self.function().is_none_or(|name| PREFIXES.iter().any(|p| name.trim_start_matches('<').starts_with(p)))
+    }
+}
+
+/// The function, and on a second line its place if that is known.
+impl fmt::Display for Frame {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.label())?;
+        self.file().zip(self.line).map_or(Ok(()), |(file, line)| write!(f, "\n\t{file}:{line}"))
+    }
+}
+
+fn our_sources() -> &'static str {
+    file!().trim_end_matches("debug/stack/symbols.rs")
+}
+
+pub(in crate::debug) fn is_our_source(file: &str) -> bool {
+    file.starts_with(our_sources())
+}
+
+/// Names addresses, each only once.
+#[derive(Default)]
+pub(in crate::debug) struct Symbols(HashMap<usize, Vec<Frame>>);
+
+impl Symbols {
+    /// The frames of a stack, without those that start a goroutine.
+    pub(in crate::debug) fn frames(&mut self, addresses: &[usize]) -> Vec<Frame> {
+        let mut frames = Vec::new();
+        for &address in addresses {
+            frames.extend_from_slice(self.0.entry(address).or_insert_with(|| resolve(address)));
+        }
+        if addresses.len() == MAX_DEPTH {
+            frames.push(Frame {
+                address: 0,
+                function: Some("...outer frames left out".into()),
+                file: None,
+                line: None,
+            });
+        } else if let Some(start) = frames.iter().rposition(|frame| frame.is_in(&["goroutine/packet"])) {
+            let is_scaffolding = |frame: &Frame| frame.is_library() || frame.is_in(&["goroutine/packet", "sched/"]);
+            // Without debug information, the goroutine's closure may have been inlined into what starts it.
+            let is_closure = |frame: &Frame| frame.file.is_none() && frame.is_in(&["goroutine/packet"]);
+            let outermost = frames[..start].iter().rposition(|frame| !is_scaffolding(frame));
+            frames.truncate(if is_closure(&frames[start]) { start } else { outermost.unwrap_or(start) } + 1);
+        }
+        frames
+    }
+
+    /// The same for a stack that has come to rest inside the runtime, without the runtime's own frames.
+    pub(in crate::debug) fn frames_at_rest(&mut self, addresses: &[usize]) -> Vec<Frame> {
+        let mut frames = self.frames(addresses);
+        let is_internal = |frame: &Frame| frame.is_in(&["sched/", "slot/", "sys/", "debug/"]);
+        let is_neutral = |frame: &Frame| frame.is_library() || frame.is_in(&["goroutine/stack"]);
+        let inner = frames.iter().take_while(|frame| is_internal(frame) || is_neutral(frame)).count();
+        let hidden = frames[..inner.min(frames.len().saturating_sub(1))].iter().rposition(is_internal);
+        frames.drain(..hidden.map_or(0, |last| last + 1));
+        frames
+    }
+}
+
+fn resolve(address: usize) -> Vec<Frame> {
+    let (mut frames, unknown) =
+        (Vec::new(), Frame { address: address.wrapping_sub(1), function: None, file: None, line: None });
+    // Reading debug information recurses, and the caller may be a goroutine with a small stack.
+    crate::grow_stack(512 << 10, 2 << 20, || {
+        backtrace::resolve(address as *mut _, |symbol| {
+            frames.push(Frame {
+                function: symbol.name().map(|name| without_arguments(&format!("{name:#}")).into()),
+                file: symbol.filename().map(|file| file.to_string_lossy().into()),
+                line: symbol.lineno(),
+                ..unknown.clone()
+            });
+        });
+    });
+    if frames.is_empty() { vec![unknown] } else { frames }
+}
+
+/// Line tables alone call an inlined function by its last name and its generic arguments, which can fill a screen.
+fn without_arguments(name: &str) -> &str {
+    name.split_once('<')
+        .map(|(start, _)| start)
+        .filter(|start| !start.is_empty() && !start.contains("::"))
+        .unwrap_or(name)
+}

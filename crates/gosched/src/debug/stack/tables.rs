@@ -1,0 +1,113 @@
+//! The unwind tables of the executable and its libraries, and the rule that they give for an address.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::sync::Arc;
+
+use gimli::{
+    BaseAddresses, CfaRule, EhFrame, EhFrameHdr, EndianSlice, NativeEndian, Register, RegisterRule, UnwindContext,
+    UnwindExpression, UnwindSection,
+};
+
+use crate::sched::{Lock, Section};
+use crate::sys::arch::Registers;
+use crate::sys::loader::{self, Object};
+
+pub(super) type Bytes<'a> = EndianSlice<'a, NativeEndian>;
+
+const ADDRESS_BYTES: u8 = size_of::<usize>() as u8;
+
+/// How to get from a frame to its caller's.
+#[derive(Clone)]
+pub(super) struct Rule {
+    /// The caller's stack pointer.
+    pub(super) frame_address: CfaRule<usize>,
+    /// For each of [`Registers::FOLLOWED`]. None leaves it as it is.
+    pub(super) followed: [Option<RegisterRule<usize>>; Registers::FOLLOWED.len()],
+    /// Whether this is the frame that a signal handler returns to.
+    pub(super) is_signal: bool,
+    pub(super) function: usize,
+    module: usize,
+}
+
+impl Rule {
+    /// Whether the stack properly ends here.
+    pub(super) fn is_outermost(&self) -> bool {
+        self.followed[0] == Some(RegisterRule::Undefined)
+    }
+}
+
+struct Module {
+    code: Range<usize>,
+    bases: BaseAddresses,
+    /// `.eh_frame_hdr` and `.eh_frame`. A library's are copies, because it may be unloaded while we walk.
+    index: Cow<'static, [u8]>,
+    frames: Cow<'static, [u8]>,
+}
+
+/// The tables of the objects that were loaded at one moment.
+pub(super) struct Tables {
+    generation: (u64, u64),
+    modules: Vec<Module>,
+}
+
+impl Tables {
+    pub(super) fn current() -> Arc<Tables> {
+        static LATEST: Lock<Option<Arc<Tables>>> = Lock::new(None);
+        let generation = loader::find_object(|object| Some(object.generation())).unwrap_or_default();
+        let latest = LATEST.lock(&Section::enter()).clone();
+        latest.filter(|tables| tables.generation == generation).unwrap_or_else(|| {
+            let (mut modules, executable) = (Vec::new(), loader::executable_code());
+            loader::find_object(|object| {
+                modules.extend(Module::of(&object, object.contains(executable.start)));
+                None::<()>
+            });
+            let tables = Arc::new(Tables { generation, modules });
+            let _outdated = LATEST.lock(&Section::enter()).replace(tables.clone());
+            tables
+        })
+    }
+
+    pub(super) fn rule_at(&self, address: usize, context: &mut UnwindContext<usize>) -> Option<Rule> {
+        let at = self.modules.iter().position(|module| module.code.contains(&address))?;
+        let (Module { bases, index, .. }, frames) = (&self.modules[at], self.modules[at].frames());
+        let index = EhFrameHdr::new(index, NativeEndian).parse(bases, ADDRESS_BYTES).ok()?;
+        let entry = index.table()?.fde_for_address(&frames, bases, address as u64, EhFrame::cie_from_offset).ok()?;
+        let row = entry.unwind_info_for_address(&frames, bases, context, address as u64).ok()?;
+        Some(Rule {
+            frame_address: row.cfa().clone(),
+            followed: Registers::FOLLOWED.map(|number| row.register(Register(number))),
+            is_signal: entry.is_signal_trampoline(),
+            function: entry.initial_address() as usize,
+            module: at,
+        })
+    }
+
+    /// The code of one of a rule's expressions.
+    pub(super) fn expression(&self, rule: &Rule, expression: UnwindExpression<usize>) -> Option<Bytes<'_>> {
+        expression.get(&self.modules[rule.module].frames()).ok().map(|expression| expression.0)
+    }
+}
+
+impl Module {
+    fn of(object: &Object<'_>, stays_loaded: bool) -> Option<Module> {
+        let keep = |range: Range<usize>| {
+            // SAFETY: it is in a readable segment, which the loader keeps while we visit, or for ever if it stays.
+            let bytes = unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
+            if stays_loaded { Cow::Borrowed(bytes) } else { Cow::Owned(bytes.to_vec()) }
+        };
+        let index_at = object.unwind_index()?;
+        let bases = BaseAddresses::default().set_eh_frame_hdr(index_at.start as u64);
+        let index = keep(index_at);
+        let header = EhFrameHdr::new(&index, NativeEndian).parse(&bases, ADDRESS_BYTES).ok()?;
+        let frames_at = header.eh_frame_ptr().direct().ok()? as usize;
+        // Nothing that is loaded says where the section ends.
+        let segment = object.segments(libc::PF_R).find(|segment| segment.contains(&frames_at))?;
+        let (bases, frames) = (bases.set_eh_frame(frames_at as u64), keep(frames_at..segment.end));
+        Some(Module { code: object.code()?, bases, index, frames })
+    }
+
+    fn frames(&self) -> EhFrame<Bytes<'_>> {
+        EhFrame::new(&self.frames, NativeEndian)
+    }
+}

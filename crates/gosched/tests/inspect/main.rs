@@ -1,0 +1,45 @@
+//! Dumps, metrics, profiles, traces and the debug server.
+
+#[path = "../support/mod.rs"]
+mod support;
+
+mod dumps;
+
+use std::hint::black_box;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gosched::debug::{self, Goroutine};
+use gosched::{Builder, GoroutineId, JoinHandle, RuntimeBuilder};
+use support::{Child, eventually};
+
+/// Runs `f` as a main goroutine on each back end, in a process that has no other goroutines.
+fn alone_on_both_back_ends(settings: RuntimeBuilder, f: fn()) {
+    for backend in ["goroutines", "threads"] {
+        Child::new().env("GOSCHED_BACKEND", backend).run(|| settings.clone().build().unwrap().run(f)).assert_success();
+    }
+}
+
+#[track_caller]
+fn named<T: Send + 'static>(name: &str, f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    Builder::new().name(name).go(f).unwrap()
+}
+
+/// The goroutine as a dump shows it, once that meets `condition`.
+#[track_caller]
+fn seen_when(id: GoroutineId, condition: impl Fn(&Goroutine) -> bool) -> Goroutine {
+    let mut seen = None;
+    eventually(|| {
+        seen = debug::dump().get(id).filter(|goroutine| condition(goroutine)).cloned();
+        seen.is_some()
+    });
+    seen.unwrap()
+}
+
+/// Computes until told to stop, and never enters the runtime.
+#[inline(never)]
+fn spin_until(stop: &AtomicBool) {
+    while !stop.load(Relaxed) {
+        black_box(());
+    }
+}
