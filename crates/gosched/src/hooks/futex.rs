@@ -40,6 +40,8 @@ pub(super) unsafe extern "C" fn futex(
     uaddr2: usize,
     val3: u32,
 ) -> isize {
+    #[cfg(feature = "sim")]
+    let _unscheduled = sched::simulated::Unscheduled::new();
     let call = Call { uaddr, op, val, val2, uaddr2, val3 };
     // SAFETY: as the caller promises.
     to_libc(unsafe { call.in_table().unwrap_or_else(|| call.in_kernel()) })

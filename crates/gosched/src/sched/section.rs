@@ -23,6 +23,9 @@ enum Mode {
 ///
 /// Inside, never run user code, call the global allocator, panic, or wait for anything but a spin lock, except by
 /// parking. Entering is a preemption point, and so is leaving after a wake-up or a spawn.
+///
+/// In a simulation both are scheduling points. So an entry that depends on the rest of the process, such as on a cache
+/// or a first use, must be made under `simulated::Unscheduled`, as all within `hooks::keeping_errno` are.
 pub(crate) struct Section {
     mode: Cell<Mode>,
     _stays_on_its_stack: PhantomData<*const ()>,
