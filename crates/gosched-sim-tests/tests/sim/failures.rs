@@ -36,6 +36,30 @@ fn a_stuck_simulation_is_a_deadlock_whatever_it_waits_on() {
 }
 
 #[test]
+fn a_failure_shows_its_own_goroutines_and_then_nothing_does() {
+    #[inline(never)]
+    fn take_the_lock(lock: &Mutex<()>) {
+        drop(lock.lock());
+    }
+    let (_open, closed) = chan::bounded::<()>(0);
+    gosched::Builder::new().name("bystander").go(move || closed.recv()).unwrap();
+    let message = failure(|| {
+        sim::run(0, || {
+            let lock = Arc::new(Mutex::new(()));
+            let (_held, theirs) = (lock.lock(), lock.clone());
+            gosched::Builder::new().name("left behind").go(move || take_the_lock(&theirs)).unwrap();
+            sleep(HOUR);
+            wait_for_ever();
+        })
+    });
+    for words in ["2 goroutines", "\"left behind\" [futex, 60 minutes]", "take_the_lock", "wait_for_ever", file!()] {
+        assert_says(&message, words);
+    }
+    assert!(!message.contains("bystander"), "{message}");
+    assert!(!gosched::debug::dump().to_string().contains("left behind"));
+}
+
+#[test]
 fn goroutines_that_outlast_the_closure_run_on_and_must_end() {
     let ended = Arc::new(AtomicU32::new(0));
     let count = ended.clone();
@@ -105,7 +129,9 @@ fn a_loop_that_never_yields_is_named_and_stops_at_its_next_scheduling_point() {
         gosched::yield_now();
         STAGE.store(3, SeqCst);
     };
-    assert_says(&failure(|| sim::Builder::new().patience(ms(100)).run(0, spin)), "never yields");
+    let message = failure(|| sim::Builder::new().patience(ms(100)).run(0, spin));
+    assert_says(&message, "never yields");
+    assert_says(&message, "a_loop_that_never_yields");
     STAGE.store(1, SeqCst);
     support::eventually(|| STAGE.load(SeqCst) > 1);
     sim::explore(0..100, || sleep(HOUR));

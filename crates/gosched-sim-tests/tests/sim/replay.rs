@@ -113,6 +113,26 @@ fn waiting_for_another_thread_to_fill_a_lazy_lock_changes_nothing() {
 }
 
 #[test]
+fn dumps_change_nothing() {
+    let check = || {
+        let alone = histories(|| ());
+        let compute = || (0..20_000).for_each(|n| _ = std::hint::black_box(n));
+        assert_eq!(amid(1, || drop(gosched::debug::dump()), || histories(compute)), alone);
+        assert_eq!(history(0, || drop(gosched::metrics::snapshot())), alone[0]);
+    };
+    Child::new().run(check).assert_success();
+}
+
+#[gosched::test(sim, seeds = 8)]
+fn a_dump_from_inside_has_goroutines_that_have_yet_to_start() {
+    let (open, gate) = chan::bounded::<()>(0);
+    sleep(1000 * crate::HOUR);
+    let child = go(move || gate.recv());
+    assert!(gosched::debug::dump().get(child.id()).is_some());
+    drop(open);
+}
+
+#[test]
 fn changing_threads_changes_nothing() {
     assert_eq!(
         histories(|| gosched::blocking(|| ())),

@@ -9,7 +9,6 @@ use std::time::Duration;
 use super::gather::{Found, gather};
 use super::stack::{Frame, Symbols, is_our_source};
 use crate::sched::GState;
-use crate::sys::clock::Time;
 use crate::{GoroutineId, Priority};
 
 /// How many of a group's members are listed.
@@ -31,7 +30,7 @@ const LISTED: usize = 10;
 /// ```
 #[doc(alias = "Stack", alias = "traceback")]
 pub fn dump() -> Dump {
-    Dump::take(true)
+    Dump::take(true, None)
 }
 
 /// Every goroutine in the process. `{}` prints those with equal stacks as one group, and `{:#}` each by itself.
@@ -41,8 +40,10 @@ pub struct Dump {
 }
 
 impl Dump {
-    pub(super) fn take(with_stacks: bool) -> Dump {
-        let (found, now) = (gather(with_stacks), Time::real());
+    pub(crate) fn take(with_stacks: bool, only_runtime: Option<u32>) -> Dump {
+        #[cfg(feature = "sim")]
+        let _unscheduled = crate::sched::simulated::Unscheduled::new();
+        let found = gather(with_stacks, only_runtime);
         let (mut symbols, mut stacks) = (Symbols::default(), HashMap::new());
         // Stacks that differ only in what is not shown become one.
         let mut by_text = HashMap::<Vec<String>, Arc<[Frame]>>::new();
@@ -65,7 +66,7 @@ impl Dump {
                 GState::Waiting => State::Waiting,
                 GState::Blocking => State::Blocking,
             },
-            wait: facts.wait.map(|(wait, since)| (wait.reason.name(), wait.site, now - since)),
+            wait: facts.wait.map(|(wait, time)| (wait.reason.name(), wait.site, time)),
             spawn_site: facts.site,
             priority: facts.priority,
             pinned: facts.pinned,

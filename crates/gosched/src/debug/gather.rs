@@ -31,7 +31,7 @@ pub(super) struct Facts {
     pub(super) site: &'static Location<'static>,
     pub(super) priority: Priority,
     pub(super) state: GState,
-    pub(super) wait: Option<(Wait, Time)>,
+    pub(super) wait: Option<(Wait, Duration)>,
     pub(super) pinned: bool,
     pub(super) started: bool,
     pub(super) tid: Option<Tid>,
@@ -45,14 +45,15 @@ pub(super) struct Found {
     pub(super) stack: Option<Arc<[usize]>>,
 }
 
-/// Every goroutine in the process, by id.
-pub(super) fn gather(with_stacks: bool) -> impl Iterator<Item = Found> {
+/// Every goroutine in the process, or `only` those of one runtime, by id.
+pub(super) fn gather(with_stacks: bool, only: Option<u32>) -> impl Iterator<Item = Found> {
+    let is_wanted = move |runtime| only.is_none_or(|only| only == runtime);
     // Walking takes more stack than a small goroutine has.
     crate::grow_stack(256 << 10, 1 << 20, || {
         let notes = Notes { entries: heap::vec(), names: heap::vec(), addresses: heap::vec() };
         let (walker, findings) = (with_stacks.then(Walker::new), Findings::default());
         let mut gatherer = Gatherer { walker, notes, findings };
-        for runtime in registry::runtimes().iter().filter(|runtime| runtime.has_slots() && !runtime.is_simulated()) {
+        for runtime in registry::runtimes().iter().filter(|runtime| runtime.has_slots() && is_wanted(runtime.id)) {
             gatherer.call_roll(runtime);
         }
         census::for_each_thread_backed(|seen| gatherer.notes.take(seen, gatherer.walker.as_mut()));
@@ -61,7 +62,7 @@ pub(super) fn gather(with_stacks: bool) -> impl Iterator<Item = Found> {
             gatherer.findings.goroutines.remove(&id);
         }
         gatherer.add_own_stack();
-        gatherer.findings.goroutines.into_values()
+        gatherer.findings.goroutines.into_values().filter(move |found| is_wanted(found.facts.runtime))
     })
 }
 

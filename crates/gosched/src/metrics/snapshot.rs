@@ -11,6 +11,8 @@ use crate::sched::{MState, PState, Runtime, registry};
 /// Each figure is read at its own moment, so on a busy scheduler they need not add up exactly.
 #[doc(alias = "runtime/metrics", alias = "ReadMetrics")]
 pub fn snapshot() -> Snapshot {
+    #[cfg(feature = "sim")]
+    let _unscheduled = crate::sched::simulated::Unscheduled::new();
     let runtimes: Vec<_> = registry::runtimes().iter().map(|runtime| RuntimeSnapshot::of(runtime)).collect();
     let totals = registry::totals();
     let sum = |figure: fn(&RuntimeSnapshot) -> usize| runtimes.iter().map(figure).sum();

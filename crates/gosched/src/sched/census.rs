@@ -96,8 +96,8 @@ pub(crate) struct Sighting<'a> {
     pub(crate) task: &'a Task,
     pub(crate) runtime_id: u32,
     pub(crate) state: GState,
-    /// What it waits for, and roughly since when.
-    pub(crate) wait: Option<(Wait, Time)>,
+    /// What it waits for, and roughly how long it has.
+    pub(crate) wait: Option<(Wait, Duration)>,
     pub(crate) pinned: bool,
     /// The thread that it is on, if any.
     pub(crate) tid: Option<Tid>,
@@ -146,7 +146,12 @@ pub(crate) fn for_each_thread_backed(mut visit: impl FnMut(Sighting<'_>)) {
         match *blockage.lock() {
             Some(blocked) => {
                 let place = Place::Suspended { registers: blocked.registers, stack: 0..0 };
-                visit(Sighting { state: GState::Waiting, wait: Some((blocked.wait, blocked.since)), place, ..seen });
+                visit(Sighting {
+                    state: GState::Waiting,
+                    wait: Some((blocked.wait, Time::real() - blocked.since)),
+                    place,
+                    ..seen
+                });
             }
             None => visit(Sighting {
                 state: GState::Running,
@@ -228,6 +233,8 @@ impl Stopped<'_> {
             }
             runtime.global[priority].injected.edit(|tasks| tasks.iter().for_each(|task| visit(&task)));
         }
+        #[cfg(feature = "sim")]
+        runtime.simulation().inspect(|simulation| simulation.for_each_unstarted(&mut visit));
         runtime.pool().postponed.edit(|postponed| {
             for runnable in postponed.iter() {
                 if let Runnable::Start(task) = runnable {
@@ -256,6 +263,7 @@ impl Stopped<'_> {
         let waiter = (state == GState::Waiting).then(|| unsafe { g.waiter.load(Relaxed).as_ref() }).flatten();
         // SAFETY: it is off its CPU, and nobody can resume it.
         let place = Place::Suspended { registers: unsafe { g.fiber.context() }.into(), stack: g.stack() };
-        visit(Sighting { state, wait: waiter.map(super::Waiter::blockage), place, ..seen });
+        let wait = waiter.map(super::Waiter::blockage).map(|(wait, since)| (wait, self.0.now() - since));
+        visit(Sighting { state, wait, place, ..seen });
     }
 }

@@ -20,6 +20,7 @@ use super::ranking::Ranking;
 use super::sysmon::{self, Monitor};
 use super::{G, P, PerPriority, Section, Task};
 use crate::slot::Template;
+use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 use crate::sys::signal::Mask;
 use crate::sys::spin::SpinLock;
@@ -142,6 +143,15 @@ impl Runtime {
         return self.simulation().is_some();
         #[cfg(not(feature = "sim"))]
         false
+    }
+
+    /// The time by its goroutines' clock.
+    pub(super) fn now(&self) -> Time {
+        #[cfg(feature = "sim")]
+        if let Some(simulation) = self.simulation() {
+            return simulation.now();
+        }
+        Time::real()
     }
 
     /// False on the thread back end.

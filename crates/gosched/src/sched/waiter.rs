@@ -188,6 +188,7 @@ impl Waiter {
         #[cfg(feature = "sim")]
         if self.is_simulated() {
             self.goroutine_worker(section);
+            self.since.set(Time::now());
             section.simulate_park(&self.claim, self.wait.deadline);
             return self.outcome().unwrap_or(Outcome::TimedOut);
         }

@@ -3,6 +3,7 @@
 use std::any::Any;
 use std::fmt;
 
+use crate::debug::Dump;
 use crate::sched::Runtime;
 use crate::sched::simulated::{Escape, Failure, Outcome};
 
@@ -67,9 +68,6 @@ pub(super) fn explain(failure: Failure, outcome: &Outcome, runtime: &Runtime) ->
              of the socket, pipe, device or process"
         ),
     };
-    format!("{cause}.\n\nAfter {steps} steps and {elapsed:?} of virtual time:\n\n{}", goroutines(runtime))
-}
-
-fn goroutines(runtime: &Runtime) -> String {
-    format!("{} goroutines", runtime.goroutines())
+    let dump = Dump::take(true, Some(runtime.id));
+    format!("{cause}.\n\nAt step {steps}, after {elapsed:?} of virtual time, it had {dump}")
 }

@@ -29,7 +29,7 @@ use run::Run;
 pub(crate) use run::{EPOCH, Escape, Failure, Outcome};
 
 use super::protocol::claim::Latch;
-use super::{GState, Runtime, Section};
+use super::{GState, Runtime, Section, Task};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::spin::SpinLock;
 use crate::sys::thread::Tid;
@@ -84,6 +84,15 @@ impl Simulation {
     /// Holds the caller's thread until the run has ended, and says whether that came before `deadline`.
     pub(crate) fn wait(&self, deadline: Time) -> bool {
         self.ended.wait(deadline)
+    }
+
+    pub(super) fn now(&self) -> Time {
+        self.clock.get()
+    }
+
+    /// The world must be stopped.
+    pub(super) fn for_each_unstarted(&self, mut visit: impl FnMut(&Task)) {
+        self.run.lock().unstarted().for_each(|task| visit(&task));
     }
 
     fn is_callers(&self) -> bool {

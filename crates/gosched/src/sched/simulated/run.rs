@@ -159,6 +159,13 @@ impl Run {
         }
     }
 
+    pub(super) fn unstarted(&self) -> impl Iterator<Item = Ref<Task>> {
+        self.members.iter().flatten().filter_map(|member| match member.runnable {
+            Runnable::Start(task) => Some(task),
+            Runnable::Resume(_) => None,
+        })
+    }
+
     pub(super) fn is_going(&self) -> bool {
         matches!(self.phase, Phase::Running | Phase::Draining)
     }
