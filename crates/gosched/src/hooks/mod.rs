@@ -8,6 +8,7 @@ mod futex;
 mod futex_kernel;
 mod futex_table;
 mod io;
+mod mutex;
 mod pthread;
 mod real;
 mod signal;

@@ -79,7 +79,7 @@ pub(crate) use lock::{Guard, Lock};
 pub(crate) use m::{M, MState};
 pub(crate) use p::{P, PState};
 pub(crate) use pool::{MAX_STACK_BYTES, MIN_STACK_BYTES, StackClass};
-pub(crate) use process::{initialize, is_first_process, is_forked};
+pub(crate) use process::{initialize, is_first_process, is_forked, malloc_is_libcs};
 use ranking::PerPriority;
 pub use ranking::Priority;
 pub(crate) use runtime::{Config, Hold, MAX_PROCS, Runtime};

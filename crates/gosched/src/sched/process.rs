@@ -7,9 +7,10 @@ use std::sync::atomic::{AtomicBool, AtomicU32};
 use super::{G, host, overflow, preempt};
 use crate::slot::Template;
 use crate::sys::clock::Time;
-use crate::sys::{fence, raw, signal};
+use crate::sys::{fence, loader, raw, signal};
 
 static FORKED: AtomicBool = AtomicBool::new(false);
+static MALLOC_IS_LIBCS: AtomicBool = AtomicBool::new(false);
 static PROCESS: AtomicU32 = AtomicU32::new(0);
 
 /// Checks that this process can have goroutines, and prepares it for them. Otherwise says why not.
@@ -22,6 +23,7 @@ pub(crate) fn initialize() -> Result<&'static Template, &'static str> {
         // The first reading finds the vDSO, which a signal handler should not have to do.
         Time::now();
         PROCESS.store(std::process::id(), Relaxed);
+        MALLOC_IS_LIBCS.store(loader::symbol(c"malloc") == loader::symbol_in(loader::LIBC, c"malloc"), Relaxed);
         preempt::install();
         overflow::install();
         host::install();
@@ -43,6 +45,12 @@ pub(crate) fn is_forked() -> bool {
 /// also tells a child of `vfork` or `clone`.
 pub(crate) fn is_first_process() -> bool {
     std::process::id() == PROCESS.load(Relaxed)
+}
+
+/// Whether nothing has replaced `malloc`. glibc's own calls none of our hooks.
+#[inline]
+pub(crate) fn malloc_is_libcs() -> bool {
+    MALLOC_IS_LIBCS.load(Relaxed)
 }
 
 /// Makes the child's one thread a plain thread.

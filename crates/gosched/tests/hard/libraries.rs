@@ -9,7 +9,7 @@ use gosched::{Builder, chan, go, scope, sleep, yield_now};
 
 use crate::fixture::{Library, compile};
 use crate::in_slots;
-use crate::support::{Child, isolated, ms, procs, run};
+use crate::support::{Child, isolated, ms, procs, run, threads};
 
 type Bump = extern "C" fn() -> i64;
 
@@ -115,6 +115,28 @@ impl CMutex {
     fn unlock(&self) -> i32 {
         unsafe { libc::pthread_mutex_unlock(self.0.get()) }
     }
+}
+
+#[test]
+fn goroutines_that_wait_for_c_mutexes_hold_one_thread_for_each_mutex() {
+    isolated(procs(2), || {
+        let (outer, inner) = ([(); 3].map(|()| CMutex::with(|_| 0)), CMutex::with(|_| 0));
+        let (turns, most_threads) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let take_turn = |index: usize| {
+            assert_eq!((outer[index % 3].lock(), inner.lock()), (0, 0));
+            let turn = turns.load(SeqCst);
+            sleep(ms(1));
+            most_threads.fetch_max(threads(), SeqCst);
+            turns.store(turn + 1, SeqCst);
+            assert_eq!((inner.unlock(), outer[index % 3].unlock()), (0, 0));
+        };
+        std::thread::scope(|s| {
+            s.spawn(|| (0..100).for_each(take_turn));
+            in_slots(500, take_turn);
+        });
+        assert_eq!(turns.load(SeqCst), 600);
+        assert!(most_threads.load(SeqCst) < 30, "{most_threads:?} threads");
+    });
 }
 
 #[test]
