@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::protocol::ring::Mark;
 use super::protocol::searchers::Queued;
 use super::queue::{RING_SLOTS, Runnable};
-use super::{GState, Priority, Section, Worker, probe};
+use super::{GState, P, Priority, Section, Worker, probe};
 use crate::sys::clock::Time;
 
 /// The most switches between two looks at the global queue. A prime, so as not to fall in step with a program's cycle.
@@ -34,6 +34,7 @@ pub(super) struct Schedule {
     /// When queues last had their turn.
     turn: Cell<(u64, Time)>,
     shard: Cell<usize>,
+    spawns_passed_over: Cell<bool>,
     /// The ring as it was at a time.
     ring_seen: Cell<Option<(Mark, usize, Time)>>,
     /// The oldest spawn, as it was a slice before `oldest_at`.
@@ -52,6 +53,7 @@ impl Schedule {
             stride: Cell::new(GLOBAL_INTERVAL),
             turn: Cell::default(),
             shard: Cell::new(0),
+            spawns_passed_over: Cell::new(false),
             ring_seen: Cell::new(None),
             oldest_id: Cell::new(0),
             oldest_at: Cell::default(),
@@ -72,7 +74,9 @@ impl Schedule {
     }
 
     /// Starts a slice for those that were kept waiting by a goroutine that is now being preempted.
-    pub(super) fn restart(&self, now: Time, slice: Duration) {
+    pub(super) fn restart(&self, p: &P, now: Time) {
+        let slice = p.runtime.time_slice;
+        self.turn.set((p.switches.get(), now));
         self.expired_at.set(now + slice);
         self.oldest_at.set(now + slice);
         self.poll_at.set(Time::ZERO);
@@ -175,11 +179,17 @@ impl Worker {
         let (schedule, global) = (&self.private().schedule, &self.runtime().global[priority]);
         if let Some(shard) = global.occupied_shard(schedule.shard.get() + 1) {
             schedule.shard.set(shard);
+            let ring_was_empty = self.p.queues[priority].ring.len() == 0;
             if !self.fetch_global(priority, shard) {
                 // The ring is full. Running one from here instead will make it overflow, and so rotate.
                 return global.edit_shard(shard, |shard| shard.pop_front()).map(Runnable::Resume);
             }
+            // A new goroutine may run long, so those just fetched go first, though not twice running.
+            if ring_was_empty && !schedule.spawns_passed_over.replace(true) {
+                return None;
+            }
         }
+        schedule.spawns_passed_over.set(false);
         self.take_injected(priority).or_else(|| self.take_spawn(priority))
     }
 

@@ -75,6 +75,8 @@ pub(crate) struct M {
     pub(super) yield_at: AtomicU64,
     /// The P whose CPU its goroutine is still using.
     pub(super) trespassing_on: AtomicRef<P>,
+    /// Whether it has run a long computation since it last slept.
+    pub(super) computing: AtomicBool,
     tid: AtomicI32,
     cpu_timer: AtomicI32,
     pub(super) tally: Tally,
@@ -107,6 +109,7 @@ impl M {
             alarm: Latch::new(),
             yield_at: AtomicU64::new(0),
             trespassing_on: AtomicRef::none(),
+            computing: AtomicBool::new(false),
             tid: AtomicI32::new(0),
             cpu_timer: AtomicI32::new(NO_TIMER),
             tally: Tally::new(),
@@ -158,6 +161,7 @@ impl Ref<M> {
         let (section, g) = (Section::enter(), G::current());
         self.runtime.heritage.apply();
         Tid::current().set_kernel_slice(KernelSlice::Usual);
+        self.computing.store(false, Relaxed);
         let signal_stack_top = stack_pointer() - STACK_BYTES;
         // SAFETY: this part of the thread's stack is deeper than the scheduler goes, and we let go of it before exiting.
         unsafe { set_alternate_stack(signal_stack_top - SIGNAL_STACK_BYTES..signal_stack_top) };

@@ -76,6 +76,8 @@ pub(crate) struct P {
     pub(super) now: AtomicTime,
     /// When the monitor last saw that one goroutine was keeping it.
     pub(super) seen_stalled_at: AtomicTime,
+    /// What `switches` is while it runs a goroutine that has already used up a slice.
+    pub(super) long_run: AtomicU64,
     /// Goroutines that it was taken from and that are still using a CPU, and until when to expect them to stop.
     pub(super) trespassers: AtomicU32,
     pub(super) trespass_ends: AtomicTime,
@@ -110,6 +112,7 @@ impl P {
             m: AtomicRef::none(),
             now: AtomicTime::default(),
             seen_stalled_at: AtomicTime::default(),
+            long_run: AtomicU64::new(u64::MAX),
             trespassers: AtomicU32::new(0),
             trespass_ends: AtomicTime::default(),
             timers: Timers::new(),

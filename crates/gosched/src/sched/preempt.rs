@@ -46,9 +46,9 @@ pub(super) fn new_timer() -> Option<CpuTimer> {
 }
 
 impl M {
-    /// Notes that the M's goroutine will go on using `p`'s CPU, and lets the threads that serve `p` preempt it.
+    /// Notes that the M's goroutine will go on using `p`'s CPU.
     pub(super) fn start_trespassing(&self, p: Ref<P>) {
-        self.tid().set_kernel_slice(KernelSlice::Long);
+        self.set_computing(true);
         p.trespassers.fetch_add(1, Relaxed);
         self.trespassing_on.set(Some(p));
     }
@@ -56,7 +56,14 @@ impl M {
     pub(super) fn stop_trespassing(&self) {
         if let Some(p) = self.trespassing_on.take() {
             p.trespassers.fetch_sub(1, Relaxed);
-            self.tid().set_kernel_slice(KernelSlice::Usual);
+        }
+    }
+
+    /// Tells the kernel whether to let any thread that wakes, such as an M with a timer, preempt this one.
+    pub(super) fn set_computing(&self, computing: bool) {
+        if self.computing.load(Relaxed) != computing {
+            self.computing.store(computing, Relaxed);
+            self.tid().set_kernel_slice(if computing { KernelSlice::Long } else { KernelSlice::Usual });
         }
     }
 
@@ -133,7 +140,7 @@ impl Section {
             if !requests.any(Requests::REVOKED) {
                 probe::preempted(&worker.p);
             }
-            worker.private().schedule.restart(Time::now(), runtime.time_slice);
+            worker.private().schedule.restart(&worker.p, Time::now());
             self.wait_in_global_queue(m, true);
         }
     }

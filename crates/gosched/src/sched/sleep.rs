@@ -107,6 +107,7 @@ impl Ref<M> {
     pub(super) fn sleep(self, section: &Section, mut deadline: Time) -> bool {
         let runtime = self.runtime;
         self.set_state(MState::Idle);
+        self.set_computing(false);
         let mut events = Events::new();
         loop {
             if runtime.poller.is_attended() && runtime.idle.lock().polling == Some(self) {

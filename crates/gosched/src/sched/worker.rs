@@ -186,6 +186,9 @@ impl Worker {
         if self.p.is_trespassed(self.p.now.get()) {
             return None;
         }
-        self.runtime().global[priority].expired.pop().map(Runnable::Resume)
+        let g = self.runtime().global[priority].expired.pop()?;
+        self.p.long_run.store(self.p.switches.get() + 1, Relaxed);
+        self.m.set_computing(true);
+        Some(Runnable::Resume(g))
     }
 }

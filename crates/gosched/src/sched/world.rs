@@ -104,7 +104,7 @@ impl Runtime {
             let schedule = &unsafe { p.private() }.schedule;
             // A blocked goroutine may be waiting for a lock that a preempted one holds.
             if trespasses {
-                schedule.restart(Time::real(), self.time_slice)
+                schedule.restart(&p, Time::real())
             } else {
                 schedule.favour_expired()
             }

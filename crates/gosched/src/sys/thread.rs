@@ -126,7 +126,8 @@ pub(crate) fn kernel_tick() -> Duration {
 pub(crate) enum KernelSlice {
     Usual = 0,
     Short = 100_000,
-    Long = 20_000_000,
+    /// Just above the usual, because threads and processes inherit it.
+    Long = 4_000_000,
 }
 
 /// The kernel's id for a thread of this process.

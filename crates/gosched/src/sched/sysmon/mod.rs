@@ -1,6 +1,6 @@
 //! The monitor: one thread for each runtime, with no P, that does what the Ps cannot do for themselves.
 //!
-//! It looks round every 20 µs just after it has had to act, backs off to a millisecond, and rests for a second at a
+//! It looks round every 20 µs just after it has found a thread blocked, backs off to a millisecond, and rests for a second at a
 //! time while every P is idle.
 
 mod housekeeping;
@@ -68,7 +68,7 @@ struct Round {
     now: Time,
     /// The latest time for the next round.
     next: Time,
-    /// Whether it took a P, so that more of the same is likely.
+    /// Whether it took a P from a blocked thread, so that more of the same is likely.
     acted: bool,
     /// Whether anything ran or remains to be done.
     busy: bool,

@@ -24,6 +24,20 @@ const GRACE: Duration = Duration::from_micros(200);
 /// The most goroutines that may still be running on from one P, waiting for the signal that stops them.
 const MAX_TRESPASSERS: u32 = 4;
 
+/// A P that switches no more often than this in a round is looked at again soon.
+const FEW_RUNS: u64 = 4;
+
+/// Whether the P runs a goroutine that has already used up a slice.
+fn runs_long(p: Ref<P>) -> bool {
+    p.long_run.load(Relaxed) == p.switches.get()
+}
+
+/// Whether the P has work that an idle one would take.
+fn needs_thief(p: Ref<P>, now: Time) -> bool {
+    let declined = |priority| priority == Priority::Low && p.runtime.active_procs().any(|p| p.is_trespassed(now));
+    p.runtime.priorities().any(|priority| !p.queues[priority].is_empty() && !declined(priority))
+}
+
 /// What the monitor remembers of one P.
 #[derive(Clone, Copy, Default)]
 struct Seen {
@@ -51,10 +65,14 @@ impl Watch {
         self.seen.resize(runtime.all_procs().count(), Seen::default());
         let (mut stalled_longest, mut any_moving) = (None::<(Ref<P>, Ref<M>)>, false);
         for p in runtime.all_procs() {
-            let moved = self.note_progress(p, round);
+            let runs = self.note_progress(p, round);
             match p.m.get().filter(|m| m.state() == MState::Running) {
-                Some(m) if moved => {
+                Some(m) if runs > 0 && !runs_long(p) => {
                     any_moving = true;
+                    if runs <= FEW_RUNS {
+                        // The latest may be the start of a long one.
+                        round.again_by(round.now + GRACE);
+                    }
                     if round.now - p.now.get() > GRACE {
                         m.lease.request(Requests::CHORES);
                     }
@@ -87,18 +105,18 @@ impl Watch {
         self.seen[p.index].since < round.now
     }
 
-    /// Says whether the P has switched since the last round. Sends a thief for work that waits on it too long.
-    fn note_progress(&mut self, p: Ref<P>, round: &mut Round) -> bool {
+    /// Says how often the P has switched since the last round. Sends a thief for work that waits on it too long.
+    fn note_progress(&mut self, p: Ref<P>, round: &mut Round) -> u64 {
         let (seen, switches) = (&mut self.seen[p.index], p.switches.get());
         let runs = switches - seen.switches;
-        if u128::from(runs) * LONG_RUN.as_nanos() < (round.now - seen.since).as_nanos() && p.has_work() {
+        if u128::from(runs) * LONG_RUN.as_nanos() < (round.now - seen.since).as_nanos() && needs_thief(p, round.now) {
             p.runtime.announce(Queued::Locally);
         }
         if runs > 0 {
             *seen = Seen { switches, since: round.now, ..Seen::default() };
             round.busy = true;
         }
-        runs > 0
+        runs
     }
 
     /// Looks at a P that has run one goroutine since the last round.
@@ -107,6 +125,9 @@ impl Watch {
         let (stalled, slice) = (round.now - self.seen[p.index].since, runtime.time_slice);
         p.seen_stalled_at.set(round.now);
         self.fire_timers(p, round, Duration::ZERO);
+        if stalled >= GRACE {
+            m.set_computing(true);
+        }
         let wanted = p.has_work() || runtime.has_global_work();
         if (wanted || stalled >= slice) && self.is_blocked(p, m, round.now) {
             round.acted |= runtime.seize(p, m, Requests::CHORES);
@@ -177,7 +198,7 @@ impl Watch {
             return;
         }
         let patience_ends = self.seen[p.index].since + runtime.time_slice / HOLD_UPS_PER_SLICE;
-        if patience_ends <= round.now { self.evict(p, m, round) } else { round.again_by(patience_ends) }
+        if patience_ends <= round.now || runs_long(p) { self.evict(p, m, round) } else { round.again_by(patience_ends) }
     }
 
     /// Gives the P to another M without waiting for the kernel's tick to bring the signal.
@@ -188,8 +209,7 @@ impl Watch {
         {
             p.trespass_ends.set(round.now + 2 * self.kernel_tick);
             if p.runtime.seize(p, m, Requests::YIELD) {
-                round.acted = true;
-                return;
+                return round.again_by(round.now + GRACE);
             }
         }
         self.ask_to_yield(p, m);
