@@ -3,6 +3,7 @@
 mod locks;
 mod messages;
 mod sim;
+mod sync;
 mod system;
 mod topology;
 
@@ -14,7 +15,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub type Entry = (Workload, fn(u64) -> Round);
 
 pub fn workloads() -> impl Iterator<Item = &'static Entry> {
-    [topology::WORKLOADS, messages::WORKLOADS, locks::WORKLOADS, system::WORKLOADS, sim::WORKLOADS]
+    [topology::WORKLOADS, messages::WORKLOADS, locks::WORKLOADS, sync::WORKLOADS, system::WORKLOADS, sim::WORKLOADS]
         .into_iter()
         .flatten()
 }

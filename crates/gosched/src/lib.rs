@@ -55,9 +55,11 @@ mod sched;
 #[cfg(feature = "sim")]
 pub mod sim;
 mod slot;
+pub mod sync;
 mod sys;
 
 pub use allocator::PerThread;
+pub use debug::Deadlock;
 #[doc(hidden)]
 pub use goroutine::entry as __private;
 pub use goroutine::{
@@ -66,4 +68,4 @@ pub use goroutine::{
     sleep, yield_now,
 };
 pub use gosched_macros::{main, test};
-pub use sched::Priority;
+pub use sched::{OnDeadlock, Priority};

@@ -31,10 +31,19 @@ impl<T> JoinHandle<T> {
     /// assert_eq!(gosched::go(|| 6 * 7).join().unwrap(), 42);
     /// assert!(gosched::go(|| panic!("only this goroutine ends")).join().is_err());
     /// ```
+    ///
+    /// # Panics
+    /// With a [`Deadlock`](crate::Deadlock), if the goroutine waits for the caller.
     #[inline]
     #[track_caller]
     pub fn join(self) -> Result<T> {
-        self.share.expect(AWAITED).join()
+        self.share.expect(AWAITED).join(true)
+    }
+
+    /// For a goroutine that borrows from the caller.
+    #[track_caller]
+    pub(super) fn join_without_unwinding(self) -> Result<T> {
+        self.share.expect(AWAITED).join(false)
     }
 
     /// Whether [`join`](Self::join) would return without waiting.

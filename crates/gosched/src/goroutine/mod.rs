@@ -18,6 +18,7 @@ pub use current::{
     GoroutineId, PinGuard, blocking, id, num_goroutines, pin_thread, preempt_point, procs, set_procs, sleep, yield_now,
 };
 pub use handle::JoinHandle;
+pub(crate) use packet::{evict_joiner, for_each_awaiting};
 #[cfg(feature = "sim")]
 pub(crate) use runtime::expect_started;
 pub use runtime::{Runtime, RuntimeBuilder, run};

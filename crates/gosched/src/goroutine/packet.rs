@@ -4,13 +4,15 @@
 
 use std::cell::UnsafeCell;
 use std::mem::{ManuallyDrop, forget};
-use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 use std::thread::Result;
 
 use super::scope::Census;
-use crate::sched::{G, Lock, Options, Section, Task, Wait, WaitReason, Waiter};
+use crate::sched::{G, Lock, Options, Section, Task, Wait, WaitReason, Waiter, Wakeup};
+use crate::sync::graph::{self, Me, Target, Waiting};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -18,6 +20,8 @@ use crate::sys::pointer::Ref;
 enum Stage {
     Running,
     /// Running, and the handle waits for it.
+    Joined(Ref<Waiting>),
+    /// Running, and an async task has polled the handle.
     Awaited(NonNull<Waiter>),
     /// Running, and the handle has gone.
     Detached,
@@ -61,17 +65,28 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
             panicked
         });
         let scope = header.scope;
+        if header.task.is_party.load(Relaxed) {
+            Me::get().leave(section);
+        }
         section.end_goroutine();
         let mut stage = header.stage.lock(section);
         let before = std::mem::replace(&mut *stage, Stage::Finished);
-        // SAFETY: the handle takes its waiter back under this lock before it lets that go.
-        let joiner = if let Stage::Awaited(waiter) = before { unsafe { waiter.as_ref() }.claim(0) } else { None };
+        let joiner = match before {
+            Stage::Joined(waiting) => waiting.waiter.claim(0),
+            // SAFETY: the handle takes its waiter back under this lock before it lets that go.
+            Stage::Awaited(waiter) => unsafe { waiter.as_ref() }.claim(0),
+            _ => None,
+        };
         drop(stage);
         if let Some(joiner) = joiner {
             joiner.wake(section);
         } else if let Stage::Detached = before {
             // SAFETY: the handle has gone, so the packet is ours.
             section.outside(|| discard(unjoined(unsafe { Self::into_result(task) }, scope)));
+            if std::mem::needs_drop::<T>() || panicked {
+                // Its destructor may have used a lock.
+                Me::get().leave(section);
+            }
         }
         if let Some(scope) = scope {
             Census::leave(scope, section, panicked);
@@ -155,8 +170,10 @@ impl<T> Share<T> {
 
     #[inline]
     #[track_caller]
-    pub(super) fn join(self) -> Result<T> {
-        wait_until_finished(&self.header, Wait::new(WaitReason::Join, Time::NEVER));
+    pub(super) fn join(self, may_unwind: bool) -> Result<T> {
+        if let Err(deadlock) = wait_until_finished(&self.header, Wait::new(WaitReason::Join, Time::NEVER), may_unwind) {
+            resume_unwind(deadlock);
+        }
         // SAFETY: we have just waited for that.
         unsafe { self.take_result() }
     }
@@ -215,16 +232,49 @@ fn advance(header: &Header, next: Stage) -> bool {
     finished
 }
 
-fn wait_until_finished(header: &Header, wait: Wait) {
-    let section = Section::enter();
-    let mut stage = header.stage.lock(&section);
-    if !matches!(*stage, Stage::Finished) {
-        let waiter = Waiter::sole(&section, wait);
-        *stage = Stage::Awaited(NonNull::from(&waiter));
-        drop(stage);
-        if let Some((caller, runtime)) = G::current().task().zip(G::current().runtime()) {
-            runtime.lend_priority(&header.task, caller.priority());
-        }
-        waiter.park(&section);
+/// Fails, with the goroutine still running, only if it `may_unwind` and is found on a cycle.
+fn wait_until_finished(header: &Header, wait: Wait, may_unwind: bool) -> std::result::Result<(), graph::Payload> {
+    let caller = G::current().task();
+    let is_listed = caller.is_some_and(|caller| caller.id() != header.task.parent);
+    if is_listed {
+        Me::get().token();
     }
+    let section = Section::enter();
+    // SAFETY: the caller's share keeps the packet. The lock below comes between this and reading our priority.
+    caller.inspect(|caller| unsafe { caller.link.begin_join(&header.task) });
+    let mut stage = header.stage.lock(&section);
+    let verdict = if matches!(*stage, Stage::Finished) {
+        drop(stage);
+        Ok(())
+    } else {
+        let waiting = Waiting::new(&section, wait, Target::End, may_unwind);
+        // SAFETY: whoever claims it takes it out of the stage.
+        *stage = Stage::Joined(unsafe { waiting.share() });
+        drop(stage);
+        waiting.park_in_join(&section, &header.task, is_listed);
+        waiting.verdict()
+    };
+    caller.inspect(|caller| caller.link.end_join());
+    verdict
+}
+
+fn header_of(task: Ref<Task>) -> Ref<Header> {
+    // SAFETY: every task is the first field of a header.
+    unsafe { Ref::new(task.as_ptr().cast()) }
+}
+
+/// Visits the join and the scope that wait for a goroutine. They stay valid for as long as it cannot end.
+pub(crate) fn for_each_awaiting(section: &Section, task: Ref<Task>, visit: impl FnMut(Ref<Waiting>)) {
+    let header = header_of(task);
+    let joiner = if let Stage::Joined(waiting) = *header.stage.lock(section) { Some(waiting) } else { None };
+    joiner.into_iter().chain(header.scope.and_then(|scope| scope.owner(section))).for_each(visit);
+}
+
+/// Claims the join that waits for a goroutine, though that has not ended. The caller must give it a verdict.
+pub(crate) fn evict_joiner(section: &Section, task: Ref<Task>, token: usize) -> Option<Wakeup> {
+    let header = header_of(task);
+    let mut stage = header.stage.lock(section);
+    let Stage::Joined(waiting) = *stage else { return None };
+    *stage = Stage::Running;
+    waiting.waiter.claim(token)
 }

@@ -7,7 +7,7 @@ use std::{fmt, io};
 
 use super::settings::{PROCS, STACK_SIZE, refusal, valid_procs, valid_stack_size};
 use super::{Builder, JoinHandle, backend};
-use crate::sched::{self, Config, G, Hold};
+use crate::sched::{self, Config, G, Hold, OnDeadlock};
 
 const DEFAULT_STACK_BYTES: usize = 1 << 20;
 const MAIN_STACK_BYTES: usize = 8 << 20;
@@ -49,7 +49,7 @@ impl Runtime {
         let builder = Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(self.0.stack_bytes));
         // SAFETY: we wait for it below, and that wait cannot unwind.
         let main = unsafe { builder.spawn(&self.0, None, f) };
-        super::spawn::expect_spawned(main).join().unwrap_or_else(|panic| resume_unwind(panic))
+        super::spawn::expect_spawned(main).join_without_unwinding().unwrap_or_else(|panic| resume_unwind(panic))
     }
 
     /// As [`go`](crate::go), on this runtime.
@@ -84,6 +84,7 @@ pub struct RuntimeBuilder {
     time_slice: Option<Duration>,
     stack_size: Option<usize>,
     max_threads: Option<usize>,
+    on_deadlock: OnDeadlock,
 }
 
 impl RuntimeBuilder {
@@ -115,6 +116,11 @@ impl RuntimeBuilder {
         Self { max_threads: Some(threads), ..self }
     }
 
+    /// What happens to its goroutines when they are found to wait for each other. By default they unwind.
+    pub fn on_deadlock(self, policy: OnDeadlock) -> Self {
+        Self { on_deadlock: policy, ..self }
+    }
+
     /// Starts the runtime. Fails, naming the cause, if a setting is out of bounds or no thread can be made.
     pub fn build(self) -> io::Result<Runtime> {
         let config = self.config()?;
@@ -140,7 +146,7 @@ impl RuntimeBuilder {
         }
         match self.max_threads.unwrap_or(10_000) {
             0 => Err(refusal("`max_threads`", 0, "at least 1")),
-            max_threads => Ok(Config { procs, time_slice, stack_bytes, max_threads }),
+            max_threads => Ok(Config { procs, time_slice, stack_bytes, max_threads, on_deadlock: self.on_deadlock }),
         }
     }
 }

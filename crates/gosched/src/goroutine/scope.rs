@@ -10,7 +10,8 @@ use std::{fmt, io, thread};
 use super::runtime::current;
 use super::spawn::expect_spawned;
 use super::{Builder, GoroutineId, JoinHandle};
-use crate::sched::{Lock, Section, Wait, WaitList, WaitReason, wait_in_list};
+use crate::sched::{Lock, Section, Wait, WaitReason};
+use crate::sync::graph::{Target, Waiting};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -133,7 +134,7 @@ pub(super) struct Census {
 #[derive(Default)]
 struct Members {
     count: usize,
-    owner: WaitList<()>,
+    owner: Option<Ref<Waiting>>,
 }
 
 impl Census {
@@ -144,19 +145,28 @@ impl Census {
         }
         let mut members = this.members.lock(section);
         members.count -= 1;
-        let owner = if members.count == 0 { members.owner.claim_first() } else { None };
+        let owner = if members.count == 0 { members.owner.take() } else { None };
         drop(members);
-        if let Some((owner, _)) = owner {
+        if let Some(owner) = owner.and_then(|owner| owner.waiter.claim(0)) {
             owner.wake(section);
         }
     }
 
+    /// The scope's last wait, if it has begun. It lasts until every goroutine has been counted out.
+    pub(super) fn owner(&self, section: &Section) -> Option<Ref<Waiting>> {
+        self.members.lock(section).owner
+    }
+
     fn wait_until_empty(&self, wait: Wait) {
         let section = Section::enter();
-        let members = self.members.lock(&section);
+        let mut members = self.members.lock(&section);
         if members.count > 0 {
-            // SAFETY: it is this lock's guard, and its only list.
-            unsafe { wait_in_list(&section, &self.members, members, |members| &mut members.owner, wait, ()) };
+            // It must not unwind: the goroutines borrow from the frames above.
+            let waiting = Waiting::new(&section, wait, Target::End, false);
+            // SAFETY: the last goroutine takes it out before it claims it.
+            members.owner = Some(unsafe { waiting.share() });
+            drop(members);
+            waiting.park_unlisted(&section);
         }
     }
 }

@@ -7,6 +7,7 @@
 //! | `seat` | Lending a goroutine its M's thread-locals and caches |
 //! | `waiter`, `wait_list`, `lock` | The one way to block |
 //! | `queue`, `submit`, `ranking` | Where runnable goroutines wait, and how they get there |
+//! | `links`, `on_deadlock` | Passing priority along joins, and the answer to a cycle |
 //! | `dispatch`, `chores`, `search` | Choosing the next goroutine, and switching to it |
 //! | `idle`, `sleep`, `netpoll` | Ms and Ps with nothing to do |
 //! | `timers`, `wheel`, `pool` | Deadlines, and free slots |
@@ -42,9 +43,11 @@ mod dispatch;
 mod g;
 mod host;
 mod idle;
+mod links;
 mod lock;
 mod m;
 mod netpoll;
+mod on_deadlock;
 mod overflow;
 mod p;
 mod pin;
@@ -77,6 +80,7 @@ pub(crate) use g::{G, GState};
 pub(crate) use host::{Aspect, as_host, before_jump, change_host, host_pthread};
 pub(crate) use lock::{Guard, Lock};
 pub(crate) use m::{M, MState};
+pub use on_deadlock::OnDeadlock;
 pub(crate) use p::{P, PState};
 pub(crate) use pool::{MAX_STACK_BYTES, MIN_STACK_BYTES, StackClass};
 pub(crate) use process::{initialize, is_first_process, is_forked, malloc_is_libcs};

@@ -40,6 +40,7 @@ pub(crate) struct Config {
     pub(crate) time_slice: Duration,
     pub(crate) stack_bytes: usize,
     pub(crate) max_threads: usize,
+    pub(crate) on_deadlock: super::OnDeadlock,
 }
 
 /// The fields before the padded ones are seldom written, and read by every P all the time.
@@ -53,6 +54,7 @@ pub(crate) struct Runtime {
     pub(super) time_slice: Duration,
     pub(crate) stack_bytes: usize,
     pub(super) max_threads: usize,
+    pub(crate) on_deadlock: super::OnDeadlock,
     /// What every M blocks: what the runtime's maker did, less the signals that we need.
     pub(super) signal_mask: Mask,
     /// Only ever grows, so that it can be read without a lock.
@@ -95,6 +97,7 @@ impl Runtime {
             time_slice: config.time_slice,
             stack_bytes: config.stack_bytes,
             max_threads: config.max_threads,
+            on_deadlock: config.on_deadlock,
             signal_mask: Mask::current().without(libc::SIGURG).without(libc::SIGSEGV).without(libc::SIGPROF),
             proc_table: [const { OnceLock::new() }; _],
             pool: template.map(|template| SlotPool::new(template, config.stack_bytes)),

@@ -4,8 +4,9 @@ use std::fmt;
 use std::panic::Location;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
 
+use super::links::{Floor, Link};
 use super::probe::Stamp;
 use super::{Priority, Section, StackClass};
 
@@ -29,6 +30,10 @@ pub(crate) struct Task {
     /// The priority that it was given, and the one that it runs at, which is higher while it holds others up.
     pub(super) own_priority: Priority,
     pub(super) priority: AtomicU8,
+    pub(super) floor: Floor,
+    /// Whether it has a record in the wait-for graph, to give up as it ends.
+    pub(crate) is_party: AtomicBool,
+    pub(crate) link: Link,
     pub(super) stamp: Stamp,
 }
 
@@ -58,6 +63,9 @@ impl Task {
             stack: options.stack,
             own_priority: priority,
             priority: AtomicU8::new(priority as u8),
+            floor: Floor::default(),
+            is_party: AtomicBool::new(false),
+            link: Link::default(),
             stamp: Stamp::default(),
         }
     }

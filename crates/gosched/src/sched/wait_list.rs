@@ -73,6 +73,26 @@ impl<T> WaitList<T> {
         self.tail = link;
     }
 
+    /// Puts the node in front of the oldest one that it `goes_before`, or else last.
+    ///
+    /// # Safety
+    /// As for [`push_back`](Self::push_back).
+    pub(crate) unsafe fn insert_before(&mut self, node: &WaitNode<T>, goes_before: impl Fn(&T) -> bool) {
+        let mut nodes = std::iter::successors(self.follow(self.head), |other| self.follow(other.next.get()));
+        let Some(after) = nodes.find(|other| goes_before(&other.data)) else {
+            // SAFETY: passed on to the caller.
+            return unsafe { self.push_back(node) };
+        };
+        let link = Some(NonNull::from(node));
+        node.linked.set(true);
+        node.next.set(Some(NonNull::from(after)));
+        node.previous.set(after.previous.replace(link));
+        match self.follow(node.previous.get()) {
+            Some(before) => before.next.set(link),
+            None => self.head = link,
+        }
+    }
+
     /// Takes the node out, unless a waker already has.
     ///
     /// # Safety

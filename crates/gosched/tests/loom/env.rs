@@ -22,6 +22,8 @@ pub fn heavy_fence() -> bool {
     true
 }
 
+pub use {heavy_fence as rationed_heavy_fence, light_fence as rationed_light_fence};
+
 pub mod futex {
     use std::sync::atomic::Ordering::Relaxed;
 

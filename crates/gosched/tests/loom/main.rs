@@ -6,14 +6,21 @@
 mod claim;
 #[path = "../../src/sched/protocol/lease.rs"]
 mod lease;
+#[path = "../../src/sync/protocol/ownership.rs"]
+mod ownership;
+#[path = "../../src/sync/protocol/readers.rs"]
+mod readers;
 #[path = "../../src/sched/protocol/ring.rs"]
 mod ring;
 #[path = "../../src/sched/protocol/searchers.rs"]
 mod searchers;
+#[path = "../../src/sync/protocol/shelf.rs"]
+mod shelf;
 
 mod env;
 mod idling;
 mod leasing;
+mod locking;
 mod queueing;
 mod waiting;
 

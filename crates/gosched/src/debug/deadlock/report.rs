@@ -1,0 +1,136 @@
+//! The report of a cycle, and all of its wording.
+
+use std::fmt;
+use std::panic::Location;
+use std::sync::Arc;
+
+use crate::GoroutineId;
+use crate::sync::graph::{Knot, Member, Need, Who};
+
+/// The panic payload of a goroutine that the deadlock detector has ended. Its `Display` is the report.
+///
+/// # Cycles
+/// The detector follows waits on our [`Mutex`](crate::sync::Mutex) and [`RwLock`](crate::sync::RwLock), joins, scopes,
+/// and the goroutines of a [`WaitGroup`](crate::sync::WaitGroup) or a [`Group`](crate::sync::Group), across runtimes
+/// and plain threads. Within a second of a cycle forming it prints the report to standard error, and then does what
+/// [`OnDeadlock`](crate::OnDeadlock) says. By default those on the cycle unwind, so destructors run, locks are
+/// poisoned and `join` returns this payload, while the rest of the program goes on.
+///
+/// ```
+/// use gosched::{Deadlock, sync::Mutex};
+///
+/// let relocker = gosched::go(|| {
+///     let lock = Mutex::new(());
+///     let (_first, _second) = (lock.lock(), lock.lock());
+/// });
+/// let payload = relocker.join().unwrap_err();
+/// assert!(payload.downcast_ref::<Deadlock>().unwrap().to_string().contains("waits for a Mutex"));
+/// ```
+///
+/// Some waits cannot unwind, and go on once the others on their cycle have: [`run`](crate::run), a
+/// [`scope`](crate::scope)'s last wait, a [`Condvar`](crate::sync::Condvar) taking its mutex back, and any wait of a
+/// goroutine that is already panicking.
+///
+/// It acts only on proof. Nobody knows who will next use a channel, a semaphore, a condition variable or a lock of
+/// std's, so those waits are never part of a cycle, and nor is a wait with a timeout. A goroutine is known as the
+/// reader of at most 64 locks at once.
+#[derive(Clone)]
+pub struct Deadlock(Arc<[Entry]>);
+
+struct Entry {
+    who: Name,
+    spawned_at: Option<&'static Location<'static>>,
+    need: Need,
+    site: &'static Location<'static>,
+    holders: Vec<Name>,
+    unwinds: bool,
+}
+
+enum Name {
+    Goroutine(GoroutineId, Option<String>),
+    Thread(Option<i32>, Option<String>),
+}
+
+impl Deadlock {
+    pub(super) fn of(knot: &Knot) -> Deadlock {
+        let entry = |member: &Member| Entry {
+            who: Name::of(&member.who),
+            spawned_at: member.who.task.map(|task| task.site),
+            need: member.need,
+            site: member.site,
+            holders: member.holders.iter().map(Name::of).collect(),
+            unwinds: member.unwinds,
+        };
+        Deadlock(knot.members.iter().map(entry).collect())
+    }
+
+    /// The goroutines on the cycle. Plain threads on it are named only in the report.
+    pub fn goroutines(&self) -> impl Iterator<Item = GoroutineId> {
+        self.0.iter().filter_map(|entry| if let Name::Goroutine(id, _) = entry.who { Some(id) } else { None })
+    }
+}
+
+impl Name {
+    fn of(who: &Who) -> Name {
+        match who.task {
+            Some(task) => Name::Goroutine(GoroutineId::of(&task), task.name().map(str::to_owned)),
+            None => {
+                let tid = who.thread.map(|tid| tid.0);
+                let name = tid.and_then(|tid| std::fs::read_to_string(format!("/proc/self/task/{tid}/comm")).ok());
+                Name::Thread(tid, name.map(|name| name.trim_end_matches('\n').to_owned()))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let name = match self {
+            Name::Goroutine(id, name) => write!(f, "goroutine {id}").map(|()| name)?,
+            Name::Thread(Some(tid), name) => write!(f, "thread {tid}").map(|()| name)?,
+            Name::Thread(None, name) => write!(f, "a thread").map(|()| name)?,
+        };
+        name.iter().try_for_each(|name| write!(f, " {name:?}"))
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (action, relation, locked_at) = match self.need {
+            Need::Mutex(at) => ("waits for a Mutex", "held by", Some(at)),
+            Need::Writer { locked_at, to_read: true } => {
+                ("waits to read an RwLock", "behind the writer", Some(locked_at))
+            }
+            Need::Writer { locked_at, .. } => ("waits to write an RwLock", "behind the writer", Some(locked_at)),
+            Need::Readers => ("waits to write an RwLock", "read by", None),
+            Need::WaitGroup => ("waits for a group", "which includes", None),
+            Need::Join => ("waits in a join", "of", None),
+            Need::Scope => ("waits for a scope", "which includes", None),
+        };
+        write!(f, "{} {action} at {}", self.who, self.site)?;
+        for holder in &self.holders {
+            write!(f, "\n    {relation} {holder}")?;
+            locked_at.iter().try_for_each(|at| write!(f, ", which locked it at {at}"))?;
+        }
+        self.spawned_at.iter().try_for_each(|at| write!(f, "\n    It was spawned at {at}."))?;
+        f.write_str(if self.unwinds { "\n    It unwinds." } else { "\n    It keeps waiting." })
+    }
+}
+
+impl fmt::Display for Deadlock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.len() {
+            1 => f.write_str("deadlock: a wait that only its caller could end")?,
+            waits => write!(f, "deadlock: a cycle of {waits} waits")?,
+        }
+        self.0.iter().try_for_each(|entry| write!(f, "\n  {entry}"))
+    }
+}
+
+impl fmt::Debug for Deadlock {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl std::error::Error for Deadlock {}

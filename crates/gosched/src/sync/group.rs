@@ -1,0 +1,162 @@
+//! Goroutines that fail together.
+
+use std::fmt;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
+use std::sync::{Arc, PoisonError};
+
+use super::graph::Payload;
+use super::{Mutex, MutexGuard, Permit, Semaphore, WaitGroup};
+use crate::context::{Cancel, Context};
+
+/// Goroutines that work on parts of one task, like Go's `errgroup`. The first error or panic cancels their context.
+///
+/// Dropping the group cancels it too, and does not wait.
+///
+/// ```
+/// use gosched::{context::Context, sync::Group};
+///
+/// let group = Group::new(&Context::background()).limit(8);
+/// let ctx = group.context();
+/// group.go(move || {
+///     let _ = ctx.done().recv(); // works until it is told to stop
+///     Ok(())
+/// });
+/// group.go(|| Err("the disk is full"));
+/// assert_eq!(group.wait(), Err("the disk is full"));
+/// ```
+#[doc(alias = "errgroup")]
+pub struct Group<E> {
+    context: Context,
+    members: WaitGroup,
+    limit: Option<Arc<Semaphore>>,
+    shared: Arc<Shared<E>>,
+}
+
+struct Shared<E> {
+    cancel: Cancel,
+    failures: Mutex<Failures<E>>,
+}
+
+/// The first of each kind.
+struct Failures<E> {
+    error: Option<E>,
+    panic: Option<Payload>,
+}
+
+/// A place under the limit that is not tied to a borrow.
+struct Place(Arc<Semaphore>);
+
+impl Place {
+    fn keep(limit: &Arc<Semaphore>, permit: Permit<'_>) -> Place {
+        std::mem::forget(permit);
+        Place(limit.clone())
+    }
+}
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        self.0.release();
+    }
+}
+
+impl<E: Send + 'static> Group<E> {
+    /// An empty group, whose [`context`](Self::context) is a child of `parent`.
+    #[doc(alias = "WithContext")]
+    pub fn new(parent: &Context) -> Group<E> {
+        let (context, cancel) = parent.with_cancel();
+        let shared = Arc::new(Shared { cancel, failures: Mutex::new(Failures { error: None, panic: None }) });
+        Group { context, members: WaitGroup::new(), limit: None, shared }
+    }
+
+    /// Lets at most `most` of the goroutines that are started from now on run at once.
+    ///
+    /// # Panics
+    /// If it is zero.
+    #[must_use]
+    #[track_caller]
+    #[doc(alias = "SetLimit")]
+    pub fn limit(mut self, most: usize) -> Group<E> {
+        assert!(most > 0, "a Group's limit must be at least 1");
+        self.limit = Some(Arc::new(Semaphore::new(most)));
+        self
+    }
+
+    /// The context that ends when one of the goroutines fails, or when [`wait`](Self::wait) returns.
+    pub fn context(&self) -> Context {
+        self.context.clone()
+    }
+
+    /// Starts `f` as a goroutine of the group, first waiting for room under the limit.
+    #[track_caller]
+    pub fn go(&self, f: impl FnOnce() -> Result<(), E> + Send + 'static) {
+        #[expect(clippy::manual_map, reason = "a closure would hide the caller's line from dumps")]
+        let place = match &self.limit {
+            Some(limit) => Some(Place::keep(limit, limit.acquire())),
+            None => None,
+        };
+        self.start(place, f);
+    }
+
+    /// As [`go`](Self::go), but gives `f` back if there is no room.
+    #[track_caller]
+    pub fn try_go<F: FnOnce() -> Result<(), E> + Send + 'static>(&self, f: F) -> Result<(), F> {
+        match self.limit.as_ref().map(|limit| limit.try_acquire().map(|permit| Place::keep(limit, permit))) {
+            Some(None) => return Err(f),
+            place => self.start(place.flatten(), f),
+        }
+        Ok(())
+    }
+
+    #[track_caller]
+    fn start(&self, place: Option<Place>, f: impl FnOnce() -> Result<(), E> + Send + 'static) {
+        let shared = self.shared.clone();
+        self.members.go(move || {
+            let _place = place;
+            // Whatever comes too late is dropped last, outside the lock.
+            let _late = match catch_unwind(AssertUnwindSafe(f)) {
+                Ok(Ok(())) => return,
+                Ok(Err(error)) => (keep_first(&mut shared.failures().error, error), None),
+                Err(panic) => (None, keep_first(&mut shared.failures().panic, panic)),
+            };
+            shared.cancel.cancel();
+        });
+    }
+
+    /// Waits for all the goroutines, cancels the context, and takes the first error that one of them returned.
+    ///
+    /// # Panics
+    /// If one of them did, with its payload.
+    #[track_caller]
+    pub fn wait(&self) -> Result<(), E> {
+        self.members.wait();
+        self.shared.cancel.cancel();
+        let failures = std::mem::replace(&mut *self.shared.failures(), Failures { error: None, panic: None });
+        match failures.panic {
+            Some(panic) => resume_unwind(panic),
+            None => failures.error.map_or(Ok(()), Err),
+        }
+    }
+}
+
+impl<E> Shared<E> {
+    fn failures(&self) -> MutexGuard<'_, Failures<E>> {
+        self.failures.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+/// Gives `value` back if `first` is taken.
+fn keep_first<T>(first: &mut Option<T>, value: T) -> Option<T> {
+    if first.is_some() { Some(value) } else { first.replace(value) }
+}
+
+impl<E> Drop for Group<E> {
+    fn drop(&mut self) {
+        self.shared.cancel.cancel();
+    }
+}
+
+impl<E> fmt::Debug for Group<E> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Group").field("context", &self.context).field("members", &self.members).finish_non_exhaustive()
+    }
+}

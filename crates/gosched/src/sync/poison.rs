@@ -1,0 +1,49 @@
+//! Remembering that a lock's holder panicked.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{LockResult, PoisonError};
+use std::thread::panicking;
+
+/// The lock orders its changes.
+pub(super) struct Poison(AtomicBool);
+
+/// A panic that began before the lock was taken does not poison it.
+#[derive(Clone, Copy)]
+pub(super) struct Tenure {
+    was_panicking: bool,
+}
+
+impl Tenure {
+    #[inline(always)]
+    pub(super) fn begin() -> Tenure {
+        Tenure { was_panicking: panicking() }
+    }
+
+    #[inline(always)]
+    pub(super) fn end(self, poison: &Poison) {
+        if panicking() && !self.was_panicking {
+            poison.0.store(true, Relaxed);
+        }
+    }
+}
+
+impl Poison {
+    pub(super) const fn new() -> Poison {
+        Poison(AtomicBool::new(false))
+    }
+
+    #[inline(always)]
+    pub(super) fn is_set(&self) -> bool {
+        cfg!(panic = "unwind") && self.0.load(Relaxed)
+    }
+
+    pub(super) fn clear(&self) {
+        self.0.store(false, Relaxed);
+    }
+
+    #[inline(always)]
+    pub(super) fn check<T>(&self, value: T) -> LockResult<T> {
+        if self.is_set() { Err(PoisonError::new(value)) } else { Ok(value) }
+    }
+}

@@ -1,0 +1,290 @@
+//! Values that are kept for reuse.
+
+use std::cell::UnsafeCell;
+use std::fmt;
+use std::mem::ManuallyDrop;
+use std::ops::{Deref, DerefMut};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::sync::{Arc, LazyLock, Weak};
+use std::time::Duration;
+
+use crossbeam_utils::CachePadded;
+
+use super::protocol::shelf::Access;
+use crate::sched::{self, G, Lock, Section, registry};
+use crate::sys::clock::Time;
+use crate::sys::{cpus, futex, heap};
+
+/// A value is dropped once it has gone unused from one trim to the next.
+const TRIM_EVERY: Duration = Duration::from_secs(2);
+
+/// A power of two.
+static SHELVES: LazyLock<usize> = LazyLock::new(|| cpus::available().max(4).next_power_of_two());
+
+/// Keeps values that are costly to make, such as buffers, so that they can be used again.
+///
+/// Each P has values of its own, so getting one and giving it back takes no lock. One that has not been used for two
+/// to four seconds is dropped, on a thread of ours. A value comes back as its last user left it.
+///
+/// ```
+/// use gosched::sync::Pool;
+/// use std::sync::LazyLock;
+///
+/// static BUFFERS: LazyLock<Pool<Vec<u8>>> = LazyLock::new(|| Pool::new(|| Vec::with_capacity(4096)));
+///
+/// let mut buffer = BUFFERS.get();
+/// buffer.clear();
+/// buffer.extend(b"scratch space");
+/// ```
+pub struct Pool<T: Send + 'static> {
+    make: Box<dyn Fn() -> T + Send + Sync>,
+    store: Arc<Store<T>>,
+}
+
+struct Store<T> {
+    /// Whether the trimmer knows of it. Whoever stocks a shelf then looks at this.
+    is_listed: AtomicBool,
+    shelves: Box<[CachePadded<Shelf<T>>]>,
+}
+
+struct Shelf<T> {
+    /// The address of the first P to use it, which alone uses `private`. Ps of other runtimes may share the shelf.
+    owner: AtomicUsize,
+    access: Access,
+    private: UnsafeCell<Private<T>>,
+    shared: Lock<Stack<T>>,
+}
+
+struct Private<T> {
+    value: Option<T>,
+    is_fresh: bool,
+}
+
+struct Stack<T> {
+    values: heap::Vec<T>,
+    /// How many at the bottom have not been used since the last trim.
+    stale: usize,
+}
+
+// SAFETY: `access` lends `private` to one thread at a time.
+unsafe impl<T: Send> Sync for Shelf<T> {}
+
+impl<T: Send + 'static> Pool<T> {
+    /// An empty pool, which calls `make` whenever it has no value to give.
+    pub fn new(make: impl Fn() -> T + Send + Sync + 'static) -> Pool<T> {
+        let shelf = |_| {
+            CachePadded::new(Shelf {
+                owner: AtomicUsize::new(0),
+                access: Access::default(),
+                private: UnsafeCell::new(Private { value: None, is_fresh: false }),
+                shared: Lock::new(Stack { values: heap::vec(), stale: 0 }),
+            })
+        };
+        let store = Store { is_listed: AtomicBool::new(false), shelves: (0..*SHELVES).map(shelf).collect() };
+        Pool { make: Box::new(make), store: Arc::new(store) }
+    }
+
+    /// Takes a value, or makes one. Dropping the result gives it back.
+    #[inline]
+    pub fn get(&self) -> Pooled<'_, T> {
+        let kept = self.store.with_private(|private| private.value.take()).flatten();
+        Pooled { value: ManuallyDrop::new(kept.unwrap_or_else(|| self.get_shared())), pool: self }
+    }
+
+    #[inline(never)]
+    fn get_shared(&self) -> T {
+        self.store.pop().unwrap_or_else(&self.make)
+    }
+
+    /// Adds a value that came from elsewhere.
+    #[inline]
+    pub fn put(&self, value: T) {
+        let mut spare = Some(value);
+        self.store.with_private(|private| {
+            std::mem::swap(&mut private.value, &mut spare);
+            private.is_fresh = true;
+        });
+        if let Some(spare) = spare {
+            self.store.push(spare);
+        }
+        // The trimmer clears this and then visits every shelf, so it finds the value or we find this clear.
+        if !self.store.is_listed.load(Relaxed) {
+            self.list();
+        }
+    }
+
+    #[cold]
+    fn list(&self) {
+        if !self.store.is_listed.swap(true, Relaxed) && !list(Arc::downgrade(&self.store) as Weak<dyn Trim>) {
+            self.store.is_listed.store(false, Relaxed);
+        }
+    }
+}
+
+impl<T> Store<T> {
+    #[inline(always)]
+    fn shelf(&self, index: usize) -> &Shelf<T> {
+        &self.shelves[index & (self.shelves.len() - 1)]
+    }
+
+    /// Calls `f`, which runs no user code, on the private part of the caller's P, if that has one.
+    #[inline(always)]
+    fn with_private<R>(&self, f: impl FnOnce(&mut Private<T>) -> R) -> Option<R> {
+        let section = Section::enter();
+        let p = section.worker()?.p;
+        let shelf = self.shelf(p.index);
+        let owner = shelf.owner.load(Relaxed);
+        let owns = owner == p.address()
+            || owner == 0 && shelf.owner.compare_exchange(0, p.address(), Relaxed, Relaxed).is_ok();
+        // SAFETY: only the holder of this P gets here, and `access` keeps the trimmer out.
+        owns.then(|| shelf.access.as_owner(|| f(unsafe { &mut *shelf.private.get() })))?
+    }
+
+    fn home(section: &Section) -> usize {
+        // Threads' control blocks are a whole number of pages apart.
+        section.worker().map_or_else(|| G::current().address() >> 12, |worker| worker.p.index)
+    }
+
+    fn pop(&self) -> Option<T> {
+        let section = Section::enter();
+        let home = Self::home(&section);
+        (home..home + self.shelves.len()).find_map(|index| {
+            let mut stack = self.shelf(index).shared.lock(&section);
+            let value = stack.values.pop()?;
+            stack.stale = stack.stale.min(stack.values.len());
+            Some(value)
+        })
+    }
+
+    #[inline(never)]
+    fn push(&self, value: T) {
+        let section = Section::enter();
+        self.shelf(Self::home(&section)).shared.lock(&section).values.push(value);
+    }
+}
+
+trait Trim: Send + Sync {
+    /// Drops the stale values, and says whether it needs trimming again.
+    fn trim(&self) -> bool;
+}
+
+impl<T: Send> Trim for Store<T> {
+    fn trim(&self) -> bool {
+        self.is_listed.store(false, Relaxed);
+        let (mut stale, mut has_values, section) = (heap::vec(), false, Section::enter());
+        has_values |= !Access::as_visitor(
+            &self.shelves,
+            |shelf| &shelf.access,
+            |shelf| {
+                // SAFETY: `access` keeps the owner out, and there is one trimmer.
+                let private = unsafe { &mut *shelf.private.get() };
+                stale.extend(private.value.take_if(|_| !std::mem::take(&mut private.is_fresh)));
+                has_values |= private.value.is_some();
+            },
+        );
+        for shelf in &self.shelves {
+            let stack = &mut *shelf.shared.lock(&section);
+            stale.extend(stack.values.drain(..stack.stale));
+            stack.values.shrink_to(2 * stack.values.len());
+            stack.stale = stack.values.len();
+            has_values |= stack.stale > 0;
+        }
+        let stays_listed = has_values && !self.is_listed.swap(true, Relaxed);
+        drop(section);
+        // A destructor's panic has been printed, and must not keep the others from running.
+        stale.into_iter().for_each(|value| drop(catch_unwind(AssertUnwindSafe(|| drop(value)))));
+        stays_listed
+    }
+}
+
+/// The pools that may hold values. None while there is no trimmer.
+static LISTED: Lock<Option<heap::Vec<Weak<dyn Trim>>>> = Lock::new(None);
+
+/// Fails if the trimmer is needed and cannot start.
+fn list(store: Weak<dyn Trim>) -> bool {
+    if sched::is_forked() {
+        return true;
+    }
+    let section = Section::enter();
+    let mut listed = LISTED.lock(&section);
+    if listed.is_none() && registry::spawn_helper(c"gosched-pools", trim_until_all_are_empty).is_err() {
+        return false;
+    }
+    listed.get_or_insert_with(heap::vec).push(store);
+    true
+}
+
+fn trim_until_all_are_empty() {
+    loop {
+        futex::sleep_until(Time::after(TRIM_EVERY));
+        let mut stores = LISTED.lock(&Section::enter()).replace(heap::vec()).unwrap_or_else(heap::vec);
+        // If the pool has gone meanwhile, its last values are dropped here.
+        let trim = |store: &Weak<dyn Trim>| store.upgrade().is_some_and(|store| store.trim());
+        stores.retain(|store| catch_unwind(AssertUnwindSafe(|| trim(store))).unwrap_or(false));
+        let section = Section::enter();
+        let mut listed = LISTED.lock(&section);
+        listed.iter_mut().for_each(|listed| listed.append(&mut stores));
+        if listed.take_if(|listed| listed.is_empty()).is_some() {
+            return;
+        }
+    }
+}
+
+impl<T: Default + Send + 'static> Default for Pool<T> {
+    fn default() -> Pool<T> {
+        Pool::new(T::default)
+    }
+}
+
+impl<T: Send + 'static> fmt::Debug for Pool<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Pool").finish_non_exhaustive()
+    }
+}
+
+/// A value on loan from a [`Pool`]. Dropping it gives the value back.
+#[doc(alias = "Put")]
+pub struct Pooled<'a, T: Send + 'static> {
+    value: ManuallyDrop<T>,
+    pool: &'a Pool<T>,
+}
+
+impl<T: Send + 'static> Pooled<'_, T> {
+    /// Keeps the value for good, as one should a buffer that has grown too large to be worth keeping.
+    pub fn into_inner(this: Self) -> T {
+        // SAFETY: the destructor, which would take it too, does not run.
+        unsafe { ManuallyDrop::take(&mut ManuallyDrop::new(this).value) }
+    }
+}
+
+impl<T: Send + 'static> Deref for Pooled<'_, T> {
+    type Target = T;
+
+    #[inline]
+    fn deref(&self) -> &T {
+        &self.value
+    }
+}
+
+impl<T: Send + 'static> DerefMut for Pooled<'_, T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut T {
+        &mut self.value
+    }
+}
+
+impl<T: Send + 'static> Drop for Pooled<'_, T> {
+    #[inline]
+    fn drop(&mut self) {
+        // SAFETY: it is not used again.
+        self.pool.put(unsafe { ManuallyDrop::take(&mut self.value) });
+    }
+}
+
+impl<T: Send + fmt::Debug + 'static> fmt::Debug for Pooled<'_, T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        (**self).fmt(f)
+    }
+}

@@ -1,0 +1,195 @@
+//! Waiting for a number of things to finish.
+
+use std::fmt;
+use std::panic::resume_unwind;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+
+use super::graph::{Me, Payload, Target};
+use super::queue::{Queue, Request, Ticket};
+use crate::sched::{Guard, Lock, Section, Wait, WaitReason};
+use crate::sys::clock::Time;
+use crate::sys::pointer::Ref;
+
+/// Set under the queue's lock while anybody waits. The count has not *reached* zero until this is cleared with it, so
+/// an `add` that gets in first keeps the waiters waiting, and one that comes after cannot have its own waiters woken.
+const WAITERS: u64 = 1;
+/// One goroutine of `go`. They are counted apart, so that no `done` can stand in for one that is deadlocked.
+const MEMBER: u64 = 2;
+/// One of `add`. It is in the top bits, where too many `done`s show as a negative number.
+const ADDED: u64 = 1 << 32;
+const MOST_ADDED: usize = i32::MAX as usize;
+
+/// Counts things that are in progress, and lets any number of callers wait until there are none. Clones share the count,
+/// and it can be used again once that has reached zero.
+///
+/// ```
+/// let group = gosched::sync::WaitGroup::new();
+/// group.go(|| println!("counted until it ends"));
+/// group.add(1);
+/// let counted = group.clone();
+/// std::thread::spawn(move || counted.done());
+/// group.wait();
+/// ```
+#[derive(Clone)]
+pub struct WaitGroup(Arc<Shared>);
+
+struct Shared {
+    state: AtomicU64,
+    queue: Lock<Queue>,
+}
+
+impl WaitGroup {
+    /// One whose count is zero.
+    pub fn new() -> WaitGroup {
+        WaitGroup(Arc::new(Shared { state: AtomicU64::new(0), queue: Lock::new(Queue::new()) }))
+    }
+
+    /// Adds `count` things, each of which is to call [`done`](Self::done).
+    ///
+    /// # Panics
+    /// If that makes more than `i32::MAX`.
+    #[inline]
+    #[track_caller]
+    pub fn add(&self, count: usize) {
+        const TOO_MANY: &str = "a WaitGroup can count at most 2147483647 things";
+        assert!(count <= MOST_ADDED, "{TOO_MANY}");
+        let amount = count as u64 * ADDED;
+        if (self.0.state.fetch_add(amount, Relaxed).wrapping_add(amount) as i64) < 0 {
+            self.0.take_back(amount, TOO_MANY);
+        }
+    }
+
+    /// Counts one of the things that were [`add`](Self::add)ed as finished.
+    ///
+    /// # Panics
+    /// If there is none left.
+    #[inline]
+    #[track_caller]
+    pub fn done(&self) {
+        if (self.0.subtract(ADDED) as i64) < 0 {
+            self.0.take_back(ADDED.wrapping_neg(), "WaitGroup::done was called more often than `add` allows");
+        }
+    }
+
+    /// Starts `f` as a goroutine, and counts it until it returns or panics. The deadlock detector knows that
+    /// [`wait`](Self::wait) waits for it.
+    ///
+    /// # Panics
+    /// Where [`go`](crate::go) does.
+    #[inline]
+    #[track_caller]
+    pub fn go(&self, f: impl FnOnce() + Send + 'static) {
+        self.0.state.fetch_add(MEMBER, Relaxed);
+        let membership = Membership(self.0.clone());
+        crate::go(move || {
+            let membership = membership;
+            Me::get().group.set(membership.0.address());
+            f();
+        });
+    }
+
+    /// Waits until the count is zero.
+    ///
+    /// # Panics
+    /// With a [`Deadlock`](crate::Deadlock), if one of the goroutines of [`go`](Self::go) waits for the caller.
+    #[inline]
+    #[track_caller]
+    pub fn wait(&self) {
+        // Acquire pairs with the release in `subtract`.
+        if self.0.state.load(Acquire) != 0 {
+            self.0.wait(Wait::new(WaitReason::WaitGroup, Time::NEVER)).unwrap_or_else(|payload| resume_unwind(payload));
+        }
+    }
+}
+
+/// Counts a goroutine out when it ends, or if it never starts.
+struct Membership(Arc<Shared>);
+
+impl Drop for Membership {
+    #[inline]
+    fn drop(&mut self) {
+        // One that never starts is dropped by its spawner, which may be a member too.
+        let me = Me::get();
+        if me.group.get() == self.0.address() {
+            me.group.set(0);
+        }
+        self.0.subtract(MEMBER);
+    }
+}
+
+impl Shared {
+    #[inline]
+    fn address(&self) -> usize {
+        std::ptr::from_ref(&self.queue).addr()
+    }
+
+    /// Returns the new state.
+    #[inline]
+    fn subtract(&self, amount: u64) -> u64 {
+        // Release pairs with the acquires in `wait` and `release`.
+        let state = self.state.fetch_sub(amount, Release).wrapping_sub(amount);
+        if state == WAITERS {
+            self.lock_and_release();
+        }
+        state
+    }
+
+    #[cold]
+    #[track_caller]
+    fn take_back(&self, amount: u64, complaint: &str) -> ! {
+        self.subtract(amount);
+        panic!("{complaint}")
+    }
+
+    #[inline(never)]
+    fn lock_and_release(&self) {
+        let section = Section::enter();
+        self.release(&section, self.queue.lock(&section));
+    }
+
+    /// Wakes the waiters if the count is zero. Otherwise gives the guard back.
+    fn release<'a>(&self, section: &Section, mut queue: Guard<'a, Queue>) -> Option<Guard<'a, Queue>> {
+        // Acquire pairs with the release in `subtract`.
+        if self.state.compare_exchange(WAITERS, 0, Acquire, Relaxed).is_err() {
+            return Some(queue);
+        }
+        let waiters = queue.grant_all();
+        drop(queue);
+        waiters.wake(section);
+        None
+    }
+
+    #[inline(never)]
+    fn wait(&self, wait: Wait) -> Result<(), Payload> {
+        let (token, section) = (Me::get().token(), Section::enter());
+        let queue = self.queue.lock(&section);
+        self.state.fetch_or(WAITERS, Relaxed);
+        let Some(queue) = self.release(&section, queue) else { return Ok(()) };
+        // SAFETY: it is this lock's guard, and the target is that lock.
+        unsafe {
+            let request =
+                Request { wait, target: Target::Members(Ref::new(NonNull::from(&self.queue))), may_unwind: true };
+            Queue::wait(&section, (&self.queue, queue), (request, Ticket::new(&section, token)), |_| (), |_| ())
+                .map(drop)
+        }
+    }
+}
+
+impl Default for WaitGroup {
+    fn default() -> WaitGroup {
+        WaitGroup::new()
+    }
+}
+
+impl fmt::Debug for WaitGroup {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let state = self.0.state.load(Relaxed);
+        f.debug_struct("WaitGroup").field("count", &(state / ADDED + state % ADDED / MEMBER)).finish()
+    }
+}
+
+impl std::panic::UnwindSafe for WaitGroup {}
+impl std::panic::RefUnwindSafe for WaitGroup {}
