@@ -119,6 +119,9 @@ impl Worker {
         };
         schedule.stride.set(stride);
         schedule.chores_at.set(self.p.switches.get() + stride);
+        if self.p.batch.is_due(now) {
+            self.p.batch.finish(section);
+        }
         self.fire_timers(now);
         if runtime.poller.wants_polling() && has_come(&schedule.poll_at, now, POLL_INTERVAL) {
             runtime.poller.poll(section, now);

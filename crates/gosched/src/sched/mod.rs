@@ -10,6 +10,7 @@
 //! | `links`, `on_deadlock` | Passing priority along joins, and the answer to a cycle |
 //! | `dispatch`, `chores`, `search` | Choosing the next goroutine, and switching to it |
 //! | `idle`, `sleep`, `netpoll` | Ms and Ps with nothing to do |
+//! | `batch` | One system call for the socket calls of many goroutines |
 //! | `timers`, `wheel`, `pool` | Deadlines, and free slots |
 //! | `sysmon`, `preempt`, `pin`, `world` | Taking control from a goroutine or an M |
 //! | `host`, `overflow`, `process` | What a goroutine does to its thread, its stack and its process |
@@ -38,6 +39,7 @@ macro_rules! named_states {
 }
 
 pub(crate) mod census;
+mod batch;
 mod chores;
 mod dispatch;
 mod g;

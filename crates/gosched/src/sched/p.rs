@@ -4,6 +4,7 @@ use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 
+use super::batch::Batch;
 use super::chores::Schedule;
 use super::pool::SlotCache;
 use super::probe::Pacer;
@@ -82,6 +83,7 @@ pub(crate) struct P {
     pub(super) trespassers: AtomicU32,
     pub(super) trespass_ends: AtomicTime,
     pub(super) timers: Timers,
+    pub(super) batch: Batch,
 }
 
 // SAFETY: `private` is reached only by the P's one owner, and ownership passes under a lock or through a lease.
@@ -116,6 +118,7 @@ impl P {
             trespassers: AtomicU32::new(0),
             trespass_ends: AtomicTime::default(),
             timers: Timers::new(),
+            batch: Batch::new(),
         }
     }
 

@@ -48,6 +48,9 @@ impl Worker {
                 .or_else(|| self.take_nearby(Priority::Normal))
         };
         let after_events = || {
+            if self.p.batch.is_begun() {
+                self.p.batch.finish(section);
+            }
             let now = Time::now();
             self.fire_timers(now);
             nearby(false).or_else(|| {

@@ -15,3 +15,4 @@ pub(crate) mod signal;
 pub(crate) mod spin;
 pub(crate) mod text;
 pub(crate) mod thread;
+pub(crate) mod uring;

@@ -4,7 +4,7 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use libc::iovec;
 
-use super::call::Call;
+use super::call::{Call, Mode};
 use super::descriptor::{Descriptor, Facts, Kind};
 use super::whole::{self, buffer, buffers, transfer_on_socket};
 use super::{Direction, failure, probe};
@@ -73,7 +73,10 @@ unsafe fn on_socket(fd: c_int, direction: Direction, buffers: &[iovec]) -> Optio
     let mut call = Call::new(fd, direction)?;
     // SAFETY: as `transfer`'s caller promises.
     unsafe {
-        let once = |mode: super::call::Mode| transfer_on_socket(fd, direction, buffers, mode.flag(libc::MSG_DONTWAIT));
+        let once = |mode: Mode| {
+            let shared = if let [only] = buffers { whole::in_company(fd, direction, *only, 0, mode) } else { None };
+            shared.unwrap_or_else(|| transfer_on_socket(fd, direction, buffers, mode.flag(libc::MSG_DONTWAIT)))
+        };
         let result = match direction {
             Direction::Read if call.descriptor().known().contains(Facts::LOW_WATER_MARK) => return None,
             Direction::Read => call.take(whole::total(buffers), once),

@@ -1,11 +1,16 @@
 //! Finishing a transfer that a blocking call would not have left half done.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
 use libc::{POLLERR, POLLHUP, iovec};
 
 use super::call::{Call, Mode};
-use super::{Direction, probe};
+use super::descriptor::{Descriptor, Facts};
+use super::{Direction, failure, probe};
+use crate::hooks::keeping_errno;
+use crate::sched::Section;
+use crate::sys::uring::Transfer;
 
 /// The most that the kernel moves in one call.
 pub(super) const MOST_BYTES: usize = 0x7fff_f000;
@@ -82,6 +87,40 @@ pub(super) unsafe fn finish_on_socket(call: &mut Call, buffers: &[iovec], first:
         )
     };
     finish(buffers, first, |rest| call.run(|mode| if is_broken(fd, direction) { 0 } else { step(rest, mode) }))
+}
+
+/// Tries a plain `send` or `recv` in one system call with those of other goroutines. None if the caller must make it.
+///
+/// # Safety
+/// The buffer must be valid for that direction.
+#[inline]
+pub(super) unsafe fn in_company(
+    fd: c_int,
+    direction: Direction,
+    buffer: iovec,
+    flags: c_int,
+    mode: Mode,
+) -> Option<isize> {
+    /// Beyond this, the copying outweighs the system call.
+    const LARGEST_SEND: usize = 16 << 10;
+    let sends = direction == Direction::Write;
+    let (most, allowed) = if sends { (LARGEST_SEND, libc::MSG_NOSIGNAL) } else { (MOST_BYTES, 0) };
+    // Only for a socket that has waited before: a caller that never blocks does not expect to queue.
+    let is_plain = mode == Mode::Try && flags & !allowed == 0 && (1..=most).contains(&buffer.iov_len);
+    if !is_plain || !Descriptor::find(fd)?.known().contains(Facts::REGISTERED | Facts::blocks(Direction::Read)) {
+        return None;
+    }
+    let transfer = Transfer {
+        socket: fd,
+        sends,
+        buffer: buffer.iov_base.cast(),
+        len: buffer.iov_len as u32,
+        result: Cell::new(None),
+    };
+    // SAFETY: as the caller promises.
+    let result = keeping_errno(|| unsafe { Section::enter().transfer_in_batch(transfer) });
+    // The caller's own call fails in the same way, and raises the signal.
+    result.filter(|&result| result != failure(libc::EPIPE) || flags == libc::MSG_NOSIGNAL)
 }
 
 /// # Safety

@@ -1,0 +1,73 @@
+//! Several socket calls for the price of one system call.
+//!
+//! Every call is made with `MSG_DONTWAIT`, so io_uring finishes it on the spot. Nothing is ever left in flight, to be
+//! cancelled or to outlive its buffer.
+
+use std::cell::Cell;
+use std::ffi::c_int;
+
+use io_uring::types::Fd;
+use io_uring::{EnterFlags, IoUring, opcode, squeue};
+
+/// The most calls that can be made at once.
+pub(crate) const CAPACITY: usize = 32;
+
+/// A `send` or a `recv` that does not wait, and raises no `SIGPIPE`.
+pub(crate) struct Transfer {
+    pub(crate) socket: c_int,
+    pub(crate) sends: bool,
+    pub(crate) buffer: *mut u8,
+    pub(crate) len: u32,
+    /// What the raw system call would have returned, once it has been made.
+    pub(crate) result: Cell<Option<c_int>>,
+}
+
+// SAFETY: the kernel uses the buffer from whichever thread makes the call, while its owner waits.
+unsafe impl Send for Transfer {}
+
+impl Transfer {
+    fn entry(&self) -> squeue::Entry {
+        let (socket, flags) = (Fd(self.socket), libc::MSG_DONTWAIT);
+        let entry = match self.sends {
+            true => opcode::Send::new(socket, self.buffer, self.len).flags(flags | libc::MSG_NOSIGNAL).build(),
+            false => opcode::Recv::new(socket, self.buffer, self.len).flags(flags).build(),
+        };
+        entry.user_data(std::ptr::from_ref(self) as u64)
+    }
+}
+
+pub(crate) struct Uring(IoUring);
+
+impl Uring {
+    /// None before Linux 5.18, where io_uring is switched off, and under a seccomp filter, which could kill us for
+    /// asking and would not see the calls.
+    pub(crate) fn new() -> Option<Uring> {
+        // SAFETY: it only reports. In strict mode we could not have come this far.
+        let is_filtered = unsafe { super::raw::syscall(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize]) } > 0;
+        (!is_filtered)
+            .then(|| IoUring::builder().dontfork().setup_submit_all().build(CAPACITY as u32).ok().map(Uring))?
+    }
+
+    /// Makes the calls in order. If it returns false, those with no result have not been made, and the ring must be
+    /// dropped with them in it.
+    ///
+    /// # Safety
+    /// Each buffer must be valid for its call, and there must be no more than [`CAPACITY`].
+    pub(crate) unsafe fn run<'a>(&mut self, transfers: impl Iterator<Item = &'a Transfer>) -> bool {
+        let mut queue = self.0.submission();
+        // SAFETY: as the caller promises, and no call outlasts this one.
+        let queued = transfers.take_while(|transfer| unsafe { queue.push(&transfer.entry()) }.is_ok()).count();
+        drop(queue);
+        let made = self.0.submit().unwrap_or(0);
+        while self.0.completion().len() < made {
+            // Only if some kernel defers one after all. This submits nothing more.
+            // SAFETY: there is no argument.
+            let _ = unsafe { self.0.submitter().enter::<()>(0, made as u32, EnterFlags::GETEVENTS.bits(), None) };
+        }
+        for completion in self.0.completion() {
+            // SAFETY: it is one of the caller's transfers.
+            unsafe { &*(completion.user_data() as *const Transfer) }.result.set(Some(completion.result()));
+        }
+        made == queued
+    }
+}
