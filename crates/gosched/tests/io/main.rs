@@ -8,7 +8,13 @@ mod support;
 #[macro_use]
 mod oracle;
 
+mod cache;
+mod futex;
+mod hand_off;
 mod interrupt;
 mod pipes;
+mod places;
+mod poller;
+mod random;
 mod readiness;
 mod sockets;

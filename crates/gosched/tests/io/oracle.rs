@@ -90,6 +90,11 @@ pub fn code<T>(result: io::Result<T>) -> Result<T, (io::ErrorKind, Option<i32>)>
     result.map_err(|error| (error.kind(), error.raw_os_error()))
 }
 
+pub fn loopback(port: u16) -> libc::sockaddr_in {
+    let sin_addr = libc::in_addr { s_addr: u32::from_ne_bytes([127, 0, 0, 1]) };
+    libc::sockaddr_in { sin_family: libc::AF_INET as _, sin_port: port.to_be(), sin_addr, sin_zero: [0; 8] }
+}
+
 pub fn listener() -> TcpListener {
     TcpListener::bind("127.0.0.1:0").unwrap()
 }

@@ -21,8 +21,7 @@ pub fn recv(socket: &impl AsRawFd, len: usize, flags: i32) -> ((i64, i32), Vec<u
 }
 
 fn connect(socket: &OwnedFd, port: u16) -> (i64, i32) {
-    let sin_addr = libc::in_addr { s_addr: u32::from_ne_bytes([127, 0, 0, 1]) };
-    let peer = libc::sockaddr_in { sin_family: libc::AF_INET as _, sin_port: port.to_be(), sin_addr, sin_zero: [0; 8] };
+    let peer = loopback(port);
     outcome(|| unsafe { libc::connect(socket.as_raw_fd(), (&raw const peer).cast(), size_of_val(&peer) as u32) })
 }
 
