@@ -4,7 +4,8 @@
 
 use gosched::{Backend, Runtime, chan, go, select};
 use rustix::thread::{NanosleepRelativeResult, Timespec, nanosleep};
-use std::io;
+use std::io::{self, Read, Write};
+use std::net::{TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -13,6 +14,7 @@ fn main() -> io::Result<()> {
     println!("Back end: {:?}. Processors (Ps): {}.", gosched::backend(), gosched::procs());
     a_crowd()?;
     a_pipeline_with_a_timeout();
+    real_sockets()?;
     // With a single P, nothing else could run unless the scheduler took that P back.
     let one_p = Runtime::builder().procs(1).build()?;
     one_p.run(a_loop_that_never_yields);
@@ -68,6 +70,40 @@ fn a_pipeline_with_a_timeout() {
     for stage in [squarer, counter] {
         stage.join().unwrap().unwrap_err();
     }
+}
+
+fn real_sockets() -> io::Result<()> {
+    println!("\nBlocking sockets, from std::net");
+    // Both ends of each connection must fit in the usual limit of 1,024 open files.
+    let (connections, rounds) = (400, 100);
+    let listener = TcpListener::bind("127.0.0.1:0")?;
+    let mut clients = Vec::new();
+    for _ in 0..connections {
+        clients.push(TcpStream::connect(listener.local_addr()?)?);
+        let mut server = listener.accept()?.0;
+        go(move || -> io::Result<()> {
+            let mut message = [0; 64];
+            loop {
+                match server.read(&mut message)? {
+                    0 => return Ok(()),
+                    len => server.write_all(&message[..len])?,
+                }
+            }
+        });
+    }
+    gosched::sleep(Duration::from_millis(10));
+    println!("  {connections} goroutines wait in `read`, and the process has {} OS threads.", status("Threads")?);
+
+    let start = Instant::now();
+    let talk = |mut client: TcpStream| {
+        go(move || {
+            (0..rounds).try_for_each(|_| client.write_all(b"ping").and_then(|()| client.read_exact(&mut [0; 4])))
+        })
+    };
+    let talkers: Vec<_> = clients.into_iter().map(talk).collect();
+    talkers.into_iter().try_for_each(|talker| talker.join().unwrap())?;
+    println!("  As many clients made {} round trips with them in {:.0?}.", connections * rounds, start.elapsed());
+    Ok(())
 }
 
 fn a_loop_that_never_yields() {

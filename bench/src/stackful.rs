@@ -31,6 +31,8 @@ fn round(name: &str, procs: u64, n: u64) -> Round {
         "sieve" => sieve(n),
         "fib" => fib(n),
         "http" => serve_http(n),
+        "plain_read_write" => on_plain_thread(move || read_write(n)),
+        "plain_futex" => on_plain_thread(move || futex_wakes(n)),
         _ => skip("not implemented"),
     }
 }
@@ -311,4 +313,27 @@ fn fib(n: u64) -> Round {
     let t = Instant::now();
     let v = fib_task(n);
     (ms(t), v)
+}
+
+fn on_plain_thread(round: impl FnOnce() -> Round + Send + 'static) -> Round {
+    std::thread::spawn(round).join().unwrap()
+}
+
+fn read_write(n: u64) -> Round {
+    let ((mut reader, mut writer), mut word) = (std::io::pipe().unwrap(), [0; 8]);
+    let t = Instant::now();
+    let pass = |i: u64| {
+        writer.write_all(&i.to_le_bytes()).unwrap();
+        reader.read_exact(&mut word).unwrap();
+        u64::from_le_bytes(word)
+    };
+    let sum = (0..n).map(pass).sum();
+    (ns_per(t, 2 * n), sum)
+}
+
+/// std's `notify_one` makes the system call whether or not anybody waits.
+fn futex_wakes(n: u64) -> Round {
+    let (condvar, t) = (std::sync::Condvar::new(), Instant::now());
+    let sum = (0..n).inspect(|_| condvar.notify_one()).sum();
+    (ns_per(t, n), sum)
 }

@@ -1,4 +1,4 @@
-//! `syscall`, through which std, parking_lot and crossbeam reach the futex, and others their thread's state.
+//! `syscall`, through which std, parking_lot and crossbeam reach the futex, and others their thread's state; and `vfork`.
 
 use std::arch::naked_asm;
 use std::ffi::c_long;
@@ -54,5 +54,46 @@ unsafe extern "C" fn syscall(number: c_long) -> c_long {
 }
 
 extern "C" fn failed(result: isize) -> isize {
+    super::to_libc(result)
+}
+
+/// The child runs on its parent's stack and thread-locals, and must not take itself for a goroutine. So the caller is a
+/// plain thread until the parent resumes. What that needs is kept in registers, since the child overwrites the stack.
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn vfork() -> libc::pid_t {
+    naked_asm!(
+        ".cfi_startproc",
+        "push rax",
+        ".cfi_adjust_cfa_offset 8",
+        "call {begin}",
+        "pop rsi",
+        ".cfi_adjust_cfa_offset -8",
+        "mov esi, eax",
+        "pop rdi",
+        ".cfi_adjust_cfa_offset -8",
+        ".cfi_register rip, rdi",
+        "mov eax, {number}",
+        "syscall",
+        "push rdi",
+        ".cfi_adjust_cfa_offset 8",
+        ".cfi_restore rip",
+        "mov rdi, rax",
+        "jmp {end}",
+        ".cfi_endproc",
+        number = const libc::SYS_vfork,
+        begin = sym begin_vfork,
+        end = sym end_vfork,
+    )
+}
+
+extern "C" fn begin_vfork() -> u32 {
+    crate::sched::set_as_thread(true).into()
+}
+
+extern "C" fn end_vfork(result: isize, was_as_thread: u32) -> isize {
+    if result != 0 {
+        crate::sched::set_as_thread(was_as_thread != 0);
+    }
     super::to_libc(result)
 }

@@ -2,7 +2,8 @@
 //!
 //! While a P has a queue of goroutines, one that is about to send or receive leaves its call with the P and parks.
 //! The calls are made together when there are enough, when the P runs out of other work, or when the first has waited
-//! [`AGE`]. Should the P get stuck or change hands, the first caller's own timer brings it back to make them.
+//! [`AGE`]. Should the P get stuck the monitor makes them, and should it go idle, the first caller's own timer
+//! brings it back to do so.
 //!
 //! A batch that comes out small or late gained nothing, and each such makes the P go longer without. So a P that is
 //! lightly loaded, or whose goroutines compute between calls, makes each call at once.

@@ -200,15 +200,21 @@ pub(crate) fn as_thread<R>(f: impl FnOnce() -> R) -> R {
     impl Drop for Restore {
         #[inline]
         fn drop(&mut self) {
-            // Pairs with our own signal handler.
-            compiler_fence(SeqCst);
-            G::current().in_runtime.store(self.0, Relaxed);
+            set_as_thread(self.0);
         }
     }
-    let g = G::current();
-    let _restore = Restore(g.in_runtime.load(Relaxed));
-    g.in_runtime.store(true, Relaxed);
-    // Pairs with our own signal handler.
-    compiler_fence(SeqCst);
+    let _restore = Restore(set_as_thread(true));
     f()
+}
+
+/// Either half of [`as_thread`], for a caller that can keep no frame. Returns what to give the second.
+#[inline]
+pub(crate) fn set_as_thread(on: bool) -> bool {
+    let g = G::current();
+    let was = g.in_runtime.load(Relaxed);
+    // Both pair with our own signal handler.
+    compiler_fence(SeqCst);
+    g.in_runtime.store(on, Relaxed);
+    compiler_fence(SeqCst);
+    was
 }

@@ -63,8 +63,11 @@ fn timed<T>(wait: impl FnOnce(Duration) -> T) -> (T, bool) {
     (wait(ms(20)), started.elapsed() >= ms(20))
 }
 
-const BAD_TIMES: [timespec; 3] =
-    [timespec { tv_sec: -1, tv_nsec: 0 }, timespec { tv_sec: 0, tv_nsec: -1 }, timespec { tv_sec: 0, tv_nsec: 1_000_000_000 }];
+const BAD_TIMES: [timespec; 3] = [
+    timespec { tv_sec: -1, tv_nsec: 0 },
+    timespec { tv_sec: 0, tv_nsec: -1 },
+    timespec { tv_sec: 0, tv_nsec: 1_000_000_000 },
+];
 
 scenarios! {
     parks fn a_wake_counts_exactly_those_that_it_woke() {

@@ -57,9 +57,11 @@ fn a_ticker_keeps_going_beside_a_slow_name_lookup() {
     isolated(procs(1), || {
         let (server, ticks) = (UdpSocket::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
         let (port, counted) = (server.local_addr().unwrap().port(), ticks.clone());
-        gosched::go(move || loop {
-            gosched::sleep(ms(10));
-            counted.fetch_add(1, Relaxed);
+        gosched::go(move || {
+            loop {
+                gosched::sleep(ms(10));
+                counted.fetch_add(1, Relaxed);
+            }
         });
         // The answer waits for the ticker, on the one P that the lookup began with.
         gosched::go(move || (0..2).for_each(|_| answer(&server, || eventually(|| ticks.load(Relaxed) >= 30))));

@@ -62,7 +62,8 @@ fn read_close_and_exit(from: c_int, to_close: c_int) -> ! {
 fn a_forked_child_makes_plain_calls() {
     isolated(procs(1), || {
         child_leaves_its_parent_alone(|from, to_close| {
-            unsafe { Command::new("true").pre_exec(move || read_close_and_exit(from, to_close)) }.status().unwrap().code()
+            let mut command = Command::new("true");
+            unsafe { command.pre_exec(move || read_close_and_exit(from, to_close)) }.status().unwrap().code()
         });
     });
 }
@@ -98,7 +99,8 @@ fn a_plain_thread_can_be_cancelled_in_a_read() {
     }
     isolated(procs(1), || unsafe {
         let ((silent, _writer), mut thread, mut value) = (pipe().unwrap(), 0, null_mut());
-        let entry = std::mem::transmute::<extern "C-unwind" fn(_) -> _, extern "C" fn(*mut c_void) -> *mut c_void>(reader);
+        let entry =
+            std::mem::transmute::<extern "C-unwind" fn(_) -> _, extern "C" fn(*mut c_void) -> *mut c_void>(reader);
         assert_eq!(libc::pthread_create(&mut thread, null(), entry, silent.as_raw_fd() as usize as *mut _), 0);
         pause();
         assert_eq!((libc::pthread_cancel(thread), libc::pthread_join(thread, &mut value), value as isize), (0, 0, -1));
@@ -108,7 +110,8 @@ fn a_plain_thread_can_be_cancelled_in_a_read() {
 #[test]
 fn printing_to_a_full_pipe_tears_and_loses_no_line() {
     let print = || {
-        let lines = |n: usize| gosched::go(move || (0..100).for_each(|_| println!("{}", format!("<{n:03}>").repeat(40))));
+        let lines =
+            |n: usize| gosched::go(move || (0..100).for_each(|_| println!("{}", format!("<{n:03}>").repeat(40))));
         (0..100).map(lines).collect::<Vec<_>>().into_iter().for_each(|printer| printer.join().unwrap());
     };
     let output = Child::new().run(|| procs(2).build().unwrap().run(print)).assert_success().stdout;

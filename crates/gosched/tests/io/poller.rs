@@ -46,7 +46,13 @@ fn join_all<T>(goroutines: Vec<JoinHandle<T>>) -> Vec<T> {
 /// Runs `f` while `count` goroutines each repeat `nuisance`.
 fn despite(count: usize, nuisance: fn(), f: impl FnOnce()) {
     let stop = Arc::new(AtomicBool::new(false));
-    let repeat = |stop: Arc<AtomicBool>| go(move || while !stop.load(Relaxed) { nuisance() });
+    let repeat = |stop: Arc<AtomicBool>| {
+        go(move || {
+            while !stop.load(Relaxed) {
+                nuisance()
+            }
+        })
+    };
     let nuisances = std::iter::repeat_n(stop.clone(), count).map(repeat).collect();
     f();
     stop.store(true, Relaxed);
@@ -76,7 +82,8 @@ fn conversations_survive_preemption_resizing_pinning_and_priorities() {
 
 #[test]
 fn sockets_are_served_beside_goroutines_that_spin_yield_or_block() {
-    let nuisances: [fn(); 4] = [std::hint::spin_loop, gosched::yield_now, || block_thread(ms(30)), || gosched::blocking(|| ())];
+    let nuisances: [fn(); 4] =
+        [std::hint::spin_loop, gosched::yield_now, || block_thread(ms(30)), || gosched::blocking(|| ())];
     for nuisance in nuisances {
         run(procs(1), move || despite(2, nuisance, || _ = join_all(conversations(30, 4))));
     }
@@ -88,7 +95,9 @@ fn a_send_that_waits_for_company_goes_out_though_the_next_goroutine_never_yields
         let ((near, far), (gate, opened)) = (tcp_pair(), gosched::chan::bounded::<()>(0));
         let (answered, heard) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
         let (peer_heard, sender_answered) = (heard.clone(), answered.clone());
-        thread::spawn(move || (pause(), (&far).write_all(b"?"), (&far).read_exact(&mut [0]), peer_heard.store(true, Relaxed)));
+        thread::spawn(move || {
+            (pause(), (&far).write_all(b"?"), (&far).read_exact(&mut [0]), peer_heard.store(true, Relaxed))
+        });
         let spin = move || (opened.recv(), while answered.load(Relaxed) && !heard.load(Relaxed) {}).1;
         let spinners = std::iter::repeat_n(spin, 20).map(go).collect();
         (&near).read_exact(&mut [0]).unwrap();
@@ -127,7 +136,8 @@ fn each_connection_reaches_exactly_one_of_many_acceptors() {
         pause();
         assert!(threads() < before + 20);
         let clients = join_all((0..120).map(|_| go(move || TcpStream::connect(address).unwrap())).collect());
-        let (mut accepted, mut connected) = (join_all(acceptors), Vec::from_iter(clients.iter().map(|client| client.local_addr().unwrap())));
+        let (mut accepted, mut connected) =
+            (join_all(acceptors), Vec::from_iter(clients.iter().map(|client| client.local_addr().unwrap())));
         accepted.sort();
         connected.sort();
         assert_eq!(accepted, connected);
@@ -141,7 +151,8 @@ fn many_writers_and_readers_share_one_socket_in_both_directions() {
         let (near, counted) = (Arc::new(near), total.clone());
         let (out, back) = (near.clone(), near.clone());
         let writers = std::iter::repeat_n(move || (&*out).write_all(&[1; 100_000]).unwrap(), 10).map(go).collect();
-        let readers = std::iter::repeat_n(move || counted.fetch_add(drain(&*back).len(), Relaxed), 10).map(go).collect();
+        let readers =
+            std::iter::repeat_n(move || counted.fetch_add(drain(&*back).len(), Relaxed), 10).map(go).collect();
         go(move || std::io::copy(&mut &far, &mut &far).unwrap());
         join_all(writers);
         near.shutdown(Shutdown::Write).unwrap();
@@ -195,7 +206,9 @@ fn new_work_and_new_timers_break_a_long_sleep_in_the_poller() {
 
 #[test]
 fn a_timer_fires_despite_endless_traffic_on_sockets() {
-    run(procs(1), || despite(4, || _ = join_all(conversations(1, 500)), || (0..5).for_each(|_| gosched::sleep(ms(20)))));
+    run(procs(1), || {
+        despite(4, || _ = join_all(conversations(1, 500)), || (0..5).for_each(|_| gosched::sleep(ms(20))))
+    });
 }
 
 #[test]
@@ -204,7 +217,9 @@ fn a_runtime_that_only_waits_for_sockets_sleeps() {
         let wake_ups = || -> usize {
             let count = |task: std::fs::DirEntry| {
                 let status = std::fs::read_to_string(task.path().join("status")).ok()?;
-                status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")?.trim().parse::<usize>().ok())
+                status
+                    .lines()
+                    .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")?.trim().parse::<usize>().ok())
             };
             std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(count).sum()
         };

@@ -39,7 +39,14 @@ impl Line {
             2 => owned(UnixStream::pair().unwrap()),
             _ => owned(tcp_pair()),
         };
-        Line { reader, writer: Some(writer), is_socket: kind != 0, has_edges: kind == 1, pending: 0, gives_up: [false; 2] }
+        Line {
+            reader,
+            writer: Some(writer),
+            is_socket: kind != 0,
+            has_edges: kind == 1,
+            pending: 0,
+            gives_up: [false; 2],
+        }
     }
 
     fn step(&mut self, random: &mut Rng) -> String {
@@ -90,10 +97,13 @@ impl Line {
         let (fd, len, how) = (self.reader.as_raw_fd(), random.usize(1..60), random.u8(..4));
         let flags = if how < 2 { 0 } else { random.choice([0, 0, MSG_PEEK, MSG_WAITALL, MSG_DONTWAIT]).unwrap() };
         let needs = if flags == MSG_WAITALL && !self.has_edges { len } else { 1 };
-        let waits = self.pending < needs && flags != MSG_DONTWAIT && self.gives_up == [false; 2] && (how < 2 || self.is_socket);
+        let waits =
+            self.pending < needs && flags != MSG_DONTWAIT && self.gives_up == [false; 2] && (how < 2 || self.is_socket);
         let rescue = self.writer.as_ref().filter(|_| waits).map(|writer| {
             let (writer, delay) = (writer.as_raw_fd(), Duration::from_micros(random.u64(..2000)));
-            beside(move || (std::thread::sleep(delay), unsafe { libc::write(writer, pattern(needs).as_ptr().cast(), needs) }).1)
+            beside(move || {
+                (std::thread::sleep(delay), unsafe { libc::write(writer, pattern(needs).as_ptr().cast(), needs) }).1
+            })
         });
         let (result, bytes) = receiving(len, |start| unsafe {
             match how {
@@ -114,12 +124,15 @@ impl Line {
     /// Through the hooks, through another number, or behind the hooks' back.
     fn change_mode(&mut self, random: &mut Rng) -> String {
         let (twin, on, how) = (self.reader.try_clone().unwrap(), random.u8(..3) == 0, random.u8(..6));
-        let (target, timeout) = (if how % 3 == 1 { &twin } else { &self.reader }, Duration::from_micros(500 * u64::from(on)));
+        let (target, timeout) =
+            (if how % 3 == 1 { &twin } else { &self.reader }, Duration::from_micros(500 * u64::from(on)));
         match how {
             0 | 1 => assert_eq!(unsafe { libc::ioctl(target.as_raw_fd(), libc::FIONBIO, &i32::from(on)) }, 0),
             2 => rustix::io::ioctl_fionbio(target, on).unwrap(),
             _ if !self.is_socket => return String::new(),
-            3 | 4 => set_option(target, libc::SO_RCVTIMEO, libc::timeval { tv_sec: 0, tv_usec: timeout.as_micros() as _ }),
+            3 | 4 => {
+                set_option(target, libc::SO_RCVTIMEO, libc::timeval { tv_sec: 0, tv_usec: timeout.as_micros() as _ })
+            }
             _ => {
                 use rustix::net::sockopt::{Timeout, set_socket_timeout};
                 set_socket_timeout(target, Timeout::Recv, on.then_some(timeout)).unwrap();
@@ -131,7 +144,10 @@ impl Line {
 }
 
 fn halves(start: *mut libc::c_void, len: usize) -> [iovec; 2] {
-    [iovec { iov_base: start, iov_len: len / 2 }, iovec { iov_base: start.wrapping_add(len / 2), iov_len: len - len / 2 }]
+    [
+        iovec { iov_base: start, iov_len: len / 2 },
+        iovec { iov_base: start.wrapping_add(len / 2), iov_len: len - len / 2 },
+    ]
 }
 
 fn message(buffers: &mut [iovec; 2]) -> libc::msghdr {
@@ -157,7 +173,12 @@ fn random_sequences_of_calls_go_as_on_a_thread() {
         let (on_threads, on_goroutines) = (limited(move || histories(first_seed)), histories(first_seed));
         for (expected, seen) in on_threads.iter().zip(&on_goroutines) {
             let step = expected.iter().zip(seen).position(|(expected, seen)| expected != seen).unwrap_or(0);
-            assert_eq!(seen[step], expected[step], "SEED={first_seed}, after {:#?}", &seen[step.saturating_sub(6)..step]);
+            assert_eq!(
+                seen[step],
+                expected[step],
+                "SEED={first_seed}, after {:#?}",
+                &seen[step.saturating_sub(6)..step]
+            );
         }
     });
 }

@@ -66,6 +66,10 @@ impl Watch {
         let (mut stalled_longest, mut any_moving) = (None::<(Ref<P>, Ref<M>)>, false);
         for p in runtime.all_procs() {
             let runs = self.note_progress(p, round);
+            if runs == 0 && p.batch.is_due(round.now) {
+                p.batch.finish(section);
+                self.woke_someone = true;
+            }
             match p.m.get().filter(|m| m.state() == MState::Running) {
                 Some(m) if runs > 0 && !runs_long(p) => {
                     any_moving = true;
