@@ -205,6 +205,33 @@ fn new_work_and_new_timers_break_a_long_sleep_in_the_poller() {
 }
 
 #[test]
+fn sockets_stay_watched_when_a_spare_thread_leaves_the_poller() {
+    isolated(procs(1), || {
+        let test = || {
+            let (runtime, (near, far)) = (procs(1).build().unwrap(), tcp_pair());
+            runtime.go(|| echo(far));
+            // A timeout that is cancelled leaves the poller's timer set, to wake whoever sleeps there next.
+            let (cancel, cancelled) = gosched::chan::bounded::<()>(0);
+            runtime.go(move || cancelled.recv_timeout(ms(60)));
+            thread::sleep(ms(10));
+            // That will be this thread, which comes back to find its P busy.
+            runtime.go(|| {
+                let started = Instant::now();
+                go(move || (drop(cancel), while started.elapsed() < ms(8) {}));
+                gosched::blocking(|| block_thread(ms(3)));
+            });
+            thread::sleep(ms(100));
+            let asked = Instant::now();
+            converse(&near, 1);
+            asked.elapsed()
+        };
+        // Left to itself, the monitor would look only a second later.
+        let took = thread::spawn(test).join().unwrap();
+        assert!(took < ms(500), "{took:?}");
+    });
+}
+
+#[test]
 fn a_timer_fires_despite_endless_traffic_on_sockets() {
     run(procs(1), || {
         despite(4, || _ = join_all(conversations(1, 500)), || (0..5).for_each(|_| gosched::sleep(ms(20))))
