@@ -72,8 +72,12 @@ fn fifteen_thousand_connections_stay_open_on_a_few_threads() {
     let mut lines = BufReader::new(server.stdout.as_mut().unwrap()).lines();
     let address = lines.find_map(|line| line.unwrap().parse().ok()).unwrap();
 
-    let ask = |_| Some(send(address, "HEAD / HTTP/1.1\r\n\r\n")).filter(|stream| stream.peek(&mut [0]).unwrap() > 0);
-    let mut streams: Vec<_> = (0..15_000).map(ask).collect::<Option<_>>().unwrap();
+    let mut streams = Vec::new();
+    while streams.len() < 15_000 {
+        let wave: Vec<_> = (0..100).map(|_| send(address, "HEAD / HTTP/1.1\r\n\r\n")).collect();
+        wave.iter().for_each(|stream| assert!(stream.peek(&mut [0]).unwrap() > 0));
+        streams.extend(wave);
+    }
     if gosched::backend() == gosched::Backend::Goroutines {
         assert!(std::fs::read_dir(format!("/proc/{}/task", server.id())).unwrap().count() < 100);
     }
