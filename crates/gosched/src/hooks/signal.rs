@@ -67,8 +67,6 @@ unsafe extern "C" fn sigaction(signal: c_int, new: *const libc::sigaction, old: 
     let mut new = unsafe { new.as_ref() }.copied();
     let earlier = Relayed(match &mut new {
         Some(new) if new.sa_sigaction > SIG_IGN && new.sa_sigaction != relay => {
-            // Looking them up is not safe in a handler.
-            let _ = (real_jump(), real_checked_jump());
             // Release pairs with the acquire in `relay`.
             let earlier = entry.swap(Relayed::new(signal, new).0, AcqRel);
             (new.sa_sigaction, new.sa_flags) = (relay, new.sa_flags & !SA_NODEFER | SA_SIGINFO);
@@ -148,36 +146,17 @@ struct JumpBuffer {
     mask: u64,
 }
 
-type Jump = unsafe extern "C-unwind" fn(*const JumpBuffer, c_int) -> !;
-
-/// In glibc the three plain names are one function.
-fn real_jump() -> Jump {
-    // SAFETY: that is its signature.
-    unsafe { real!(siglongjmp(*const JumpBuffer, c_int) -> !) }
-}
-
-fn real_checked_jump() -> Jump {
-    // SAFETY: that is its signature.
-    unsafe { real!(__longjmp_chk(*const JumpBuffer, c_int) -> !) }
-}
-
 macro_rules! jump_hooks {
-    ($($name:ident by $real:ident,)*) => {$(
+    ($($name:ident),*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name(buffer: *const JumpBuffer, value: c_int) -> ! {
-            let jump = $real();
             // SAFETY: the arguments are the caller's, and a buffer holds a mask if it says so.
             unsafe {
                 before_jump(((*buffer).mask_was_saved != 0).then(|| Mask((*buffer).mask)));
-                jump(buffer, value)
+                real!($name(*const JumpBuffer, c_int) -> !)(buffer, value)
             }
         }
     )*};
 }
 
-jump_hooks! {
-    longjmp by real_jump,
-    _longjmp by real_jump,
-    siglongjmp by real_jump,
-    __longjmp_chk by real_checked_jump,
-}
+jump_hooks!(longjmp, _longjmp, siglongjmp, __longjmp_chk);

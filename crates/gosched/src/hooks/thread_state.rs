@@ -153,7 +153,7 @@ thin_hooks! {
     unshare(flags: c_int) = SYS_unshare;
 }
 
-/// Not through libc's, since finding that is not safe in a signal handler.
+/// Like glibc's, it never blocks glibc's own two signals.
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn pthread_sigmask(how: c_int, new: *const sigset_t, old: *mut sigset_t) -> c_int {
     // SAFETY: the pointers are the caller's, as libc takes them.

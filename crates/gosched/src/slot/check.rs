@@ -12,6 +12,7 @@ use super::template::{Obstacle, errno_address, fake_tid, malloc_words};
 use super::{Fiber, Segment, Template};
 use crate::sys::arch::{Context, thread_pointer};
 use crate::sys::loader;
+use crate::sys::thread::Tid;
 
 /// Room for the start-up of any allocator, and for a signal handler.
 const PROBE_STACK_BYTES: usize = 256 << 10;
@@ -147,6 +148,8 @@ unsafe fn check_destructors(probe: &Probe<'_>) -> Result<(), Obstacle> {
     unsafe {
         require(libc::pthread_key_create(&mut key, Some(count)) == 0, "every pthread key is in use")?;
         libc::pthread_setspecific(key, counter);
+        // Registering takes the loader's lock, which our thread already holds if a library's constructor called us.
+        *probe.template.tid(thread_pointer()) = Tid::current().0 as u32;
         __cxa_thread_atexit_impl(count, counter, &raw const __dso_handle);
         probe.template.run_destructors();
         libc::pthread_key_delete(key);

@@ -126,6 +126,10 @@ impl Template {
         tp - self.tls_bytes
     }
 
+    pub(super) fn tid(&self, tp: usize) -> *mut u32 {
+        word(tp, self.tid_offset as isize).cast()
+    }
+
     pub(super) fn fiber(&self, tp: usize) -> *mut Fiber {
         word(tp, self.fiber_offset).cast()
     }
@@ -165,7 +169,7 @@ impl Template {
             for offset in (0..HEAD_BYTES as isize).step_by(8).filter(|offset| !links.contains(offset)) {
                 *word(tp, offset) = relocate(*word(donor.tp, offset));
             }
-            *word(tp, self.tid_offset as isize).cast::<u32>() = fake_tid(tp);
+            *self.tid(tp) = fake_tid(tp);
             // Linked first, so that a library loaded at this moment is set up by `dlopen` if not by the next call.
             link();
             if (self.allocate_tls)(tp) == 0 {

@@ -70,6 +70,21 @@ fn libraries_come_and_go_while_slots_are_built_and_freed() {
 }
 
 #[test]
+fn a_librarys_constructor_can_start_the_first_runtime() {
+    static STARTED: OnceLock<gosched::JoinHandle<i32>> = OnceLock::new();
+    extern "C" fn construct() {
+        STARTED.get_or_init(|| go(|| 1));
+    }
+    let path = compile("constructor.c", &[]);
+    let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
+        unsafe { std::env::set_var("CALLBACK", (construct as *const () as usize).to_string()) };
+        Library::open(&path);
+        crate::support::eventually(|| STARTED.wait().is_finished());
+    });
+    output.assert_success();
+}
+
+#[test]
 fn dlerror_and_the_locale_belong_to_the_goroutine() {
     run(procs(2), || {
         in_slots(50, |index| unsafe {

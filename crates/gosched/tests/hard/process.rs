@@ -16,7 +16,7 @@ fn exit_status(child: libc::pid_t) -> Option<i32> {
     libc::WIFEXITED(status).then(|| libc::WEXITSTATUS(status))
 }
 
-/// Says whether this is the child, which cannot then outlive its test.
+/// The child cannot outlive its test.
 fn fork() -> libc::pid_t {
     let child = unsafe { libc::fork() };
     if child == 0 {
@@ -128,6 +128,10 @@ fn short_timed_waits_that_race_their_wake_ups_each_return_once() {
                     (0..MESSAGES).for_each(|n| answer.send(retry(&|| asked.recv_timeout(brief(n)).ok())).unwrap())
                 });
                 for n in 0..MESSAGES {
+                    if n % 4 == 0 {
+                        // As long as the other side is about to wait.
+                        sleep(brief(n));
+                    }
                     ask.send(n).unwrap();
                     assert_eq!(retry(&|| answered.recv_timeout(brief(n)).ok()), n);
                 }

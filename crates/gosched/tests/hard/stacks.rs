@@ -38,7 +38,7 @@ fn overflows(size: &str, f: fn()) -> [Output; 2] {
 fn the_default_stack_holds_real_work_and_an_overflow_is_explained() {
     let outputs = overflows("1024 KiB", || {
         black_box((std::hash::RandomState::new(), fastrand::u64(..)));
-        assert!(std::backtrace::Backtrace::force_capture().to_string().contains("stacks"));
+        assert!(std::backtrace::Backtrace::force_capture().to_string().contains("slot_loop"));
         assert!(("localhost", 80).to_socket_addrs().unwrap().all(|address| address.ip().is_loopback()));
         eprintln!("all three worked");
         recurse_for_ever(0);
