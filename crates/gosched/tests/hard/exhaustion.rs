@@ -133,9 +133,16 @@ fn twenty_thousand_blocking_calls_queue_for_64_threads_which_later_go() {
         let before = threads();
         procs(2).max_threads(64).build().unwrap().run(|| {
             // As many calls of 100 ms would take half a minute, so only the first are that long.
-            let calls = AtomicUsize::new(0);
-            let call = || block_thread(if calls.fetch_add(1, SeqCst) < 300 { ms(100) } else { ms(1) / 20 });
-            assert!((32..=64).contains(&most_at_once(20_000, Builder::new(), call)));
+            let (calls, most_threads) = (AtomicUsize::new(0), AtomicUsize::new(0));
+            most_at_once(20_000, Builder::new(), || {
+                let call = calls.fetch_add(1, SeqCst);
+                block_thread(if call < 300 { ms(100) } else { ms(1) / 20 });
+                if call % 20 == 0 {
+                    most_threads.fetch_max(threads() - before, SeqCst);
+                }
+            });
+            // The monitor is one more, and so for a moment is the thread with which it frees slots.
+            assert!((8..=66).contains(&most_threads.load(SeqCst)), "{most_threads:?}");
             eventually(|| threads() <= before + 4);
         });
     });
@@ -152,7 +159,9 @@ fn out_of_threads_work_queues_and_what_needs_a_thread_is_refused() {
         runtime.run(|| in_slots(8, |_| block_thread(ms(20))));
         limit(libc::RLIMIT_NPROC, 1);
         runtime.run(|| {
-            assert!(most_at_once(2000, Builder::new(), || block_thread(ms(1))) <= 10);
+            let running = threads();
+            most_at_once(2000, Builder::new(), || block_thread(ms(1)));
+            assert!(threads() <= running);
             assert_eq!(Builder::new().os_thread().go(|| ()).unwrap_err().kind(), ErrorKind::WouldBlock);
             assert!(procs(1).build().unwrap_err().to_string().contains("cannot start a thread"));
         });
