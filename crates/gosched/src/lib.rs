@@ -69,3 +69,7 @@ pub use goroutine::{
 };
 pub use gosched_macros::{main, test};
 pub use sched::{OnDeadlock, Priority};
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/from-go.md")]
+struct ComingFromGo;

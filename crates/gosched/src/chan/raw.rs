@@ -4,13 +4,13 @@ use std::alloc::{Layout, alloc, dealloc, handle_alloc_error};
 use std::panic::{catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicU64, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use super::queue::Queue;
 use super::state::{Direction, Put, Request, Role, State, Take, transfer};
 use super::timer::Alarm;
-use crate::sched::{Guard, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeup, Wakeups};
+use crate::sched::{G, Guard, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeup, Wakeups};
 use crate::sys::clock::Time;
 
 /// A bounded channel's buffer is part of its allocation up to this size. A larger one grows as it is used.
@@ -64,6 +64,8 @@ pub(super) struct Channel {
     status: AtomicU64,
     /// When the alarm next rings. It is written under the lock, and only ever grows.
     due: AtomicU64,
+    /// The goroutines that last received and sent, as in [`Wait::peer`]. They order nothing.
+    last_seen: [AtomicU32; 2],
     pub(super) state: Lock<State>,
     senders: AtomicUsize,
     receivers: AtomicUsize,
@@ -103,6 +105,18 @@ impl Channel {
     pub(super) fn set_due(&self, due: Time) {
         // Release pairs with the acquire in `due`.
         self.due.store(due.0, Release);
+    }
+
+    #[inline(always)]
+    pub(super) fn note_user(&self, direction: Direction) {
+        let id = G::current().task().map_or(0, |task| task.id() as u32);
+        self.last_seen[usize::from(direction == Direction::Send)].store(id, Relaxed);
+    }
+
+    /// Who last used the other end.
+    #[inline(always)]
+    pub(super) fn peer(&self, direction: Direction) -> u32 {
+        self.last_seen[usize::from(direction == Direction::Recv)].load(Relaxed)
     }
 
     /// Whether an attempt is worth the lock. If not, it would have failed.
@@ -147,7 +161,7 @@ impl Channel {
         slot: *mut u8,
         wait: Wait,
     ) -> bool {
-        let waiter = Waiter::sole(section, wait);
+        let waiter = Waiter::sole(section, Wait { peer: self.peer(direction), ..wait });
         let node = WaitNode::new(&waiter, 0, Request::new(slot, Role::Direct));
         // SAFETY: the node is new, and we return only after a waker or we ourselves have removed it.
         unsafe { state.list(direction).push_back(&node) };
@@ -185,6 +199,7 @@ impl Channel {
         let section = Section::enter();
         loop {
             let mut state = self.state.lock(&section);
+            self.note_user(Direction::Send);
             // SAFETY: the caller vouches for the message.
             match unsafe { state.put(message, size) } {
                 Put::Done(wakeup) => {
@@ -317,6 +332,7 @@ impl Handle {
         let channel = Channel {
             status: AtomicU64::new(state.readiness()),
             due: AtomicU64::new(due.unwrap_or(Time::NEVER).0),
+            last_seen: Default::default(),
             state: Lock::new(state),
             senders: AtomicUsize::new(senders),
             receivers: AtomicUsize::new(1),
@@ -341,6 +357,7 @@ impl Handle {
         let section = Section::enter();
         loop {
             let mut state = self.state.lock(&section);
+            self.note_user(Direction::Recv);
             // SAFETY: the state is ours, and the caller vouches for the slot.
             let served = match unsafe { state.take(self.0, slot, size) } {
                 Take::Done(wakeup) => {

@@ -253,3 +253,12 @@ fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
     wakeups.wake(section);
     if suspicious { now + GRACE } else { Time::NEVER }
 }
+
+/// Whether a patrol is going to wake somebody.
+pub(crate) fn any_futex_has_changed(section: &Section) -> bool {
+    let has_changed = |queue: &Queue| {
+        queue.word.load(Relaxed) != queue.seen.get().0
+            && queue.sleepers.iter().any(|(waiter, _)| !waiter.is_simulated())
+    };
+    SHARDS.iter().any(|shard| shard.queues.lock(section).0.iter().any(has_changed))
+}

@@ -20,6 +20,8 @@ mod thread_state;
 
 use std::ffi::c_int;
 
+pub(crate) use futex_table::any_futex_has_changed;
+
 /// Sets `errno`, and returns -1.
 fn fail<T: From<i8>>(error: c_int) -> T {
     // SAFETY: it is the caller's own `errno`.

@@ -7,7 +7,7 @@
 //! | `seat` | Lending a goroutine its M's thread-locals and caches |
 //! | `waiter`, `wait_list`, `lock` | The one way to block |
 //! | `queue`, `submit`, `ranking` | Where runnable goroutines wait, and how they get there |
-//! | `links`, `on_deadlock` | Passing priority along joins, and the answer to a cycle |
+//! | `links`, `on_deadlock`, `stillness` | Passing priority along joins, and what deadlock detection needs |
 //! | `dispatch`, `chores`, `search` | Choosing the next goroutine, and switching to it |
 //! | `idle`, `sleep`, `netpoll` | Ms and Ps with nothing to do |
 //! | `batch` | One system call for the socket calls of many goroutines |
@@ -68,6 +68,7 @@ mod section;
 #[cfg(feature = "sim")]
 pub(crate) mod simulated;
 mod sleep;
+mod stillness;
 mod submit;
 mod sysmon;
 mod task;

@@ -7,7 +7,6 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::probe::{Count, SHARED_TALLY, Tally};
@@ -26,7 +25,7 @@ static RUNTIMES: Lock<heap::Vec<Arc<Runtime>>> = Lock::new(heap::vec());
 static THREAD_BACKED: Lock<hashbrown::HashMap<u64, ThreadBacked, BuildHasherDefault<DefaultHasher>, System>> =
     Lock::new(hashbrown::HashMap::with_hasher_in(BuildHasherDefault::new(), System));
 
-static HELPERS: AtomicUsize = AtomicUsize::new(0);
+static HELPERS: SpinLock<heap::Vec<Tid>> = SpinLock::new(heap::vec());
 
 /// A thread's wait. It does not return from it while its blockage is locked.
 type Blockage = SpinLock<Option<Ref<Blocked>>>;
@@ -129,17 +128,19 @@ pub(super) fn show_blocked(wait: Wait, block: impl FnOnce()) {
     show(None);
 }
 
-/// Runs `f` on a plain thread of our own, which gets none of the application's signals and never wakes a goroutine.
-/// It does not call the global allocator to start. `name` begins with `gosched-`, and has at most 15 bytes.
+/// Runs `f` on a plain thread of our own, which gets none of the application's signals. If it can wake a goroutine,
+/// the check for a process that is all asleep must know of it. It does not call the global allocator to start.
+/// `name` begins with `gosched-`, and has at most 15 bytes.
 pub(crate) fn spawn_helper(name: &'static CStr, f: impl FnOnce() + Send + 'static) -> io::Result<()> {
     /// Reading debug information recurses deeply.
     const STACK_BYTES: usize = 2 << 20;
     let body = move || {
         let _ = rustix::thread::set_name(name);
-        HELPERS.fetch_add(1, Relaxed);
+        let own = Tid::current();
+        HELPERS.lock().push(own);
         // A panic has been printed, and must not unwind into libc.
         drop(catch_unwind(AssertUnwindSafe(f)));
-        HELPERS.fetch_sub(1, Relaxed);
+        HELPERS.lock().retain(|&helper| helper != own);
     };
     // A thread starts with its maker's mask.
     super::as_thread(|| {
@@ -151,8 +152,7 @@ pub(crate) fn spawn_helper(name: &'static CStr, f: impl FnOnce() + Send + 'stati
     })
 }
 
-/// How many threads of [`spawn_helper`] there are. It may leave out one that is starting or exiting.
-#[allow(dead_code)]
-pub(crate) fn helper_threads() -> usize {
-    HELPERS.load(Relaxed)
+/// The threads of [`spawn_helper`]. It may leave out one that is starting or exiting.
+pub(crate) fn helper_threads() -> heap::Vec<Tid> {
+    HELPERS.lock().clone()
 }

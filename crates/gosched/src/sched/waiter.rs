@@ -75,9 +75,11 @@ impl WaitReason {
 }
 
 /// Why, where and until when a caller blocks.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Wait {
     pub(crate) reason: WaitReason,
+    /// The low half of the id of a goroutine that might end it, or zero.
+    pub(crate) peer: u32,
     pub(crate) site: &'static Location<'static>,
     pub(crate) deadline: Time,
 }
@@ -86,7 +88,7 @@ impl Wait {
     #[inline]
     #[track_caller]
     pub(crate) fn new(reason: WaitReason, deadline: Time) -> Wait {
-        Wait { reason, site: Location::caller(), deadline }
+        Wait { reason, peer: 0, site: Location::caller(), deadline }
     }
 }
 

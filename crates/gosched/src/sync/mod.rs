@@ -112,6 +112,7 @@ pub use std::sync::{LockResult, PoisonError, TryLockError, TryLockResult};
 pub use condvar::{Condvar, WaitTimeoutResult};
 pub use group::Group;
 pub use mutex::{Mutex, MutexGuard};
+pub(crate) use pool::is_trimming;
 pub use pool::{Pool, Pooled};
 pub use rwlock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
 pub use semaphore::{Permit, Semaphore};

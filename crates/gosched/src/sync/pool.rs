@@ -202,6 +202,10 @@ impl<T: Send> Trim for Store<T> {
 /// The pools that may hold values. None while there is no trimmer.
 static LISTED: Lock<Option<heap::Vec<Weak<dyn Trim>>>> = Lock::new(None);
 
+pub(crate) fn is_trimming(section: &Section) -> bool {
+    LISTED.lock(section).is_some()
+}
+
 /// Fails if the trimmer is needed and cannot start.
 fn list(store: Weak<dyn Trim>) -> bool {
     if sched::is_forked() {

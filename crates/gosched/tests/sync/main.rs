@@ -10,6 +10,7 @@ mod inheritance;
 mod lock_programs;
 mod locks;
 mod pool;
+mod suspects;
 
 use gosched::RuntimeBuilder;
 use gosched::debug::State;

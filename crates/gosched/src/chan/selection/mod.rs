@@ -62,6 +62,7 @@ impl<'a> Case<'a> {
         let channel = self.channel?;
         let won = |filled| Some(Won { index: self.index, filled });
         let mut state = channel.state.lock(section);
+        channel.note_user(self.direction);
         if self.direction == Direction::Send {
             if state.closed {
                 return won(false);
@@ -99,6 +100,7 @@ impl<'a> Case<'a> {
     unsafe fn enlist(&self, section: &Section, waiter: &Waiter, node: &WaitNode<Request>) -> bool {
         let Some(channel) = self.channel else { return true };
         let mut state = channel.state.lock(section);
+        channel.note_user(self.direction);
         if let Some(alarm) = &mut state.alarm {
             alarm.note_waiter();
         }
@@ -264,7 +266,8 @@ unsafe fn block(
     }
     let deadline =
         cases.iter().filter_map(|case| case.channel).fold(deadline, |soonest, channel| soonest.min(channel.due()));
-    let waiter = Waiter::new(section, Wait::new(WaitReason::Select, deadline));
+    let peer = cases.iter().filter_map(|case| Some(case.channel?.peer(case.direction))).find(|&peer| peer != 0);
+    let waiter = Waiter::new(section, Wait { peer: peer.unwrap_or(0), ..Wait::new(WaitReason::Select, deadline) });
     for (position, (case, node)) in cases.iter().zip(&mut *nodes).enumerate() {
         let request = match (goal, case.direction) {
             (Goal::Perform(inbox), Direction::Recv) => Request::new(inbox, Role::Direct),

@@ -1,8 +1,12 @@
-//! What is done about deadlocks. `sync::graph` finds the cycles.
+//! What is done about deadlocks: cycles, which `sync::graph` finds, a process that is all asleep, and long waits.
 
+mod asleep;
 mod report;
+mod suspects;
 
+pub(crate) use asleep::Runner;
 pub use report::Deadlock;
+pub use suspects::{Suspect, Suspects, suspects};
 
 use crate::OnDeadlock;
 use crate::sync::graph;

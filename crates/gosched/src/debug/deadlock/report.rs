@@ -1,10 +1,11 @@
-//! The report of a cycle, and all of its wording.
+//! The reports of deadlocks, and all of their wording.
 
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
 
 use crate::GoroutineId;
+use crate::debug::Dump;
 use crate::sync::graph::{Knot, Member, Need, Who};
 
 /// The panic payload of a goroutine that the deadlock detector has ended. Its `Display` is the report.
@@ -33,7 +34,12 @@ use crate::sync::graph::{Knot, Member, Need, Who};
 ///
 /// It acts only on proof. Nobody knows who will next use a channel, a semaphore, a condition variable or a lock of
 /// std's, so those waits are never part of a cycle, and nor is a wait with a timeout. A goroutine is known as the
-/// reader of at most 64 locks at once.
+/// reader of at most 64 locks at once. [`suspects`](crate::debug::suspects) offers guesses about the rest.
+///
+/// # All asleep
+/// If nothing in the process can ever run again, whatever its goroutines wait for, they are all printed a second or two
+/// later and the process exits with status 2. That takes a process with no timer, no wait for a descriptor, no
+/// handler for an asynchronous signal, and no other thread than those waiting in [`run`](crate::run). It needs `/proc`.
 #[derive(Clone)]
 pub struct Deadlock(Arc<[Entry]>);
 
@@ -134,3 +140,7 @@ impl fmt::Debug for Deadlock {
 }
 
 impl std::error::Error for Deadlock {}
+
+pub(super) fn all_asleep(dump: &Dump) -> String {
+    format!("deadlock: all goroutines are asleep, and nothing can wake them\n\n{dump}")
+}

@@ -73,7 +73,7 @@ impl Housekeeping {
 }
 
 /// Moves idle Ps' free slots to the pool, where they age.
-pub(super) fn flush_idle_procs(runtime: &Runtime, idle: &Idle, now: Time) {
+pub(in crate::sched) fn flush_idle_procs(runtime: &Runtime, idle: &Idle, now: Time) {
     for idle in &idle.procs {
         // SAFETY: the P is idle, and the caller's reference shows that it holds the idle lock.
         runtime.pool().flush(&unsafe { idle.p.private() }.slots, now);

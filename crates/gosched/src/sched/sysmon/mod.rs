@@ -9,10 +9,11 @@ mod threads;
 mod watch;
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub(crate) use housekeeping::add_patrol;
+pub(super) use housekeeping::flush_idle_procs;
 
 use super::idle::Spare;
 use super::protocol::claim::Latch;
@@ -33,12 +34,13 @@ const LONGEST_PERIOD: Duration = Duration::from_millis(1);
 /// How others reach the monitor.
 pub(super) struct Monitor {
     doorbell: Latch,
+    pub(super) thread: OnceLock<Tid>,
     errands: SpinLock<heap::Vec<fn()>>,
 }
 
 impl Monitor {
     pub(super) fn new() -> Monitor {
-        Monitor { doorbell: Latch::new(), errands: SpinLock::new(heap::vec()) }
+        Monitor { doorbell: Latch::new(), thread: OnceLock::new(), errands: SpinLock::new(heap::vec()) }
     }
 
     pub(super) fn wake(&self) {
@@ -93,6 +95,7 @@ pub(super) fn start(runtime: &Arc<Runtime>) -> io::Result<()> {
 fn run(runtime: &Arc<Runtime>) {
     let section = Section::enter();
     Mask::ALL.apply();
+    runtime.monitor.thread.get_or_init(Tid::current);
     let _ = rustix::thread::set_name(c"gosched-monitor");
     thread::set_timer_slack(Duration::from_micros(1));
     Tid::current().set_kernel_slice(KernelSlice::Short);

@@ -50,6 +50,10 @@ fn arm() {
     }
 }
 
+pub(crate) fn is_watching() -> bool {
+    HAS_THREAD.load(SeqCst)
+}
+
 /// The detector's loop: calls `look` shortly after any wait has started, and returns once none has for a while.
 pub(crate) fn watch(mut look: impl FnMut()) {
     let mut pause = PAUSE.0;

@@ -13,7 +13,7 @@ mod party;
 mod survey;
 mod waiting;
 
-pub(crate) use alarm::watch;
+pub(crate) use alarm::{is_watching, watch};
 pub(crate) use party::{Me, Party, Token};
 pub(crate) use survey::{Knot, Member, Need, Who, find_knots};
 pub(crate) use waiting::{Payload, Target, Waiting};

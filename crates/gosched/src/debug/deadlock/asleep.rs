@@ -1,0 +1,237 @@
+//! Finding that nothing in the process can ever run again.
+//!
+//! A [`Picture`] shows that no runtime has anything to do, that no signal has a handler, and that every thread is
+//! either ours or asleep with no timeout. Two equal pictures show that nothing moved between them. If a roll call in
+//! between finds every goroutine in a wait that only another could end, that is proof.
+
+use std::ffi::c_int;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::time::Duration;
+
+use crate::sched::census::{self, RollCall, Sighting};
+use crate::sched::{self, G, Lock, Runtime, Section, Wait, WaitReason, registry};
+use crate::sys::clock::{AtomicTime, Time};
+use crate::sys::text::{Line, read_file};
+use crate::sys::thread::Tid;
+use crate::sys::{futex, heap, signal};
+use crate::{hooks, sync};
+
+const EXIT_STATUS: i32 = 2;
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// Long enough for a runtime to go back to sleep after we have disturbed it.
+const SETTLING: Duration = Duration::from_millis(50);
+
+/// The signals that only a running thread can cause.
+const SYNCHRONOUS: [c_int; 7] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
+
+static RUNNERS: Lock<Runners> = Lock::new(Runners { threads: heap::vec(), has_patrol: false, has_sentry: false });
+
+/// Held by whoever is making sure.
+static IS_PROVING: AtomicBool = AtomicBool::new(false);
+
+/// The runtimes' activity when a roll call last found a goroutine that the outside world can wake.
+static ACQUITTED_AT: AtomicU64 = AtomicU64::new(u64::MAX);
+
+/// The plain threads that wait in `run`. Without one there is nothing to find, since the main thread is then a waker.
+struct Runners {
+    threads: heap::Vec<Tid>,
+    has_patrol: bool,
+    /// The thread back end has no monitor to patrol, so it gets a thread for that.
+    has_sentry: bool,
+}
+
+/// Keeps a thread that waits in `run` from counting as a waker.
+pub(crate) struct Runner(Tid);
+
+impl Runner {
+    pub(crate) fn new(runtime: &Runtime) -> Option<Runner> {
+        if G::current().runtime().is_some() || sched::is_forked() {
+            return None;
+        }
+        let section = Section::enter();
+        let mut runners = RUNNERS.lock(&section);
+        runners.threads.push(Tid::current());
+        if !runtime.has_slots() {
+            runners.has_sentry = runners.has_sentry || registry::spawn_helper(c"gosched-sentry", stand_sentry).is_ok();
+        } else if !std::mem::replace(&mut runners.has_patrol, true) {
+            sched::add_patrol(&section, patrol);
+        }
+        Some(Runner(Tid::current()))
+    }
+}
+
+impl Drop for Runner {
+    fn drop(&mut self) {
+        RUNNERS.lock(&Section::enter()).threads.retain(|&thread| thread != self.0);
+    }
+}
+
+/// Starts a proof. A process that has been seen to wait for the outside world must first be still for a second.
+fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
+    static DUE: AtomicTime = AtomicTime::new(Time::ZERO);
+    static LAST_ACTIVITY: AtomicU64 = AtomicU64::new(u64::MAX);
+    // Every runtime's monitor comes by.
+    if DUE.get() <= now {
+        DUE.set(now + (INTERVAL - SETTLING));
+        let is_ripe =
+            |activity| LAST_ACTIVITY.swap(activity, Relaxed) == activity || ACQUITTED_AT.load(Relaxed) == u64::MAX;
+        if activity(section, &registry::runtimes()).is_some_and(is_ripe) && Picture::take().is_some() {
+            // If there is no thread to be had, the next patrol tries again.
+            let _ = registry::spawn_helper(c"gosched-asleep", exit_on_proof);
+        }
+    }
+    Time::NEVER
+}
+
+fn stand_sentry() {
+    loop {
+        futex::sleep_until(Time::after(INTERVAL));
+        exit_on_proof();
+        let section = Section::enter();
+        let mut runners = RUNNERS.lock(&section);
+        runners.has_sentry = !runners.threads.is_empty();
+        if !runners.has_sentry {
+            return;
+        }
+    }
+}
+
+fn exit_on_proof() {
+    // Acquire pairs with the release below.
+    if IS_PROVING.swap(true, Acquire) {
+        return;
+    }
+    if prove().is_some() {
+        super::print(&super::report::all_asleep(&crate::debug::dump()));
+        std::process::exit(EXIT_STATUS);
+    }
+    IS_PROVING.store(false, Release);
+}
+
+fn prove() -> Option<()> {
+    for _ in 0..3 {
+        let before = Picture::take()?;
+        let mut has_free_slots = false;
+        for runtime in registry::runtimes().iter().filter(|runtime| runtime.has_slots() && !runtime.is_simulated()) {
+            let Some(sleepers) = count_sleepers(runtime) else {
+                ACQUITTED_AT.store(before.activity, Relaxed);
+                return None;
+            };
+            // An ended goroutine may have left a sender in a thread-local, whose destructor would wake somebody.
+            has_free_slots |= runtime.slots() > sleepers;
+            while runtime.slots() > sleepers && runtime.retire_free_slots(&Section::enter()) {
+                futex::sleep_until(Time::after(Duration::from_millis(1)));
+            }
+        }
+        let has_due_futex = hooks::any_futex_has_changed(&Section::enter());
+        futex::sleep_until(Time::after(SETTLING));
+        if !has_free_slots {
+            return (!has_due_futex && Picture::take()? == before).then_some(());
+        }
+    }
+    None
+}
+
+/// How many goroutines a runtime has in slots, if only another goroutine could wake any of them.
+fn count_sleepers(runtime: &Runtime) -> Option<usize> {
+    let (mut roll_call, mut sleepers) = (RollCall::new(runtime), Some(0));
+    while roll_call.advance(|seen| sleepers = sleepers.filter(|_| is_helpless(&seen)).map(|count| count + 1)) {
+        sleepers?;
+    }
+    sleepers
+}
+
+fn is_helpless(seen: &Sighting<'_>) -> bool {
+    seen.wait.is_some_and(|(wait, _)| needs_a_waker(&wait))
+}
+
+/// Whether only other code in the process can end it.
+pub(super) fn needs_a_waker(wait: &Wait) -> bool {
+    use WaitReason::*;
+    match wait.reason {
+        ChanReceive | ChanSend | Select | Join | Scope | Futex | Future | Mutex | RwLockRead | RwLockWrite
+        | Condvar | WaitGroup | Semaphore => wait.deadline == Time::NEVER,
+        // A sleep that is too long to represent is still somebody's choice.
+        Sleep | IoRead | IoWrite | IoPoll | Epoll | Child | Thread => false,
+    }
+}
+
+/// A number that changes whenever a goroutine in a slot runs. None if one is about to.
+fn activity(section: &Section, runtimes: &[Arc<Runtime>]) -> Option<u64> {
+    runtimes.iter().map(|runtime| runtime.stillness(section)).sum()
+}
+
+#[derive(PartialEq)]
+struct Picture {
+    activity: u64,
+    /// Those in `run` and those of goroutines, each with how often it has left its CPU.
+    sleeping_threads: heap::Vec<(Tid, u64)>,
+}
+
+impl Picture {
+    /// None if something may yet wake a goroutine. The cheap checks come first.
+    fn take() -> Option<Picture> {
+        let (section, runtimes) = (Section::enter(), registry::runtimes());
+        let activity = activity(&section, &runtimes).filter(|&activity| activity != ACQUITTED_AT.load(Relaxed))?;
+        let mut sleepers = RUNNERS.lock(&section).threads.clone();
+        let mut is_timed = false;
+        census::for_each_thread_backed(|seen| {
+            is_timed |= seen.wait.is_some() && !is_helpless(&seen);
+            sleepers.extend(seen.tid);
+        });
+        // Two of our own threads are wakers: one unwinds cycles, and the other runs pooled values' destructors.
+        if sleepers.is_empty() || is_timed || sync::graph::is_watching() || sync::is_trimming(&section) {
+            return None;
+        }
+        let mut known = registry::helper_threads();
+        runtimes.iter().for_each(|runtime| runtime.list_threads(&section, &mut known));
+        known.extend_from_slice(&sleepers);
+        if !are_all_threads(known) || has_signal_handler() {
+            return None;
+        }
+        let mut sleeping_threads = heap::vec();
+        for thread in sleepers {
+            sleeping_threads.push((thread, switches_if_asleep_for_good(thread)?));
+        }
+        Some(Picture { activity, sleeping_threads })
+    }
+}
+
+/// Whether the process has no other.
+fn are_all_threads(mut known: heap::Vec<Tid>) -> bool {
+    known.sort_unstable_by_key(|thread| thread.0);
+    known.dedup();
+    let count = read_file(c"/proc/self/status").and_then(|status| field(&status, "Threads:"));
+    // One that was known before the count and exists after it was counted.
+    count
+        .is_some_and(|count| count <= known.len() as u64 && count == known.iter().filter(|t| t.exists()).count() as u64)
+}
+
+fn has_signal_handler() -> bool {
+    (1..signal::SIGNALS as c_int).filter(|signal| !SYNCHRONOUS.contains(signal)).any(|signal| {
+        // SAFETY: it only asks. glibc refuses for its own signals.
+        unsafe { signal::exchange(signal, None) }.is_some_and(|action| action.sa_sigaction > libc::SIG_IGN)
+    })
+}
+
+/// How often a thread has left its CPU, if it is now waiting with no timeout on a futex that is private to the process.
+fn switches_if_asleep_for_good(thread: Tid) -> Option<u64> {
+    let read = |file| read_file(Line::<48>::new(format_args!("/proc/self/task/{}/{file}", thread.0)).as_c_str());
+    let call = read("syscall")?;
+    let mut words = str::from_utf8(&call).ok()?.split_ascii_whitespace();
+    let is_futex = words.next()?.parse() == Ok(libc::SYS_futex);
+    let mut second_next = || u64::from_str_radix(words.nth(1)?.strip_prefix("0x")?, 16).ok();
+    let (operation, timeout) = (second_next()? as c_int & !libc::FUTEX_CLOCK_REALTIME, second_next()?);
+    let waits = [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET].map(|wait| wait | libc::FUTEX_PRIVATE_FLAG);
+    let status = read("status").filter(|_| is_futex && waits.contains(&operation) && timeout == 0)?;
+    Some(field(&status, "voluntary_ctxt_switches:")? + field(&status, "nonvoluntary_ctxt_switches:")?)
+}
+
+fn field(status: &[u8], name: &str) -> Option<u64> {
+    let value = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()))?;
+    str::from_utf8(value).ok()?.trim().parse().ok()
+}
