@@ -1,5 +1,6 @@
 //! Simulations: their clock, their determinism, their failures, and the bugs that they find.
 
+mod bugs;
 mod failures;
 mod replay;
 mod retry;

@@ -35,6 +35,7 @@ use node::Node;
 use values::Values;
 
 use crate::chan::{self, Receiver};
+use crate::sched::scheduling_point;
 use crate::sys::clock::Time;
 
 /// Why a context was cancelled, in the canceller's own words.
@@ -126,6 +127,7 @@ impl Context {
     /// disconnected.
     #[inline]
     pub fn err(&self) -> Option<Error> {
+        scheduling_point();
         self.node.as_ref()?.error()
     }
 

@@ -83,7 +83,7 @@ impl Task {
 impl Runtime {
     /// Whether any of its goroutines has ever been other than `Normal`.
     pub(crate) fn has_priorities(&self) -> bool {
-        self.ranking.is_in_use()
+        self.ranking.is_in_use() && !self.is_simulated()
     }
 
     /// Lends `priority` to `task`, to the goroutine that it joins, and so on. Returns the tag of the wait that the

@@ -91,7 +91,7 @@ use ranking::PerPriority;
 pub use ranking::Priority;
 pub(crate) use runtime::{Config, Hold, MAX_PROCS, Runtime};
 pub(crate) use seat::{Seat, with_host_locals, with_seat};
-pub(crate) use section::{Section, as_thread, set_as_thread};
+pub(crate) use section::{Section, as_thread, scheduling_point, set_as_thread};
 pub(crate) use sysmon::add_patrol;
 pub(crate) use task::{Options, Task};
 pub(crate) use wait_list::{WaitList, WaitNode, wait_in_list};

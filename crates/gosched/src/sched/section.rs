@@ -192,6 +192,15 @@ fn leave_unusually(mode: Mode) {
     }
 }
 
+/// Lets a simulation choose another goroutine, in an operation that may never enter the runtime. Otherwise nothing.
+#[inline(always)]
+pub(crate) fn scheduling_point() {
+    #[cfg(feature = "sim")]
+    if super::simulated::current().is_some() {
+        drop(Section::enter());
+    }
+}
+
 /// Runs `f` as a plain thread would: it is not preempted, hooks make the real call, and waits hold the OS thread.
 /// The monitor can still take the P meanwhile.
 #[inline]

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::MutexGuard;
 use super::raw_mutex::RawMutex;
-use crate::sched::{Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups};
+use crate::sched::{Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, scheduling_point};
 use crate::sys::clock::Time;
 
 /// A condition variable for our [`Mutex`](super::Mutex), as in [`std::sync::Condvar`].
@@ -152,6 +152,7 @@ impl Condvar {
     #[inline]
     #[doc(alias = "Signal")]
     pub fn notify_one(&self) {
+        scheduling_point();
         if self.may_have_waiters.load(Relaxed) {
             self.notify(1);
         }
@@ -161,6 +162,7 @@ impl Condvar {
     #[inline]
     #[doc(alias = "Broadcast")]
     pub fn notify_all(&self) {
+        scheduling_point();
         if self.may_have_waiters.load(Relaxed) {
             self.notify(usize::MAX);
         }

@@ -117,6 +117,11 @@ impl<T: Send + 'static> Pool<T> {
 
     #[cold]
     fn list(&self) {
+        // The trimmer goes by real time.
+        #[cfg(feature = "sim")]
+        if sched::simulated::current().is_some() {
+            return;
+        }
         if !self.store.is_listed.swap(true, Relaxed) && !list(Arc::downgrade(&self.store) as Weak<dyn Trim>) {
             self.store.is_listed.store(false, Relaxed);
         }

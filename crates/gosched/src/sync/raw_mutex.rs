@@ -13,7 +13,7 @@ use std::time::Duration;
 use super::graph::{Me, Payload, Target, Token};
 use super::protocol::ownership::Ownership;
 use super::queue::{Queue, Request, Ticket};
-use crate::sched::{G, Lock, Priority, Section, Wait, WaitReason};
+use crate::sched::{G, Lock, Priority, Section, Wait, WaitReason, scheduling_point};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -83,6 +83,7 @@ impl RawMutex {
     #[inline(always)]
     #[track_caller]
     pub(super) fn try_lock(&self) -> bool {
+        scheduling_point();
         let locked = self.ownership.try_acquire(Me::get().token().0);
         if locked {
             self.note_site();
@@ -163,9 +164,12 @@ impl RawMutex {
     /// The caller must hold it.
     #[inline(always)]
     pub(super) unsafe fn unlock(&self) {
+        // One on each side, so that others can find it held, and can overtake whatever follows the release.
+        scheduling_point();
         if self.ownership.release() {
             self.unlock_contended(None);
         }
+        scheduling_point();
     }
 
     /// # Safety

@@ -12,7 +12,7 @@ use super::graph::{Me, Party, Payload, Target};
 use super::protocol::readers::{Readers, Slot};
 use super::queue::{Queue, Request, Ticket};
 use super::raw_mutex::{RawMutex, spin};
-use crate::sched::{G, Lock, Priority, Section, Wait, WaitReason};
+use crate::sched::{G, Lock, Priority, Section, Wait, WaitReason, scheduling_point};
 use crate::sys::clock::Time;
 
 /// Ending a bias costs a system call and a look at every party. A streak must have paid for that many times over.
@@ -68,6 +68,7 @@ impl RawRwLock {
 
     #[inline(always)]
     pub(super) fn try_read(&self) -> Option<Reading> {
+        scheduling_point();
         let is_long = |streak: u64| streak % STREAK == STREAK - 1 && streak >= STREAK_PER_PARTY * Party::count() as u64;
         let slot = Self::spare_slot();
         self.readers.try_enter(self.name(), slot, is_long).then_some(slot)
@@ -127,6 +128,7 @@ impl RawRwLock {
     /// The caller must hold it through `reading`.
     #[inline(always)]
     pub(super) unsafe fn unlock_read(&self, reading: Reading) {
+        scheduling_point();
         let is_last = self.readers.leave(reading);
         // Leaving ends in an atomic operation with release order, which the next load cannot pass.
         let debtor = Me::get().party().filter(|party| party.is_indebted());
@@ -153,6 +155,7 @@ impl RawRwLock {
     #[inline]
     #[track_caller]
     pub(super) fn try_write(&self) -> bool {
+        scheduling_point();
         if self.readers.has_readers() || !self.gate.try_lock() {
             return false;
         }

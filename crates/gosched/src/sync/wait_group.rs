@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::graph::{Me, Payload, Target};
 use super::queue::{Queue, Request, Ticket};
-use crate::sched::{Guard, Lock, Section, Wait, WaitReason};
+use crate::sched::{Guard, Lock, Section, Wait, WaitReason, scheduling_point};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -54,6 +54,7 @@ impl WaitGroup {
     #[inline]
     #[track_caller]
     pub fn add(&self, count: usize) {
+        scheduling_point();
         const TOO_MANY: &str = "a WaitGroup can count at most 2147483647 things";
         assert!(count <= MOST_ADDED, "{TOO_MANY}");
         let amount = count as u64 * ADDED;
@@ -69,6 +70,7 @@ impl WaitGroup {
     #[inline]
     #[track_caller]
     pub fn done(&self) {
+        scheduling_point();
         if (self.0.subtract(ADDED) as i64) < 0 {
             self.0.take_back(ADDED.wrapping_neg(), "WaitGroup::done was called more often than `add` allows");
         }
@@ -98,6 +100,7 @@ impl WaitGroup {
     #[inline]
     #[track_caller]
     pub fn wait(&self) {
+        scheduling_point();
         // Acquire pairs with the release in `subtract`.
         if self.0.state.load(Acquire) != 0 {
             self.0.wait(Wait::new(WaitReason::WaitGroup, Time::NEVER)).unwrap_or_else(|payload| resume_unwind(payload));

@@ -68,7 +68,7 @@ enum Phase {
 }
 
 /// The main goroutine's number, until it returns.
-const MAIN: usize = 0;
+pub(super) const MAIN: usize = 0;
 
 struct Member {
     runnable: Runnable,

@@ -1,9 +1,12 @@
-//! Choosing among the runnable goroutines. Each seed picks one of two ways.
+//! Choosing among the runnable goroutines. Each seed picks one of three ways.
 //!
 //! *Uniform* choice is best at bugs that need many quick alternations. *PCT* (probabilistic concurrency testing) is
 //! best at those that need one goroutine to be held back for long: it runs the goroutine that ranks first in a random
 //! order, and at `d - 1` random steps sends the running one to the back. With `n` goroutines and `k` steps, it finds a
 //! bug that depends on `d` orderings with a chance of at least 1 / (n k^(d-1)).
+//!
+//! That chance is slight if every goroutine must be at one place at once, as when five diners each hold one fork. For
+//! those there is the *gathering*: as PCT, but each goroutine that was spawned is sent back at the same step of its own.
 //!
 //! A seed must mean the same whatever ran before, so `k` cannot be learned from earlier runs. It is guessed, and after
 //! that many steps a new *round* starts with a new order, which also keeps anyone from starving.
@@ -11,10 +14,14 @@
 use fastrand::Rng;
 
 use super::agenda::Agenda;
+use super::run::MAIN;
 use crate::sys::heap;
 
 /// The guesses at `k`.
 const HORIZONS: [u64; 5] = [16, 32, 128, 512, 4096];
+
+/// The guesses at the last step of its own at which a goroutine may have to be gathered.
+const GATHERINGS: [u64; 3] = [4, 8, 32];
 
 /// The most goroutines that are sent back at random in a round.
 const MAX_CHANGES: usize = 3;
@@ -32,6 +39,9 @@ pub(super) struct Pct {
     runnable: Agenda<(u64, usize)>,
     /// Each goroutine's rank, and the round that it was drawn for.
     ranks: heap::Vec<Option<(u64, u64)>>,
+    /// How many steps each has taken, and after how many it is sent back.
+    ages: heap::Vec<u64>,
+    gather_at: Option<u64>,
     horizon: u64,
     depth: usize,
     step: u64,
@@ -48,14 +58,22 @@ impl Default for Strategy {
 
 impl Strategy {
     pub(super) fn new(random: &mut Rng) -> Strategy {
-        if random.u8(..3) == 0 {
-            return Strategy::default();
-        }
+        let guess = |guesses: &[u64], random: &mut Rng| guesses[random.usize(..guesses.len())];
+        let (horizon, depth, gather_at) = match random.u8(..4) {
+            0 => return Strategy::default(),
+            1 => {
+                let last = guess(&GATHERINGS, random);
+                (HORIZONS[HORIZONS.len() - 1], 0, Some(random.u64(1..=last)))
+            }
+            _ => (guess(&HORIZONS, random), random.usize(..=MAX_CHANGES), None),
+        };
         Strategy::Pct(Pct {
             runnable: Agenda::default(),
             ranks: heap::vec(),
-            horizon: HORIZONS[random.usize(..HORIZONS.len())],
-            depth: random.usize(..=MAX_CHANGES),
+            ages: heap::vec(),
+            gather_at,
+            horizon,
+            depth,
             step: 0,
             round: 0,
             changes: [0; _],
@@ -73,7 +91,8 @@ impl Strategy {
     pub(super) fn introduce(&mut self, who: usize) {
         if let Strategy::Pct(pct) = self {
             pct.ranks.resize(pct.ranks.len().max(who + 1), None);
-            pct.ranks[who] = None;
+            pct.ages.resize(pct.ranks.len(), 0);
+            (pct.ranks[who], pct.ages[who]) = (None, 0);
         }
     }
 
@@ -118,7 +137,8 @@ impl Pct {
         }
         let (_, who) = self.runnable.pop()?;
         self.step += 1;
-        if self.changes.contains(&self.step) {
+        self.ages[who] += 1;
+        if self.changes.contains(&self.step) || who != MAIN && self.gather_at == Some(self.ages[who]) {
             self.send_back(who);
         }
         Some(who)
