@@ -24,5 +24,6 @@ pub fn main<T: Termination>(procs: Option<usize>, body: impl FnOnce() -> T + Sen
 /// Runs `body` on a runtime of its own.
 #[track_caller]
 pub fn test<T: Termination>(procs: Option<usize>, body: impl FnOnce() -> T + Send) -> ExitCode {
+    crate::debug::name_panics_in_tests();
     expect_started(settings(procs).build()).run(|| body().report())
 }

@@ -129,6 +129,7 @@ impl RuntimeBuilder {
         let explain = |error: io::Error| io::Error::new(error.kind(), format!("cannot start a thread: {error}"));
         let runtime = started.map_err(explain)?;
         runtime.check_room(sched::StackClass::DEFAULT)?;
+        crate::debug::start()?;
         Ok(Runtime(runtime))
     }
 

@@ -5,9 +5,39 @@
 //! gosched::go(|| ()).join().unwrap();
 //! assert!(gosched::metrics::snapshot().spawned > before.spawned);
 //! ```
+//!
+//! With the feature `inspect`, `Snapshot::to_prometheus` and the debug server's `/metrics` give them as Prometheus
+//! text. With `otel`, `register` gives them to OpenTelemetry, where the names have a dot after `gosched` and no
+//! `_total`.
+//!
+//! | Metric | Label | [`Snapshot`]'s field |
+//! |---|---|---|
+//! | `gosched_goroutines` | `state`: `running`, `runnable`, `waiting`, `blocking` | `goroutines` |
+//! | `gosched_procs` | `state`: `running`, `idle`, `unstaffed` | `runtimes[].procs` |
+//! | `gosched_threads` | `state`: `running`, `searching`, `idle`, `blocking`, `pinned`, `dedicated` | `threads` |
+//! | `gosched_queued_goroutines` | `queue`: `local`, `global` | `runtimes[].procs[].queue`, `runtimes[].global_queue` |
+//! | `gosched_stacks` | | `stacks` |
+//! | `gosched_stack_bytes` | | `stack_bytes` |
+//! | `gosched_spawned_total` | | `spawned` |
+//! | `gosched_switches_total` | | `switches` |
+//! | `gosched_steals_total` | | `steals` |
+//! | `gosched_preemptions_total` | | `preemptions` |
+//! | `gosched_hand_offs_total` | | `hand_offs` |
+//! | `gosched_deadlocks_total` | | `deadlocks` |
+//! | `gosched_world_stops_total` | | `world_stops` |
+//! | `gosched_shared_operations_total` | `kind`: the fields of [`SharedOperations`] | `shared` |
+//! | `gosched_scheduling_latency_seconds` | a histogram | `scheduling_latency` |
 
+#[cfg(any(feature = "inspect", feature = "otel"))]
+mod families;
+#[cfg(feature = "otel")]
+mod otel;
+#[cfg(feature = "inspect")]
+mod prometheus;
 mod snapshot;
 
+#[cfg(feature = "otel")]
+pub use otel::register;
 pub use snapshot::{
     Goroutines, Histogram, ProcSnapshot, ProcState, RuntimeSnapshot, SharedOperations, Snapshot, ThreadSnapshot,
     ThreadState, snapshot,

@@ -100,6 +100,11 @@ impl Goroutines {
     pub fn total(&self) -> usize {
         self.running + self.runnable + self.waiting + self.blocking
     }
+
+    /// Each count, with the name of its field.
+    pub fn by_state(&self) -> [(&'static str, usize); 4] {
+        [("running", self.running), ("runnable", self.runnable), ("waiting", self.waiting), ("blocking", self.blocking)]
+    }
 }
 
 /// Counts of the operations that take a lock or write a cache line that Ps share, or that look at every P. Divided by
@@ -233,6 +238,17 @@ pub enum ProcState {
     Unstaffed,
 }
 
+impl ProcState {
+    /// In lower case, as labels have it.
+    pub fn name(self) -> &'static str {
+        match self {
+            ProcState::Running => "running",
+            ProcState::Idle => "idle",
+            ProcState::Unstaffed => "unstaffed",
+        }
+    }
+}
+
 impl ProcSnapshot {
     fn of(p: &ProcGauges) -> ProcSnapshot {
         let state = match p.state {
@@ -270,6 +286,19 @@ pub enum ThreadState {
     Blocking,
     /// It sleeps until the goroutine that is pinned to it can run.
     Pinned,
+}
+
+impl ThreadState {
+    /// In lower case, as labels have it.
+    pub fn name(self) -> &'static str {
+        match self {
+            ThreadState::Running => "running",
+            ThreadState::Searching => "searching",
+            ThreadState::Idle => "idle",
+            ThreadState::Blocking => "blocking",
+            ThreadState::Pinned => "pinned",
+        }
+    }
 }
 
 impl ThreadSnapshot {

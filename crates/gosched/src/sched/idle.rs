@@ -239,12 +239,6 @@ impl Runtime {
         calls.make(self);
         p.flatten()
     }
-
-    /// The threads that run goroutines, and how many of them are asleep.
-    pub(crate) fn thread_counts(&self, _: &super::Section) -> (usize, usize) {
-        let idle = self.idle.lock();
-        (idle.threads, idle.spare.len() + idle.procs.iter().filter(|idle| idle.sleeper.is_some()).count())
-    }
 }
 
 impl Worker {

@@ -313,6 +313,11 @@ pub(super) fn time_wait(wait: &Wait, park: impl FnOnce()) {
 }
 
 impl P {
+    #[cfg(feature = "inspect")]
+    pub(crate) fn runtime_id(&self) -> u32 {
+        self.runtime.id
+    }
+
     /// The time to within about a millisecond, without reading the clock.
     #[inline(always)]
     pub(super) fn rough_time(&self) -> Time {

@@ -65,6 +65,28 @@ impl Chain {
         }
     }
 
+    /// Takes the place of the default action, if that is the present one, until the application sets any other.
+    ///
+    /// # Safety
+    /// As for [`install`](Self::install).
+    pub(crate) unsafe fn install_as_default(&'static self, signal: c_int, handler: Handler, flags: c_int) {
+        if present_handler(signal) == libc::SIG_DFL {
+            // SAFETY: as the caller promises.
+            unsafe { self.install(signal, handler, flags) };
+            self.process.store(0, Relaxed);
+        }
+    }
+
+    /// Whether the kernel would call our handler.
+    pub(crate) fn is_in_place(&self, signal: c_int) -> bool {
+        present_handler(signal) == self.ours.load(Relaxed)
+    }
+
+    /// Whether the application neither handles nor ignores the signal.
+    pub(crate) fn has_default_behind(&self) -> bool {
+        self.load().sa_sigaction == libc::SIG_DFL
+    }
+
     fn load(&self) -> libc::sigaction {
         // Acquire pairs with the release in `store`.
         action(self.handler.load(Acquire), self.flags.load(Relaxed), Mask(self.mask.load(Relaxed)))
@@ -100,6 +122,13 @@ impl Chain {
         }
         true
     }
+}
+
+fn present_handler(signal: c_int) -> usize {
+    let mut present = action(libc::SIG_DFL, 0, Mask::NONE);
+    // SAFETY: the call only fills in the action.
+    unsafe { __sigaction(signal, null(), &mut present) };
+    present.sa_sigaction
 }
 
 pub(crate) fn action(handler: usize, flags: c_int, mask: Mask) -> libc::sigaction {
@@ -214,4 +243,11 @@ pub(crate) fn reset(signal: c_int) {
     let default_action = arch::KernelAction::default();
     // SAFETY: the kernel reads one action, in which zero means the default.
     unsafe { syscall(libc::SYS_rt_sigaction, [signal as usize, &raw const default_action as usize, 0, 8]) };
+}
+
+/// Does now what `signal` does by default, which for most is to end the process.
+pub(crate) fn act_by_default(signal: c_int) {
+    reset(signal);
+    Mask::of(signal).change(libc::SIG_UNBLOCK);
+    super::thread::Tid::current().signal(signal, 0);
 }

@@ -22,6 +22,11 @@ impl<const N: usize> Line<N> {
         line
     }
 
+    #[cfg(feature = "inspect")]
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+
     pub(crate) fn as_c_str(&self) -> &CStr {
         CStr::from_bytes_until_nul(&self.bytes).unwrap_or_default()
     }
@@ -43,6 +48,18 @@ pub(crate) fn report(message: fmt::Arguments<'_>) {
     line.bytes[line.len] = b'\n';
     // SAFETY: the buffer holds that many bytes. If standard error is gone, there is nowhere to say so.
     unsafe { syscall(libc::SYS_write, [2, line.bytes.as_ptr() as usize, line.len + 1]) };
+}
+
+/// Writes any amount to standard error, without std's lock, which a stuck goroutine may hold.
+pub(crate) fn print(mut bytes: &[u8]) {
+    while !bytes.is_empty() {
+        // SAFETY: the buffer holds that many bytes.
+        match unsafe { syscall(libc::SYS_write, [2, bytes.as_ptr() as usize, bytes.len()]) } {
+            written @ 1.. => bytes = &bytes[written as usize..],
+            error if error == -libc::EINTR as isize => {}
+            _ => return,
+        }
+    }
 }
 
 /// The contents of a file such as those under `/proc`.

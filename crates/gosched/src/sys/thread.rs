@@ -189,6 +189,20 @@ impl Tid {
     }
 }
 
+/// Has `signal` sent to the process after `delay`, and says whether it will be. The timer is never freed. Safe in a
+/// signal handler.
+pub(crate) fn signal_later(signal: c_int, delay: Duration) -> bool {
+    // SAFETY: zero is a valid event, and the kernel writes one id.
+    unsafe {
+        let (mut event, mut id) = (std::mem::zeroed::<libc::sigevent>(), 0);
+        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, signal);
+        let arguments = [libc::CLOCK_MONOTONIC as usize, &raw const event as usize, &raw mut id as usize];
+        (syscall(libc::SYS_timer_create, arguments) == 0)
+            .then(|| CpuTimer(id).set(Time::ZERO + delay, Time::ZERO))
+            .is_some()
+    }
+}
+
 /// Signals a thread at the first kernel tick that finds it running, and so never while it sleeps in a system call.
 #[derive(Clone, Copy)]
 pub(crate) struct CpuTimer(pub(crate) c_int);

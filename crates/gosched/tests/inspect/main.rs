@@ -4,6 +4,16 @@
 mod support;
 
 mod dumps;
+mod environment;
+mod metrics;
+#[cfg(feature = "otel")]
+mod otel;
+#[cfg(feature = "inspect")]
+mod profiles;
+#[cfg(feature = "inspect")]
+mod server;
+#[cfg(feature = "inspect")]
+mod traces;
 
 use std::hint::black_box;
 use std::sync::atomic::AtomicBool;
@@ -42,4 +52,10 @@ fn spin_until(stop: &AtomicBool) {
     while !stop.load(Relaxed) {
         black_box(());
     }
+}
+
+fn threads_named(prefix: &str) -> usize {
+    let names = std::fs::read_dir("/proc/self/task").unwrap().flatten();
+    let names = names.filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok());
+    names.filter(|name| name.starts_with(prefix)).count()
 }

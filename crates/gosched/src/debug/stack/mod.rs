@@ -17,6 +17,8 @@ mod tables;
 mod walker;
 
 pub(super) use asleep::Sleep;
+#[cfg(feature = "inspect")]
+pub(super) use sampler::{MAX_SAMPLERS, Sample};
 pub(super) use sampler::{Sampler, Timer};
 pub use symbols::Frame;
 pub(super) use symbols::{Symbols, is_our_source};

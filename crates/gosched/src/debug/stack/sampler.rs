@@ -6,6 +6,7 @@
 use std::ffi::{c_int, c_void};
 use std::io;
 use std::panic::Location;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::time::Duration;
@@ -15,13 +16,13 @@ use super::walker::MAX_DEPTH;
 use crate::sched::{G, Task};
 use crate::slot::Segment;
 use crate::sys::arch::Registers;
-use crate::sys::signal::{Chain, Mask};
+use crate::sys::signal::{self, Chain, Mask};
 use crate::sys::spin::{Backoff, SpinLock};
 use crate::sys::text::Line;
 use crate::sys::thread::{CpuTimer, Tid};
 
 /// How many samplers there may be at once.
-const MAX_SAMPLERS: usize = 16;
+pub(in crate::debug) const MAX_SAMPLERS: usize = 16;
 
 const DESK_STACK_BYTES: usize = 128 << 10;
 const SAMPLES_PER_DESK: usize = 2048;
@@ -35,7 +36,7 @@ static POSTS: [Post; MAX_SAMPLERS] = [const {
     Post { taken: AtomicBool::new(false), office: AtomicPtr::new(std::ptr::null_mut()), visitors: AtomicUsize::new(0) }
 }; _];
 
-/// Where a sampler is found. Its address is the value of the sampler's signals, which may outlive the sampler.
+/// Where a sampler is found by those who may outlive it.
 struct Post {
     taken: AtomicBool,
     office: AtomicPtr<Office>,
@@ -43,7 +44,7 @@ struct Post {
 }
 
 /// What a sampler shares with those who bring it samples.
-pub(in crate::debug) struct Office {
+struct Office {
     desks: Box<[SpinLock<Desk>]>,
     lost: AtomicU64,
 }
@@ -90,8 +91,7 @@ impl Tray {
 }
 
 impl Office {
-    /// Runs `take` on a desk's stack, and keeps its sample if it has one. It never waits.
-    pub(in crate::debug) fn record(&self, take: impl FnOnce(&mut Walker) -> Option<(Sample, &[usize])>) {
+    fn record(&self, take: impl FnOnce(&mut Walker) -> Option<(Sample, &[usize])>) {
         let Some(mut desk) = self.desks.iter().filter_map(SpinLock::try_lock).find(|desk| desk.tray.has_room()) else {
             self.lost.fetch_add(1, Relaxed);
             return;
@@ -106,24 +106,10 @@ impl Office {
     }
 }
 
-/// Reaches a sampler from anywhere, for as long as it lasts.
-#[derive(Clone, Copy)]
-pub(in crate::debug) struct Address(&'static Post);
-
-impl Address {
-    pub(in crate::debug) fn visit(self, visit: impl FnOnce(&Office)) {
-        // These two pair with those in `Sampler::drop`: either it sees the visitor, or we see that it has gone.
-        self.0.visitors.fetch_add(1, SeqCst);
-        // SAFETY: an office is not freed while it has visitors.
-        unsafe { self.0.office.load(SeqCst).as_ref() }.map(visit);
-        self.0.visitors.fetch_sub(1, SeqCst);
-    }
-}
-
 /// A place to which samples can be brought.
 pub(in crate::debug) struct Sampler {
-    post: &'static Post,
-    office: std::sync::Arc<Office>,
+    index: usize,
+    office: Arc<Office>,
     spare: Tray,
 }
 
@@ -132,19 +118,33 @@ impl Sampler {
     pub(in crate::debug) fn new(desks: usize) -> io::Result<Sampler> {
         let desk = |_| Ok(Desk { walker: Walker::new(), stack: Segment::new(DESK_STACK_BYTES)?, tray: Tray::new() });
         let desks = (0..desks).map(|index| desk(index).map(SpinLock::new)).collect::<io::Result<_>>()?;
-        let office = std::sync::Arc::new(Office { desks, lost: AtomicU64::new(0) });
+        let office = Arc::new(Office { desks, lost: AtomicU64::new(0) });
         // Pairs with the release in `drop`.
-        let Some(post) = POSTS.iter().find(|post| !post.taken.swap(true, SeqCst)) else {
+        let Some(index) = POSTS.iter().position(|post| !post.taken.swap(true, SeqCst)) else {
             let message = format!("{MAX_SAMPLERS} profiles are being taken already, which is the limit");
             return Err(io::Error::new(io::ErrorKind::ResourceBusy, message));
         };
-        post.office.store(std::sync::Arc::as_ptr(&office).cast_mut(), SeqCst);
-        Ok(Sampler { post, office, spare: Tray::new() })
+        POSTS[index].office.store(Arc::as_ptr(&office).cast_mut(), SeqCst);
+        Ok(Sampler { index, office, spare: Tray::new() })
     }
 
+    /// A number below [`MAX_SAMPLERS`] that no other living sampler has.
     #[cfg(feature = "inspect")]
-    pub(in crate::debug) fn address(&self) -> Address {
-        Address(self.post)
+    pub(in crate::debug) fn index(&self) -> usize {
+        self.index
+    }
+
+    /// Runs `take` on a desk's stack, and brings its sample to the sampler with this index, if there is one. It never
+    /// waits. A goroutine must not be preemptible meanwhile.
+    pub(in crate::debug) fn record(index: usize, take: impl FnOnce(&mut Walker) -> Option<(Sample, &[usize])>) {
+        let post = &POSTS[index];
+        // These two pair with those in `drop`: either it sees the visitor, or we see that the office has gone.
+        post.visitors.fetch_add(1, SeqCst);
+        // SAFETY: an office is not freed while it has visitors.
+        if let Some(office) = unsafe { post.office.load(SeqCst).as_ref() } {
+            office.record(take);
+        }
+        post.visitors.fetch_sub(1, SeqCst);
     }
 
     /// Samples a thread whenever it has used another `period` of CPU time, rounded up to the kernel's tick. Each
@@ -152,7 +152,7 @@ impl Sampler {
     pub(in crate::debug) fn watch(&self, tid: Tid, period: Duration) -> Option<Timer> {
         // SAFETY: the handler takes no lock, allocates nothing, and reads only what is its thread's own or checked.
         unsafe { SIGPROF.install(libc::SIGPROF, on_signal, libc::SA_RESTART | libc::SA_ONSTACK) };
-        let timer = CpuTimer::for_thread(tid, libc::SIGPROF, std::ptr::from_ref(self.post) as usize)?;
+        let timer = CpuTimer::for_thread(tid, libc::SIGPROF, tag(self.index))?;
         timer.repeat(period);
         Some(Timer(timer))
     }
@@ -173,14 +173,15 @@ impl Sampler {
 
 impl Drop for Sampler {
     fn drop(&mut self) {
-        // These two pair with those in `Address::visit`.
-        self.post.office.store(std::ptr::null_mut(), SeqCst);
+        let post = &POSTS[self.index];
+        // These two pair with those in `record`.
+        post.office.store(std::ptr::null_mut(), SeqCst);
         let mut backoff = Backoff::default();
-        while self.post.visitors.load(SeqCst) > 0 {
+        while post.visitors.load(SeqCst) > 0 {
             backoff.wait();
         }
         // Pairs with the swap in `new`.
-        self.post.taken.store(false, Release);
+        post.taken.store(false, Release);
     }
 }
 
@@ -193,25 +194,28 @@ impl Drop for Timer {
     }
 }
 
+/// The value of a sampler's signals, which tells them from the application's.
+fn tag(index: usize) -> usize {
+    &raw const POSTS[index] as usize
+}
+
 unsafe extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes these to a handler.
     let (expiry, interrupted) = unsafe { (CpuTimer::expiry(&*info), &*context.cast()) };
-    let ours = expiry.and_then(|(tag, periods)| {
-        POSTS.iter().find(|&post| std::ptr::from_ref(post) as usize == tag).map(|post| (Address(post), periods))
-    });
-    let Some((sampler, periods)) = ours else {
+    let ours = |(value, periods)| Some(((0..MAX_SAMPLERS).find(|&index| tag(index) == value)?, periods));
+    let Some((sampler, periods)) = expiry.and_then(ours) else {
         // SAFETY: they are our own arguments.
-        unsafe { SIGPROF.forward(number, info, context) };
+        if !unsafe { SIGPROF.forward(number, info, context) } && SIGPROF.has_default_behind() {
+            signal::act_by_default(number);
+        }
         return;
     };
     // Once we have left the alternate stack, another signal would be delivered on top of our frames there.
     Mask::ALL.apply();
-    sampler.visit(|office| {
-        office.record(|walker| {
-            let g = G::current();
-            // SAFETY: it is our own stack, and stands still until we return.
-            let walk = unsafe { walker.walk(Registers::interrupted(interrupted), g.stack()) };
-            Some((Sample::new(g.task().as_deref(), periods, Duration::ZERO), walk.addresses))
-        });
+    Sampler::record(sampler, |walker| {
+        let g = G::current();
+        // SAFETY: it is our own stack, and stands still until we return.
+        let walk = unsafe { walker.walk(Registers::interrupted(interrupted), g.stack()) };
+        Some((Sample::new(g.task().as_deref(), periods, Duration::ZERO), walk.addresses))
     });
 }

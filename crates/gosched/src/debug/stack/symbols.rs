@@ -36,6 +36,11 @@ impl Frame {
         self.line
     }
 
+    /// Stands where frames are missing, and says why.
+    pub(in crate::debug) fn note(text: &str) -> Frame {
+        Frame { address: 0, function: Some(format!("({text})").into()), file: None, line: None }
+    }
+
     /// The function's name, or else its address.
     pub(in crate::debug) fn label(&self) -> String {
         self.function().map_or_else(|| format!("{:#x}", self.address), str::to_owned)
@@ -85,12 +90,7 @@ impl Symbols {
             frames.extend_from_slice(self.0.entry(address).or_insert_with(|| resolve(address)));
         }
         if addresses.len() == MAX_DEPTH {
-            frames.push(Frame {
-                address: 0,
-                function: Some("...outer frames left out".into()),
-                file: None,
-                line: None,
-            });
+            frames.push(Frame::note("outer frames left out"));
         } else if let Some(start) = frames.iter().rposition(|frame| frame.is_in(&["goroutine/packet"])) {
             let is_scaffolding = |frame: &Frame| frame.is_library() || frame.is_in(&["goroutine/packet", "sched/"]);
             // Without debug information, the goroutine's closure may have been inlined into what starts it.

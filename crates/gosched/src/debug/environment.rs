@@ -1,0 +1,103 @@
+//! What is set up when the first runtime starts, some of it at the environment's request.
+
+use std::io;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use super::{panics, quit, schedtrace};
+use crate::goroutine::settings::Kind;
+
+const PERIOD: Kind<Duration> = Kind {
+    allowed: "a time such as 1000 (milliseconds), 250ms or 2s, or 0 for none",
+    parse: |text| {
+        let in_seconds = text.strip_suffix('s').filter(|_| !text.ends_with("ms"));
+        let (number, unit) = in_seconds.map_or((text.trim_end_matches("ms"), 1e-3), |number| (number, 1.0));
+        Duration::try_from_secs_f64(number.replace('_', "").parse::<f64>().ok()? * unit).ok()
+    },
+};
+
+/// Only the first call does anything. If that fails, so do the rest.
+pub(crate) fn start() -> io::Result<()> {
+    static STARTED: OnceLock<io::Result<()>> = OnceLock::new();
+    let start = || {
+        quit::install();
+        panics::install();
+        let period = PERIOD.read("GOSCHED_SCHEDTRACE")?.filter(|period| !period.is_zero());
+        inspect::start()?;
+        period.map_or(Ok(()), schedtrace::start)
+    };
+    STARTED.get_or_init(start).as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string()))
+}
+
+const ADDRESS: &str = "GOSCHED_DEBUG_ADDR";
+const TRACE: &str = "GOSCHED_TRACE";
+
+/// A variable without the spaces round it, unless that leaves nothing.
+fn trimmed(variable: &str) -> Option<std::ffi::OsString> {
+    use std::os::unix::ffi::OsStrExt;
+    let value = std::env::var_os(variable)?;
+    Some(std::ffi::OsStr::from_bytes(value.as_bytes().trim_ascii()).to_owned()).filter(|value| !value.is_empty())
+}
+
+#[cfg(not(feature = "inspect"))]
+mod inspect {
+    pub(super) fn start() -> std::io::Result<()> {
+        for variable in [super::ADDRESS, super::TRACE].into_iter().filter(|name| super::trimmed(name).is_some()) {
+            crate::sys::text::report(format_args!(
+                "{variable} has no effect without gosched's Cargo feature `inspect`"
+            ));
+        }
+        Ok(())
+    }
+}
+
+#[cfg(feature = "inspect")]
+mod inspect {
+    use std::ffi::OsStr;
+    use std::fs::File;
+    use std::io;
+    use std::sync::Mutex;
+
+    use super::{ADDRESS, TRACE, trimmed};
+    use crate::debug::{Tracer, serve};
+    use crate::sys::text::report;
+
+    /// With the process that started it, since a forked child runs the same exit handlers.
+    static TRACER: Mutex<Option<(u32, Tracer<File>)>> = Mutex::new(None);
+
+    pub(super) fn start() -> io::Result<()> {
+        let blame = |variable: &str, value: &OsStr, error: io::Error| {
+            io::Error::new(error.kind(), format!("{variable} is {value:?}: {error}"))
+        };
+        if let Some(address) = trimmed(ADDRESS) {
+            let server = serve(&*address.to_string_lossy()).map_err(|error| blame(ADDRESS, &address, error))?;
+            report(format_args!("serving http://{}/debug/pprof/", server.local_addr()));
+            server.detach();
+        }
+        trimmed(TRACE).map_or(Ok(()), |path| trace_until_exit(&path).map_err(|error| blame(TRACE, &path, error)))
+    }
+
+    fn trace_until_exit(path: &OsStr) -> io::Result<()> {
+        extern "C" fn finish() {
+            let Some((process, tracer)) = TRACER.try_lock().ok().and_then(|mut tracer| tracer.take()) else { return };
+            if process != std::process::id() {
+                std::mem::forget(tracer);
+            } else if let Err(error) = tracer.finish() {
+                report(format_args!("{TRACE}: the trace is incomplete: {error}"));
+            }
+        }
+        if crate::backend() == crate::Backend::Threads {
+            report(format_args!("{TRACE} has no effect on the thread back end, which has no Ps to trace"));
+            return Ok(());
+        }
+        let tracer = Tracer::start(File::create(path)?)?;
+        TRACER
+            .lock()
+            .into_iter()
+            .zip([tracer])
+            .for_each(|(mut slot, tracer)| *slot = Some((std::process::id(), tracer)));
+        // SAFETY: the handler may run on any thread, at any time.
+        unsafe { libc::atexit(finish) };
+        Ok(())
+    }
+}

@@ -1,0 +1,116 @@
+//! The thread that empties a sampler and adds its samples up.
+
+use std::collections::HashMap;
+use std::io;
+use std::time::Duration;
+
+use super::events::Subscription;
+use super::{Labels, ProfileKind, Weight, printable};
+use crate::debug::helper::Stop;
+use crate::debug::stack::{Sample, Sampler, Sleep, Timer, Walker};
+use crate::sched::{MState, registry};
+use crate::sys::clock::Time;
+use crate::sys::cpus;
+use crate::sys::thread::Tid;
+
+pub(super) const CPU_PERIOD: Duration = Duration::from_millis(4);
+
+const ROUND: Duration = Duration::from_millis(20);
+
+/// Past this many entries new ones go without names, of which there may be any number.
+const MAX_NAMED: usize = 100_000;
+
+#[derive(Default)]
+pub(in crate::debug) struct Collection {
+    pub(super) stacks: HashMap<(Box<[usize]>, Labels), Weight>,
+    /// CPU time by goroutine id.
+    pub(in crate::debug) goroutines: HashMap<u64, (Labels, Duration)>,
+    pub(super) lost: u64,
+}
+
+impl Collection {
+    fn add(&mut self, kind: ProfileKind, mut sample: Sample, addresses: &[usize]) {
+        let name = sample.name.filter(|_| self.stacks.len() < MAX_NAMED);
+        let name = name.map(|name| printable(&String::from_utf8_lossy(name.as_bytes())));
+        let labels = Labels { name, site: sample.goroutine.map(|(_, site)| site), reason: sample.reason };
+        if kind == ProfileKind::Cpu {
+            sample.duration = CPU_PERIOD * sample.count as u32;
+            if let Some((id, _)) = sample.goroutine.filter(|_| self.goroutines.len() < MAX_NAMED) {
+                self.goroutines.entry(id).or_insert_with(|| (labels.clone(), Duration::ZERO)).1 += sample.duration;
+            }
+        }
+        let weight = self.stacks.entry((addresses.into(), labels)).or_default();
+        *weight = Weight { count: weight.count + sample.count, time: weight.time + sample.duration };
+    }
+}
+
+pub(super) struct Collector {
+    kind: ProfileKind,
+    // These two send samples to the sampler, and so go before it.
+    timers: HashMap<i32, Option<Timer>>,
+    subscription: Option<Subscription>,
+    sampler: Sampler,
+    walker: Walker,
+    collection: Collection,
+}
+
+impl Collector {
+    /// Sampling has begun when this returns.
+    pub(super) fn new(kind: ProfileKind) -> io::Result<Collector> {
+        let sampler = Sampler::new(cpus::available().min(16) + 2)?;
+        let subscription = (kind != ProfileKind::Cpu).then(|| Subscription::new(&sampler, kind));
+        let (timers, collection) = Default::default();
+        let mut collector = Collector { kind, timers, subscription, sampler, walker: Walker::new(), collection };
+        if kind == ProfileKind::Cpu {
+            let explain =
+                |error: io::Error| io::Error::new(error.kind(), format!("cannot list threads in /proc: {error}"));
+            collector.follow_threads().map_err(explain)?;
+        }
+        Ok(collector)
+    }
+
+    pub(super) fn run(mut self, stop: &Stop) -> Collection {
+        let (mut last, mut goes_on) = (Time::real(), true);
+        while goes_on {
+            goes_on = stop.rest(ROUND);
+            let (now, mut taken) = (Time::real(), 0);
+            let lost = self.sampler.drain(|sample, addresses| {
+                self.collection.add(self.kind, sample, addresses);
+                taken += 1;
+            });
+            self.collection.lost += lost;
+            self.subscription.iter().for_each(|subscription| subscription.pace(taken + lost));
+            match self.kind {
+                // If descriptors have run out, the threads that we know of will do until the next round.
+                ProfileKind::Cpu => drop(self.follow_threads()),
+                ProfileKind::HandOff => self.charge_held_threads(now - last),
+                ProfileKind::Block | ProfileKind::Mutex => {}
+            }
+            last = now;
+        }
+        self.collection
+    }
+
+    /// Gives each thread a timer, and frees those of threads that have gone.
+    fn follow_threads(&mut self) -> io::Result<()> {
+        let mut timers = HashMap::new();
+        for entry in std::fs::read_dir("/proc/self/task")?.flatten() {
+            if let Some(tid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) {
+                timers
+                    .insert(tid, self.timers.remove(&tid).unwrap_or_else(|| self.sampler.watch(Tid(tid), CPU_PERIOD)));
+            }
+        }
+        self.timers = timers;
+        Ok(())
+    }
+
+    /// Charges `time` to every call that now holds a thread without a P.
+    fn charge_held_threads(&mut self, time: Duration) {
+        for m in registry::runtimes().iter().flat_map(|runtime| runtime.gauges().machines) {
+            let sleep = (m.state == MState::Detached && m.has_goroutine).then(|| Sleep::of(m.tid)).flatten();
+            if let Some(addresses) = sleep.and_then(|sleep| sleep.stack(&mut self.walker)) {
+                self.collection.add(self.kind, Sample::new(None, 0, time), addresses);
+            }
+        }
+    }
+}

@@ -1,0 +1,234 @@
+//! Profiles: stacks, each with a count and a time.
+
+mod collect;
+mod events;
+mod pprof;
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Write};
+use std::io;
+use std::panic::Location;
+use std::time::{Duration, SystemTime};
+
+pub(super) use collect::Collection;
+
+use super::helper::Helper;
+use super::stack::{Frame, Symbols};
+use crate::sys::clock::Time;
+
+/// What a [`Profiler`] measures.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+pub enum ProfileKind {
+    /// CPU time, on every thread, sampled at 250 Hz. A new thread is noticed within 20 ms.
+    Cpu,
+    /// Time spent waiting in channels, joins and locks. Sleeps and I/O are left out.
+    Block,
+    /// The part of that which is spent waiting for a mutex or a reader-writer lock: ours, std's or `parking_lot`'s.
+    /// The stack is the waiter's, where Go gives the holder's.
+    Mutex,
+    /// The calls that held an OS thread instead of parking: how often each made the scheduler hand a P off, and for
+    /// how long it then kept the thread.
+    HandOff,
+}
+
+/// Takes a profile of the whole process, from [`start`](Self::start) to [`finish`](Self::finish).
+///
+/// A wait counts if it begins and ends in that time. When there are very many, the short ones are sampled and scaled.
+/// Up to 16 profiles can be taken at once. No system call fails with `EINTR` because of one.
+///
+/// ```
+/// use gosched::debug::{ProfileKind, Profiler};
+///
+/// let profiler = Profiler::start(ProfileKind::Cpu)?;
+/// gosched::run(|| (0..1_000_000u64).map(std::hint::black_box).sum::<u64>());
+/// let for_go_tool_pprof: Vec<u8> = profiler.finish().to_pprof();
+/// # std::io::Result::Ok(())
+/// ```
+#[doc(alias = "StartCPUProfile", alias = "SetBlockProfileRate", alias = "SetMutexProfileFraction")]
+#[must_use = "the profile is thrown away when this is dropped"]
+pub struct Profiler {
+    kind: ProfileKind,
+    started: (SystemTime, Time),
+    helper: Helper<Collection>,
+}
+
+impl Profiler {
+    /// Fails if 16 profiles are being taken already, or if there is no thread or memory for it.
+    pub fn start(kind: ProfileKind) -> io::Result<Profiler> {
+        let (started, collector) = ((SystemTime::now(), Time::real()), collect::Collector::new(kind)?);
+        Ok(Profiler { kind, started, helper: Helper::start(c"gosched-profile", |stop| collector.run(&stop))? })
+    }
+
+    /// Stops, and names the frames.
+    pub fn finish(self) -> Profile {
+        let (kind, (started, since)) = (self.kind, self.started);
+        let (collection, mut symbols) = (self.collect(), Symbols::default());
+        let duration = Time::real() - since;
+        let entries = collection.stacks.into_iter().map(|((addresses, labels), weight)| {
+            let stack =
+                if kind == ProfileKind::Cpu { symbols.frames(&addresses) } else { symbols.frames_at_rest(&addresses) };
+            Entry { stack, labels, weight }
+        });
+        let entries = entries.filter(|entry| kind != ProfileKind::Mutex || entry.is_for_a_lock()).collect();
+        Profile { kind: Some(kind), started, duration, lost: collection.lost, entries }.sorted()
+    }
+
+    pub(super) fn collect(self) -> Collection {
+        self.helper.finish()
+    }
+}
+
+impl fmt::Debug for Profiler {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Profiler").field("kind", &self.kind).finish_non_exhaustive()
+    }
+}
+
+/// Whose a sample is, and what it waited in.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(super) struct Labels {
+    /// Printable.
+    pub(super) name: Option<String>,
+    pub(super) site: Option<&'static Location<'static>>,
+    reason: Option<&'static str>,
+}
+
+impl Labels {
+    fn pairs(&self) -> impl Iterator<Item = (&'static str, String)> {
+        let values = [self.name.clone(), self.site.map(Location::to_string), self.reason.map(str::to_owned)];
+        ["goroutine", "spawned_at", "state"].into_iter().zip(values).filter_map(|(key, value)| Some((key, value?)))
+    }
+}
+
+/// A name with whatever could control a terminal escaped.
+fn printable(name: &str) -> String {
+    let escape = |c: char| {
+        if matches!(c, '"' | '\'' | '\\') { c.to_string() } else { format!("a{c}").escape_debug().skip(1).collect() }
+    };
+    name.chars().map(escape).collect()
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Weight {
+    count: u64,
+    time: Duration,
+}
+
+#[derive(Clone, Debug)]
+struct Entry {
+    stack: Vec<Frame>,
+    labels: Labels,
+    weight: Weight,
+}
+
+impl Entry {
+    /// A wait on a futex may as well be for a condition variable or a channel. Only its callers tell.
+    fn is_for_a_lock(&self) -> bool {
+        const LOCKERS: [&str; 7] = [
+            "lock_contended",
+            "read_contended",
+            "write_contended",
+            "lock_slow",
+            "lock_shared_slow",
+            "lock_exclusive_slow",
+            "lock_upgradable_slow",
+        ];
+        let is_locker = |name: &str| name.rsplit("::").next().is_some_and(|name| LOCKERS.contains(&name));
+        self.labels.reason != Some(crate::sched::WaitReason::Futex.name())
+            || self.stack.iter().filter_map(Frame::function).any(is_locker)
+    }
+}
+
+/// A finished profile. `{}` prints it as text, heaviest stack first.
+///
+/// Each sample is labelled with its goroutine's name (`goroutine`), if it has one, with its spawn site (`spawned_at`),
+/// and with what it waited in (`state`).
+#[derive(Clone, Debug)]
+pub struct Profile {
+    /// None for a profile of goroutines, which has counts alone.
+    kind: Option<ProfileKind>,
+    started: SystemTime,
+    duration: Duration,
+    lost: u64,
+    entries: Vec<Entry>,
+}
+
+impl Profile {
+    /// A [`dump`](super::dump) as a profile: how many goroutines have each stack.
+    pub fn goroutines() -> Profile {
+        let (started, dump, mut entries) = (SystemTime::now(), super::dump(), Vec::new());
+        for group in dump.groups() {
+            let (first, mut by_name) = (group[0], BTreeMap::new());
+            group.iter().for_each(|goroutine| *by_name.entry(goroutine.name()).or_default() += 1);
+            // A sample with no stack would not be shown.
+            let stack = if first.stack().is_empty() { &[Frame::note(first.status())] } else { first.stack() };
+            entries.extend(by_name.into_iter().map(|(name, count)| Entry {
+                stack: stack.to_vec(),
+                labels: Labels {
+                    name: name.map(printable),
+                    site: Some(first.spawn_site()),
+                    reason: Some(first.status()),
+                },
+                weight: Weight { count, time: Duration::ZERO },
+            }));
+        }
+        Profile { kind: None, started, duration: Duration::ZERO, lost: 0, entries }.sorted()
+    }
+
+    fn sorted(mut self) -> Profile {
+        self.entries.sort_by_key(|entry| std::cmp::Reverse((entry.weight.time, entry.weight.count)));
+        self
+    }
+
+    /// In pprof's format, a gzipped protocol buffer.
+    pub fn to_pprof(&self) -> Vec<u8> {
+        pprof::encode(self)
+    }
+
+    /// As flame graph tools read it: a line for each stack, outermost frame first, with its time in microseconds or
+    /// its number of goroutines.
+    pub fn to_folded(&self) -> String {
+        let mut totals = BTreeMap::<_, u128>::new();
+        for Entry { stack, weight, .. } in &self.entries {
+            // The type `[u8; 4]` has the separator in it.
+            let names: Vec<_> = stack.iter().rev().map(|frame| frame.label().replace(';', ",")).collect();
+            let value = if self.kind.is_some() { weight.time.as_micros() } else { weight.count.into() };
+            *totals.entry(names.join(";")).or_default() += value;
+        }
+        totals.iter().filter(|(_, total)| **total > 0).fold(String::new(), |mut text, (stack, total)| {
+            let _ = writeln!(text, "{stack} {total}");
+            text
+        })
+    }
+
+    /// What its counts and its times are of.
+    fn measures(&self) -> (&'static str, Option<&'static str>) {
+        match self.kind {
+            None => ("goroutine", None),
+            Some(ProfileKind::Cpu) => ("samples", Some("cpu")),
+            Some(ProfileKind::Block | ProfileKind::Mutex) => ("contentions", Some("delay")),
+            Some(ProfileKind::HandOff) => ("handoffs", Some("held")),
+        }
+    }
+
+    fn caveat(&self) -> Option<String> {
+        (self.lost > 0).then(|| format!("{} samples were lost, because they came too fast", self.lost))
+    }
+}
+
+impl fmt::Display for Profile {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (counted, timed) = self.measures();
+        writeln!(f, "{} stacks in {:.1?}", self.entries.len(), self.duration)?;
+        self.caveat().map_or(Ok(()), |caveat| writeln!(f, "{caveat}"))?;
+        for Entry { stack, labels, weight } in &self.entries {
+            write!(f, "\n{counted}={}", weight.count)?;
+            timed.map_or(Ok(()), |timed| write!(f, " {timed}={:.1?}", weight.time))?;
+            labels.pairs().try_for_each(|(key, value)| write!(f, " {key}={value:?}"))?;
+            stack.iter().try_for_each(|frame| write!(f, "\n{frame}"))?;
+            writeln!(f)?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,143 @@
+//! The debug server: plain threads, so that it answers whatever the goroutines are doing.
+
+mod address;
+mod http;
+mod routes;
+mod top;
+
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+pub use address::ListenAddr;
+use http::{Refusal, Response};
+
+use crate::sched::registry;
+use crate::sys::raw::syscall;
+
+const MAX_CONNECTIONS: usize = 32;
+
+/// Serves dumps, profiles, traces and metrics over HTTP, until the [`Server`] is dropped.
+///
+/// | Path | Gives | Parameters |
+/// |---|---|---|
+/// | `/metrics` | [Metrics](crate::metrics), as Prometheus text | |
+/// | `/debug/pprof/` | An index | |
+/// | `/debug/pprof/goroutine` | A profile of the goroutines, or a [dump](super::dump) | `debug=1` grouped, `debug=2` one by one |
+/// | `/debug/pprof/profile` | A [CPU profile](super::ProfileKind::Cpu) | `seconds=30` |
+/// | `/debug/pprof/block` | A [profile of waits](super::ProfileKind::Block) | `seconds=5` |
+/// | `/debug/pprof/mutex` | A [profile of waits for locks](super::ProfileKind::Mutex) | `seconds=5` |
+/// | `/debug/pprof/handoff`, `/debug/pprof/threadcreate` | A [profile of calls that hold threads](super::ProfileKind::HandOff) | `seconds=5` |
+/// | `/debug/pprof/trace` | A [trace](super::Tracer), of at most 256 MiB | `seconds=1` |
+/// | `/debug/pprof/cmdline` | The arguments, with a zero byte between them | |
+/// | `/debug/pprof/symbol` | The functions at some addresses | `0x1234+0x5678` |
+/// | `/debug/gosched/top` | JSON: Ps, Ms, goroutines by state, and the busiest | `seconds=1` |
+///
+/// A profile is in pprof's format, or text with `debug=1`, or [folded](super::Profile::to_folded) with
+/// `format=folded`. `seconds` may have a fraction, and is at most 300. Measuring ends early if the client hangs up.
+///
+/// A port alone means loopback, and there a request that names another host is refused, so that no web page can read
+/// the answers. There is no other authentication: think before giving it a public address. A request must arrive
+/// within 5 seconds and fit in 16 KiB. It serves 32 at once, of which 8 may be measuring.
+///
+/// ```
+/// let server = gosched::debug::serve(0)?; // any free port on loopback
+/// println!("go tool pprof http://{}/debug/pprof/profile", server.local_addr());
+/// # std::io::Result::Ok(())
+/// ```
+#[doc(alias = "net/http/pprof")]
+pub fn serve(address: impl ListenAddr) -> io::Result<Server> {
+    let addresses = address.resolve()?;
+    let explain =
+        |error: io::Error| io::Error::new(error.kind(), format!("cannot listen on {}: {error}", addresses[0]));
+    let listener = Arc::new(TcpListener::bind(&addresses[..]).map_err(explain)?);
+    let server = Server { address: listener.local_addr()?, listener: listener.clone(), process: std::process::id() };
+    let is_private = server.address.ip().to_canonical().is_loopback();
+    registry::spawn_helper(c"gosched-serve", move || accept_all(&listener, is_private))?;
+    Ok(server)
+}
+
+/// A running [`serve`]. Dropping it frees the port, and lets requests in progress finish.
+#[derive(Debug)]
+#[must_use = "the server stops when this is dropped; see `Server::detach`"]
+pub struct Server {
+    address: SocketAddr,
+    listener: Arc<TcpListener>,
+    process: u32,
+}
+
+impl Server {
+    /// Where it listens.
+    pub fn local_addr(&self) -> SocketAddr {
+        self.address
+    }
+
+    /// Lets it serve for as long as the process lives.
+    pub fn detach(self) {
+        std::mem::forget(self);
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // A forked child shares the socket, and must leave it working.
+        if self.process == std::process::id() {
+            // SAFETY: the call touches no memory. It ends the listening, and so the wait in `accept`.
+            unsafe { syscall(libc::SYS_shutdown, [self.listener.as_raw_fd() as usize, libc::SHUT_RDWR as usize]) };
+        }
+    }
+}
+
+/// A limit on how many of something there are at once.
+struct Quota(Arc<AtomicUsize>);
+
+struct Share(Arc<AtomicUsize>);
+
+impl Quota {
+    fn new(limit: usize) -> Quota {
+        Quota(Arc::new(AtomicUsize::new(limit)))
+    }
+
+    fn take(&self) -> Option<Share> {
+        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).ok().map(|_| Share(self.0.clone()))
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        self.0.fetch_add(1, Relaxed);
+    }
+}
+
+fn accept_all(listener: &TcpListener, is_private: bool) {
+    let (connections, routes) = (Quota::new(MAX_CONNECTIONS), Arc::new(routes::Routes::new(is_private)));
+    loop {
+        let stream = match listener.accept() {
+            Ok((stream, _)) => Arc::new(stream),
+            Err(error) if error.kind() == io::ErrorKind::InvalidInput => return,
+            Err(_) => {
+                // Descriptors have probably run out.
+                std::thread::sleep(Duration::from_millis(50));
+                continue;
+            }
+        };
+        let Some(share) = connections.take() else {
+            turn_away(&stream, format!("{MAX_CONNECTIONS} connections are open, which is the limit"));
+            continue;
+        };
+        let (own, routes) = (stream.clone(), routes.clone());
+        let started = registry::spawn_helper(c"gosched-http", move || {
+            http::converse(&own, |request| routes.answer(request));
+            drop(share);
+        });
+        started.unwrap_or_else(|error| turn_away(&stream, format!("cannot start a thread: {error}")));
+    }
+}
+
+fn turn_away(stream: &TcpStream, reason: String) {
+    Response::from(Refusal(http::UNAVAILABLE, reason)).send(stream, true, Duration::from_millis(20));
+}

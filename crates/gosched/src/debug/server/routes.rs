@@ -1,0 +1,162 @@
+//! What each path gives.
+
+use std::io;
+use std::net::IpAddr;
+use std::os::unix::ffi::OsStringExt;
+use std::sync::{Mutex, PoisonError};
+use std::time::Duration;
+
+use super::http::{BAD_REQUEST, FORBIDDEN, NOT_FOUND, Refusal, Request, Response, TEXT, UNAVAILABLE, UNSUPPORTED};
+use super::{Quota, Share, top};
+use crate::debug::stack::Symbols;
+use crate::debug::{Profile, ProfileKind, Profiler, Tracer, dump};
+use crate::metrics;
+
+const MAX_MEASURING: usize = 8;
+const MAX_SECONDS: f64 = 300.0;
+const MAX_TRACE_BYTES: usize = 256 << 20;
+
+const BINARY: &str = "application/octet-stream";
+
+pub(super) struct Routes {
+    is_private: bool,
+    measuring: Quota,
+    /// Dumps take turns, since each stops the world and may take much memory.
+    dumping: Mutex<()>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Format {
+    Pprof,
+    Folded,
+    Text,
+    FullText,
+}
+
+impl Routes {
+    pub(super) fn new(is_private: bool) -> Routes {
+        Routes { is_private, measuring: Quota::new(MAX_MEASURING), dumping: Mutex::new(()) }
+    }
+
+    pub(super) fn answer(&self, request: &Request<'_>) -> Result<Response, Refusal> {
+        if let Some(host) = request.hosts.iter().find(|host| self.is_private && !is_loopback(host)) {
+            return Err(Refusal(
+                FORBIDDEN,
+                format!("this server is on loopback, and does not answer for the host {host:?}"),
+            ));
+        }
+        match request.path.trim_end_matches('/') {
+            "" | "/debug" | "/debug/pprof" => Ok(Response::new("text/html; charset=utf-8", include_str!("index.html"))),
+            "/metrics" => {
+                Ok(Response::new("text/plain; version=0.0.4; charset=utf-8", metrics::snapshot().to_prometheus()))
+            }
+            "/debug/gosched/top" => self.top(request),
+            "/debug/pprof/goroutine" => self.goroutines(request),
+            "/debug/pprof/profile" => self.profile(request, ProfileKind::Cpu, 30),
+            "/debug/pprof/block" => self.profile(request, ProfileKind::Block, 5),
+            "/debug/pprof/mutex" => self.profile(request, ProfileKind::Mutex, 5),
+            "/debug/pprof/handoff" | "/debug/pprof/threadcreate" => self.profile(request, ProfileKind::HandOff, 5),
+            "/debug/pprof/trace" => self.trace(request),
+            "/debug/pprof/cmdline" => {
+                Ok(Response::new(TEXT, std::env::args_os().map(OsStringExt::into_vec).collect::<Vec<_>>().join(&0)))
+            }
+            "/debug/pprof/symbol" => Ok(Response::new(TEXT, symbols(&request.query))),
+            "/debug/pprof/heap" | "/debug/pprof/allocs" => {
+                Err(Refusal(NOT_FOUND, "gosched does not manage the heap: use your allocator's profiler".to_owned()))
+            }
+            path => Err(Refusal(NOT_FOUND, format!("there is no {path:?}; /debug/pprof/ lists what there is"))),
+        }
+    }
+
+    /// For how long a request is to measure, and its right to.
+    fn admit(&self, request: &Request<'_>, default_seconds: u64) -> Result<(Duration, Share), Refusal> {
+        let parse = |text: &str| {
+            let seconds =
+                text.trim_end_matches('s').parse().ok().filter(|seconds| (0.0..=MAX_SECONDS).contains(seconds));
+            seconds.map(Duration::from_secs_f64).ok_or_else(|| bad_parameter("seconds", text, "a number from 0 to 300"))
+        };
+        let time = request.parameter("seconds").map_or(Ok(Duration::from_secs(default_seconds)), parse)?;
+        let busy =
+            || Refusal(UNAVAILABLE, format!("{MAX_MEASURING} requests are measuring already, which is the limit"));
+        Ok((time, self.measuring.take().ok_or_else(busy)?))
+    }
+
+    fn goroutines(&self, request: &Request<'_>) -> Result<Response, Refusal> {
+        let format = Format::of(request)?;
+        let _turn = self.dumping.lock().unwrap_or_else(PoisonError::into_inner);
+        Ok(match format {
+            Format::Text => Response::new(TEXT, dump().to_string()),
+            Format::FullText => Response::new(TEXT, format!("{:#}", dump())),
+            Format::Pprof | Format::Folded => format.render(&Profile::goroutines()),
+        })
+    }
+
+    fn profile(&self, request: &Request<'_>, kind: ProfileKind, default_seconds: u64) -> Result<Response, Refusal> {
+        let (format, (time, _share)) = (Format::of(request)?, self.admit(request, default_seconds)?);
+        let profiler = Profiler::start(kind)?;
+        request.wait(time);
+        Ok(format.render(&profiler.finish()))
+    }
+
+    fn trace(&self, request: &Request<'_>) -> Result<Response, Refusal> {
+        let (time, _share) = self.admit(request, 1)?;
+        let tracer = Tracer::with_limit(Vec::new(), MAX_TRACE_BYTES)?;
+        request.wait(time);
+        Ok(Response::new(BINARY, tracer.finish()?))
+    }
+
+    fn top(&self, request: &Request<'_>) -> Result<Response, Refusal> {
+        let (time, _share) = self.admit(request, 1)?;
+        Ok(Response::new("application/json", top::measure(|| request.wait(time))?.to_string()))
+    }
+}
+
+impl Format {
+    fn of(request: &Request<'_>) -> Result<Format, Refusal> {
+        match (request.parameter("format"), request.parameter("debug")) {
+            (Some("folded"), _) => Ok(Format::Folded),
+            (Some(other), _) if other != "pprof" => Err(bad_parameter("format", other, "`pprof` or `folded`")),
+            (_, None | Some("0")) => Ok(Format::Pprof),
+            (_, Some("1")) => Ok(Format::Text),
+            (_, Some("2")) => Ok(Format::FullText),
+            (_, Some(other)) => Err(bad_parameter("debug", other, "0, 1 or 2")),
+        }
+    }
+
+    fn render(self, profile: &Profile) -> Response {
+        match self {
+            Format::Pprof => Response::new(BINARY, profile.to_pprof()),
+            Format::Folded => Response::new(TEXT, profile.to_folded()),
+            Format::Text | Format::FullText => Response::new(TEXT, profile.to_string()),
+        }
+    }
+}
+
+impl From<io::Error> for Refusal {
+    fn from(error: io::Error) -> Refusal {
+        Refusal(if error.kind() == io::ErrorKind::Unsupported { UNSUPPORTED } else { UNAVAILABLE }, error.to_string())
+    }
+}
+
+fn bad_parameter(name: &str, value: &str, allowed: &str) -> Refusal {
+    Refusal(BAD_REQUEST, crate::goroutine::settings::refusal(name, value, allowed).to_string())
+}
+
+/// Whether a `Host` header names this machine. Any port will do, since it may have been forwarded.
+fn is_loopback(host: &str) -> bool {
+    let without_port = host.rsplit_once(':').filter(|(_, port)| port.parse::<u16>().is_ok());
+    let name = without_port.map_or(host, |(name, _)| name).trim_matches(['[', ']']);
+    name.trim_end_matches('.').eq_ignore_ascii_case("localhost")
+        || name.parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
+}
+
+fn symbols(query: &str) -> String {
+    let addresses = query.split('+').filter_map(|word| usize::from_str_radix(word.strip_prefix("0x")?, 16).ok());
+    let mut symbols = Symbols::default();
+    let lines = addresses.filter_map(|address| {
+        let frames = symbols.frames(&[address.wrapping_add(1)]);
+        Some(format!("{address:#x} {}\n", frames.last()?.function()?))
+    });
+    // pprof takes any number but zero to mean that symbols are available.
+    lines.fold("num_symbols: 1\n".to_owned(), |text, line| text + &line)
+}

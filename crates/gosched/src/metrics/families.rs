@@ -1,0 +1,105 @@
+//! The metrics as monitoring systems see them: names, help and labels.
+
+use std::time::Duration;
+
+use super::{Histogram, ProcState, RuntimeSnapshot, SharedOperations, Snapshot, ThreadState};
+
+pub(super) enum Kind {
+    Gauge,
+    Counter,
+}
+
+pub(super) enum Reading {
+    One(fn(&Snapshot) -> u64),
+    /// A label's name, and a figure for each of its values.
+    By(&'static str, fn(&Snapshot) -> Vec<(&'static str, u64)>),
+}
+
+pub(super) struct Family {
+    pub(super) kind: Kind,
+    pub(super) name: &'static str,
+    pub(super) help: &'static str,
+    reading: Reading,
+}
+
+impl Family {
+    /// Each figure, with its label if the family has one.
+    pub(super) fn read(&self, snapshot: &Snapshot) -> Vec<(Option<(&'static str, &'static str)>, u64)> {
+        match self.reading {
+            One(read) => vec![(None, read(snapshot))],
+            By(label, read) => {
+                read(snapshot).into_iter().map(|(value, figure)| (Some((label, value)), figure)).collect()
+            }
+        }
+    }
+}
+
+use Kind::{Counter, Gauge};
+use Reading::{By, One};
+
+const fn family(kind: Kind, name: &'static str, help: &'static str, reading: Reading) -> Family {
+    Family { kind, name, help, reading }
+}
+
+pub(super) static FAMILIES: [Family; 14] = [
+    family(Gauge, "goroutines", "Goroutines that have not ended.", By("state", goroutines)),
+    family(Gauge, "procs", "Ps, each the right to run one goroutine at a time.", By("state", procs)),
+    family(Gauge, "threads", "OS threads that run goroutines.", By("state", threads)),
+    family(Gauge, "queued_goroutines", "Goroutines in run queues.", By("queue", queues)),
+    family(Gauge, "stacks", "Goroutine stacks that hold memory, in use or pooled.", One(|s| s.stacks as u64)),
+    family(Gauge, "stack_bytes", "The size of those stacks, touched or not.", One(|s| s.stack_bytes as u64)),
+    family(Counter, "spawned", "Goroutines spawned.", One(|s| s.spawned)),
+    family(Counter, "switches", "Times that a P began or resumed a goroutine.", One(|s| s.switches)),
+    family(Counter, "steals", "Times that a P took goroutines from another.", One(|s| s.steals)),
+    family(Counter, "preemptions", "Times that a running goroutine had to give up its P.", One(|s| s.preemptions)),
+    family(Counter, "hand_offs", "Times that a P left a thread that a call was holding.", One(|s| s.hand_offs)),
+    family(Counter, "deadlocks", "Deadlocks found.", One(|s| s.deadlocks)),
+    family(Counter, "world_stops", "Stops of the world.", One(|s| s.world_stops)),
+    family(Counter, "shared_operations", "Scheduler operations on what all Ps share.", By("kind", shared)),
+];
+
+pub(super) const LATENCY_HELP: &str = "How long runnable goroutines waited to run, estimated from samples.";
+
+/// Each bucket's bound in seconds, as text, with the count of that bucket and all below.
+pub(super) fn cumulative(histogram: &Histogram) -> impl Iterator<Item = (String, u64)> {
+    histogram.buckets().scan(0, |total, (bound, count)| {
+        *total += count;
+        Some((if bound == Duration::MAX { "+Inf".to_owned() } else { bound.as_secs_f64().to_string() }, *total))
+    })
+}
+
+fn sum(snapshot: &Snapshot, figure: impl Fn(&RuntimeSnapshot) -> usize) -> u64 {
+    snapshot.runtimes.iter().map(figure).sum::<usize>() as u64
+}
+
+fn goroutines(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {
+    snapshot.goroutines.by_state().map(|(state, count)| (state, count as u64)).into()
+}
+
+fn procs(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {
+    let count = |state| sum(snapshot, |runtime| runtime.procs.iter().filter(|p| p.state == state).count());
+    [ProcState::Running, ProcState::Idle, ProcState::Unstaffed].map(|state| (state.name(), count(state))).into()
+}
+
+fn threads(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {
+    use ThreadState::{Blocking, Idle, Pinned, Running, Searching};
+    let count = |state| sum(snapshot, |runtime| runtime.threads.iter().filter(|m| m.state == state).count());
+    let shared = [Running, Searching, Idle, Blocking, Pinned].map(|state| (state.name(), count(state)));
+    shared.into_iter().chain([("dedicated", sum(snapshot, |runtime| runtime.dedicated_threads))]).collect()
+}
+
+fn queues(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {
+    let local = sum(snapshot, |runtime| runtime.procs.iter().map(|p| p.queue).sum());
+    vec![("local", local), ("global", sum(snapshot, |runtime| runtime.global_queue))]
+}
+
+fn shared(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {
+    let SharedOperations { idle_locks, queue_locks, searcher_updates, steal_passes, last_looks } = snapshot.shared;
+    vec![
+        ("idle_locks", idle_locks),
+        ("queue_locks", queue_locks),
+        ("searcher_updates", searcher_updates),
+        ("steal_passes", steal_passes),
+        ("last_looks", last_looks),
+    ]
+}

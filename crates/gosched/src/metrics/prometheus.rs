@@ -1,0 +1,39 @@
+//! Prometheus's text format. Every name and label is our own, so nothing needs escaping.
+
+use std::fmt;
+
+use super::Snapshot;
+use super::families::{FAMILIES, Kind, LATENCY_HELP, cumulative};
+
+impl Snapshot {
+    /// In Prometheus's text format, version 0.0.4, which can be appended to a program's own.
+    ///
+    /// ```
+    /// assert!(gosched::metrics::snapshot().to_prometheus().contains("gosched_goroutines{state=\"waiting\"} "));
+    /// ```
+    pub fn to_prometheus(&self) -> String {
+        Exposition(self).to_string()
+    }
+}
+
+struct Exposition<'a>(&'a Snapshot);
+
+impl fmt::Display for Exposition<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        for family in &FAMILIES {
+            let (name, kind) = match family.kind {
+                Kind::Gauge => (format!("gosched_{}", family.name), "gauge"),
+                Kind::Counter => (format!("gosched_{}_total", family.name), "counter"),
+            };
+            writeln!(f, "# HELP {name} {}\n# TYPE {name} {kind}", family.help)?;
+            family.read(self.0).into_iter().try_for_each(|(label, figure)| match label {
+                Some((label, value)) => writeln!(f, "{name}{{{label}=\"{value}\"}} {figure}"),
+                None => writeln!(f, "{name} {figure}"),
+            })?;
+        }
+        let (name, latency) = ("gosched_scheduling_latency_seconds", &self.0.scheduling_latency);
+        writeln!(f, "# HELP {name} {LATENCY_HELP}\n# TYPE {name} histogram")?;
+        cumulative(latency).try_for_each(|(bound, count)| writeln!(f, "{name}_bucket{{le=\"{bound}\"}} {count}"))?;
+        writeln!(f, "{name}_sum {}\n{name}_count {}", latency.sum().as_secs_f64(), latency.count())
+    }
+}
