@@ -55,8 +55,7 @@ fn main() {
     assert!(gosched::backend() == gosched::Backend::Threads || most < GOROUTINES / 4, "{most} threads");
     eventually(|| DROPPED.load(SeqCst) == GOROUTINES);
 
-    let mut child = std::process::Command::new(std::env::current_exe().unwrap());
-    let panicked = child.env(support::IN_CHILD, "1").output().unwrap();
+    let panicked = support::this_program().env(support::IN_CHILD, "1").output().unwrap();
     assert!(String::from_utf8_lossy(&panicked.stderr).contains("on purpose"));
     assert_eq!(panicked.status.success(), cfg!(panic = "unwind"));
     println!("ok, where a panic {}", if cfg!(panic = "unwind") { "unwinds" } else { "aborts" });

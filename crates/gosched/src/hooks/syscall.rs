@@ -8,12 +8,32 @@ use self::failed as getrandom;
 #[cfg(feature = "sim")]
 use super::simulated::getrandom_by_number as getrandom;
 
+/// Gives each processor's instructions the same names to use.
+macro_rules! dispatch {
+    ($($instruction:literal,)*) => {
+        naked_asm!(
+            ".cfi_startproc",
+            $($instruction,)*
+            ".cfi_endproc",
+            numbers = const 8 * size_of_val(&super::thread_state::CONCERNED),
+            concerned = sym super::thread_state::CONCERNED,
+            thread_state = sym super::thread_state::kernel_call,
+            futex_number = const libc::SYS_futex,
+            futex = sym super::futex::futex,
+            simulates = const cfg!(feature = "sim") as u8,
+            getrandom_number = const libc::SYS_getrandom,
+            getrandom = sym getrandom,
+            failed = sym failed,
+        )
+    };
+}
+
 /// It has no frame of its own, because `clone` and `vfork` return twice, or on another stack.
+#[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn syscall(number: c_long) -> c_long {
-    naked_asm!(
-        ".cfi_startproc",
+    dispatch!(
         "cmp rdi, {futex_number}",
         "je 3f",
         "cmp rdi, {numbers}",
@@ -40,16 +60,46 @@ unsafe extern "C" fn syscall(number: c_long) -> c_long {
         "ret",
         "2: mov rdi, rax",
         "jmp {failed}",
-        ".cfi_endproc",
-        numbers = const 8 * size_of_val(&super::thread_state::CONCERNED),
-        concerned = sym super::thread_state::CONCERNED,
-        thread_state = sym super::thread_state::kernel_call,
-        futex_number = const libc::SYS_futex,
-        futex = sym super::futex::futex,
-        simulates = const cfg!(feature = "sim") as u8,
-        getrandom_number = const libc::SYS_getrandom,
-        getrandom = sym getrandom,
-        failed = sym failed,
+    )
+}
+
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn syscall(number: c_long) -> c_long {
+    dispatch!(
+        "bti c",
+        "cmp x0, {numbers}",
+        "b.hs 3f",
+        "adrp x9, {concerned}",
+        "add x9, x9, :lo12:{concerned}",
+        "lsr x10, x0, #6",
+        "ldr x9, [x9, x10, lsl #3]",
+        "lsr x9, x9, x0",
+        "tbz x9, #0, 3f",
+        "b {thread_state}",
+        "3: mov w8, w0",
+        "mov x0, x1",
+        "mov x1, x2",
+        "mov x2, x3",
+        "mov x3, x4",
+        "mov x4, x5",
+        "mov x5, x6",
+        "cmp x8, {futex_number}",
+        // A conditional branch would not reach across a large program.
+        "b.ne 4f",
+        "b {futex}",
+        "4:",
+        ".if {simulates}",
+        "cmp x8, {getrandom_number}",
+        "b.ne 5f",
+        "b {getrandom}",
+        ".endif",
+        "5: svc #0",
+        "cmn x0, #4095",
+        "b.hs 2f",
+        "ret",
+        "2: b {failed}",
     )
 }
 
@@ -59,6 +109,7 @@ extern "C" fn failed(result: isize) -> isize {
 
 /// The child runs on its parent's stack and thread-locals, and must not take itself for a goroutine. So the caller is a
 /// plain thread until the parent resumes. What that needs is kept in registers, since the child overwrites the stack.
+#[cfg(target_arch = "x86_64")]
 #[unsafe(naked)]
 #[unsafe(no_mangle)]
 unsafe extern "C" fn vfork() -> libc::pid_t {
@@ -82,6 +133,36 @@ unsafe extern "C" fn vfork() -> libc::pid_t {
         "jmp {end}",
         ".cfi_endproc",
         number = const libc::SYS_vfork,
+        begin = sym begin_vfork,
+        end = sym end_vfork,
+    )
+}
+
+/// The same. Here the kernel has only `clone`.
+#[cfg(target_arch = "aarch64")]
+#[unsafe(naked)]
+#[unsafe(no_mangle)]
+unsafe extern "C" fn vfork() -> libc::pid_t {
+    naked_asm!(
+        ".cfi_startproc",
+        "bti c",
+        "str x30, [sp, #-16]!",
+        ".cfi_adjust_cfa_offset 16",
+        ".cfi_offset x30, -16",
+        "bl {begin}",
+        "ldr x30, [sp], #16",
+        ".cfi_adjust_cfa_offset -16",
+        ".cfi_restore x30",
+        "mov w9, w0",
+        "mov x0, {flags}",
+        "mov x1, sp",
+        "mov x8, {number}",
+        "svc #0",
+        "mov w1, w9",
+        "b {end}",
+        ".cfi_endproc",
+        number = const libc::SYS_clone,
+        flags = const libc::CLONE_VM | libc::CLONE_VFORK | libc::SIGCHLD,
         begin = sym begin_vfork,
         end = sym end_vfork,
     )

@@ -7,7 +7,8 @@ use std::ptr::null_mut;
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::donor::{Donor, HEAD_BYTES, word};
+use super::donor::{Donor, word};
+use super::layout::Layout;
 use super::template::{Obstacle, errno_address, fake_tid, malloc_words};
 use super::{Fiber, Segment, Template};
 use crate::sys::arch::{Context, thread_pointer};
@@ -22,10 +23,10 @@ fn require(holds: bool, obstacle: Obstacle) -> Result<(), Obstacle> {
 }
 
 /// Checks that all that we copy is common to both donors, apart from the words at `own`, which each slot gets anew.
-pub(super) fn compare_donors(first: &Donor, second: &Donor, own: [isize; 3]) -> Result<(), Obstacle> {
+pub(super) fn compare_donors(first: &Donor, second: &Donor, layout: &Layout, own: [isize; 3]) -> Result<(), Obstacle> {
     let agree = |a: usize, b: usize| first.relocate(a, second.tp) == b;
-    let is_own = |at: &isize| own.contains(at) || second.tid_offset.is_some_and(|tid| tid & !7 == *at as usize);
-    let mut head = (0..HEAD_BYTES as isize).step_by(8).filter(|at| !is_own(at));
+    let is_own = |at: &isize| own.contains(at) || second.tid_offset.is_some_and(|tid| tid & !7 == *at);
+    let mut head = layout.head.clone().step_by(8).filter(|at| !is_own(at));
     // SAFETY: both blocks are mapped for ever, and their threads have gone.
     let heads_agree = head.all(|at| unsafe { agree(*word(first.tp, at), *word(second.tp, at)) });
     require(

@@ -4,6 +4,7 @@ use std::ffi::{c_int, c_void};
 use std::ptr::null_mut;
 
 use super::donor::{Donor, word};
+use super::layout::Layout;
 use super::template::{Obstacle, function};
 use crate::sys::arch::thread_pointer;
 use crate::sys::loader;
@@ -31,7 +32,7 @@ pub(super) struct Destructors {
 }
 
 impl Destructors {
-    pub(super) fn learn(donor: &Donor) -> Result<Destructors, Obstacle> {
+    pub(super) fn learn(donor: &Donor, layout: &Layout) -> Result<Destructors, Obstacle> {
         // The array's first entry points at the first block, which comes just before the array.
         let first_block_bytes = (KEYS_PER_BLOCK * 16) as isize;
         // SAFETY: the offsets are inside the donor's control block.
@@ -41,7 +42,10 @@ impl Destructors {
             // SAFETY: it takes and returns nothing.
             thread_locals: unsafe { function(c"__call_tls_dtors") }?,
             keys: find_key_table().ok_or(unknown)?,
-            value_blocks_offset: donor.tail().find(is_array).ok_or(unknown)?,
+            value_blocks_offset: (layout.tail.start + first_block_bytes..layout.tail.end)
+                .step_by(8)
+                .find(is_array)
+                .ok_or(unknown)?,
         })
     }
 

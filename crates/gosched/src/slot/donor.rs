@@ -7,20 +7,11 @@ use std::ops::Range;
 use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
+use super::layout::{Layout, MAX_TAIL_BYTES, StaticTls};
 use crate::sys::arch::thread_pointer;
 use crate::sys::memory::Mapping;
 use crate::sys::spin::Backoff;
 use crate::sys::thread::{self, Stack, Tid};
-
-/// How much of a control block every slot gets a copy of. glibc keeps the ABI header, the list links, the thread id
-/// and the robust-mutex list there; in the rest, zero means "unused".
-pub(super) const HEAD_BYTES: usize = 768;
-
-/// The most that a slot has room for.
-pub(super) const MAX_BLOCK_BYTES: usize = HEAD_BYTES + 4096;
-
-/// Where the ABI's part of the block ends and glibc's own begins.
-pub(super) const ABI_BYTES: usize = 0x200;
 
 /// The word at `offset` from a thread pointer.
 pub(super) fn word(tp: usize, offset: isize) -> *mut usize {
@@ -30,6 +21,7 @@ pub(super) fn word(tp: usize, offset: isize) -> *mut usize {
 /// What a donor is to look at.
 #[derive(Clone)]
 pub(super) struct Study {
+    pub(super) tls: StaticTls,
     /// Where libc's thread-locals are.
     pub(super) libc_block: Range<isize>,
     /// libc's own, even if the program uses others.
@@ -59,12 +51,13 @@ pub(super) struct Donor {
     pub(super) memory: Range<usize>,
     pub(super) tp: usize,
     pub(super) study: Study,
+    pub(super) layout: Option<Layout>,
     /// libc's thread-locals as a new thread finds them, and after its first `malloc`.
     pub(super) pristine: Vec<usize>,
     pub(super) after_malloc: Vec<usize>,
     /// The words of the control block that were zero until its first `getrandom`.
     pub(super) set_by_getrandom: Vec<isize>,
-    pub(super) tid_offset: Option<usize>,
+    pub(super) tid_offset: Option<isize>,
     tid: AtomicI32,
 }
 
@@ -72,17 +65,18 @@ pub(super) struct Donor {
 pub(super) struct Started(*mut Donor);
 
 impl Donor {
-    pub(super) fn start(study: &Study, static_bytes: usize) -> std::io::Result<Started> {
-        let mapping = Mapping::new((static_bytes + (256 << 10)).next_multiple_of(64 << 10))?;
+    pub(super) fn start(study: &Study) -> std::io::Result<Started> {
+        let mapping = Mapping::new((study.tls.bytes + (256 << 10)).next_multiple_of(64 << 10))?;
         let room = || Vec::with_capacity(study.libc_block.len() / 8);
         let stack = Stack::Given(mapping.range());
         let donor = Donor {
             memory: mapping.range(),
             tp: 0,
             study: study.clone(),
+            layout: None,
             pristine: room(),
             after_malloc: room(),
-            set_by_getrandom: Vec::with_capacity(MAX_BLOCK_BYTES / 8),
+            set_by_getrandom: Vec::with_capacity(MAX_TAIL_BYTES / 8),
             tid_offset: None,
             tid: AtomicI32::new(0),
         };
@@ -91,11 +85,6 @@ impl Donor {
         unsafe { thread::spawn(stack, observe, donor.cast()).inspect_err(|_| drop(Box::from_raw(donor)))? };
         std::mem::forget(mapping);
         Ok(Started(donor))
-    }
-
-    /// The offsets of the control block's words after the head.
-    pub(super) fn tail(&self) -> impl Iterator<Item = isize> + use<> {
-        tail(self.tp, self.memory.end)
     }
 
     /// One of the donor's words, as the thread at `tp` should have it.
@@ -116,10 +105,6 @@ impl Started {
     }
 }
 
-fn tail(tp: usize, end: usize) -> impl Iterator<Item = isize> {
-    (HEAD_BYTES as isize..(end - tp).min(MAX_BLOCK_BYTES) as isize).step_by(8)
-}
-
 extern "C" fn observe(donor: *mut c_void) -> *mut c_void {
     let (donor, tp, tid) = (donor.cast::<Donor>(), thread_pointer(), Tid::current().0);
     // SAFETY: these fields are ours until the release, and we read only this thread's own TLS and control block.
@@ -129,11 +114,14 @@ extern "C" fn observe(donor: *mut c_void) -> *mut c_void {
         (*donor).pristine.extend(block());
         (*donor).study.use_malloc();
         (*donor).after_malloc.extend(block());
-        let is_zero = |offset: &isize| word(tp, *offset).read_volatile() == 0;
-        (*donor).set_by_getrandom.extend(tail(tp, (*donor).memory.end).filter(is_zero));
-        ((*donor).study.getrandom)([0].as_mut_ptr(), 1, libc::GRND_NONBLOCK);
-        (*donor).set_by_getrandom.retain(|offset| !is_zero(offset));
-        (*donor).tid_offset = (ABI_BYTES..HEAD_BYTES).step_by(4).find(|offset| *((tp + offset) as *const i32) == tid);
+        (*donor).layout = Layout::of_caller((*donor).memory.end, (*donor).study.tls, &(*donor).study.libc_block);
+        if let Some(layout) = &(*donor).layout {
+            let is_zero = |offset: &isize| word(tp, *offset).read_volatile() == 0;
+            (*donor).set_by_getrandom.extend(layout.tail.clone().step_by(8).filter(is_zero));
+            ((*donor).study.getrandom)([0].as_mut_ptr(), 1, libc::GRND_NONBLOCK);
+            (*donor).set_by_getrandom.retain(|offset| !is_zero(offset));
+            (*donor).tid_offset = layout.fields().step_by(4).find(|&offset| *word(tp, offset).cast::<i32>() == tid);
+        }
         (*donor).tp = tp;
         (*donor).tid.store(tid, Release);
     }

@@ -37,11 +37,10 @@ static OFFSETS: Offsets =
     Offsets { thread_pointer: AtomicIsize::new(0), malloc_words: [const { AtomicIsize::new(0) }; 2] };
 
 pub(super) fn configure(fiber_offset: isize, mut malloc_words: impl Iterator<Item = isize>) -> Result<(), Obstacle> {
-    // Not every `malloc` has two. The stack protector's canary, which all threads share, stands in.
-    const CANARY: isize = 0x28;
     OFFSETS.thread_pointer.store(-fiber_offset, Relaxed);
     for offset in &OFFSETS.malloc_words {
-        offset.store(malloc_words.next().unwrap_or(CANARY) - fiber_offset, Relaxed);
+        // Not every `malloc` has two. A word that is the same in all threads stands in.
+        offset.store(malloc_words.next().unwrap_or(arch::THREAD_ABI.common_word) - fiber_offset, Relaxed);
     }
     malloc_words.next().map_or(Ok(()), |_| Err("glibc's malloc has thread-locals that we do not know"))
 }

@@ -7,7 +7,7 @@
 //! ```
 //!
 //! The page boundary is placed so that a shallow goroutine touches one page in all: the top of its stack, its
-//! thread-locals and the head of the control block.
+//! thread-locals and the head of the control block. That is x86-64; `layout` draws aarch64 too.
 
 mod arena;
 mod check;
@@ -15,6 +15,7 @@ mod destructors;
 mod donor;
 mod fiber;
 mod guard;
+mod layout;
 mod segment;
 mod template;
 

@@ -10,10 +10,10 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Release;
 
 use super::destructors::Destructors;
-use super::donor::{ABI_BYTES, Donor, HEAD_BYTES, MAX_BLOCK_BYTES, Study, word};
+use super::donor::{Donor, Study, word};
+use super::layout::{Layout, StaticTls};
 use super::{Fiber, check, fiber, guard};
 use crate::sys::arch::{self, thread_pointer};
-use crate::sys::memory::page_size;
 use crate::sys::spin::SpinLock;
 use crate::sys::thread::{self, Stack};
 use crate::sys::{heap, loader};
@@ -24,11 +24,9 @@ pub(crate) type Obstacle = &'static str;
 /// All that we know about this process's threads. Offsets are from the thread pointer.
 pub(crate) struct Template {
     pub(super) donor: Donor,
-    /// Static TLS, with the surplus that `dlopen` hands out later.
-    tls_bytes: usize,
-    tls_alignment: usize,
+    layout: Layout,
     links_offset: isize,
-    tid_offset: usize,
+    tid_offset: isize,
     /// The field that must say that a slot has no restartable sequences.
     cpu_offset: Option<isize>,
     /// Where glibc 2.41 and later keep `getrandom`'s state.
@@ -65,25 +63,16 @@ impl Template {
         if let Some(obstacle) = process_obstacle() {
             return Err(obstacle);
         }
-        let (mut static_bytes, mut tls_alignment) = (0, 0);
+        let mut tls = StaticTls::default();
         // SAFETY: these have had the same signatures in every glibc that exports them.
         let (allocate_tls, deallocate_tls) = unsafe {
             let static_info = function::<unsafe extern "C" fn(&mut usize, &mut usize)>(c"_dl_get_tls_static_info")?;
-            static_info(&mut static_bytes, &mut tls_alignment);
+            static_info(&mut tls.bytes, &mut tls.alignment);
             (function(c"_dl_allocate_tls")?, function(c"_dl_deallocate_tls")?)
         };
-        let (donor, links_offset) = adjacent_donors(&study()?, static_bytes)?;
-        let block_bytes = donor.memory.end - donor.tp;
-        if !(HEAD_BYTES..=MAX_BLOCK_BYTES + tls_alignment - 64).contains(&block_bytes) {
-            return Err("glibc's thread control block has a size that we do not know");
-        }
-        // Alignment may have made the donor's block look larger than it is.
-        let tls_bytes = static_bytes + tls_alignment.saturating_sub(64) - block_bytes;
+        let (donor, layout, links_offset) = adjacent_donors(&study(tls)?)?;
         let fiber_offset = (std::ptr::from_ref(fiber) as usize).wrapping_sub(thread_pointer()) as isize;
-        if ![fiber_offset, donor.study.libc_block.start]
-            .iter()
-            .all(|offset| (-(tls_bytes as isize)..0).contains(offset))
-        {
+        if ![fiber_offset, donor.study.libc_block.start].iter().all(|offset| layout.locals.contains(offset)) {
             return Err("thread-locals are not where the ABI puts them");
         }
         // SAFETY: glibc exports it as a `ptrdiff_t`.
@@ -95,14 +84,13 @@ impl Template {
         let template = Template {
             tid_offset: donor.tid_offset.ok_or("glibc keeps the thread id where we cannot find it")?,
             // The CPU number is the area's second 32-bit field.
-            cpu_offset: rseq.map(|rseq| rseq + 4).filter(|&offset| offset < HEAD_BYTES as isize || rseq_matters()),
+            cpu_offset: rseq.map(|rseq| rseq + 4).filter(|&offset| layout.is_hot(offset) || rseq_matters()),
             random_offset: donor.set_by_getrandom.iter().copied().find(|offset| !is_rseq(offset)),
             random_states: SpinLock::new(heap::vec()),
-            destructors: Destructors::learn(&donor)?,
+            destructors: Destructors::learn(&donor, &layout)?,
             list: SpinLock::new(()),
             donor,
-            tls_bytes,
-            tls_alignment,
+            layout,
             links_offset,
             fiber_offset,
             allocate_tls,
@@ -114,20 +102,20 @@ impl Template {
 
     /// What a thread or a slot needs above its stack.
     pub(crate) fn overhead(&self) -> usize {
-        page_size() + HEAD_BYTES + self.tls_alignment + self.tls_bytes
+        self.layout.overhead()
     }
 
     /// The thread pointer of the slot that ends at `end`.
     pub(super) fn thread_pointer_below(&self, end: usize) -> usize {
-        (end - page_size() - HEAD_BYTES) & !(self.tls_alignment - 1)
+        self.layout.thread_pointer_below(end)
     }
 
     pub(super) fn stack_top(&self, tp: usize) -> usize {
-        tp - self.tls_bytes
+        self.layout.stack_top(tp)
     }
 
     pub(super) fn tid(&self, tp: usize) -> *mut u32 {
-        word(tp, self.tid_offset as isize).cast()
+        word(tp, self.tid_offset).cast()
     }
 
     pub(super) fn fiber(&self, tp: usize) -> *mut Fiber {
@@ -153,7 +141,7 @@ impl Template {
         // SAFETY: as the caller promises. The block is as large as the donor's.
         unsafe {
             self.free(tp);
-            self.donor.tail().for_each(|offset| *word(tp, offset) = 0);
+            self.layout.tail.clone().step_by(8).for_each(|offset| *word(tp, offset) = 0);
             self.fill(tp, || ())
         }
     }
@@ -166,7 +154,7 @@ impl Template {
         // SAFETY: all of it lies in the caller's memory or in the donor's, which nothing changes but the links.
         unsafe {
             let links = self.links_offset..self.links_offset + 16;
-            for offset in (0..HEAD_BYTES as isize).step_by(8).filter(|offset| !links.contains(offset)) {
+            for offset in self.layout.head.clone().step_by(8).filter(|offset| !links.contains(offset)) {
                 *word(tp, offset) = relocate(*word(donor.tp, offset));
             }
             *self.tid(tp) = fake_tid(tp);
@@ -199,9 +187,14 @@ impl Template {
         unsafe { libc::uselocale(LC_GLOBAL_LOCALE) };
     }
 
+    /// A block's place in glibc's list.
+    fn node(&self, tp: usize) -> usize {
+        tp.wrapping_add_signed(self.links_offset)
+    }
+
     /// Puts the block on glibc's list, through which `dlopen` finds every thread's static TLS.
     unsafe fn link(&self, tp: usize) {
-        let (node, previous) = (tp + self.links_offset as usize, self.donor.tp + self.links_offset as usize);
+        let (node, previous) = (self.node(tp), self.node(self.donor.tp));
         let _list = self.list.lock();
         // SAFETY: the lock covers these nodes. glibc only reads them, forwards, and the release completes ours first.
         unsafe {
@@ -216,7 +209,7 @@ impl Template {
     /// # Safety
     /// The block must be built, and finished with.
     pub(super) unsafe fn unlink(&self, tp: usize) {
-        let node = tp + self.links_offset as usize;
+        let node = self.node(tp);
         let _list = self.list.lock();
         // SAFETY: as in `link`.
         unsafe {
@@ -267,7 +260,7 @@ impl Template {
 }
 
 /// Where the ELF TLS ABI keeps the pointer to a thread's table of TLS blocks.
-const DTV: isize = 8;
+const DTV: isize = arch::THREAD_ABI.dtv;
 
 /// An id for glibc's recursive and error-checking locks: above every real one, within the 30 bits that a lock word
 /// holds, random with the address space, and distinct for slots that are less than 32 TiB apart.
@@ -299,7 +292,7 @@ fn rseq_matters() -> bool {
     is_off || loader::symbol(c"malloc") != libc || loader::find_object(is_user).is_some()
 }
 
-fn study() -> Result<Study, Obstacle> {
+fn study(tls: StaticTls) -> Result<Study, Obstacle> {
     let block = loader::find_object(|object| object.thread_locals().filter(|block| block.contains(&errno_address())));
     let block = block.ok_or("errno is not a thread-local")?;
     let offset = |address: usize| address.wrapping_sub(thread_pointer()) as isize;
@@ -307,24 +300,31 @@ fn study() -> Result<Study, Obstacle> {
     // SAFETY: those are their types.
     let (malloc, free, getrandom) =
         unsafe { (function_at(own(c"malloc"))?, function_at(own(c"free"))?, function_at(own(c"getrandom"))?) };
-    Ok(Study { libc_block: offset(block.start & !7)..offset(block.end.next_multiple_of(8)), malloc, free, getrandom })
+    Ok(Study {
+        tls,
+        libc_block: offset(block.start & !7)..offset(block.end.next_multiple_of(8)),
+        malloc,
+        free,
+        getrandom,
+    })
 }
 
-/// Makes two donors that are neighbours on glibc's list. Returns the earlier on the list, and the links' offset.
-fn adjacent_donors(study: &Study, static_bytes: usize) -> Result<(Donor, isize), Obstacle> {
-    let start = || Donor::start(study, static_bytes).map_err(|_| "no thread could be started");
+/// Makes two donors that are neighbours on glibc's list. Returns the earlier on the list, its layout and the links' offset.
+fn adjacent_donors(study: &Study) -> Result<(Donor, Layout, isize), Obstacle> {
+    let start = || Donor::start(study).map_err(|_| "no thread could be started");
     // Only another thread with a stack of its own making can come between them, and hardly three times.
     for _ in 0..3 {
         let (first, second) = (start()?, start()?);
         let (first, second) = (first.wait_for_exit(), second.wait_for_exit());
+        let layout = second.layout.clone().ok_or("glibc's thread control block has a size that we do not know")?;
         // SAFETY: both blocks are mapped for ever, and larger than the head.
         let are_links = |&at: &isize| unsafe {
-            *word(second.tp, at + NEXT) == first.tp + at as usize
-                && *word(first.tp, at + PREVIOUS) == second.tp + at as usize
+            *word(second.tp, at + NEXT) == word(first.tp, at) as usize
+                && *word(first.tp, at + PREVIOUS) == word(second.tp, at) as usize
         };
-        if let Some(links) = (ABI_BYTES as isize..HEAD_BYTES as isize - 8).step_by(8).find(are_links) {
-            check::compare_donors(&first, &second, [DTV, links + NEXT, links + PREVIOUS])?;
-            return Ok((second, links));
+        if let Some(links) = layout.fields().step_by(8).find(are_links) {
+            check::compare_donors(&first, &second, &layout, [DTV, links + NEXT, links + PREVIOUS])?;
+            return Ok((second, layout, links));
         }
     }
     Err("glibc's list of threads is not where we can find it")

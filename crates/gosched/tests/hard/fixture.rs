@@ -8,14 +8,16 @@ use std::process::Command;
 /// They name no version of libc, so that they load under any.
 pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
     let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/hard/fixtures").join(name);
+    let (variable, usual) = if name.ends_with(".c") { ("CC", "cc") } else { ("CXX", "c++") };
+    let program = std::env::var(format!("TARGET_{variable}")).unwrap_or(usual.into());
     let mut hasher = DefaultHasher::new();
-    (std::fs::read(&source).unwrap(), flags).hash(&mut hasher);
+    (std::fs::read(&source).unwrap(), &program, flags).hash(&mut hasher);
     let directory = Path::new(env!("CARGO_TARGET_TMPDIR"));
     let library = directory.join(format!("{name}-{:x}.so", hasher.finish()));
     if !library.exists() {
         let draft = tempfile::tempdir_in(directory).unwrap();
         let draft = draft.path().join("library");
-        let mut compiler = Command::new(if name.ends_with(".c") { "cc" } else { "c++" });
+        let mut compiler = Command::new(program);
         compiler.args(["-O1", "-shared", "-fPIC", "-nodefaultlibs", "-o"]).arg(&draft).arg(source).args(flags);
         assert!(compiler.status().unwrap().success(), "{compiler:?} failed");
         std::fs::rename(draft, &library).unwrap();

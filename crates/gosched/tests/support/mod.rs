@@ -56,6 +56,19 @@ pub fn is_child() -> bool {
     std::env::var_os(IN_CHILD).is_some()
 }
 
+/// The emulator that runs this program, and its arguments, as `.ci/ports` gives them.
+fn emulator() -> Vec<String> {
+    std::env::var("GOSCHED_TEST_RUNNER").unwrap_or_default().split_whitespace().map(String::from).collect()
+}
+
+/// A command that runs this program again.
+pub fn this_program() -> Command {
+    let mut words = emulator().into_iter().map(Into::into).chain([std::env::current_exe().unwrap()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command
+}
+
 /// A second run of the calling test, in a child process.
 pub struct Child(Command);
 
@@ -67,7 +80,7 @@ pub struct Output {
 
 impl Child {
     pub fn new() -> Child {
-        let mut command = Command::new(std::env::current_exe().unwrap());
+        let mut command = this_program();
         let test = thread::current().name().expect("the test harness names its threads").to_owned();
         command.args([&test, "--exact", "--nocapture", "--quiet"]).env(IN_CHILD, "1");
         Child(command)

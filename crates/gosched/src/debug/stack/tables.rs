@@ -10,7 +10,7 @@ use gimli::{
 };
 
 use crate::sched::{Lock, Section};
-use crate::sys::arch::Registers;
+use crate::sys::arch::{DWARF_VENDOR, Registers};
 use crate::sys::loader::{self, Object};
 
 pub(super) type Bytes<'a> = EndianSlice<'a, NativeEndian>;
@@ -108,6 +108,8 @@ impl Module {
     }
 
     fn frames(&self) -> EhFrame<Bytes<'_>> {
-        EhFrame::new(&self.frames, NativeEndian)
+        let mut frames = EhFrame::new(&self.frames, NativeEndian);
+        frames.set_vendor(DWARF_VENDOR);
+        frames
     }
 }

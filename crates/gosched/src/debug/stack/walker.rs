@@ -57,7 +57,11 @@ impl Walker {
             let address = registers.pc.wrapping_add(usize::from(!is_return_address));
             self.addresses[depth] = address;
             depth += 1;
-            let Some(rule) = self.rule_before(address) else { break };
+            let Some(rule) = self.rule_before(address) else {
+                let Some(behind) = registers.behind_signal(|at| self.memory.read(at)) else { break };
+                (registers, is_return_address, interrupted) = (behind, false, interrupted.or(Some(depth)));
+                continue;
+            };
             let frame = self.frame_address(&rule, &registers).or_else(|| self.search_for_frame(&rule, &registers));
             let Some(frame) = frame else { break };
             self.ascend(&rule, &mut registers, frame);

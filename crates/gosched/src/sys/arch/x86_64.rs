@@ -1,31 +1,18 @@
-//! Context switching on x86-64.
+//! Context switching and system calls on x86-64.
 
 use std::arch::{asm, naked_asm};
+use std::ffi::c_long;
 use std::sync::atomic::AtomicBool;
 
-/// The registers of a suspended stack. The compiler saves the others, because [`switch`] declares them clobbered.
-/// Nothing is pushed, so the ordinary unwind tables describe a suspended stack from these four alone.
-#[repr(C)]
-#[derive(Clone, Copy)]
-pub(crate) struct Context {
-    pub(crate) sp: usize,
-    pub(crate) pc: usize,
-    pub(crate) rbp: usize,
-    pub(crate) rbx: usize,
-}
+use super::{Context, ThreadAbi};
 
-impl Context {
-    pub(crate) const EMPTY: Context = Context { sp: 0, pc: 0, rbp: 0, rbx: 0 };
-
-    /// A context that calls `entry` on an empty stack.
-    pub(crate) fn new(stack_top: usize, entry: extern "C" fn() -> !) -> Context {
-        Context { sp: stack_top & !15, pc: stack_root as *const () as usize, rbp: 0, rbx: entry as usize }
-    }
-}
+/// The common word is the stack protector's canary.
+pub(crate) const THREAD_ABI: ThreadAbi =
+    ThreadAbi { locals_are_above: false, dtv: 8, common_word: 0x28, reserved_bytes: 0x200, head_bytes: 0x300 };
 
 /// The outermost frame of every goroutine. An undefined return address is where unwinders and debuggers stop.
 #[unsafe(naked)]
-unsafe extern "C" fn stack_root() -> ! {
+pub(super) unsafe extern "C" fn stack_root() -> ! {
     naked_asm!(".cfi_startproc", ".cfi_undefined rip", "call rbx", "ud2", ".cfi_endproc")
 }
 
@@ -121,16 +108,6 @@ pub(crate) fn float_settings() -> u64 {
     u64::from(sse & !RAISED_FLAGS) << 16 | u64::from(x87)
 }
 
-/// The kernel's `struct sigaction`, which is not libc's.
-#[repr(C)]
-#[derive(Default)]
-pub(crate) struct KernelAction {
-    pub(crate) handler: usize,
-    flags: usize,
-    restorer: usize,
-    pub(crate) mask: u64,
-}
-
 /// The registers at the start of glibc's `jmp_buf`.
 pub(crate) type JumpRegisters = [usize; 8];
 
@@ -151,8 +128,26 @@ pub(crate) fn prefetch(address: usize) {
 /// Where a signal interrupted its thread.
 pub(crate) fn interrupted_at(context: &libc::ucontext_t) -> Context {
     let register = |name: i32| context.uc_mcontext.gregs[name as usize] as usize;
-    let [sp, pc, rbp, rbx] = [libc::REG_RSP, libc::REG_RIP, libc::REG_RBP, libc::REG_RBX].map(register);
-    Context { sp, pc, rbp, rbx }
+    let [sp, pc, frame, base] = [libc::REG_RSP, libc::REG_RIP, libc::REG_RBP, libc::REG_RBX].map(register);
+    Context { sp, pc, frame, base }
+}
+
+/// # Safety
+/// The arguments must be valid for that call.
+#[inline(always)]
+pub(in crate::sys) unsafe fn syscall(number: c_long, a: [usize; 6]) -> isize {
+    let result;
+    // SAFETY: the caller vouches for the arguments, and the kernel clobbers only the registers listed.
+    unsafe {
+        asm!(
+            "syscall",
+            inlateout("rax") number as isize => result,
+            in("rdi") a[0], in("rsi") a[1], in("rdx") a[2], in("r10") a[3], in("r8") a[4], in("r9") a[5],
+            lateout("rcx") _, lateout("r11") _,
+            options(nostack, preserves_flags),
+        );
+    }
+    result
 }
 
 /// Why [`switch`] cannot work in this process, if it cannot.
@@ -164,6 +159,6 @@ pub(crate) fn obstacle() -> Option<&'static str> {
     }
     let mut shadow_stack = 0u64;
     // SAFETY: the kernel writes one word, or fails if it has no shadow stacks.
-    unsafe { super::super::raw::syscall(libc::SYS_arch_prctl, [ARCH_SHSTK_STATUS, &raw mut shadow_stack as usize]) };
+    unsafe { syscall(libc::SYS_arch_prctl, [ARCH_SHSTK_STATUS, &raw mut shadow_stack as usize, 0, 0, 0, 0]) };
     (shadow_stack != 0).then_some("shadow stacks are on")
 }

@@ -2,45 +2,28 @@
 
 use std::arch::asm;
 
-use super::Context;
+use super::registers::Numbers;
+use super::{Context, Registers};
 
-/// One frame's registers as far as they are known, by their DWARF numbers.
-#[derive(Clone, Copy)]
-pub(crate) struct Registers {
-    pub(crate) pc: usize,
-    values: [usize; 17],
-    known: u32,
-}
+pub(super) const NUMBERS: Numbers = Numbers { stack: 7, frame: 6, base: 3, return_address: 16, count: 17 };
+
+/// Whose extensions the unwind tables use.
+pub(crate) const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
 
 impl Registers {
-    pub(crate) const STACK_POINTER: u16 = 7;
-    pub(crate) const FRAME_POINTER: u16 = 6;
-    const RBX: u16 = 3;
-
-    /// Those that are followed from frame to frame: the return address, then all that a frame's address may depend on
-    /// at a call.
-    pub(crate) const FOLLOWED: [u16; 3] = [16, Registers::FRAME_POINTER, Registers::RBX];
-
-    #[inline]
-    pub(crate) fn new(pc: usize, sp: usize) -> Registers {
-        let mut registers = Registers { pc, values: [0; _], known: 0 };
-        registers.set(Registers::STACK_POINTER, Some(sp));
-        registers
-    }
-
     /// The caller's own, which describe its stack until it returns.
     #[inline(always)]
     pub(crate) fn here() -> Registers {
-        let (pc, sp, rbp, rbx);
+        let (pc, sp, frame, base);
         // SAFETY: it only reads registers.
         unsafe {
             asm!(
                 "lea rax, [rip]", "mov rcx, rsp", "mov rdx, rbp", "mov rsi, rbx",
-                out("rax") pc, out("rcx") sp, out("rdx") rbp, out("rsi") rbx,
+                out("rax") pc, out("rcx") sp, out("rdx") frame, out("rsi") base,
                 options(nostack, preserves_flags),
             );
         }
-        Registers::from(Context { sp, pc, rbp, rbx })
+        Registers::from(Context { sp, pc, frame, base })
     }
 
     /// Those of the code that a signal interrupted.
@@ -56,35 +39,16 @@ impl Registers {
         registers
     }
 
-    #[inline]
-    pub(crate) fn get(&self, number: u16) -> Option<usize> {
-        self.values.get(usize::from(number)).copied().filter(|_| self.known >> number & 1 != 0)
-    }
-
-    #[inline]
-    pub(crate) fn set(&mut self, number: u16, value: Option<usize>) {
-        self.values[usize::from(number)] = value.unwrap_or(0);
-        self.known = self.known & !(1 << number) | u32::from(value.is_some()) << number;
-    }
-
-    /// Moves to the caller's frame, in which only the stack pointer and those followed are known.
-    #[inline]
-    pub(crate) fn ascend(&mut self, sp: usize, [pc, rbp, rbx]: [Option<usize>; 3]) {
-        (self.pc, self.known) = (pc.unwrap_or(0), 0);
-        self.set(Registers::STACK_POINTER, Some(sp));
-        self.set(Registers::FRAME_POINTER, rbp);
-        self.set(Registers::RBX, rbx);
+    /// Never needed, because glibc's tables describe a handler's return.
+    pub(crate) fn behind_signal(&self, _read: impl FnMut(usize) -> Option<usize>) -> Option<Registers> {
+        None
     }
 }
 
-impl From<Context> for Registers {
-    #[inline]
-    fn from(context: Context) -> Registers {
-        let mut registers = Registers::new(context.pc, context.sp);
-        registers.set(Registers::FRAME_POINTER, Some(context.rbp));
-        registers.set(Registers::RBX, Some(context.rbx));
-        registers
-    }
+/// Return addresses are not signed here.
+#[inline]
+pub(super) fn without_signature(address: usize) -> usize {
+    address
 }
 
 /// What the call before `return_address` called, if the instruction says. `read` reads any aligned word.
