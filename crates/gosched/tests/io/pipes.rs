@@ -74,6 +74,14 @@ scenarios! {
         later(move || (code(writer.write(&pattern(BIG))), drop(writer), reader()))()
     }
 
+    agrees fn a_named_pipe_with_no_writer_yet_reads_as_ended() {
+        let (reader, writer) = named_pipe();
+        let path = format!("/proc/self/fd/{}", reader.as_raw_fd());
+        drop(writer);
+        let again = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).unwrap();
+        (outcome(|| unsafe { libc::fcntl(again.as_raw_fd(), libc::F_SETFL, 0) }), read(&again, 1), read(&again, 1))
+    }
+
     parks fn losing_the_reader_cuts_a_write_short_and_fails_the_next() {
         let (reader, mut writer) = pipe().unwrap();
         let _ = later(move || read(&reader, 1));

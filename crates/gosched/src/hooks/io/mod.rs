@@ -11,6 +11,8 @@
 //! Two things differ from a thread. Signals go to threads, so a parked call never fails with `EINTR`. And closing a
 //! descriptor ends the calls that are parked on it with `EBADF`, where a thread would go on waiting on the old file.
 //!
+//! On a P with a queue of goroutines, small sends and receives share system calls: see `sched::batch`.
+//!
 //! `descriptor` is the cache, `watch` parks on it, `pause` adds contexts and plain threads, and `call` is the retry loop.
 //! The rest are entry points.
 

@@ -1,5 +1,6 @@
 //! `read`, `write` and their vectored forms, which must first find out what the descriptor is.
 
+use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use libc::iovec;
@@ -134,7 +135,21 @@ unsafe fn when_ready(call: &mut Call, buffers: &[iovec]) -> isize {
         piece[0] = buffer(first.iov_base, first.iov_len.min(libc::PIPE_BUF));
         buffers = &piece;
     }
-    let never_waits = || direction == Direction::Read && probe::is_timed_terminal(fd);
+    let early = Cell::new(None);
+    let never_waits = || {
+        // SAFETY: as `transfer`'s caller promises.
+        let has_answer = || unsafe { read_pipe_now(fd, buffers) }.inspect(|&read| early.set(Some(read))).is_some();
+        direction == Direction::Read && (probe::is_timed_terminal(fd) || has_answer())
+    };
+    // SAFETY: as above.
+    call.polled(never_waits, || early.take().unwrap_or_else(|| unsafe { plainly(fd, direction, buffers) }))
+}
+
+/// A named pipe that has yet to have a writer reads as ended, and does not poll so. None if it would wait.
+unsafe fn read_pipe_now(fd: c_int, buffers: &[iovec]) -> Option<isize> {
+    // On a descriptor that is open for writing, this call would write.
+    probe::flags(fd).filter(|flags| flags & libc::O_ACCMODE == libc::O_RDONLY)?;
     // SAFETY: as `transfer`'s caller promises.
-    call.polled(never_waits, || unsafe { plainly(fd, direction, buffers) })
+    Some(unsafe { kernel!(SYS_vmsplice, fd, buffers.as_ptr(), buffers.len(), libc::SPLICE_F_NONBLOCK) })
+        .filter(|&read| read >= 0)
 }
