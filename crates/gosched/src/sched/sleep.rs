@@ -153,7 +153,8 @@ impl Ref<M> {
         let runtime = self.runtime;
         let (mut idle, mut calls) = (runtime.idle.lock(), Calls::default());
         self.alarm.reset();
-        if idle.polling.take_if(|m| *m == self).is_some() {
+        let was_polling = idle.polling.take_if(|m| *m == self).is_some();
+        if was_polling {
             runtime.poller.leave();
         }
         let dismissed = self.dismissed.load(Relaxed);
@@ -171,6 +172,9 @@ impl Ref<M> {
         self.offer.set(None);
         if p.is_some() {
             self.set_state(MState::Searching);
+        } else if was_polling && std::mem::take(&mut idle.monitor_rests) {
+            // It rests in the belief that somebody watches the sockets.
+            calls.wake_monitor();
         }
         drop(idle);
         calls.make(&runtime);

@@ -208,28 +208,14 @@ fn new_work_and_new_timers_break_a_long_sleep_in_the_poller() {
 fn sockets_stay_watched_when_a_spare_thread_leaves_the_poller() {
     isolated(procs(1), || {
         let test = || {
-            let (runtime, (near, far)) = (procs(1).time_slice(ms(1000)).build().unwrap(), tcp_pair());
+            let (runtime, (near, far)) = (procs(1).build().unwrap(), tcp_pair());
             runtime.go(|| echo(far));
             // A timeout that is cancelled leaves the poller's timer set, to wake whoever sleeps there next.
             let (cancel, cancelled) = gosched::chan::bounded::<()>(0);
             runtime.go(move || cancelled.recv_timeout(ms(150)));
             thread::sleep(ms(10));
-            // That will be this thread, which comes back to find its P busy.
-            static STAGE: AtomicUsize = AtomicUsize::new(0);
-            runtime.go(|| {
-                go(move || {
-                    drop(cancel);
-                    STAGE.store(1, Relaxed);
-                    while STAGE.load(Relaxed) < 2 {}
-                    let returned = Instant::now();
-                    while returned.elapsed() < ms(20) {}
-                });
-                gosched::blocking(|| {
-                    while STAGE.compare_exchange(1, 2, Relaxed, Relaxed).is_err() {
-                        block_thread(ms(1));
-                    }
-                });
-            });
+            // This one takes the P back from the thread in the poller, and leaves that thread spare.
+            runtime.go(|| (gosched::blocking(|| block_thread(ms(30))), drop(cancel)));
             thread::sleep(ms(250));
             let asked = Instant::now();
             converse(&near, 1);
