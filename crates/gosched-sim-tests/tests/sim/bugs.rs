@@ -197,13 +197,15 @@ fn a_signal_sent_before_the_wait(fixed: bool) {
 
 fn a_condition_that_is_not_checked_again(fixed: bool) {
     let (queue, filled) = (std_sync::Mutex::new(VecDeque::new()), std_sync::Condvar::new());
-    together(4, |role| {
-        let mut queue = queue.lock().unwrap_or_else(std_sync::PoisonError::into_inner);
-        if role < 2 {
-            queue.push_back(role);
-            drop(queue);
-            return filled.notify_one();
+    together(3, |role| {
+        if role == 1 {
+            return (0..2).for_each(|job| {
+                queue.lock().unwrap().push_back(job);
+                filled.notify_one();
+                sleep(SECOND);
+            });
         }
+        let mut queue = queue.lock().unwrap();
         while queue.is_empty() {
             queue = filled.wait(queue).unwrap();
             if !fixed {

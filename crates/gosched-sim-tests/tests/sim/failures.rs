@@ -234,6 +234,35 @@ fn abandoned_goroutines_take_nothing_from_the_living() {
 }
 
 #[test]
+fn the_deadlock_detector_leaves_a_simulations_cycle_alone() {
+    static GO_ON: AtomicBool = AtomicBool::new(false);
+    let relock = || {
+        let lock = gosched::sync::Mutex::new(());
+        let _held = lock.lock();
+        drop(lock.lock());
+    };
+    let check = move || {
+        // The detector's verdict on a real cycle shows that it has looked while the simulated one was there.
+        let real = thread::spawn(move || {
+            support::eventually(|| GO_ON.load(SeqCst));
+            assert!(go(relock).join().unwrap_err().is::<gosched::Deadlock>());
+        });
+        let stuck = move || {
+            gosched::Builder::new().name("simulated").go(relock).unwrap();
+            sim::settle();
+            GO_ON.store(true, SeqCst);
+            while !real.is_finished() {
+                support::block_thread(ms(1));
+                gosched::preempt_point();
+            }
+        };
+        assert_says(&failure(|| sim::run(0, stuck)), "leak");
+    };
+    let output = Child::new().run(check).assert_success();
+    assert_eq!(output.stderr.matches("\"simulated\"").count(), 1, "{}", output.stderr);
+}
+
+#[test]
 fn failures_leave_no_threads_behind() {
     let check = || {
         let fail = || drop(failure(|| sim::run(0, wait_for_ever)));

@@ -129,6 +129,18 @@ fn a_context_expires_exactly_at_its_deadline() {
     assert_eq!(watcher.join().unwrap(), 5 * SECOND);
 }
 
+#[gosched::test(sim, seeds = 50)]
+fn the_clock_moves_past_waits_in_our_own_locks_and_groups() {
+    use gosched::sync::{Condvar, Mutex, WaitGroup};
+    let (start, group, lock) = (Instant::now(), WaitGroup::new(), Arc::new(Mutex::new(())));
+    for lock in [(); 3].map(|()| lock.clone()) {
+        group.go(move || lock.lock().map(|_held| sleep(HOUR)).unwrap());
+    }
+    group.wait();
+    assert!(Condvar::new().wait_timeout(lock.lock().unwrap(), HOUR).unwrap().1.timed_out());
+    assert_eq!(start.elapsed(), 4 * HOUR);
+}
+
 #[test]
 fn simultaneous_timers_fire_in_every_order() {
     let order = || {

@@ -1,7 +1,7 @@
 //! Deterministic tests for ordinary concurrent code: virtual time, and schedules that a seed replays.
 //!
 //! Inside [`run`], one goroutine runs at a time, and the seed picks the next at every spawn, wake-up, channel
-//! operation, lock of ours and contended `std` lock. [`Instant`](std::time::Instant),
+//! operation, [lock of ours](crate::sync) and contended `std` lock. [`Instant`](std::time::Instant),
 //! [`SystemTime`](std::time::SystemTime), sleeps and timeouts follow a virtual clock, which jumps when every goroutine
 //! waits. `getrandom`, and so `HashMap`'s order and `rand`, follow the seed. The rest of the process is untouched.
 //!
