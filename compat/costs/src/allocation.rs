@@ -43,7 +43,7 @@ fn churn(count: usize) {
     let (tx, rx) = chan::bounded::<Vec<u64>>(256);
     let pass_blocks = |seed: u64| {
         let mut random = Rng::with_seed(seed);
-        for _ in 0..100 {
+        for _ in 0..20_000 / count {
             let words = 1 + (random.usize(..4096) >> random.u32(..10));
             let mut block = vec![random.u64(..); words];
             yield_now();

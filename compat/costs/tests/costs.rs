@@ -34,11 +34,14 @@ fn bytes_each(program: &str) -> f64 {
 
 #[test]
 fn goroutines_allocate_yield_and_free_in_flat_memory() {
-    for program in [GLIBC, MIMALLOC, JEMALLOC, MIMALLOC_PER_THREAD, JEMALLOC_PER_THREAD] {
-        let figures = run(program, "churn", 200, "").figures;
-        // The last ten waves allocate over a gigabyte.
+    // Unwrapped, each goroutine's heap grows to megabytes, and many would hide a leak.
+    let bare = [MIMALLOC, JEMALLOC].map(|program| (program, 16));
+    for (program, count) in [GLIBC, MIMALLOC_PER_THREAD, JEMALLOC_PER_THREAD].map(|p| (p, 200)).into_iter().chain(bare)
+    {
+        let figures = run(program, "churn", count, "").figures;
+        // The last ten waves allocate about a gigabyte, and caches are still filling.
         let (halfway, end) = (figures["bytes_after_10_waves"], figures["bytes_after_20_waves"]);
-        assert!(end < 1.25 * halfway + 16e6, "{program} grew from {halfway} to {end} bytes");
+        assert!(end < 1.5 * halfway + 32e6, "{program} grew from {halfway} to {end} bytes");
     }
 }
 

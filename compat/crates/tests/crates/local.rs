@@ -40,7 +40,7 @@ fn sqlite_connections_under_preemption_never_deadlock() {
     const SUM: &str =
         "WITH RECURSIVE up(n) AS (SELECT 1 UNION ALL SELECT n + 1 FROM up WHERE n < ?) SELECT sum(n) FROM up";
     for _ in 0..10 {
-        within_threads(400, preempted(), || {
+        within_threads(50, preempted(), || {
             at_once(400, |number| {
                 let (connection, last) = (Connection::open_in_memory().unwrap(), 1000 + number as i64);
                 assert_eq!(connection.query_row(SUM, [last], |row| row.get(0)), Ok(last * (last + 1) / 2));

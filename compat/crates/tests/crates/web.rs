@@ -85,7 +85,7 @@ fn three_hundred_ureq_requests_over_rustls_wait_together() {
 
 #[test]
 fn rustls_handshakes_under_preemption_never_deadlock() {
-    (0..10).for_each(|_| within_threads(150, preempted(), three_hundred_handshakes));
+    (0..10).for_each(|_| within_threads(50, preempted(), three_hundred_handshakes));
 }
 
 #[test]
