@@ -1,6 +1,7 @@
 //! What a P does every so often between goroutines: timers, sockets, and a turn for every queue that could starve.
 
 use std::cell::Cell;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::protocol::ring::Mark;
@@ -123,6 +124,9 @@ impl Worker {
             self.p.batch.finish(section);
         }
         self.fire_timers(now);
+        if !self.m.may_start.load(Relaxed) && runtime.idle.lock().threads <= runtime.max_threads {
+            self.m.may_start.store(true, Relaxed);
+        }
         if runtime.poller.wants_polling() && has_come(&schedule.poll_at, now, POLL_INTERVAL) {
             runtime.poller.poll(section, now);
         }
@@ -199,7 +203,7 @@ impl Worker {
     /// The oldest spawn, if newer ones have kept it waiting for a whole slice.
     fn take_buried_spawn(self, priority: Priority) -> Option<Runnable> {
         let (oldest_id, spawns) = (&self.private().schedule.oldest_id, &self.p.queues[priority].spawns);
-        if spawns.len() == 0 || !self.m.may_start.load(std::sync::atomic::Ordering::Relaxed) {
+        if spawns.len() == 0 || !self.m.may_start.load(Relaxed) {
             return None;
         }
         spawns.edit(|tasks| {

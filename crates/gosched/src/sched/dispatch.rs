@@ -215,7 +215,7 @@ fn retire(section: &Section) -> ! {
 #[doc(alias = "mstart", alias = "g0")]
 pub(super) fn scheduler_loop(m: Ref<M>, section: &Section) {
     // Whoever made the thread has offered it a P, or listed it as spare.
-    let mut alive = m.sleep(section, Time::NEVER);
+    let mut alive = m.sleep(section, Time::NEVER, false);
     while alive {
         alive = match section.worker() {
             _ if m.private.tainted.get() => {

@@ -231,6 +231,7 @@ impl Runtime {
     #[doc(alias = "exitsyscall")]
     pub(super) fn reacquire(&self) -> Option<Ref<P>> {
         let (mut idle, mut calls) = (self.idle.lock(), Calls::default());
+        idle.short_since.take_if(|_| !self.is_stopping());
         let p = (!self.is_stopping()).then(|| {
             let unwatched = idle.procs.iter().rposition(|idle| idle.sleeper.is_none());
             idle.take_unstaffed().or_else(|| unwatched.or(idle.best()).map(|index| idle.take(index, &mut calls)))

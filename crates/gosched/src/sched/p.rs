@@ -49,6 +49,8 @@ impl Counter {
 pub(super) struct Private {
     pub(super) schedule: Schedule,
     pub(super) pacer: Pacer,
+    /// Whether a goroutine has woken a plain thread since the P last ran out of work.
+    pub(super) woke_thread: Cell<bool>,
     pub(super) next_id: Cell<u64>,
     pub(super) ids_left: Cell<u32>,
     pub(super) random: Cell<u64>,
@@ -104,6 +106,7 @@ impl P {
             private: Private {
                 schedule: Schedule::new(),
                 pacer: Pacer::default(),
+                woke_thread: Cell::new(false),
                 next_id: Cell::new(0),
                 ids_left: Cell::new(0),
                 random: Cell::new(seed),

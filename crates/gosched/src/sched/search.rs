@@ -8,7 +8,9 @@ use super::protocol::searchers::Queued;
 use super::queue::Runnable;
 use super::{MState, P, Priority, Section, Worker};
 use crate::sys::clock::Time;
+use crate::sys::cpus;
 use crate::sys::pointer::Ref;
+use crate::sys::spin::spin_until;
 
 /// How long a searcher keeps looking while other Ps are busy. Sleeping and being woken costs about as much.
 const SPIN: Duration = Duration::from_micros(20);
@@ -82,8 +84,10 @@ impl Worker {
 
     fn search(self, section: &Section, nearby: impl Fn() -> Option<Runnable>) -> Result<Runnable, Lull> {
         let runtime = self.runtime();
+        // A plain thread that one of our goroutines has just woken is likely to send more work.
+        let answered_thread = self.private().woke_thread.take() && cpus::are_several();
         if self.m.state() != MState::Searching
-            && self.others_are_busy()
+            && (answered_thread || self.others_are_busy())
             && runtime.searchers.try_add_searcher(runtime.procs())
         {
             self.m.set_state(MState::Searching);
@@ -99,12 +103,13 @@ impl Worker {
                 return Ok(runnable);
             }
             // Sleeping in the poller is the best way to wait for a socket.
-            let pointless = !may_steal || !self.others_are_busy() || runtime.poller.wants_polling();
+            let pointless =
+                !may_steal || !(answered_thread || self.others_are_busy()) || runtime.poller.wants_polling();
             if pointless || runtime.is_stopping() {
                 return Err(lull);
             }
             // Every look costs the owners a cache miss.
-            let now = pause(PATIENCE / 4);
+            let now = spin_until(Time::real() + PATIENCE / 4, || runtime.global[Priority::Normal].has_prompt_work());
             self.fire_timers(now);
             match nearby() {
                 Some(runnable) => return Ok(runnable),
@@ -151,7 +156,7 @@ impl Worker {
         let (mark, switches) = (theirs.ring.mark(), victim.switches.get());
         let (spawns, emptied) = (theirs.spawns.len(), theirs.spawns.times_emptied());
         if !patience.is_zero() {
-            pause(patience);
+            spin_until(Time::real() + patience, || false);
         }
         if theirs.ring.still_holds(mark) && self.producer(priority).steal_half(&theirs.ring) > 0 {
             return ours.pop().map(Runnable::Resume);
@@ -168,18 +173,6 @@ impl Worker {
             victim.eagerness.store(EAGERNESS, Relaxed);
         }
         loot
-    }
-}
-
-/// Spins for `duration`, and returns the time.
-fn pause(duration: Duration) -> Time {
-    let until = Time::after(duration);
-    loop {
-        (0..4).for_each(|_| std::hint::spin_loop());
-        let now = Time::now();
-        if now >= until {
-            return now;
-        }
     }
 }
 

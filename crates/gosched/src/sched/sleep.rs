@@ -56,15 +56,7 @@ impl Worker {
             runtime.last_look_for(!trespassed);
         }
         calls.make(runtime);
-        let alive = m.sleep(section, deadline);
-        if dozes {
-            runtime.searchers.remove_dozer();
-            // A searcher will take the last look when it stops.
-            if m.state() != MState::Searching {
-                runtime.last_look();
-            }
-        }
-        alive
+        m.sleep(section, deadline, dozes)
     }
 }
 
@@ -72,7 +64,7 @@ impl Ref<M> {
     /// Sleeps on the spare list.
     pub(super) fn sleep_as_spare(self, section: &Section) -> bool {
         self.enlist_as_spare(Time::now());
-        self.sleep(section, Time::NEVER)
+        self.sleep(section, Time::NEVER, false)
     }
 
     fn enlist_as_spare(self, since: Time) {
@@ -104,7 +96,7 @@ impl Ref<M> {
     }
 
     /// Sleeps until there is a P for this M. At `deadline` it takes back the one that it sleeps beside.
-    pub(super) fn sleep(self, section: &Section, mut deadline: Time) -> bool {
+    pub(super) fn sleep(self, section: &Section, mut deadline: Time, mut dozes: bool) -> bool {
         let runtime = self.runtime;
         self.set_state(MState::Idle);
         self.set_computing(false);
@@ -117,6 +109,13 @@ impl Ref<M> {
                 self.wait_punctually(deadline);
             }
             let (p, dismissed) = self.settle(!events.is_empty());
+            if std::mem::take(&mut dozes) {
+                runtime.searchers.remove_dozer();
+                // With a P it is a searcher, and will take the last look when it stops.
+                if p.is_none() {
+                    runtime.last_look();
+                }
+            }
             if let Some(p) = p {
                 self.bind(p);
                 p.now.set(Time::now());

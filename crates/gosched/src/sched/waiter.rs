@@ -15,8 +15,9 @@ use super::protocol::claim::{Claim, Latch, block_thread};
 use super::timers::Timer;
 use super::{G, GState, Section, Worker, registry};
 use crate::sys::clock::{AtomicTime, Time};
-use crate::sys::heap;
 use crate::sys::pointer::Ref;
+use crate::sys::spin::spin_until;
+use crate::sys::{cpus, heap};
 
 /// What a waiter is waiting for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -100,6 +101,8 @@ pub(crate) enum Outcome {
     /// Its deadline came first, or it was withdrawn.
     TimedOut,
 }
+
+const THREAD_SPIN: std::time::Duration = std::time::Duration::from_micros(3);
 
 pub(super) const TIMED_OUT: usize = usize::MAX - 1;
 
@@ -258,7 +261,13 @@ impl Waiter {
     #[inline(never)]
     fn block_thread(&self) {
         let Owner::Thread(latch) = &self.owner else { unreachable!("only a thread blocks") };
-        registry::show_blocked(self.wait, || block_thread(&self.claim, latch, self.wait.deadline, TIMED_OUT));
+        // A goroutine often answers sooner than a thread can fall asleep.
+        if cpus::are_several() {
+            spin_until(Time::real() + THREAD_SPIN, || latch.is_set());
+        }
+        if !latch.is_set() {
+            registry::show_blocked(self.wait, || block_thread(&self.claim, latch, self.wait.deadline, TIMED_OUT));
+        }
     }
 }
 
@@ -290,11 +299,17 @@ impl Wakeup {
     pub(crate) fn wake(self, section: &Section) {
         match self.0 {
             Target::Goroutine(g) => section.wake(g),
-            // SAFETY: the claimed thread keeps its latch until it is set.
-            Target::Thread(latch) => unsafe { Latch::set(latch.as_ptr()) },
+            Target::Thread(latch) => wake_thread(section, latch),
             Target::Task(waker) => section.outside(|| waker.wake()),
         }
     }
+}
+
+#[inline(never)]
+fn wake_thread(section: &Section, latch: NonNull<Latch>) {
+    section.worker().inspect(|worker| worker.private().woke_thread.set(true));
+    // SAFETY: the claimed thread keeps its latch until it is set.
+    unsafe { Latch::set(latch.as_ptr()) };
 }
 
 /// Wake-ups gathered under a lock, to be spent after it is released.

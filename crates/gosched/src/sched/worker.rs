@@ -44,18 +44,18 @@ impl Worker {
         unsafe { self.p.queues[priority].ring.producer() }
     }
 
-    /// Makes a woken goroutine the next to run.
+    /// Makes a woken goroutine the next to run, unless an earlier one is. Go lets the later displace it, which in a
+    /// pipeline leaves each message behind for the sender that has just been released.
     #[inline]
     #[doc(alias = "goready", alias = "runqput")]
     pub(super) fn ready(self, g: Ref<G>, priority: Priority) {
         g.set_state(GState::Runnable);
         probe::readied(self, Runnable::Resume(g));
-        match self.producer(priority).replace_next(g.as_ptr()) {
-            Some(displaced) => {
-                self.push_back(queued(displaced), priority);
-                self.runtime().announce(Queued::Locally);
-            }
-            None => self.announce_hand_over(),
+        if self.producer(priority).put_next(g.as_ptr()) {
+            self.announce_hand_over();
+        } else {
+            self.push_back(g, priority);
+            self.runtime().announce(Queued::Locally);
         }
     }
 

@@ -17,6 +17,8 @@ const SIGNAL_FRAME_BYTES: usize = 16 << 10;
 /// A chunk holds as many slots as fit in this, up to one for each bit of its bitmap.
 const CHUNK_BYTES: usize = 128 << 20;
 
+const PRIMED_TOGETHER: usize = 16;
+
 /// Where a slot is.
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
@@ -31,6 +33,8 @@ struct Chunk {
     all: u64,
     vacant: u64,
     built: u64,
+    /// And one for each whose guard [`Arena::prime`] has marked, which lasts as long as the mapping.
+    primed: u64,
 }
 
 struct Chunks {
@@ -86,9 +90,10 @@ impl Arena {
 
     /// Builds a slot whose first resumption calls `entry`.
     pub(crate) fn build(&self, entry: extern "C" fn() -> !) -> io::Result<Slot> {
-        let slot = self.reserve()?;
+        let (slot, primed) = self.reserve()?;
+        let guarded = primed || self.prime(slot);
         // SAFETY: a vacant slot is zeroed and ours alone, and `release` takes it through the three steps.
-        unsafe { self.finish(slot, self.template.build(self.thread_pointer(slot)), entry) }
+        unsafe { self.finish(slot, self.template.build(self.thread_pointer(slot)), entry, guarded) }
     }
 
     /// Builds a slot again where it is, with no page faults. If that fails, it is released.
@@ -99,18 +104,26 @@ impl Arena {
     pub(crate) unsafe fn rebuild(&self, slot: Slot, entry: extern "C" fn() -> !) -> io::Result<Slot> {
         guard::forget(self.fiber(slot));
         // SAFETY: as the caller promises.
-        unsafe { self.finish(slot, self.template.rebuild(self.thread_pointer(slot)), entry) }
+        unsafe { self.finish(slot, self.template.rebuild(self.thread_pointer(slot)), entry, false) }
     }
 
     /// # Safety
     /// The slot must be the caller's alone, and `built` must say how the making of its control block went.
-    unsafe fn finish(&self, slot: Slot, built: io::Result<()>, entry: extern "C" fn() -> !) -> io::Result<Slot> {
+    unsafe fn finish(
+        &self,
+        slot: Slot,
+        built: io::Result<()>,
+        entry: extern "C" fn() -> !,
+        guarded: bool,
+    ) -> io::Result<Slot> {
         // SAFETY: as the caller promises.
         unsafe {
             built.inspect_err(|_| self.release(slot))?;
             let fiber = self.fiber(slot);
             fiber.prepare(Context::new(self.stack(slot).end, entry));
-            guard::install(&fiber, slot.start..slot.start + GUARD_BYTES);
+            if !guarded {
+                guard::install(&fiber, slot.start..slot.start + GUARD_BYTES);
+            }
         }
         Ok(slot)
     }
@@ -121,7 +134,30 @@ impl Arena {
         unsafe { guard::take_guarded(self.fiber(slot), slot.start) }
     }
 
-    fn reserve(&self) -> io::Result<Slot> {
+    /// If `first` begins a whole group of slots, guards them all and faults in their top pages, which is cheaper than
+    /// one by one. Says whether it did.
+    fn prime(&self, first: Slot) -> bool {
+        let group = u64::MAX >> (64 - PRIMED_TOGETHER) << first.index;
+        let is_whole =
+            |chunk: &Chunk| (first.index as usize).is_multiple_of(PRIMED_TOGETHER) && chunk.all & group == group;
+        if !guard::marks_work() || !self.chunks.lock().table[first.chunk as usize].as_ref().is_some_and(is_whole) {
+            return false;
+        }
+        let page = memory::page_size();
+        let ranges = |start: usize, iov_len| -> [_; PRIMED_TOGETHER] {
+            std::array::from_fn(|index| libc::iovec { iov_base: (start + index * self.stride) as *mut _, iov_len })
+        };
+        let top_page = self.thread_pointer(first) / page * page;
+        // SAFETY: our slot keeps the chunk mapped. Another P may be building one of these, which neither step harms.
+        let primed = unsafe { memory::prime(&ranges(first.start, GUARD_BYTES), &ranges(top_page, page)) };
+        if let Some(chunk) = self.chunks.lock().table[first.chunk as usize].as_mut().filter(|_| primed) {
+            chunk.primed |= group;
+        }
+        primed
+    }
+
+    /// A vacant slot, and whether it is primed.
+    fn reserve(&self) -> io::Result<(Slot, bool)> {
         let mut chunks = self.chunks.lock();
         loop {
             let Some(&id) = chunks.open.last() else {
@@ -137,8 +173,9 @@ impl Arena {
             chunk.vacant &= !(1 << index);
             chunk.built |= 1 << index;
             let start = chunk.mapping.range().start + index as usize * self.stride;
+            let primed = chunk.primed >> index & 1 != 0;
             chunks.occupied += 1;
-            return Ok(Slot { start, chunk: id, index });
+            return Ok((Slot { start, chunk: id, index }, primed));
         }
     }
 
@@ -156,7 +193,7 @@ impl Arena {
             match Mapping::new(slots * self.stride) {
                 Ok(mapping) => {
                     let all = u64::MAX >> (64 - slots);
-                    return Ok(Chunk { mapping, all, vacant: all, built: 0 });
+                    return Ok(Chunk { mapping, all, vacant: all, built: 0, primed: 0 });
                 }
                 Err(error) if slots == 1 => return Err(error),
                 Err(_) => slots /= 2,

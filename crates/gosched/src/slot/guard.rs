@@ -46,13 +46,17 @@ pub(super) fn configure() {
     MARKS_WORK.store(memory::guard_marks_work(), Relaxed);
 }
 
+pub(super) fn marks_work() -> bool {
+    MARKS_WORK.load(Relaxed)
+}
+
 /// Gives a new slot its lasting guard, or notes that it needs a movable one before it runs.
 ///
 /// # Safety
 /// `guard` must be the guard of `fiber`'s slot.
 pub(super) unsafe fn install(fiber: &Fiber, guard: Range<usize>) {
     // SAFETY: as the caller promises. Marking fails on locked memory even where it otherwise works.
-    let marked = MARKS_WORK.load(Relaxed) && unsafe { memory::mark_guard(guard) }.is_ok();
+    let marked = marks_work() && unsafe { memory::mark_guard(guard) }.is_ok();
     fiber.unguarded.store(!marked, Relaxed);
 }
 

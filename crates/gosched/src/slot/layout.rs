@@ -51,7 +51,8 @@ impl Layout {
         let (end, locals, hot_end) = if THREAD_ABI.locals_are_above {
             (0, 0..tls.bytes as isize, libc_block.end)
         } else {
-            (offset(memory_end), offset(memory_end) - (tls.bytes + padding) as isize..0, head.end)
+            // Every cancellable call in libc writes to a word just after the head.
+            (offset(memory_end), offset(memory_end) - (tls.bytes + padding) as isize..0, head.end + 64)
         };
         let is_known = (0..=(MAX_TAIL_BYTES + padding) as isize).contains(&(end - head.end))
             && (start < 0) == THREAD_ABI.locals_are_above

@@ -3,6 +3,8 @@
 //! `std::thread::available_parallelism` rounds a quota down and uses the global allocator, which the monitor may not.
 
 use std::ffi::CStr;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::heap;
 use super::text::{Line, read_file, read_numbers};
@@ -13,6 +15,15 @@ type Path = Line<4096>;
 pub(crate) fn available() -> usize {
     let affinity = rustix::thread::sched_getaffinity(Some(rustix::process::getpid()));
     limit(affinity.map_or(1, |cpus| cpus.count() as usize), || quota(c"/proc/self/cgroup", c"/proc/self/mountinfo"))
+}
+
+/// Whether another thread can be running while the caller spins, as of the first time that anybody asked.
+pub(crate) fn are_several() -> bool {
+    static COUNT: AtomicU32 = AtomicU32::new(0);
+    if COUNT.load(Relaxed) == 0 {
+        COUNT.store(rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count()), Relaxed);
+    }
+    COUNT.load(Relaxed) > 1
 }
 
 /// A quota bounds the average, so two Ps still help a burst under a quota of less than two CPUs.

@@ -11,6 +11,8 @@ use rustix::process::{Resource, getrlimit};
 use super::raw::syscall;
 use super::text::read_numbers;
 
+const MADV_GUARD_INSTALL: usize = 102;
+
 pub(crate) fn page_size() -> usize {
     rustix::param::page_size()
 }
@@ -96,12 +98,30 @@ pub(crate) unsafe fn protect(range: Range<usize>, faults: bool) -> io::Result<()
 /// # Safety
 /// The range must be ours and hold nothing.
 pub(crate) unsafe fn mark_guard(range: Range<usize>) -> io::Result<()> {
-    const MADV_GUARD_INSTALL: usize = 102;
     // SAFETY: as the caller promises.
     match unsafe { syscall(libc::SYS_madvise, [range.start, range.len(), MADV_GUARD_INSTALL]) } {
         0 => Ok(()),
         error => Err(io::Error::from_raw_os_error(-error as i32)),
     }
+}
+
+/// As [`mark_guard`] for each of `guards`, and faults each of `pages` in, with two system calls in all. Says whether
+/// the guards are in place. Needs Linux 6.15.
+///
+/// # Safety
+/// All the ranges must be ours, and the guards must hold nothing.
+pub(crate) unsafe fn prime(guards: &[libc::iovec], pages: &[libc::iovec]) -> bool {
+    const PIDFD_SELF: isize = -10_000;
+    let advise = |ranges: &[libc::iovec], advice: usize| {
+        let arguments = [PIDFD_SELF as usize, ranges.as_ptr() as usize, ranges.len(), advice, 0];
+        // SAFETY: as the caller promises. Faulting a page in does not change it.
+        unsafe { syscall(libc::SYS_process_madvise, arguments) as usize == ranges.iter().map(|r| r.iov_len).sum() }
+    };
+    let guarded = advise(guards, MADV_GUARD_INSTALL);
+    if guarded {
+        advise(pages, libc::MADV_POPULATE_WRITE as usize);
+    }
+    guarded
 }
 
 /// Whether [`mark_guard`] takes effect. An emulator may accept the advice and ignore it.

@@ -30,6 +30,17 @@ impl Backoff {
     }
 }
 
+/// Spins until `done` or `deadline`, and returns the time.
+pub(crate) fn spin_until(deadline: Time, done: impl Fn() -> bool) -> Time {
+    loop {
+        (0..4).for_each(|_| std::hint::spin_loop());
+        let now = Time::real();
+        if now >= deadline || done() {
+            return now;
+        }
+    }
+}
+
 /// A lock that costs one atomic operation, because nobody sleeps on it and so unlocking is a plain store.
 ///
 /// A goroutine must not be switched out while it holds one: above the scheduler, use `sched::Lock`.

@@ -36,9 +36,10 @@ fn push(queue: &Queue, entry: NonNull<Job>, global: &mut Vec<usize>) {
 }
 
 fn ready(queue: &Queue, number: usize, global: &mut Vec<usize>) {
+    let entry = job(number);
     // SAFETY: as in `push`.
-    if let Some(displaced) = unsafe { queue.producer() }.replace_next(job(number)) {
-        push(queue, displaced, global);
+    if !unsafe { queue.producer() }.put_next(entry) {
+        push(queue, entry, global);
     }
 }
 
@@ -103,13 +104,13 @@ fn a_thief_races_the_owner_for_next() {
 }
 
 #[test]
-fn it_never_looks_empty_while_next_is_displaced() {
+fn it_never_looks_empty_while_one_joins_the_ring_and_next_leaves() {
     model(|| {
         let queue = Arc::new(Queue::new());
         ready(&queue, 1, &mut Vec::new());
         let observer = in_background(&queue, |queue| (assert!(!queue.is_empty()), Vec::new()).1);
         ready(&queue, 2, &mut Vec::new());
-        assert_eq!(queue.take_next().map(run), Some(2));
+        assert_eq!(queue.take_next().map(run), Some(1));
         observer.join().unwrap();
     });
 }

@@ -61,7 +61,7 @@ impl<T, const N: usize> Ring<T, N> {
         loop {
             // Each acquire pairs with the release that last wrote the same field, and keeps the loads in order.
             let (head, tail, next) = (self.head.load(Acquire), self.tail.load(Acquire), self.next.load(Acquire));
-            // Otherwise an entry may have moved from `next` into the ring behind our back.
+            // Otherwise an entry may have joined the ring, and the one in `next` left, between our loads.
             if tail == self.tail.load(Acquire) {
                 return head == tail && next.is_null();
             }
@@ -93,7 +93,7 @@ impl<T, const N: usize> Ring<T, N> {
 
     #[inline]
     pub(crate) fn take_next(&self) -> Option<NonNull<T>> {
-        // The swap's acquire pairs with the release in `replace_next`, and its release with the acquire in `is_empty`.
+        // The swap's acquire pairs with the release in `put_next`, and its release with the acquire in `is_empty`.
         if self.has_next() { NonNull::new(self.next.swap(null_mut(), AcqRel)) } else { None }
     }
 
@@ -115,15 +115,17 @@ impl<T, const N: usize> Ring<T, N> {
 }
 
 impl<T, const N: usize> Producer<'_, T, N> {
-    /// Puts `entry` in `next`, and returns the one that it displaces.
+    /// Puts `entry` in `next`. Returns false if that is taken.
     #[inline]
-    pub(crate) fn replace_next(&self, entry: NonNull<T>) -> Option<NonNull<T>> {
-        // Release pairs with the acquire in `take_next`. Others only ever clear `next`, so an empty one stays empty.
-        if self.0.has_next() {
-            return NonNull::new(self.0.next.swap(entry.as_ptr(), AcqRel));
+    #[must_use]
+    pub(crate) fn put_next(&self, entry: NonNull<T>) -> bool {
+        // Others only ever clear `next`, so an empty one stays empty.
+        let empty = !self.0.has_next();
+        if empty {
+            // Release pairs with the acquire in `take_next`.
+            self.0.next.store(entry.as_ptr(), Release);
         }
-        self.0.next.store(entry.as_ptr(), Release);
-        None
+        empty
     }
 
     /// Adds `entry` at the tail. Returns false if the ring is full.
