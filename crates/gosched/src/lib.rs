@@ -49,6 +49,8 @@
 
 mod allocator;
 pub mod chan;
+#[cfg(doctest)]
+mod compile_fail;
 pub mod context;
 pub mod debug;
 mod goroutine;
