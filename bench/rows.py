@@ -179,13 +179,19 @@ SYNC = [
     *sizes("context_timeout", [4], "ns/op", operations),
 ]
 
+SCHEDULER = [
+    Row("heartbeat", 1000, "us-p99", itself, peers=[]),
+    *(Row(f"sharing_{row.name}", row.n, "shared-ops/1k-switches", row.checksum, peers=[])
+      for row in COMMON if row.name in NINE),
+]
+
 SIM = [
     Row("sim_runs", 1000, "runs/s", lambda n: n * triangle(10), peers=[], sim=True),
     Row("clock", 1_000_000, "ns/op", itself, "clock_without_sim", peers=[]),
     Row("clock", 1_000_000, "ns/op", itself, "clock_with_sim", peers=[], sim=True),
 ]
 
-GROUPS = {"common": COMMON, "wide": WIDE, "scale": SCALE, "sync": SYNC, "sim": SIM}
+GROUPS = {"common": COMMON, "wide": WIDE, "scale": SCALE, "sync": SYNC, "scheduler": SCHEDULER, "sim": SIM}
 ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
 for group, rows in GROUPS.items():
     for row in rows:

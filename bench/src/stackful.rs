@@ -12,7 +12,7 @@ pub fn run(args: &Args) {
     args.measure(|n| spawn(move || round(name, procs, n)).join().unwrap());
 }
 
-fn round(name: &str, procs: u64, n: u64) -> Round {
+pub fn round(name: &str, procs: u64, n: u64) -> Round {
     match name {
         "spawn" => spawn_many(n),
         "spawn_join" => spawn_join(n),

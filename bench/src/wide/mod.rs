@@ -1,7 +1,8 @@
-//! The workloads that are compared with Go alone. Each module but `sim` has a twin of its name in peers/go.
+//! The workloads that are compared with Go alone. Each module but `scheduler` and `sim` has a twin of its name in peers/go.
 
 mod locks;
 mod messages;
+mod scheduler;
 mod sim;
 mod sync;
 mod system;
@@ -15,9 +16,17 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 pub type Entry = (Workload, fn(u64) -> Round);
 
 pub fn workloads() -> impl Iterator<Item = &'static Entry> {
-    [topology::WORKLOADS, messages::WORKLOADS, locks::WORKLOADS, sync::WORKLOADS, system::WORKLOADS, sim::WORKLOADS]
-        .into_iter()
-        .flatten()
+    [
+        topology::WORKLOADS,
+        messages::WORKLOADS,
+        locks::WORKLOADS,
+        sync::WORKLOADS,
+        system::WORKLOADS,
+        scheduler::WORKLOADS,
+        sim::WORKLOADS,
+    ]
+    .into_iter()
+    .flatten()
 }
 
 /// The operations in a round, where N is the number of goroutines that share them.
