@@ -19,9 +19,9 @@ fn main() -> std::io::Result<()> {
 mod rt {
     use gosched::chan::{Receiver, Sender};
     pub use gosched::chan::{bounded, bounded as bounded_shared, bounded as self_limiting};
+    pub use gosched::sync::Mutex;
     pub use gosched::{go as spawn, sleep, yield_now};
     pub use std::net::{TcpListener, TcpStream};
-    pub use std::sync::Mutex;
 
     pub const SPAWN_BATCH: Option<u64> = None;
 

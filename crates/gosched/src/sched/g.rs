@@ -104,6 +104,12 @@ impl G {
         self.home.get().is_some()
     }
 
+    /// The index of the P that the caller, whose G this is, was on a moment ago. Only a hint outside a section.
+    #[inline(always)]
+    pub(crate) fn last_proc(&self) -> Option<usize> {
+        Some(self.m.get()?.p.get()?.index)
+    }
+
     pub(crate) fn is_in_runtime(&self) -> bool {
         self.in_runtime.load(Relaxed)
     }

@@ -1,20 +1,19 @@
 //! Values that are kept for reuse.
 
-use std::cell::UnsafeCell;
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
 use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::sync::{Arc, LazyLock, Weak};
 use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
-use super::protocol::shelf::Access;
 use crate::sched::{self, G, Lock, Section, registry};
 use crate::sys::clock::Time;
+use crate::sys::spin::SpinLock;
 use crate::sys::{cpus, futex, heap};
 
 /// A value is dropped once it has gone unused from one trim to the next.
@@ -25,7 +24,7 @@ static SHELVES: LazyLock<usize> = LazyLock::new(|| cpus::available().max(4).next
 
 /// Keeps values that are costly to make, such as buffers, so that they can be used again.
 ///
-/// Each P has values of its own, so getting one and giving it back takes no lock. One that has not been used for two
+/// Each P has values of its own, so Ps do not contend for them. One that has not been used for two
 /// to four seconds is dropped, on a thread of ours. A value comes back as its last user left it.
 ///
 /// ```
@@ -50,14 +49,12 @@ struct Store<T> {
 }
 
 struct Shelf<T> {
-    /// The address of the first P to use it, which alone uses `private`. Ps of other runtimes may share the shelf.
-    owner: AtomicUsize,
-    access: Access,
-    private: UnsafeCell<Private<T>>,
-    shared: Lock<Stack<T>>,
+    /// The newest value. Nobody waits for this lock, so it needs no section and its holder may be preempted.
+    top: SpinLock<Top<T>>,
+    rest: Lock<Stack<T>>,
 }
 
-struct Private<T> {
+struct Top<T> {
     value: Option<T>,
     is_fresh: bool,
 }
@@ -68,18 +65,13 @@ struct Stack<T> {
     stale: usize,
 }
 
-// SAFETY: `access` lends `private` to one thread at a time.
-unsafe impl<T: Send> Sync for Shelf<T> {}
-
 impl<T: Send + 'static> Pool<T> {
     /// An empty pool, which calls `make` whenever it has no value to give.
     pub fn new(make: impl Fn() -> T + Send + Sync + 'static) -> Pool<T> {
         let shelf = |_| {
             CachePadded::new(Shelf {
-                owner: AtomicUsize::new(0),
-                access: Access::default(),
-                private: UnsafeCell::new(Private { value: None, is_fresh: false }),
-                shared: Lock::new(Stack { values: heap::vec(), stale: 0 }),
+                top: SpinLock::new(Top { value: None, is_fresh: false }),
+                rest: Lock::new(Stack { values: heap::vec(), stale: 0 }),
             })
         };
         let store = Store { is_listed: AtomicBool::new(false), shelves: (0..*SHELVES).map(shelf).collect() };
@@ -87,9 +79,9 @@ impl<T: Send + 'static> Pool<T> {
     }
 
     /// Takes a value, or makes one. Dropping the result gives it back.
-    #[inline]
+    #[inline(always)]
     pub fn get(&self) -> Pooled<'_, T> {
-        let kept = self.store.with_private(|private| private.value.take()).flatten();
+        let kept = self.store.own_shelf().top.try_lock().and_then(|mut top| top.value.take());
         Pooled { value: ManuallyDrop::new(kept.unwrap_or_else(|| self.get_shared())), pool: self }
     }
 
@@ -99,17 +91,17 @@ impl<T: Send + 'static> Pool<T> {
     }
 
     /// Adds a value that came from elsewhere.
-    #[inline]
+    #[inline(always)]
     pub fn put(&self, value: T) {
         let mut spare = Some(value);
-        self.store.with_private(|private| {
-            std::mem::swap(&mut private.value, &mut spare);
-            private.is_fresh = true;
-        });
+        if let Some(mut top) = self.store.own_shelf().top.try_lock() {
+            std::mem::swap(&mut top.value, &mut spare);
+            top.is_fresh = true;
+        }
         if let Some(spare) = spare {
             self.store.push(spare);
         }
-        // The trimmer clears this and then visits every shelf, so it finds the value or we find this clear.
+        // The trimmer clears this and then locks every shelf, so it finds the value or we find this clear.
         if !self.store.is_listed.load(Relaxed) {
             self.list();
         }
@@ -134,29 +126,22 @@ impl<T> Store<T> {
         &self.shelves[index & (self.shelves.len() - 1)]
     }
 
-    /// Calls `f`, which runs no user code, on the private part of the caller's P, if that has one.
+    /// Where the caller's values are likely to be. Threads' control blocks are a whole number of pages apart.
     #[inline(always)]
-    fn with_private<R>(&self, f: impl FnOnce(&mut Private<T>) -> R) -> Option<R> {
-        let section = Section::enter();
-        let p = section.worker()?.p;
-        let shelf = self.shelf(p.index);
-        let owner = shelf.owner.load(Relaxed);
-        let owns = owner == p.address()
-            || owner == 0 && shelf.owner.compare_exchange(0, p.address(), Relaxed, Relaxed).is_ok();
-        // SAFETY: only the holder of this P gets here, and `access` keeps the trimmer out.
-        owns.then(|| shelf.access.as_owner(|| f(unsafe { &mut *shelf.private.get() })))?
+    fn home() -> usize {
+        let g = G::current();
+        g.last_proc().unwrap_or(g.address() >> 12)
     }
 
-    fn home(section: &Section) -> usize {
-        // Threads' control blocks are a whole number of pages apart.
-        section.worker().map_or_else(|| G::current().address() >> 12, |worker| worker.p.index)
+    #[inline(always)]
+    fn own_shelf(&self) -> &Shelf<T> {
+        self.shelf(Self::home())
     }
 
     fn pop(&self) -> Option<T> {
-        let section = Section::enter();
-        let home = Self::home(&section);
+        let (section, home) = (Section::enter(), Self::home());
         (home..home + self.shelves.len()).find_map(|index| {
-            let mut stack = self.shelf(index).shared.lock(&section);
+            let mut stack = self.shelf(index).rest.lock(&section);
             let value = stack.values.pop()?;
             stack.stale = stack.stale.min(stack.values.len());
             Some(value)
@@ -166,7 +151,7 @@ impl<T> Store<T> {
     #[inline(never)]
     fn push(&self, value: T) {
         let section = Section::enter();
-        self.shelf(Self::home(&section)).shared.lock(&section).values.push(value);
+        self.own_shelf().rest.lock(&section).values.push(value);
     }
 }
 
@@ -179,18 +164,13 @@ impl<T: Send> Trim for Store<T> {
     fn trim(&self) -> bool {
         self.is_listed.store(false, Relaxed);
         let (mut stale, mut has_values, section) = (heap::vec(), false, Section::enter());
-        has_values |= !Access::as_visitor(
-            &self.shelves,
-            |shelf| &shelf.access,
-            |shelf| {
-                // SAFETY: `access` keeps the owner out, and there is one trimmer.
-                let private = unsafe { &mut *shelf.private.get() };
-                stale.extend(private.value.take_if(|_| !std::mem::take(&mut private.is_fresh)));
-                has_values |= private.value.is_some();
-            },
-        );
         for shelf in &self.shelves {
-            let stack = &mut *shelf.shared.lock(&section);
+            has_values |= shelf.top.try_lock().is_none_or(|mut top| {
+                let is_stale = !std::mem::take(&mut top.is_fresh);
+                stale.extend(top.value.take_if(|_| is_stale));
+                top.value.is_some()
+            });
+            let stack = &mut *shelf.rest.lock(&section);
             stale.extend(stack.values.drain(..stack.stale));
             stack.values.shrink_to(2 * stack.values.len());
             stack.stale = stack.values.len();

@@ -66,17 +66,33 @@ impl RawRwLock {
         me.party()?.spare_slot()
     }
 
+    /// The usual case, which is small enough to inline.
     #[inline(always)]
+    fn try_read_biased(&self) -> Reading {
+        Me::get().first_slot().filter(|slot| self.readers.try_enter_biased(|| self.name.load(Relaxed), slot))
+    }
+
+    #[inline]
     pub(super) fn try_read(&self) -> Option<Reading> {
         scheduling_point();
         let is_long = |streak: u64| streak % STREAK == STREAK - 1 && streak >= STREAK_PER_PARTY * Party::count() as u64;
-        let slot = Self::spare_slot();
-        self.readers.try_enter(self.name(), slot, is_long).then_some(slot)
+        let (slot, name) = (Self::spare_slot(), self.name());
+        let is_biased = slot.is_some_and(|slot| self.readers.try_enter_biased(|| name, slot));
+        (is_biased || self.readers.try_enter(name, slot, is_long)).then_some(slot)
     }
 
     #[inline(always)]
     #[track_caller]
     pub(super) fn read(&self) -> Reading {
+        match self.try_read_biased() {
+            None => self.read_slowly(),
+            reading => reading,
+        }
+    }
+
+    #[inline(never)]
+    #[track_caller]
+    fn read_slowly(&self) -> Reading {
         match self.try_read() {
             Some(reading) => reading,
             None => self.read_contended(),
@@ -131,14 +147,14 @@ impl RawRwLock {
         scheduling_point();
         let is_last = self.readers.leave(reading);
         // Leaving ends in an atomic operation with release order, which the next load cannot pass.
-        let debtor = Me::get().party().filter(|party| party.is_indebted());
-        if is_last || debtor.is_some() {
-            self.finish_reading(is_last, debtor);
+        if is_last || Me::get().party().is_some_and(Party::is_indebted) {
+            self.finish_reading(is_last);
         }
     }
 
     #[cold]
-    fn finish_reading(&self, is_last: bool, debtor: Option<&Party>) {
+    fn finish_reading(&self, is_last: bool) {
+        let debtor = Me::get().party().filter(|party| party.is_indebted());
         let section = Section::enter();
         if is_last {
             let writer = self.queue.lock(&section).claim(|ticket| ticket.is_first).map(|(wakeup, _)| wakeup);

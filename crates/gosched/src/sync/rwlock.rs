@@ -51,7 +51,7 @@ impl<T: ?Sized> RwLock<T> {
     ///
     /// # Panics
     /// With a [`Deadlock`](crate::Deadlock), if the wait could never end.
-    #[inline]
+    #[inline(always)]
     #[track_caller]
     #[doc(alias = "RLock")]
     pub fn read(&self) -> LockResult<RwLockReadGuard<'_, T>> {

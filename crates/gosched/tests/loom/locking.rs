@@ -1,4 +1,4 @@
-//! The locks' protocols: a mutex loses no waiter, a writer never meets a reader, and a pool's shelf has one user.
+//! The locks' protocols: a mutex loses no waiter, and a writer never meets a reader.
 
 use std::sync::Arc;
 
@@ -8,7 +8,6 @@ use loom::thread;
 use crate::model;
 use crate::ownership::Ownership;
 use crate::readers::{Readers, Slot};
-use crate::shelf::Access;
 
 /// A protocol, and what it guards. Loom fails on a race for that.
 #[derive(Default)]
@@ -63,7 +62,9 @@ fn a_writer_shuts_out_a_reader_or_is_told_when_it_leaves() {
                 let lock = lock.clone();
                 move || {
                     let (readers, slot) = &lock.0;
-                    readers.try_enter(NAME, Some(slot), |_| false) && (lock.read(), readers.leave(Some(slot))).1
+                    let entered =
+                        readers.try_enter_biased(|| NAME, slot) || readers.try_enter(NAME, Some(slot), |_| false);
+                    entered && (lock.read(), readers.leave(Some(slot))).1
                 }
             });
             let must_wait = readers.bar(|| NAME, || std::iter::once(slot));
@@ -87,18 +88,5 @@ fn a_writer_that_is_leaving_sees_a_queued_reader() {
             move || readers.queue_reader()
         });
         assert_ne!(readers.try_admit(0), reader.join().unwrap());
-    });
-}
-
-#[test]
-fn a_shelf_is_never_used_by_its_owner_and_the_trimmer_at_once() {
-    model(|| {
-        let shelves = Arc::new([Guarded::<Access>::default()]);
-        let trimmer = thread::spawn({
-            let shelves = shelves.clone();
-            move || Access::as_visitor(&*shelves, |shelf| &shelf.0, Guarded::write)
-        });
-        let uses = (0..2).filter_map(|_| shelves[0].0.as_owner(|| shelves[0].write())).count();
-        assert_eq!(usize::from(trimmer.join().unwrap()) + uses, shelves[0].read());
     });
 }

@@ -14,8 +14,6 @@ mod readers;
 mod ring;
 #[path = "../../src/sched/protocol/searchers.rs"]
 mod searchers;
-#[path = "../../src/sync/protocol/shelf.rs"]
-mod shelf;
 
 mod env;
 mod idling;

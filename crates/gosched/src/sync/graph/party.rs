@@ -253,6 +253,7 @@ impl Me {
     }
 
     /// Its token, if it has ever needed one.
+    #[inline(always)]
     pub(super) fn known_token(&self) -> Option<Token> {
         Some(self.token.get()).filter(|&token| token != Token::NONE)
     }
@@ -261,6 +262,12 @@ impl Me {
     #[inline(always)]
     pub(crate) fn party(&self) -> Option<&'static Party> {
         self.party.get()
+    }
+
+    /// Its first slot, if it has a token and that slot is free.
+    #[inline(always)]
+    pub(crate) fn first_slot(&self) -> Option<&'static Slot> {
+        self.known_token().and(self.party()).map(|party| &party.slots[0]).filter(|slot| slot.is_empty())
     }
 
     #[cold]

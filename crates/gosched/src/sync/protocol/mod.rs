@@ -3,7 +3,6 @@
 
 pub(super) mod ownership;
 pub(super) mod readers;
-pub(super) mod shelf;
 
 mod env {
     use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};

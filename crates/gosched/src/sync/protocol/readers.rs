@@ -53,30 +53,34 @@ pub(crate) struct Readers {
 }
 
 impl Readers {
-    /// Admits a reader unless there is a writer. `name` is the lock's, and not zero. `is_long` judges a streak.
+    /// Admits a reader through `slot` alone, if the lock is biased. `name` gives the lock's, which is not zero.
+    #[inline(always)]
+    pub(crate) fn try_enter_biased(&self, name: impl FnOnce() -> u64, slot: &Slot) -> bool {
+        // Acquire pairs with the release in `try_enter`, so that the name has been given.
+        if self.state.load(Acquire) & BIASED == 0 {
+            return false;
+        }
+        let value = name() << Slot::NAME_SHIFT;
+        // Release keeps the slot's previous use before whatever a writer concludes from this one.
+        slot.0.store(value, Release);
+        // Pairs with the heavy fence in `bar`.
+        light_fence();
+        // The acquires pair with the releases in `admit` and `count_in`. If the swap fails, a writer has counted us.
+        self.state.load(Acquire) & BIASED != 0 || slot.0.compare_exchange(value, 0, AcqRel, Acquire).is_err()
+    }
+
+    /// Counts a reader in unless there is a writer. `is_long` judges a streak.
     ///
     /// # Panics
     /// If about a billion readers hold it.
     #[inline(always)]
     pub(crate) fn try_enter(&self, name: u64, slot: Option<&Slot>, is_long: impl Fn(u64) -> bool) -> bool {
         let mut state = self.state.load(Relaxed);
-        if let (Some(slot), true) = (slot, state & BIASED != 0) {
-            let value = name << Slot::NAME_SHIFT;
-            // Release keeps the slot's previous use before whatever a writer concludes from this one.
-            slot.0.store(value, Release);
-            // Pairs with the heavy fence in `bar`.
-            light_fence();
-            // The acquires pair with the releases in `admit` and `bar`. If the swap fails, a writer has counted us.
-            state = self.state.load(Acquire);
-            if state & BIASED != 0 || slot.0.compare_exchange(value, 0, AcqRel, Acquire).is_err() {
-                return true;
-            }
-        }
         while state & WRITER == 0 {
             assert!(state & COUNT < MOST_READERS, "too many readers hold the RwLock");
             let next = state.wrapping_add(READ + 1) | if is_long(state / READ) { BIASED } else { 0 };
-            // Acquire pairs with the release in `admit`.
-            match self.state.compare_exchange_weak(state, next, Acquire, Relaxed) {
+            // Pairs with the release in `admit`, and with the acquires in `try_enter_biased` and `bar`.
+            match self.state.compare_exchange_weak(state, next, AcqRel, Relaxed) {
                 Ok(_) => {
                     Readers::note_counted(name, slot);
                     return true;
@@ -90,7 +94,7 @@ impl Readers {
     /// Fills the slot of a reader that is already counted.
     #[inline(always)]
     pub(crate) fn note_counted(name: u64, slot: Option<&Slot>) {
-        // Release as in `try_enter`.
+        // Release as in `try_enter_biased`.
         slot.inspect(|slot| slot.0.store(name << Slot::NAME_SHIFT | Slot::COUNTED, Release));
     }
 
