@@ -1,5 +1,27 @@
-//! Cargo allows the `links` key only beside a build script.
+//! Sets `cfg(goroutines)` where the full back end can be built. Elsewhere the crate has only the thread back end.
+
+use std::env::{var, var_os};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
+    println!("cargo::rustc-check-cfg=cfg(goroutines)");
+    let target = |key: &str| var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
+    if target("POINTER_WIDTH") != "64" {
+        return println!("cargo::error=gosched needs a 64-bit target");
+    }
+    let obstacle = if target("OS") != "linux" {
+        "the system is not Linux"
+    } else if !matches!(&*target("ARCH"), "x86_64" | "aarch64") || target("ENDIAN") != "little" {
+        "the processor is neither x86-64 nor little-endian aarch64"
+    } else if target("ENV") != "gnu" {
+        "the C library is not glibc"
+    } else if target("FEATURE").split(',').any(|feature| feature == "crt-static") {
+        "the program is linked statically"
+    } else {
+        return println!("cargo::rustc-cfg=goroutines");
+    };
+    println!("cargo::rustc-env=GOSCHED_OBSTACLE={obstacle}");
+    if var_os("CARGO_FEATURE_SIM").is_some() {
+        println!("cargo::error=the feature `sim` needs goroutines, but {obstacle}: turn it on only for other targets");
+    }
 }

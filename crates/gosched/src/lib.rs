@@ -47,6 +47,9 @@
 //!
 //! A [`RuntimeBuilder`] wins over the environment. Spaces and letter case do not matter, and an empty value is unset.
 
+// What the layers share has parts that only the full back end uses.
+#![cfg_attr(not(goroutines), allow(dead_code, unused_imports))]
+
 mod allocator;
 pub mod chan;
 #[cfg(doctest)]
@@ -54,13 +57,17 @@ mod compile_fail;
 pub mod context;
 pub mod debug;
 mod goroutine;
+#[cfg(goroutines)]
 mod hooks;
 pub mod metrics;
+#[cfg_attr(not(goroutines), path = "sched/portable.rs")]
 mod sched;
 #[cfg(feature = "sim")]
 pub mod sim;
+#[cfg_attr(not(goroutines), path = "slot/portable.rs")]
 mod slot;
 pub mod sync;
+#[cfg_attr(not(goroutines), path = "sys/portable.rs")]
 mod sys;
 
 pub use allocator::PerThread;

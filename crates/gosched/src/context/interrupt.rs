@@ -9,10 +9,12 @@
 //! 4. However that wait ends, it tries its call again, and goes back to 2.
 
 use std::cell::{Cell, OnceCell};
+#[cfg(goroutines)]
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::ptr::NonNull;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 
+#[cfg(goroutines)]
 use rustix::event::{EventfdFlags, eventfd};
 
 use super::node::Node;
@@ -35,7 +37,8 @@ impl Context {
     /// - sleeps, locks, joins and channels, which have no way to fail: `select!` on [`done`](Self::done);
     /// - other goroutines and threads, even those that `f` starts or hands work to;
     /// - `epoll_wait`, whose callers, Tokio among them, panic if it fails;
-    /// - name resolution, files, and system calls that do not go through libc.
+    /// - name resolution, files, and system calls that do not go through libc;
+    /// - any call at all in a build that has only the thread back end, or in a shared library.
     pub fn interrupt<T>(&self, f: impl FnOnce() -> T) -> T {
         struct Restore(Option<Ref<Interrupt>>);
         impl Drop for Restore {
@@ -99,7 +102,8 @@ impl Interrupt {
 #[derive(Default)]
 pub(crate) struct Bell {
     state: Lock<BellState>,
-    event: OnceLock<OwnedFd>,
+    #[cfg(goroutines)]
+    event: std::sync::OnceLock<OwnedFd>,
 }
 
 #[derive(Default)]
@@ -118,9 +122,11 @@ impl Bell {
         if let Some((listener, _)) = listener {
             listener.wake(&section);
         }
+        #[cfg(goroutines)]
         self.signal_event();
     }
 
+    #[cfg(goroutines)]
     fn signal_event(&self) {
         if let Some(event) = self.event.get() {
             // It is written at most once for each context, so the counter cannot fill up.
@@ -147,6 +153,7 @@ impl Bell {
 
     /// A descriptor that is readable once the bell has rung. It is made on first use, which fails if the process has
     /// no descriptor to spare.
+    #[cfg(goroutines)]
     pub(crate) fn descriptor(&self) -> rustix::io::Result<BorrowedFd<'_>> {
         if let Some(event) = self.event.get() {
             return Ok(event.as_fd());
@@ -161,7 +168,7 @@ impl Bell {
     }
 }
 
-#[cfg(test)]
+#[cfg(all(test, goroutines))]
 mod tests {
     use std::time::Duration;
 

@@ -204,6 +204,7 @@ pub enum Error {
 impl Error {
     /// What an interrupted call fails with. Callers retry `EINTR` and `EAGAIN`, so it is neither.
     #[allow(dead_code)]
+    #[cfg(goroutines)]
     pub(crate) fn errno(self) -> i32 {
         match self {
             Error::Canceled => libc::ECANCELED,

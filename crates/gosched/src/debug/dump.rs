@@ -6,7 +6,8 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::gather::{Found, gather};
+use super::facts::Found;
+use super::gather::gather;
 use super::stack::{Frame, Symbols, is_our_source};
 use crate::sched::GState;
 use crate::{GoroutineId, Priority};
@@ -210,7 +211,7 @@ impl Goroutine {
     }
 
     /// Its innermost 256 calls, innermost first, without the scheduler's. Empty if it has not started, or if it is on a
-    /// thread that cannot be read, as when `/proc` is not mounted.
+    /// thread that cannot be read, as when `/proc` is not mounted, or in a build that has only the thread back end.
     pub fn stack(&self) -> &[Frame] {
         &self.stack
     }

@@ -4,7 +4,7 @@ use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
-use super::{panics, quit, schedtrace};
+use super::{panics, schedtrace};
 use crate::goroutine::settings::Kind;
 
 const PERIOD: Kind<Duration> = Kind {
@@ -20,7 +20,8 @@ const PERIOD: Kind<Duration> = Kind {
 pub(crate) fn start() -> io::Result<()> {
     static STARTED: OnceLock<io::Result<()>> = OnceLock::new();
     let start = || {
-        quit::install();
+        #[cfg(goroutines)]
+        super::quit::install();
         panics::install();
         let period = PERIOD.read("GOSCHED_SCHEDTRACE")?.filter(|period| !period.is_zero());
         inspect::start()?;
@@ -34,24 +35,23 @@ const TRACE: &str = "GOSCHED_TRACE";
 
 /// A variable without the spaces round it, unless that leaves nothing.
 fn trimmed(variable: &str) -> Option<std::ffi::OsString> {
-    use std::os::unix::ffi::OsStrExt;
     let value = std::env::var_os(variable)?;
-    Some(std::ffi::OsStr::from_bytes(value.as_bytes().trim_ascii()).to_owned()).filter(|value| !value.is_empty())
+    Some(value.to_str().map_or_else(|| value.clone(), |text| text.trim_ascii().into()))
+        .filter(|value| !value.is_empty())
 }
 
-#[cfg(not(feature = "inspect"))]
+#[cfg(not(all(feature = "inspect", goroutines)))]
 mod inspect {
     pub(super) fn start() -> std::io::Result<()> {
         for variable in [super::ADDRESS, super::TRACE].into_iter().filter(|name| super::trimmed(name).is_some()) {
-            crate::sys::text::report(format_args!(
-                "{variable} has no effect without gosched's Cargo feature `inspect`"
-            ));
+            let lack = if cfg!(goroutines) { "gosched's Cargo feature `inspect`" } else { "the goroutine back end" };
+            crate::sys::text::report(format_args!("{variable} has no effect without {lack}"));
         }
         Ok(())
     }
 }
 
-#[cfg(feature = "inspect")]
+#[cfg(all(feature = "inspect", goroutines))]
 mod inspect {
     use std::ffi::OsStr;
     use std::fs::File;

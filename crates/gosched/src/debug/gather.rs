@@ -4,16 +4,15 @@
 
 use std::collections::{BTreeMap, HashSet};
 use std::ops::Range;
-use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::facts::{Facts, Found};
 use super::stack::{Sampler, Sleep, Timer, Walker};
 use crate::sched::census::{self, Place, RollCall, Sighting, Whereabouts};
-use crate::sched::{G, GState, Priority, Runtime, Wait, registry};
+use crate::sched::{G, GState, Runtime, registry};
 use crate::sys::arch::Registers;
 use crate::sys::clock::Time;
-use crate::sys::thread::Tid;
 use crate::sys::{futex, heap};
 
 /// How long a thread that neither sleeps nor gets a CPU is waited for.
@@ -21,29 +20,6 @@ const PATIENCE: Duration = Duration::from_secs(1);
 
 /// How often a goroutine is looked for again, if it has left its thread by the time that it is followed up.
 const CHASES: usize = 8;
-
-/// What a sighting tells, apart from the name and the stack.
-#[derive(Clone, Copy)]
-pub(super) struct Facts {
-    pub(super) id: u64,
-    pub(super) parent: u64,
-    pub(super) runtime: u32,
-    pub(super) site: &'static Location<'static>,
-    pub(super) priority: Priority,
-    pub(super) state: GState,
-    pub(super) wait: Option<(Wait, Duration)>,
-    pub(super) pinned: bool,
-    pub(super) started: bool,
-    pub(super) tid: Option<Tid>,
-    thread: Option<Whereabouts>,
-}
-
-pub(super) struct Found {
-    pub(super) facts: Facts,
-    pub(super) name: Option<String>,
-    /// Equal stacks are one allocation.
-    pub(super) stack: Option<Arc<[usize]>>,
-}
 
 /// Every goroutine in the process, or `only` those of one runtime, by id.
 pub(super) fn gather(with_stacks: bool, only: Option<u32>) -> impl Iterator<Item = Found> {
@@ -81,18 +57,11 @@ struct Note {
 
 impl Notes {
     fn take(&mut self, seen: Sighting<'_>, walker: Option<&mut Walker>) {
-        let Sighting { task, runtime_id: runtime, state, wait, pinned, tid, place } = seen;
-        let (id, parent, site, priority) = (task.id(), task.parent, task.site, task.priority());
-        let (started, thread) = (!matches!(place, Place::Unstarted), None);
-        let mut facts = Facts { id, parent, runtime, site, priority, state, wait, pinned, started, tid, thread };
+        let (facts, Sighting { task, place, .. }) = (Facts::of(&seen), seen);
         let stack = match place {
-            Place::Unstarted => None,
+            Place::Unstarted | Place::OnThread(_) => None,
             // SAFETY: the stack stays as it is during the visit. If a signal stopped it, the handler was ours.
             Place::Suspended { registers, stack } => walker.map(|walker| unsafe { walker.walk(registers, stack) }),
-            Place::OnThread(whereabouts) => {
-                facts.thread = Some(whereabouts);
-                None
-            }
         };
         let name = task.name().map(|name| append(&mut self.names, name.as_bytes()));
         self.entries.push(Note { facts, name, stack: stack.map(|walk| append(&mut self.addresses, walk.interrupted)) });

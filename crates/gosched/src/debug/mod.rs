@@ -24,20 +24,23 @@
 pub(crate) mod deadlock;
 mod dump;
 mod environment;
+mod facts;
+#[cfg_attr(not(goroutines), path = "gather_portable.rs")]
 mod gather;
-#[cfg(feature = "inspect")]
+#[cfg(all(feature = "inspect", goroutines))]
 mod helper;
 mod panics;
-#[cfg(feature = "inspect")]
+#[cfg(all(feature = "inspect", goroutines))]
 mod profile;
+#[cfg(goroutines)]
 mod quit;
 mod schedtrace;
-#[cfg(feature = "inspect")]
+#[cfg(all(feature = "inspect", goroutines))]
 mod server;
 #[cfg(feature = "otel")]
 mod spans;
 mod stack;
-#[cfg(feature = "inspect")]
+#[cfg(all(feature = "inspect", goroutines))]
 mod trace;
 
 pub use crate::sched::OnDeadlock;
@@ -46,12 +49,12 @@ pub use dump::{Dump, Goroutine, State, dump};
 pub(crate) use environment::start;
 pub(crate) use panics::name_panics_in_tests;
 pub use panics::whoami;
-#[cfg(feature = "inspect")]
+#[cfg(all(feature = "inspect", goroutines))]
 pub use profile::{Profile, ProfileKind, Profiler};
-#[cfg(feature = "inspect")]
+#[cfg(all(feature = "inspect", goroutines))]
 pub use server::{ListenAddr, Server, serve};
 #[cfg(feature = "otel")]
 pub use spans::in_current_span;
 pub use stack::Frame;
-#[cfg(feature = "inspect")]
+#[cfg(all(feature = "inspect", goroutines))]
 pub use trace::Tracer;

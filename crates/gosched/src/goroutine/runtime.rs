@@ -47,6 +47,7 @@ impl Runtime {
     #[track_caller]
     pub fn run<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
         let builder = Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(self.0.stack_bytes));
+        #[cfg(goroutines)]
         let _runner = crate::debug::deadlock::Runner::new(&self.0);
         // SAFETY: we wait for it below, and that wait cannot unwind.
         let main = unsafe { builder.spawn(&self.0, None, f) };

@@ -6,24 +6,9 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32};
 
-use super::{M, Priority, Runtime, StackClass, Task, Waiter};
+use super::{GState, M, Priority, Runtime, StackClass, Task, Waiter};
 use crate::slot::{Fiber, Slot};
 use crate::sys::pointer::{AtomicRef, Ref};
-
-named_states! {
-    /// What a G is doing.
-    pub(crate) enum GState {
-        /// It has no goroutine: a slot between two, or an OS thread.
-        Free,
-        /// In a run queue.
-        Runnable,
-        Running,
-        /// Parked, or about to be.
-        Waiting,
-        /// In a call that holds its thread, having given up its P.
-        Blocking,
-    }
-}
 
 /// It is a thread-local, so the running one is found without following a pointer, and it shares a page with the
 /// stack and the control block that a switch touches anyway. All that a switch needs is in its first cache line.

@@ -81,11 +81,6 @@ impl Task {
 }
 
 impl Runtime {
-    /// Whether any of its goroutines has ever been other than `Normal`.
-    pub(crate) fn has_priorities(&self) -> bool {
-        self.ranking.is_in_use() && !self.is_simulated()
-    }
-
     /// Lends `priority` to `task`, to the goroutine that it joins, and so on. Returns the tag of the wait that the
     /// last of them is in, which has yet to hear of the loan.
     pub(crate) fn lend_onwards(&self, _: &Section, task: &Task, priority: Priority) -> Option<u64> {

@@ -10,7 +10,7 @@ use super::probe::Tally;
 use super::protocol::claim::Latch;
 use super::protocol::lease::Lease;
 use super::queue::Runnable;
-use super::{G, P, Runtime, Seat, Section, preempt};
+use super::{G, MState, P, Runtime, Seat, Section, preempt};
 use crate::sys::arch::stack_pointer;
 use crate::sys::pointer::{AtomicRef, Ref};
 use crate::sys::signal::{Mask, set_alternate_stack};
@@ -21,24 +21,6 @@ pub(super) const STACK_BYTES: usize = 256 << 10;
 
 /// Below it, the stack on which an overflow is reported.
 const SIGNAL_STACK_BYTES: usize = 64 << 10;
-
-named_states! {
-    /// What an M is doing.
-    pub(crate) enum MState {
-        /// It has no thread, or one that has yet to start.
-        Unborn,
-        /// It has a P, and runs goroutines.
-        Running,
-        /// It has a P with no work, and looks at the others.
-        Searching,
-        /// Asleep, with no P.
-        Idle,
-        /// Its goroutine runs or blocks without a P.
-        Detached,
-        /// Asleep until the goroutine that is pinned to it can run.
-        Pinned,
-    }
-}
 
 /// What only the M's own thread touches.
 pub(super) struct Private {

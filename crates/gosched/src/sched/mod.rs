@@ -2,7 +2,7 @@
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `g`, `m`, `p`, `task`, `runtime` | The objects and their states |
+//! | `g`, `m`, `p`, `task`, `runtime`, `states`, `config`, `hold` | The objects and their states |
 //! | `section`, `worker` | Proof of being inside the runtime, and of owning a P |
 //! | `seat` | Lending a goroutine its M's thread-locals and caches |
 //! | `waiter`, `wait_list`, `lock` | The one way to block |
@@ -15,34 +15,21 @@
 //! | `sysmon`, `preempt`, `pin`, `world` | Taking control from a goroutine or an M |
 //! | `host`, `overflow`, `process` | What a goroutine does to its thread, its stack and its process |
 //! | `simulated` | With the feature `sim`: a seed's choices and a virtual clock in place of the P's |
-//! | `probe`, `registry`, `census` | Being watched: counts, events, and lists of runtimes and goroutines |
+//! | `probe`, `tally`, `registry`, `census`, `roll_call` | Being watched: counts, events, and lists of runtimes and goroutines |
 //! | `protocol` | The lock-free parts, model-checked |
+//! | `portable`, `threads_only` | This file and the scheduler, in a build that has only the thread back end |
 //!
 //! Code here runs in one of three places. On a *goroutine's stack* it is inside a [`Section`] and keeps its frames
 //! small. On a *scheduler stack* or the monitor's it may also make system calls and call `malloc`. In a *signal
 //! handler* it takes no lock unless it has interrupted user code.
 
-/// Declares an enum that can be kept in an atomic byte.
-macro_rules! named_states {
-    ($(#[$doc:meta])* $vis:vis enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        $vis enum $name { $($(#[$variant_doc])* $variant,)* }
-
-        impl $name {
-            #[inline]
-            pub(super) fn from_index(index: u8) -> $name {
-                [$($name::$variant),*][index as usize]
-            }
-        }
-    };
-}
-
 mod batch;
 pub(crate) mod census;
 mod chores;
+mod config;
 mod dispatch;
 mod g;
+mod hold;
 mod host;
 mod idle;
 mod links;
@@ -61,6 +48,7 @@ mod protocol;
 mod queue;
 mod ranking;
 pub(crate) mod registry;
+mod roll_call;
 mod runtime;
 mod search;
 mod seat;
@@ -68,9 +56,11 @@ mod section;
 #[cfg(feature = "sim")]
 pub(crate) mod simulated;
 mod sleep;
+mod states;
 mod stillness;
 mod submit;
 mod sysmon;
+mod tally;
 mod task;
 mod timers;
 mod wait_list;
@@ -79,19 +69,21 @@ mod wheel;
 mod worker;
 mod world;
 
-pub(crate) use g::{G, GState};
+pub(crate) use config::{Config, MAX_PROCS, MAX_STACK_BYTES, MIN_STACK_BYTES, StackClass};
+pub(crate) use g::G;
+pub(crate) use hold::Hold;
 pub(crate) use host::{Aspect, as_host, before_jump, change_host, host_pthread};
 pub(crate) use lock::{Guard, Lock};
-pub(crate) use m::{M, MState};
+pub(crate) use m::M;
 pub use on_deadlock::OnDeadlock;
-pub(crate) use p::{P, PState};
-pub(crate) use pool::{MAX_STACK_BYTES, MIN_STACK_BYTES, StackClass};
+pub(crate) use p::P;
 pub(crate) use process::{initialize, is_first_process, is_forked, malloc_is_libcs};
 use ranking::PerPriority;
-pub use ranking::Priority;
-pub(crate) use runtime::{Config, Hold, MAX_PROCS, Runtime};
+pub(crate) use runtime::Runtime;
 pub(crate) use seat::{Seat, with_host_locals, with_seat};
 pub(crate) use section::{Section, as_thread, scheduling_point, set_as_thread};
+pub use states::Priority;
+pub(crate) use states::{GState, MState, PState};
 pub(crate) use sysmon::add_patrol;
 pub(crate) use task::{Options, Task};
 pub(crate) use wait_list::{WaitList, WaitNode, wait_in_list};

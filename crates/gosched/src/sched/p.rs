@@ -10,23 +10,9 @@ use super::pool::SlotCache;
 use super::probe::Pacer;
 use super::queue::LocalQueue;
 use super::timers::Timers;
-use super::{M, PerPriority, Priority, Runtime};
+use super::{M, PState, PerPriority, Priority, Runtime};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::{AtomicRef, Ref};
-
-named_states! {
-    /// Who has a P.
-    pub(crate) enum PState {
-        /// Nobody: it is on the idle list. While the world is stopped, every P is.
-        Idle,
-        /// It has work, and waits for a thread.
-        Unstaffed,
-        /// An M has it, or is being woken to take it.
-        Running,
-        /// Beyond the P count. It has no work, but keeps its timers until they fire.
-        Retired,
-    }
-}
 
 /// A count that only a P's owner adds to, which therefore needs no atomic operation.
 #[derive(Default)]

@@ -8,15 +8,12 @@ use std::time::Duration;
 
 use super::dispatch::slot_loop;
 use super::queue::{Fifo, Runnable};
-use super::{G, GState, Runtime};
+use super::{G, GState, MAX_STACK_BYTES, MIN_STACK_BYTES, Runtime, StackClass};
 use crate::slot::{Arena, Slot, Template};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::Ref;
 use crate::sys::spin::Backoff;
 use crate::sys::text::report;
-
-pub(crate) const MIN_STACK_BYTES: usize = 16 << 10;
-pub(crate) const MAX_STACK_BYTES: usize = 4 << 30;
 
 /// The runtime's default, then each power of two in range.
 const CLASSES: usize = (MAX_STACK_BYTES.ilog2() - MIN_STACK_BYTES.ilog2()) as usize + 2;
@@ -31,24 +28,6 @@ const ROUND: usize = 256;
 
 /// How long after a failure to make a slot the next attempt is.
 const RETRY: Duration = Duration::from_millis(10);
-
-/// A size of stack.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(crate) struct StackClass(u8);
-
-impl StackClass {
-    pub(crate) const DEFAULT: StackClass = StackClass(0);
-
-    /// The class for `bytes`, which is at most [`MAX_STACK_BYTES`].
-    pub(crate) fn holding(bytes: usize, runtime: &Runtime) -> StackClass {
-        let steps = bytes.max(MIN_STACK_BYTES).next_power_of_two().ilog2() - MIN_STACK_BYTES.ilog2();
-        if bytes == runtime.stack_bytes { StackClass::DEFAULT } else { StackClass(steps as u8 + 1) }
-    }
-
-    pub(crate) fn bytes(self, default_bytes: usize) -> usize {
-        self.0.checked_sub(1).map_or(default_bytes, |steps| MIN_STACK_BYTES << steps)
-    }
-}
 
 /// One P's free slots of the default size. The last is the hottest.
 #[repr(C)]

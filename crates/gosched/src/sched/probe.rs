@@ -5,67 +5,17 @@
 
 use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicPtr, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicPtr, AtomicU32};
 use std::time::Duration;
 
 use super::queue::Runnable;
+use super::tally::COUNTS;
+pub(super) use super::tally::SHARED_TALLY;
+pub(crate) use super::tally::{Count, LATENCY_BUCKETS, Tally};
 use super::{G, M, P, Task, Wait, Worker};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 use crate::sys::spin::{SpinGuard, SpinLock};
-
-/// Something that is counted.
-#[derive(Clone, Copy)]
-pub(crate) enum Count {
-    Steals,
-    Preemptions,
-    HandOffs,
-    Deadlocks,
-    WorldStops,
-    // Operations that get dearer with every P.
-    IdleLocks,
-    QueueLocks,
-    SearcherUpdates,
-    StealPasses,
-    LastLooks,
-    // A living runtime keeps these in its Ps.
-    Switches,
-    Spawned,
-    /// The sum of the latencies in the buckets.
-    LatencyMicros,
-}
-
-const COUNTS: usize = Count::LatencyMicros as usize + 1;
-
-/// Bucket `n` holds latencies of up to 2ⁿ µs, and the last holds the rest.
-pub(crate) const LATENCY_BUCKETS: usize = 25;
-
-/// The counts of one M, or of all other threads and of runtimes that have gone.
-pub(crate) struct Tally([AtomicU64; COUNTS + LATENCY_BUCKETS]);
-
-pub(super) static SHARED_TALLY: Tally = Tally::new();
-
-impl Tally {
-    pub(crate) const fn new() -> Tally {
-        Tally([const { AtomicU64::new(0) }; _])
-    }
-
-    pub(crate) fn get(&self, count: Count) -> u64 {
-        self.0[count as usize].load(Relaxed)
-    }
-
-    pub(crate) fn latencies(&self) -> [u64; LATENCY_BUCKETS] {
-        std::array::from_fn(|bucket| self.0[COUNTS + bucket].load(Relaxed))
-    }
-
-    pub(super) fn add(&self, count: Count, amount: u64) {
-        self.0[count as usize].fetch_add(amount, Relaxed);
-    }
-
-    pub(super) fn absorb(&self, other: &Tally) {
-        self.0.iter().zip(&other.0).for_each(|(ours, theirs)| _ = ours.fetch_add(theirs.load(Relaxed), Relaxed));
-    }
-}
 
 /// Counts one occurrence. A goroutine must be inside the runtime.
 #[inline]

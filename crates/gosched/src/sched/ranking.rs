@@ -8,27 +8,8 @@ use std::time::Duration;
 use super::protocol::searchers::Queued;
 use super::queue::Runnable;
 use super::search::Lull;
-use super::{G, P, Runtime, Section, Task, Worker};
+use super::{G, P, Priority, Runtime, Section, Task, Worker};
 use crate::sys::pointer::Ref;
-
-named_states! {
-    /// How urgent a goroutine is. A goroutine inherits its spawner's unless [`Builder::priority`] says otherwise.
-    ///
-    /// The most urgent runnable goroutine runs next, and preempts a less urgent one at once. So that nothing starves,
-    /// a priority that has been kept waiting gets one time slice in every 100 ms.
-    ///
-    /// [`Builder::priority`]: crate::Builder::priority
-    #[derive(Default)]
-    pub enum Priority {
-        /// Background work, which runs when nothing else can.
-        Low,
-        /// The default.
-        #[default]
-        Normal,
-        /// Work that must not wait, such as a heartbeat.
-        High,
-    }
-}
 
 pub(super) struct PerPriority<T>([T; 3]);
 
@@ -103,6 +84,11 @@ impl Ranking {
 }
 
 impl Runtime {
+    /// Whether any of its goroutines has ever been other than `Normal`.
+    pub(crate) fn has_priorities(&self) -> bool {
+        self.ranking.is_in_use() && !self.is_simulated()
+    }
+
     /// The priorities that can have work, highest first.
     #[inline]
     pub(super) fn priorities(&self) -> impl Iterator<Item = Priority> + use<> {

@@ -7,15 +7,13 @@ use std::io;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 
-use super::probe::{Count, SHARED_TALLY, Tally};
+use super::probe::{SHARED_TALLY, Tally};
 use super::{Lock, Runtime, Section, Task, Wait};
 use crate::sys::arch::Registers;
 use crate::sys::clock::Time;
 use crate::sys::heap;
 use crate::sys::pointer::Ref;
-use crate::sys::signal::Mask;
 use crate::sys::spin::SpinLock;
 use crate::sys::thread::{self, Tid};
 
@@ -73,15 +71,6 @@ impl Runtime {
         runtimes.retain(|runtime| runtime.id != self.id);
     }
 
-    fn add_counts_to(&self, totals: &Tally) {
-        self.idle.lock().machines.iter().for_each(|m| totals.absorb(&m.tally));
-        totals.add(Count::Spawned, self.spawned_outside.load(Relaxed));
-        for p in self.all_procs() {
-            totals.add(Count::Spawned, p.spawned.get());
-            totals.add(Count::Switches, p.switches.get());
-        }
-    }
-
     /// Lists an admitted goroutine that is about to get a thread.
     ///
     /// # Safety
@@ -135,21 +124,13 @@ pub(crate) fn spawn_helper(name: &'static CStr, f: impl FnOnce() + Send + 'stati
     /// Reading debug information recurses deeply.
     const STACK_BYTES: usize = 2 << 20;
     let body = move || {
-        let _ = rustix::thread::set_name(name);
         let own = Tid::current();
         HELPERS.lock().push(own);
         // A panic has been printed, and must not unwind into libc.
         drop(catch_unwind(AssertUnwindSafe(f)));
         HELPERS.lock().retain(|&helper| helper != own);
     };
-    // A thread starts with its maker's mask.
-    super::as_thread(|| {
-        let mask = Mask::current();
-        Mask::ALL.apply();
-        let started = thread::spawn_detached(STACK_BYTES, body);
-        mask.apply();
-        started
-    })
+    super::as_thread(|| thread::spawn_background(name, STACK_BYTES, body))
 }
 
 /// The threads of [`spawn_helper`]. It may leave out one that is starting or exiting.

@@ -1,9 +1,8 @@
 //! One scheduler: its Ps, its Ms, and what they share.
 
 use std::io;
-use std::ops::Deref;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, AtomicUsize, fence};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -13,12 +12,12 @@ use crossbeam_utils::CachePadded;
 use super::idle::Idle;
 use super::netpoll::Poller;
 use super::pool::SlotPool;
-use super::probe::IdleLock;
+use super::probe::{Count, IdleLock, Tally};
 use super::protocol::searchers::Searchers;
 use super::queue::GlobalQueue;
 use super::ranking::Ranking;
 use super::sysmon::{self, Monitor};
-use super::{G, P, PerPriority, Section, Task};
+use super::{Config, Hold, MAX_PROCS, P, PerPriority, Section};
 use crate::slot::Template;
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
@@ -27,21 +26,10 @@ use crate::sys::spin::SpinLock;
 use crate::sys::thread::Heritage;
 use crate::sys::{cpus, heap};
 
-pub(crate) const MAX_PROCS: usize = 4096;
-
 /// Ps are made in blocks of this many, so that a small runtime does not pay for a table of the largest.
 const PROCS_PER_BLOCK: usize = 64;
 
 type ProcBlock = [OnceLock<heap::Box<P>>; PROCS_PER_BLOCK];
-
-pub(crate) struct Config {
-    /// None follows the CPUs that the process may use.
-    pub(crate) procs: Option<usize>,
-    pub(crate) time_slice: Duration,
-    pub(crate) stack_bytes: usize,
-    pub(crate) max_threads: usize,
-    pub(crate) on_deadlock: super::OnDeadlock,
-}
 
 /// The fields before the padded ones are seldom written, and read by every P all the time.
 #[repr(C)]
@@ -70,17 +58,13 @@ pub(crate) struct Runtime {
     pub(super) monitor: Monitor,
     pub(super) heritage: Heritage,
     pub(super) spawned_outside: AtomicU64,
-    ended_outside: AtomicU64,
+    pub(super) ended_outside: AtomicU64,
     pub(super) holds: AtomicUsize,
     /// Outsiders that are in the middle of waking one of its goroutines.
     pub(super) visitors: AtomicUsize,
     #[cfg(feature = "sim")]
     pub(super) simulation: OnceLock<&'static super::simulated::Simulation>,
 }
-
-/// The right to spawn on a runtime from outside. When the last one and the last goroutine have gone, the runtime
-/// shuts down.
-pub(crate) struct Hold(Arc<Runtime>);
 
 impl Runtime {
     /// Starts a runtime. Without a template it belongs to the thread back end, and only keeps settings and counts.
@@ -124,22 +108,6 @@ impl Runtime {
         Ok(runtime)
     }
 
-    /// A pointer for the runtime's own Ps, Ms and slots, none of which outlives it.
-    pub(super) fn as_ref(&self) -> Ref<Runtime> {
-        // SAFETY: as above. It is always inside an `Arc`, and so never moves.
-        unsafe { Ref::new(NonNull::from(self)) }
-    }
-
-    /// Another hold, for a caller that has one or is one of the runtime's goroutines.
-    pub(crate) fn hold(&self) -> Hold {
-        self.holds.fetch_add(1, Relaxed);
-        // SAFETY: a runtime is only ever made inside an `Arc`, which `self` shows to be alive.
-        unsafe {
-            Arc::increment_strong_count(self);
-            Hold(Arc::from_raw(self))
-        }
-    }
-
     #[inline]
     pub(crate) fn is_simulated(&self) -> bool {
         #[cfg(feature = "sim")]
@@ -155,6 +123,20 @@ impl Runtime {
             return simulation.now();
         }
         Time::real()
+    }
+
+    /// Follows the end of its last [`Hold`].
+    pub(super) fn let_go(&self) {
+        if self.has_slots() { self.monitor.wake() } else { self.unregister() }
+    }
+
+    pub(super) fn add_counts_to(&self, totals: &Tally) {
+        self.idle.lock().machines.iter().for_each(|m| totals.absorb(&m.tally));
+        totals.add(Count::Spawned, self.spawned_outside.load(Relaxed));
+        for p in self.all_procs() {
+            totals.add(Count::Spawned, p.spawned.get());
+            totals.add(Count::Switches, p.switches.get());
+        }
     }
 
     /// False on the thread back end.
@@ -222,44 +204,5 @@ impl Runtime {
         fence(Acquire);
         let spawned = self.all_procs().map(|p| p.spawned.get()).sum::<u64>() + self.spawned_outside.load(Relaxed);
         spawned.saturating_sub(ended) as usize
-    }
-
-    pub(crate) fn count_thread_ended(&self) {
-        // Release pairs with the fence in `goroutines`.
-        self.ended_outside.fetch_add(1, Release);
-    }
-}
-
-impl Hold {
-    /// Runs an admitted goroutine on the calling plain thread.
-    ///
-    /// # Safety
-    /// The task must stay valid until its body has ended it, and must not be run in any other way.
-    pub(crate) unsafe fn run_on_this_thread(self, task: Ref<Task>) {
-        let g = G::current();
-        g.runtime.set(Some(Runtime::as_ref(&self)));
-        g.task.set(Some(task));
-        super::registry::start_thread_backed(&task);
-        // SAFETY: as the caller promises.
-        unsafe { (task.body)(task.as_ptr(), &Section::enter()) };
-        g.runtime.set(None);
-    }
-}
-
-impl Deref for Hold {
-    type Target = Runtime;
-
-    #[inline]
-    fn deref(&self) -> &Runtime {
-        &self.0
-    }
-}
-
-impl Drop for Hold {
-    fn drop(&mut self) {
-        // Release pairs with the acquire with which the monitor shuts the runtime down.
-        if self.holds.fetch_sub(1, AcqRel) == 1 {
-            if self.has_slots() { self.monitor.wake() } else { self.unregister() }
-        }
     }
 }

@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::probe::{self, Count};
 use super::protocol::searchers::Queued;
 use super::queue::{GlobalQueue, Runnable};
-use super::{G, GState, Priority, Runtime, Section, Task, task};
+use super::{G, GState, Priority, Runtime, Section, Task};
 use crate::sys::pointer::Ref;
 
 impl Section {
@@ -73,12 +73,6 @@ impl Section {
 }
 
 impl Runtime {
-    /// Gives an id to a goroutine that is spawned by a thread with no P, and counts it.
-    pub(crate) fn admit(&self, task: &Task) {
-        task.set_id(task::reserve_ids(1));
-        self.spawned_outside.fetch_add(1, Relaxed);
-    }
-
     /// Puts a goroutine on the global queue.
     #[doc(alias = "globrunqput")]
     pub(super) fn inject(&self, runnable: Runnable) {

@@ -7,13 +7,14 @@
 use std::cell::Cell;
 use std::panic::Location;
 use std::ptr::NonNull;
-use std::sync::atomic::Ordering::Relaxed;
 use std::task::Waker;
 
+#[cfg(goroutines)]
 use super::probe::{self, Topic};
 use super::protocol::claim::{Claim, Latch, block_thread};
+#[cfg(goroutines)]
 use super::timers::Timer;
-use super::{G, GState, Section, Worker, registry};
+use super::{G, GState, Section, registry};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::Ref;
 use crate::sys::spin::spin_until;
@@ -200,6 +201,7 @@ impl Waiter {
     }
 
     /// Blocks until the winner's wake-up or the deadline, never spuriously. Call it once, holding no lock.
+    #[cfg(goroutines)]
     #[inline]
     pub(crate) fn park(&self, section: &Section) -> Outcome {
         #[cfg(feature = "sim")]
@@ -224,11 +226,19 @@ impl Waiter {
         self.outcome().unwrap_or(Outcome::TimedOut)
     }
 
+    /// The same, where every caller is a thread.
+    #[cfg(not(goroutines))]
+    pub(crate) fn park(&self, _: &Section) -> Outcome {
+        self.block_thread();
+        self.outcome().unwrap_or(Outcome::TimedOut)
+    }
+
     /// What a parked goroutine waits for, and roughly since when.
     pub(super) fn blockage(&self) -> (Wait, Time) {
         (self.wait, self.since.get())
     }
 
+    #[cfg(goroutines)]
     #[inline(never)]
     fn park_until_woken(&self, section: &Section) {
         match self.goroutine_worker(section) {
@@ -237,6 +247,7 @@ impl Waiter {
         }
     }
 
+    #[cfg(goroutines)]
     #[inline(never)]
     fn park_with_deadline(&self, section: &Section) {
         let Some(worker) = self.goroutine_worker(section) else { return self.block_thread() };
@@ -251,10 +262,11 @@ impl Waiter {
     }
 
     /// The caller's worker, if this is a goroutine's wait.
+    #[cfg(goroutines)]
     #[inline(always)]
-    fn goroutine_worker(&self, section: &Section) -> Option<Worker> {
+    fn goroutine_worker(&self, section: &Section) -> Option<super::Worker> {
         let Owner::Goroutine(g) = &self.owner else { return None };
-        g.waiter.store(std::ptr::from_ref(self).cast_mut(), Relaxed);
+        g.waiter.store(std::ptr::from_ref(self).cast_mut(), std::sync::atomic::Ordering::Relaxed);
         section.worker().inspect(|worker| self.since.set(worker.p.rough_time()))
     }
 

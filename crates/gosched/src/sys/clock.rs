@@ -5,8 +5,6 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
-use rustix::time::{ClockId, clock_gettime};
-
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
 /// A point on the clock that [`Instant`] reads, in nanoseconds. Arithmetic saturates, so a duration too long to
@@ -32,8 +30,7 @@ impl Time {
     /// The kernel's time, even in a simulation.
     #[inline]
     pub(crate) fn real() -> Time {
-        let now = clock_gettime(ClockId::Monotonic);
-        Time(now.tv_sec as u64 * NANOS_PER_SECOND + now.tv_nsec as u64)
+        read()
     }
 
     /// The deadline that is `timeout` away.
@@ -52,6 +49,7 @@ impl Time {
         origin() + Duration::from_nanos(self.0)
     }
 
+    #[cfg(goroutines)]
     pub(crate) fn to_timespec(self) -> libc::timespec {
         libc::timespec { tv_sec: (self.0 / NANOS_PER_SECOND) as _, tv_nsec: (self.0 % NANOS_PER_SECOND) as _ }
     }
@@ -93,7 +91,29 @@ impl AtomicTime {
     }
 }
 
+#[cfg(goroutines)]
+#[inline]
+fn read() -> Time {
+    let now = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
+    Time(now.tv_sec as u64 * NANOS_PER_SECOND + now.tv_nsec as u64)
+}
+
+#[cfg(not(goroutines))]
+fn read() -> Time {
+    origin();
+    Instant::now().into()
+}
+
+/// An `Instant` that stands for zero: well before any that the program has, where the system can represent that.
+#[cfg(not(goroutines))]
+fn origin() -> Instant {
+    static ORIGIN: std::sync::LazyLock<Instant> =
+        std::sync::LazyLock::new(|| Instant::now().checked_sub(Duration::from_secs(1 << 30)).unwrap_or(Instant::now()));
+    *ORIGIN
+}
+
 /// The `Instant` at which the monotonic clock read zero. Converting through it is exact and reads no clock.
+#[cfg(goroutines)]
 #[inline]
 fn origin() -> Instant {
     // SAFETY: on Unix an `Instant` is a reading of that clock in seconds and nanoseconds, and zero is valid for both.

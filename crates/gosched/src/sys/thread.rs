@@ -1,6 +1,6 @@
 //! OS threads: starting them without std, watching them, and signalling them.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::{CStr, c_int, c_void};
 use std::io;
 use std::ops::Range;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use rustix::time::{ClockId, clock_getres};
 
 use super::clock::Time;
 use super::raw::syscall;
+use super::signal::Mask;
 use super::text::{Line, read_file};
 
 pub(crate) type Entry = extern "C" fn(*mut c_void) -> *mut c_void;
@@ -52,6 +53,19 @@ pub(crate) fn spawn_detached<F: FnOnce() + Send + 'static>(stack_bytes: usize, f
             .map(|thread| _ = libc::pthread_detach(thread))
             .inspect_err(|_| drop(super::heap::Box::from_raw_in(f, std::alloc::System)))
     }
+}
+
+/// As [`spawn_detached`], for a named thread that gets none of the application's signals.
+pub(crate) fn spawn_background(name: &'static CStr, bytes: usize, f: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    // A thread starts with its maker's mask.
+    let mask = Mask::current();
+    Mask::ALL.apply();
+    let started = spawn_detached(bytes, move || {
+        let _ = rustix::thread::set_name(name);
+        f();
+    });
+    mask.apply();
+    started
 }
 
 /// The bounds of a plain thread's own stack.

@@ -10,8 +10,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
+use super::needs_a_waker;
 use crate::sched::census::{self, RollCall, Sighting};
-use crate::sched::{self, G, Lock, Runtime, Section, Wait, WaitReason, registry};
+use crate::sched::{self, G, Lock, Runtime, Section, registry};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::text::{Line, read_file};
 use crate::sys::thread::Tid;
@@ -147,17 +148,6 @@ fn count_sleepers(runtime: &Runtime) -> Option<usize> {
 
 fn is_helpless(seen: &Sighting<'_>) -> bool {
     seen.wait.is_some_and(|(wait, _)| needs_a_waker(&wait))
-}
-
-/// Whether only other code in the process can end it.
-pub(super) fn needs_a_waker(wait: &Wait) -> bool {
-    use WaitReason::*;
-    match wait.reason {
-        ChanReceive | ChanSend | Select | Join | Scope | Futex | Future | Mutex | RwLockRead | RwLockWrite
-        | Condvar | WaitGroup | Semaphore => wait.deadline == Time::NEVER,
-        // A sleep that is too long to represent is still somebody's choice.
-        Sleep | IoRead | IoWrite | IoPoll | Epoll | Child | Thread => false,
-    }
 }
 
 /// A number that changes whenever a goroutine in a slot runs. None if one is about to.

@@ -1,15 +1,30 @@
 //! What is done about deadlocks: cycles, which `sync::graph` finds, a process that is all asleep, and long waits.
 
+#[cfg(goroutines)]
 mod asleep;
 mod report;
 mod suspects;
 
+#[cfg(goroutines)]
 pub(crate) use asleep::Runner;
 pub use report::Deadlock;
 pub use suspects::{Suspect, Suspects, suspects};
 
 use crate::OnDeadlock;
+use crate::sched::{Wait, WaitReason};
 use crate::sync::graph;
+use crate::sys::clock::Time;
+
+/// Whether only other code in the process can end it.
+fn needs_a_waker(wait: &Wait) -> bool {
+    use WaitReason::*;
+    match wait.reason {
+        ChanReceive | ChanSend | Select | Join | Scope | Futex | Future | Mutex | RwLockRead | RwLockWrite
+        | Condvar | WaitGroup | Semaphore => wait.deadline == Time::NEVER,
+        // A sleep that is too long to represent is still somebody's choice.
+        Sleep | IoRead | IoWrite | IoPoll | Epoll | Child | Thread => false,
+    }
+}
 
 /// What the detector's thread runs.
 pub(crate) fn detect() {
@@ -28,12 +43,6 @@ pub(crate) fn detect() {
     });
 }
 
-/// Not through std, whose lock on standard error a deadlocked goroutine may hold.
 fn print(report: &str) {
-    let text = format!("gosched: {report}\n");
-    // SAFETY: it is only written to. If it has been closed, the write fails.
-    let (stderr, mut rest) = (unsafe { std::os::fd::BorrowedFd::borrow_raw(libc::STDERR_FILENO) }, text.as_bytes());
-    while let Ok(written @ 1..) = rustix::io::retry_on_intr(|| rustix::io::write(stderr, rest)) {
-        rest = &rest[written..];
-    }
+    crate::sys::text::print(format!("gosched: {report}\n").as_bytes());
 }

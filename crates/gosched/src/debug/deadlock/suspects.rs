@@ -5,7 +5,7 @@ use std::fmt;
 use std::ops::Deref;
 use std::time::Duration;
 
-use super::asleep::needs_a_waker;
+use super::needs_a_waker;
 use crate::debug::{Goroutine, dump};
 
 const LONG: Duration = Duration::from_secs(1);

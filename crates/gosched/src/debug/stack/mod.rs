@@ -9,17 +9,28 @@
 //! A stack is a list of addresses, innermost first, each just past the instruction that it stands for, as a return
 //! address is. Walking one neither allocates nor locks. Naming the addresses does both, and comes afterwards.
 
+#[cfg(goroutines)]
 mod asleep;
+#[cfg(goroutines)]
 mod memory;
+#[cfg(goroutines)]
 mod sampler;
 mod symbols;
+#[cfg(goroutines)]
 mod tables;
+#[cfg(goroutines)]
 mod walker;
 
+#[cfg(goroutines)]
 pub(super) use asleep::Sleep;
-#[cfg(feature = "inspect")]
+#[cfg(all(feature = "inspect", goroutines))]
 pub(super) use sampler::{MAX_SAMPLERS, Sample};
+#[cfg(goroutines)]
 pub(super) use sampler::{Sampler, Timer};
 pub use symbols::Frame;
 pub(super) use symbols::{Symbols, is_our_source};
+#[cfg(goroutines)]
 pub(super) use walker::Walker;
+
+/// A deeper stack loses its outer frames.
+const MAX_DEPTH: usize = 256;

@@ -11,8 +11,8 @@ use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
+use super::MAX_DEPTH;
 use super::Walker;
-use super::walker::MAX_DEPTH;
 use crate::sched::{G, Task};
 use crate::slot::Segment;
 use crate::sys::arch::Registers;

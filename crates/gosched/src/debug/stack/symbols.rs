@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
-use super::walker::MAX_DEPTH;
+use super::MAX_DEPTH;
 
 /// One call on a stack. An inlined call is a frame too, if the build has debug information.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -71,7 +71,7 @@ impl fmt::Display for Frame {
 }
 
 fn our_sources() -> &'static str {
-    file!().trim_end_matches("debug/stack/symbols.rs")
+    &file!()[..file!().len() - "debug/stack/symbols.rs".len()]
 }
 
 pub(in crate::debug) fn is_our_source(file: &str) -> bool {

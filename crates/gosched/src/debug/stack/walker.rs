@@ -5,12 +5,10 @@ use std::sync::Arc;
 
 use gimli::{CfaRule, Encoding, Evaluation, EvaluationResult, Format, Piece, RegisterRule, UnwindContext, Value};
 
+use super::MAX_DEPTH;
 use super::memory::Memory;
 use super::tables::{Bytes, Rule, Tables};
 use crate::sys::arch::{self, Registers};
-
-/// A deeper stack loses its outer frames.
-pub(super) const MAX_DEPTH: usize = 256;
 
 const CACHED_RULES: usize = 512;
 

@@ -2,8 +2,11 @@
 //! `env`, so that `tests/loom` compiles these very files against loom's primitives.
 
 pub(crate) mod claim;
+#[cfg(goroutines)]
 pub(crate) mod lease;
+#[cfg(goroutines)]
 pub(crate) mod ring;
+#[cfg(goroutines)]
 pub(crate) mod searchers;
 
 mod env {

@@ -1,0 +1,17 @@
+//! Stands for `gather.rs` in a build that has only the thread back end, where stacks cannot be walked.
+
+use super::facts::{Facts, Found};
+use crate::sched::census;
+use crate::sys::heap;
+
+/// Every goroutine in the process, or `only` those of one runtime, by id.
+pub(super) fn gather(_with_stacks: bool, only: Option<u32>) -> impl Iterator<Item = Found> {
+    let mut found = heap::vec();
+    census::for_each_thread_backed(|seen| {
+        // Our numbers for threads would mean nothing to other tools.
+        let facts = Facts { tid: None, ..Facts::of(&seen) };
+        found.push(Found { facts, name: seen.task.name().map(String::from), stack: None });
+    });
+    found.sort_unstable_by_key(|found| found.facts.id);
+    found.into_iter().filter(move |found| only.is_none_or(|only| only == found.facts.runtime))
+}
