@@ -105,7 +105,9 @@ fn main() {
         return gosched::run(CASES.iter().find(|case| case.0 == name).unwrap().1);
     }
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let filter = arguments.iter().find(|argument| !argument.starts_with('-'));
+    let takes_value = |flag: &String| ["--test-threads", "--skip", "--format", "--color"].contains(&flag.as_str());
+    let is_filter = |&at: &usize| !arguments[at].starts_with('-') && !arguments[..at].last().is_some_and(takes_value);
+    let filter = (0..arguments.len()).find(is_filter).map(|at| &arguments[at]);
     let cases = CASES.iter().filter(|case| filter.is_none_or(|filter| case.0.contains(filter)));
     if arguments.iter().any(|argument| argument == "--list") {
         return cases.for_each(|case| println!("{}: test", case.0));
