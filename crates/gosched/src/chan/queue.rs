@@ -48,10 +48,11 @@ impl Ring {
 
 /// Methods that add or remove an item return its address, which is good until the next call. They take the item's
 /// size so that it can be a constant where the caller knows the type. Dropping the queue does not drop its items.
+#[repr(C)]
 pub(super) struct Queue {
+    len: usize,
     front: *mut Ring,
     back: *mut Ring,
-    len: usize,
     item: Layout,
 }
 

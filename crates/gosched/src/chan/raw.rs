@@ -60,10 +60,10 @@ pub(super) enum Failure {
 
 #[repr(C)]
 pub(super) struct Channel {
-    /// [`State::readiness`] as of the last unlock, for readers that take no lock. It only ever grows.
-    status: AtomicU64,
     /// When the alarm next rings. It is written under the lock, and only ever grows.
     due: AtomicU64,
+    /// [`State::readiness`] as of the last unlock, for readers that take no lock. It only ever grows.
+    status: AtomicU64,
     /// The goroutines that last received and sent, as in [`Wait::peer`]. They order nothing.
     last_seen: [AtomicU32; 2],
     pub(super) state: Lock<State>,
@@ -109,8 +109,7 @@ impl Channel {
 
     #[inline(always)]
     pub(super) fn note_user(&self, direction: Direction) {
-        let id = G::current().task().map_or(0, |task| task.id() as u32);
-        self.last_seen[usize::from(direction == Direction::Send)].store(id, Relaxed);
+        self.last_seen[usize::from(direction == Direction::Send)].store(G::current().short_id(), Relaxed);
     }
 
     /// Who last used the other end.

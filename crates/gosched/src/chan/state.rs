@@ -66,14 +66,16 @@ pub(super) enum Take {
     Closed,
 }
 
+/// What every operation reads comes first, next to the lock.
+#[repr(C)]
 pub(super) struct State {
     pub(super) closed: bool,
     /// The capacity, less the places that permits hold.
     pub(super) limit: usize,
-    pub(super) queue: Queue,
     pub(super) receivers: WaitList<Request>,
     pub(super) senders: WaitList<Request>,
     pub(super) watchers: WaitList<Request>,
+    pub(super) queue: Queue,
     /// Who keeps the channel's memory: the senders together, the receivers together, and each permit.
     pub(super) owners: usize,
     pub(super) alarm: Option<Alarm>,

@@ -99,7 +99,7 @@ impl Section {
         if let (None, Some(task)) = (self.worker(), self.g().task()) {
             registry::unlist_thread_backed(&task, self);
         }
-        self.g().task.set(None);
+        self.g().set_task(None);
         // Pairs with the acquire in `Runtime::goroutines`.
         fence(Release);
         match (self.worker(), self.g().runtime()) {
@@ -142,7 +142,7 @@ impl Worker {
     #[inline]
     fn take_cached_slot(self, task: Ref<Task>) -> Option<Ref<G>> {
         let g = (task.stack == StackClass::DEFAULT).then(|| self.private().slots.pop())??;
-        g.task.set(Some(task));
+        g.set_task(Some(task));
         Some(g)
     }
 
@@ -180,7 +180,7 @@ pub(super) extern "C" fn slot_loop() -> ! {
             if worker.unpin_at_end(g) { None } else { worker.take_sibling(spawner).or_else(|| worker.pick_quickly()) };
         match next {
             Some(Runnable::Start(task)) if task.stack == g.stack_class.get() => {
-                g.task.set(Some(task));
+                g.set_task(Some(task));
                 worker.begin_running(g, Priority::Normal);
             }
             _ => {
@@ -246,7 +246,7 @@ fn dispatch(section: &Section, worker: Worker, runnable: Runnable) {
         Runnable::Resume(g) => g,
         Runnable::Start(task) => match pool.take(&worker.private().slots, task.stack, worker.p.runtime) {
             Ok(g) => {
-                g.task.set(Some(task));
+                g.set_task(Some(task));
                 g
             }
             Err(error) => return pool.postpone(runnable, &error),

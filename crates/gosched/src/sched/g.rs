@@ -22,14 +22,14 @@ pub(crate) struct G {
     pub(super) pinned: AtomicBool,
     /// Whether its present wait for a P is being timed.
     pub(super) sampled: AtomicBool,
-    /// Tells runtimes apart without touching the second cache line.
-    pub(super) runtime_id: AtomicU32,
+    /// The low half of its goroutine's id, or zero, for paths that cannot afford to look at the task.
+    short_id: AtomicU32,
     /// The M that runs it, or last did. A plain thread has none.
     pub(super) m: AtomicRef<M>,
     /// Its latest wait, which is valid only while it is suspended in the state `Waiting`.
     pub(super) waiter: AtomicPtr<Waiter>,
 
-    pub(super) task: AtomicRef<Task>,
+    task: AtomicRef<Task>,
     pub(super) runtime: AtomicRef<Runtime>,
     /// Written once, when the slot is built.
     pub(super) home: Cell<Option<Slot>>,
@@ -50,7 +50,7 @@ thread_local! {
             state: AtomicU8::new(GState::Free as u8),
             pinned: AtomicBool::new(false),
             sampled: AtomicBool::new(false),
-            runtime_id: AtomicU32::new(0),
+            short_id: AtomicU32::new(0),
             m: AtomicRef::none(),
             waiter: AtomicPtr::new(null_mut()),
             task: AtomicRef::none(),
@@ -122,6 +122,17 @@ impl G {
     #[inline]
     pub(crate) fn task(&self) -> Option<Ref<Task>> {
         self.task.get()
+    }
+
+    #[inline(always)]
+    pub(super) fn set_task(&self, task: Option<Ref<Task>>) {
+        self.short_id.store(task.map_or(0, |task| task.id() as u32), Relaxed);
+        self.task.set(task);
+    }
+
+    #[inline(always)]
+    pub(crate) fn short_id(&self) -> u32 {
+        self.short_id.load(Relaxed)
     }
 
     #[inline]

@@ -49,7 +49,7 @@ impl Hold {
     pub(crate) unsafe fn run_on_this_thread(self, task: Ref<Task>) {
         let g = G::current();
         g.runtime.set(Some(Runtime::as_ref(&self)));
-        g.task.set(Some(task));
+        g.set_task(Some(task));
         super::registry::start_thread_backed(&task);
         // SAFETY: as the caller promises.
         unsafe { (task.body)(task.as_ptr(), &Section::enter()) };

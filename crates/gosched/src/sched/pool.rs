@@ -149,7 +149,6 @@ impl SlotPool {
         let arena = &self.class(stack).arena;
         let g = G::of(arena.fiber(slot));
         g.in_runtime.store(true, Relaxed);
-        g.runtime_id.store(runtime.id, Relaxed);
         g.runtime.set(Some(runtime));
         g.home.set(Some(slot));
         g.stack_class.set(stack);

@@ -16,7 +16,8 @@ impl Section {
         if self.simulate_wake(g) {
             return;
         }
-        match self.worker().filter(|worker| worker.runtime().id == g.runtime_id.load(Relaxed)) {
+        // Having last run on our M shows that it is our runtime's, without a look at its second cache line.
+        match self.worker().filter(|worker| g.m.get() == Some(worker.m) || g.runtime() == Some(worker.p.runtime)) {
             Some(worker) if !worker.runtime().ranking.is_in_use() => worker.ready(g, Priority::Normal),
             _ => self.wake_slowly(g),
         }

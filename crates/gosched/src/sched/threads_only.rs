@@ -135,7 +135,7 @@ impl Section {
     pub(crate) fn end_goroutine(&self) {
         let g = self.g();
         g.task().inspect(|task| registry::unlist_thread_backed(task, self));
-        g.task.set(None);
+        g.set_task(None);
         g.runtime().inspect(|runtime| runtime.count_thread_ended());
     }
 

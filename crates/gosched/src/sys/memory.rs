@@ -115,7 +115,9 @@ pub(crate) unsafe fn prime(guards: &[libc::iovec], pages: &[libc::iovec]) -> boo
     let advise = |ranges: &[libc::iovec], advice: usize| {
         let arguments = [PIDFD_SELF as usize, ranges.as_ptr() as usize, ranges.len(), advice, 0];
         // SAFETY: as the caller promises. Faulting a page in does not change it.
-        unsafe { syscall(libc::SYS_process_madvise, arguments) as usize == ranges.iter().map(|r| r.iov_len).sum() }
+        unsafe {
+            syscall(libc::SYS_process_madvise, arguments) as usize == ranges.iter().map(|r| r.iov_len).sum::<usize>()
+        }
     };
     let guarded = advise(guards, MADV_GUARD_INSTALL);
     if guarded {

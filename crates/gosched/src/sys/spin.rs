@@ -45,6 +45,7 @@ pub(crate) fn spin_until(deadline: Time, done: impl Fn() -> bool) -> Time {
 ///
 /// A goroutine must not be switched out while it holds one: above the scheduler, use `sched::Lock`.
 #[derive(Default)]
+#[repr(C)]
 pub(crate) struct SpinLock<T> {
     locked: AtomicBool,
     value: UnsafeCell<T>,

@@ -170,7 +170,7 @@ impl Simulation {
 
 fn give_slot(run: &mut Run, worker: Worker, who: usize, task: Ref<Task>) -> Option<Ref<G>> {
     let g = worker.runtime().pool().take(&worker.private().slots, task.stack, worker.p.runtime).ok()?;
-    g.task.set(Some(task));
+    g.set_task(Some(task));
     let local = Local::of(g);
     local.simulation.set(worker.runtime().simulation());
     local.who.set(who as u32);

@@ -131,7 +131,7 @@ impl Simulation {
         let _section = Section::enter();
         self.run.lock().abandon(|g| {
             if let Some(g) = g {
-                g.task.set(None);
+                g.set_task(None);
                 g.set_state(GState::Running);
                 g.set_state(GState::Free);
             }
