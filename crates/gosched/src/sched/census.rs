@@ -37,6 +37,9 @@ pub(crate) struct MachineGauges {
     pub(crate) state: MState,
     pub(crate) proc: Option<usize>,
     pub(crate) has_goroutine: bool,
+    /// Where its stack pointer is while it runs no goroutine.
+    #[cfg_attr(not(feature = "inspect"), allow(dead_code))]
+    pub(crate) own_stack: Range<usize>,
 }
 
 impl Runtime {

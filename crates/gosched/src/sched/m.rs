@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU64, AtomicUsize};
 
 use super::probe::Tally;
 use super::protocol::claim::Latch;
@@ -60,6 +60,8 @@ pub(crate) struct M {
     /// Whether it has run a long computation since it last slept.
     pub(super) computing: AtomicBool,
     tid: AtomicI32,
+    /// Where the scheduler's stack begins. Only profiles ask.
+    pub(super) stack_top: AtomicUsize,
     cpu_timer: AtomicI32,
     pub(super) tally: Tally,
 }
@@ -93,6 +95,7 @@ impl M {
             trespassing_on: AtomicRef::none(),
             computing: AtomicBool::new(false),
             tid: AtomicI32::new(0),
+            stack_top: AtomicUsize::new(0),
             cpu_timer: AtomicI32::new(NO_TIMER),
             tally: Tally::new(),
         }
@@ -144,6 +147,7 @@ impl Ref<M> {
         self.runtime.heritage.apply();
         Tid::current().set_kernel_slice(KernelSlice::Usual);
         self.computing.store(false, Relaxed);
+        self.stack_top.store(stack_pointer(), Relaxed);
         let signal_stack_top = stack_pointer() - STACK_BYTES;
         // SAFETY: this part of the thread's stack is deeper than the scheduler goes, and we let go of it before exiting.
         unsafe { set_alternate_stack(signal_stack_top - SIGNAL_STACK_BYTES..signal_stack_top) };

@@ -44,7 +44,10 @@ impl M {
             state => state,
         };
         let has_goroutine = self.current.get().is_some();
-        Some(MachineGauges { tid: self.tid(), state, proc: p.map(|p| p.index), has_goroutine })
+        let top = self.stack_top.load(Relaxed);
+        // A frame may begin a little above the one that noted the top. The thread's control block is up there.
+        let own_stack = top.saturating_sub(super::m::STACK_BYTES)..top + 1024;
+        Some(MachineGauges { tid: self.tid(), state, proc: p.map(|p| p.index), has_goroutine, own_stack })
     }
 }
 

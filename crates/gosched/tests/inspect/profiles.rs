@@ -165,6 +165,26 @@ fn the_hand_off_profile_shows_the_call_that_holds_its_thread() {
 }
 
 #[test]
+fn the_hand_off_profile_leaves_out_threads_whose_calls_have_just_returned() {
+    #[inline(never)]
+    fn brief_call() {
+        gosched::blocking(|| block_thread(ms(1)));
+        gosched::sleep(ms(1));
+    }
+    isolated(procs(2), || {
+        let (profiler, start) = (Profiler::start(ProfileKind::HandOff).unwrap(), Instant::now());
+        let caller = || {
+            while start.elapsed() < ms(500) {
+                brief_call();
+            }
+        };
+        scope(|scope| (0..50).for_each(|_| _ = scope.go(caller)));
+        let profile = profiler.finish();
+        assert_eq!(total(&profile, "leaves_out_threads"), total(&profile, ""), "{profile}");
+    });
+}
+
+#[test]
 fn the_goroutine_profile_counts_each_stack() {
     alone_on_both_back_ends(procs(2), || {
         #[inline(never)]

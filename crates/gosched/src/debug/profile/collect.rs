@@ -108,6 +108,8 @@ impl Collector {
     fn charge_held_threads(&mut self, time: Duration) {
         for m in registry::runtimes().iter().flat_map(|runtime| runtime.gauges().machines) {
             let sleep = (m.state == MState::Detached && m.has_goroutine).then(|| Sleep::of(m.tid)).flatten();
+            // Since the gauges were read, the call may have returned and the M gone to sleep for want of work.
+            let sleep = sleep.filter(|sleep| sleep.stack_pointer().is_some_and(|sp| !m.own_stack.contains(&sp)));
             if let Some(addresses) = sleep.and_then(|sleep| sleep.stack(&mut self.walker)) {
                 self.collection.add(self.kind, Sample::new(None, 0, time), addresses);
             }

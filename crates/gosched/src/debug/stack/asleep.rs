@@ -23,6 +23,11 @@ impl Sleep {
         Some(Sleep { tid, description, registers })
     }
 
+    #[cfg(feature = "inspect")]
+    pub(in crate::debug) fn stack_pointer(&self) -> Option<usize> {
+        self.registers.get(Registers::STACK_POINTER)
+    }
+
     /// None if the thread has moved on meanwhile.
     pub(in crate::debug) fn stack<'a>(&self, walker: &'a mut Walker) -> Option<&'a [usize]> {
         // SAFETY: no memory is trusted.
