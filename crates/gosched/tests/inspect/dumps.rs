@@ -60,6 +60,18 @@ fn a_parked_goroutine_shows_its_name_reason_time_sites_and_stack() {
 }
 
 #[test]
+fn a_wait_in_a_hook_shows_the_call_and_not_the_hooks_insides() {
+    isolated(procs(2), || {
+        let (mut reader, _writer) = std::io::pipe().unwrap();
+        let worker = go(move || outer_call(&mut || _ = std::io::Read::read(&mut reader, &mut [0])));
+        let seen = seen_when(worker.id(), is_waiting);
+        assert_calls(&seen, &["inner_call", "outer_call"]);
+        assert!(seen.stack()[0].function().unwrap().ends_with("read"), "{seen}");
+        assert!(!seen.to_string().contains("park"), "{seen}");
+    });
+}
+
+#[test]
 fn the_time_of_a_wait_leaves_out_the_computing_before_it() {
     isolated(procs(2).time_slice(ms(60_000)), || {
         let (began, beginning) = chan::bounded(1);

@@ -109,6 +109,9 @@ impl Symbols {
         let inner = frames.iter().take_while(|frame| is_internal(frame) || is_neutral(frame)).count();
         let hidden = frames[..inner.min(frames.len().saturating_sub(1))].iter().rposition(is_internal);
         frames.drain(..hidden.map_or(0, |last| last + 1));
+        // Of a hook, only the outermost frame is of interest, which names the call.
+        let ours = frames.iter().take_while(|frame| frame.is_in(&[""]) || frame.is_library());
+        frames.drain(..ours.enumerate().filter(|(_, frame)| frame.is_in(&["hooks/"])).last().map_or(0, |(n, _)| n));
         frames
     }
 }
