@@ -141,7 +141,7 @@ fn bad_requests_are_refused_with_the_reason() {
             get(address, &format!("/debug/pprof/profile?seconds={seconds}")).expect(400, "from 0 to 300");
         }
         get(address, "/debug/pprof/goroutine?debug=9").expect(400, "0, 1 or 2");
-        get(address, "/debug/pprof/goroutine?format=svg").expect(400, "`pprof` or `folded`");
+        get(address, "/debug/pprof/goroutine?format=svg").expect(400, "`pprof`, `folded` or `folded-by-name`");
         get(address, "/nothing").expect(404, "/debug/pprof/");
         get(address, "/debug/pprof/heap").expect(404, "allocator");
         get(address, &"/long".repeat(4000)).expect(431, "16384 bytes");

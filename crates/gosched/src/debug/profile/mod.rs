@@ -189,10 +189,18 @@ impl Profile {
     /// As flame graph tools read it: a line for each stack, outermost frame first, with its time in microseconds or
     /// its number of goroutines.
     pub fn to_folded(&self) -> String {
+        self.fold(false)
+    }
+
+    /// With `by_name`, each stack stands on a frame for its goroutine's name.
+    pub(super) fn fold(&self, by_name: bool) -> String {
         let mut totals = BTreeMap::<_, u128>::new();
-        for Entry { stack, weight, .. } in &self.entries {
+        for Entry { stack, labels, weight } in &self.entries {
+            // The quotes keep a name from being read as a comment or a count.
+            let root = by_name.then(|| labels.name.as_ref().map_or("(unnamed)".into(), |name| format!("“{name}”")));
+            let frames = root.into_iter().chain(stack.iter().rev().map(Frame::label));
             // The type `[u8; 4]` has the separator in it.
-            let names: Vec<_> = stack.iter().rev().map(|frame| frame.label().replace(';', ",")).collect();
+            let names: Vec<_> = frames.map(|frame| frame.replace(';', ",")).collect();
             let value = if self.kind.is_some() { weight.time.as_micros() } else { weight.count.into() };
             *totals.entry(names.join(";")).or_default() += value;
         }

@@ -29,6 +29,7 @@ pub(super) struct Routes {
 enum Format {
     Pprof,
     Folded,
+    FoldedByName,
     Text,
     FullText,
 }
@@ -87,7 +88,7 @@ impl Routes {
         Ok(match format {
             Format::Text => Response::new(TEXT, dump().to_string()),
             Format::FullText => Response::new(TEXT, format!("{:#}", dump())),
-            Format::Pprof | Format::Folded => format.render(&Profile::goroutines()),
+            Format::Pprof | Format::Folded | Format::FoldedByName => format.render(&Profile::goroutines()),
         })
     }
 
@@ -115,7 +116,10 @@ impl Format {
     fn of(request: &Request<'_>) -> Result<Format, Refusal> {
         match (request.parameter("format"), request.parameter("debug")) {
             (Some("folded"), _) => Ok(Format::Folded),
-            (Some(other), _) if other != "pprof" => Err(bad_parameter("format", other, "`pprof` or `folded`")),
+            (Some("folded-by-name"), _) => Ok(Format::FoldedByName),
+            (Some(other), _) if other != "pprof" => {
+                Err(bad_parameter("format", other, "`pprof`, `folded` or `folded-by-name`"))
+            }
             (_, None | Some("0")) => Ok(Format::Pprof),
             (_, Some("1")) => Ok(Format::Text),
             (_, Some("2")) => Ok(Format::FullText),
@@ -127,6 +131,7 @@ impl Format {
         match self {
             Format::Pprof => Response::new(BINARY, profile.to_pprof()),
             Format::Folded => Response::new(TEXT, profile.to_folded()),
+            Format::FoldedByName => Response::new(TEXT, profile.fold(true)),
             Format::Text | Format::FullText => Response::new(TEXT, profile.to_string()),
         }
     }
