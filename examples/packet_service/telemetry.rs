@@ -1,4 +1,4 @@
-//! OpenTelemetry: a span for each request and for its steps, and a histogram of how long requests took.
+//! OpenTelemetry: a span for each request and its steps, a histogram of their times, and the scheduler's metrics.
 
 use crate::error::Error;
 use opentelemetry::global::{self, BoxedTracer};
@@ -25,6 +25,7 @@ impl Exporters {
         let (spans, metrics) = (spans.with_resource(resource.clone()).build(), metrics.with_resource(resource).build());
         global::set_tracer_provider(spans.clone());
         global::set_meter_provider(metrics.clone());
+        gosched::metrics::register(&global::meter("gosched"));
         Exporters(spans, metrics)
     }
 

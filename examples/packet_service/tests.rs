@@ -36,6 +36,7 @@ impl Running {
         let mut child = process::Command::new(env::current_exe().unwrap())
             .args(["--exact", thread::current().name().unwrap(), "--nocapture"])
             .env(ARGUMENTS, [&["packet_service", "0"], arguments].concat().join("\n"))
+            .env_remove("GOSCHED_DEBUG_ADDR")
             .current_dir(&directory)
             .stdout(fs::File::create(directory.path().join("output")).unwrap())
             .stderr(Stdio::piped())
@@ -301,7 +302,9 @@ fn records_reach_the_journal_and_spans_and_metrics_the_exporter() {
     assert_eq!(field("journal.append", "ParentSpanId").as_ref(), Some(&record));
     assert_eq!(field("journal.sync", "ParentSpanId").as_ref(), Some(&record));
     assert!(field("invalid", "Status").unwrap().contains("the frame ends early"));
-    assert!(output.contains("packet.request.duration") && output.contains("error.type: truncated"), "{output}");
+    for metric in ["packet.request.duration", "error.type: truncated", "gosched.goroutines"] {
+        assert!(output.contains(metric), "{output}");
+    }
 }
 
 #[test]
