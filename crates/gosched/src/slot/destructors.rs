@@ -29,6 +29,7 @@ pub(super) struct Destructors {
     keys: usize,
     /// The control block's array of pointers to blocks of key values, all but the first of which are on the heap.
     value_blocks_offset: isize,
+    tail_end: isize,
 }
 
 impl Destructors {
@@ -46,6 +47,7 @@ impl Destructors {
                 .step_by(8)
                 .find(is_array)
                 .ok_or(unknown)?,
+            tail_end: layout.tail.end,
         })
     }
 
@@ -55,6 +57,7 @@ impl Destructors {
         // SAFETY: this is glibc's own order at a thread's exit, and the blocks are ours to free once it is done.
         unsafe {
             (self.thread_locals)();
+            self.free_messages();
             for _ in 0..ROUNDS {
                 if !self.run_key_destructors() {
                     break;
@@ -64,6 +67,25 @@ impl Destructors {
                 libc::free(*word(thread_pointer(), self.value_blocks_offset + 8 * block) as *mut c_void);
             }
             free_libc_state();
+        }
+    }
+
+    /// Frees the buffers in which `strerror` and `strsignal` describe numbers that have no name. Since glibc 2.32 the
+    /// control block points to them, so asking for a message shows where.
+    unsafe fn free_messages(&self) {
+        let after_keys = self.value_blocks_offset + 8 * (KEYS / KEYS_PER_BLOCK) as isize;
+        let words = || (after_keys..self.tail_end).step_by(8).map(|offset| word(thread_pointer(), offset));
+        // SAFETY: the words are the calling slot's own, and one that holds a message owns it.
+        unsafe {
+            if words().all(|word| *word <= u32::MAX as usize) {
+                return;
+            }
+            for describe in [libc::strerror, libc::strsignal] {
+                let message = describe(-1);
+                if let Some(word) = words().find(|&word| *word == message as usize) {
+                    libc::free(word.replace(0) as *mut c_void);
+                }
+            }
         }
     }
 

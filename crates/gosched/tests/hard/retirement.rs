@@ -66,6 +66,7 @@ fn a_retired_slot_leaks_nothing_whatever_it_used() {
                 let _turn = one_at_a_time.lock();
                 assert!(("localhost", 80).to_socket_addrs().unwrap().next().is_some());
                 assert!(libc::dlsym(libc::RTLD_DEFAULT, c"no such symbol".as_ptr()).is_null());
+                assert!(!libc::strerror(-1).is_null() && !libc::strsignal(libc::SIGRTMIN()).is_null());
                 libc::pthread_setspecific(late_key, c"".as_ptr().cast());
                 assert_eq!(libc::getrandom([0u8; 8].as_mut_ptr().cast(), 8, 0), 8);
                 drop((std::thread::current(), touch()));
