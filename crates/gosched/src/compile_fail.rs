@@ -3,14 +3,14 @@
 //! A program can fail to compile for the wrong reason, so each has a twin that differs only in the blank, and must run.
 
 macro_rules! rejected {
+    () => {
+        "#[allow(unused_imports)] use {gosched::{chan, go, scope, sync}, std::{cell::Cell, rc::Rc, sync::Arc}};\n"
+    };
     ($($name:ident: $before:literal [$unsound:literal or $sound:literal] $after:literal;)*) => {$(
         #[doc = concat!("```compile_fail\n", rejected!(), $before, $unsound, $after, "\n```")]
         #[doc = concat!("```\n", rejected!(), $before, $sound, $after, "\n```")]
         mod $name {}
     )*};
-    () => {
-        "#[allow(unused_imports)] use {gosched::{chan, go, scope, sync}, std::{cell::Cell, rc::Rc, sync::Arc}};\n"
-    };
 }
 
 rejected! {
