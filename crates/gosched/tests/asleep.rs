@@ -7,7 +7,7 @@ mod support;
 use std::cell::Cell;
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::SeqCst};
 use std::time::{Duration, Instant};
@@ -120,7 +120,7 @@ fn main() {
 }
 
 fn check(&(name, _, mentions): &Case, backend: &str) {
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    let mut command = support::this_program();
     command.env(CASE, name).env("GOSCHED_BACKEND", backend).stdin(Stdio::piped()).stderr(Stdio::piped());
     let (mut child, start) = (command.spawn().unwrap(), Instant::now());
     let mut input = child.stdin.take();

@@ -92,7 +92,7 @@ impl G {
     /// The index of the P that the caller, whose G this is, was on a moment ago. Only a hint outside a section.
     #[inline(always)]
     pub(crate) fn last_proc(&self) -> Option<usize> {
-        Some(self.m.get()?.p.get()?.index)
+        self.m.get()?.last_proc()
     }
 
     pub(crate) fn is_in_runtime(&self) -> bool {

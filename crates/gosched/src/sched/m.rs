@@ -72,6 +72,11 @@ unsafe impl Sync for M {}
 const NO_TIMER: i32 = -1;
 
 impl M {
+    #[inline(always)]
+    pub(super) fn last_proc(&self) -> Option<usize> {
+        Some(self.p.get()?.index)
+    }
+
     pub(super) fn new(runtime: Ref<Runtime>) -> M {
         M {
             lease: Lease::new(),

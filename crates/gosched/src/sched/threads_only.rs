@@ -168,6 +168,12 @@ pub(crate) fn as_thread<R>(f: impl FnOnce() -> R) -> R {
 
 pub(crate) enum M {}
 
+impl M {
+    pub(super) fn last_proc(&self) -> Option<usize> {
+        match *self {}
+    }
+}
+
 pub(crate) struct P {
     pub(crate) index: usize,
     absent: Infallible,
@@ -182,6 +188,12 @@ impl P {
 #[derive(Clone, Copy)]
 pub(crate) struct Worker {
     pub(crate) p: Ref<P>,
+}
+
+impl Worker {
+    pub(super) fn note_thread_woken(self) {
+        match self.p.absent {}
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -319,7 +319,7 @@ impl Wakeup {
 
 #[inline(never)]
 fn wake_thread(section: &Section, latch: NonNull<Latch>) {
-    section.worker().inspect(|worker| worker.private().woke_thread.set(true));
+    section.worker().inspect(|worker| worker.note_thread_woken());
     // SAFETY: the claimed thread keeps its latch until it is set.
     unsafe { Latch::set(latch.as_ptr()) };
 }

@@ -20,6 +20,11 @@ pub(crate) struct Worker {
 }
 
 impl Worker {
+    #[inline]
+    pub(super) fn note_thread_woken(self) {
+        self.private().woke_thread.set(true);
+    }
+
     /// # Safety
     /// The caller must be on `m`'s thread, inside the runtime, and `m` must own `p`.
     #[inline(always)]

@@ -28,6 +28,11 @@ pub(crate) mod cpus {
     pub(crate) fn available() -> usize {
         std::thread::available_parallelism().map_or(1, usize::from)
     }
+
+    pub(crate) fn are_several() -> bool {
+        static SEVERAL: std::sync::LazyLock<bool> = std::sync::LazyLock::new(|| available() > 1);
+        *SEVERAL
+    }
 }
 
 /// Both sides are ordinary fences.
