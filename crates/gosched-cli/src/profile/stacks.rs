@@ -71,17 +71,20 @@ impl Stacks {
 }
 
 /// The innermost function that is not the standard library's or the runtime's, nor called by them alone, as libc is.
+/// A closure counts as the function that it is in.
 fn culprit(stack: &str) -> &str {
     let is_plumbing = |function: &&str| {
         let path = function.trim_start_matches(['<', '&']).trim_start_matches("mut ");
-        ["std::", "core::", "alloc::", "gosched::", "0x"].iter().any(|library| path.starts_with(library))
+        let is_of_primitive = function.starts_with('<') && path.split('>').next().is_some_and(|of| !of.contains("::"));
+        is_of_primitive
+            || ["std::", "core::", "alloc::", "gosched::", "0x"].iter().any(|library| path.starts_with(library))
     };
     let frames: Vec<_> = stack.split(';').collect();
     let is_own = |index: &usize| {
         let (frame, caller) = (frames[*index], frames[index.saturating_sub(1)]);
         !is_plumbing(&frame) && (frame.contains("::") || caller.contains("::") && !is_plumbing(&caller))
     };
-    frames[(0..frames.len()).rfind(is_own).unwrap_or(frames.len() - 1)]
+    frames[(0..frames.len()).rfind(is_own).unwrap_or(frames.len() - 1)].trim_end_matches("::{{closure}}")
 }
 
 #[cfg(test)]
@@ -93,6 +96,7 @@ mod tests {
         assert_eq!(culprit("app::main;app::save;std::fs::File::sync_data;fdatasync;__syscall"), "app::save");
         assert_eq!(culprit("app::main;app::parse;c_checksum"), "c_checksum");
         assert_eq!(culprit("app::main;<&std::net::TcpStream as std::io::Read>::read;0x7f00"), "app::main");
+        assert_eq!(culprit("app::count;app::count::{{closure}};<u32>::isqrt"), "app::count");
         assert_eq!(culprit("gosched::sched::search;epoll_wait"), "epoll_wait");
     }
 }
