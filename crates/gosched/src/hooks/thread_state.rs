@@ -84,10 +84,10 @@ fn digest(aspect: Aspect) -> u64 {
     match aspect {
         Aspect::SignalMask => Mask::current().0,
         Aspect::AlternateStack => {
-            let mut stack = [0usize; 3];
-            // SAFETY: the kernel writes one `stack_t`, which is three words.
+            let mut stack = stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+            // SAFETY: the kernel writes one `stack_t`.
             unsafe { raw::syscall(SYS_sigaltstack, [0, &raw mut stack as usize]) };
-            hash(stack)
+            hash((stack.ss_sp, stack.ss_flags, stack.ss_size))
         }
         Aspect::FloatSettings => arch::float_settings(),
         Aspect::Affinity => hash(rustix::thread::sched_getaffinity(None).ok()),

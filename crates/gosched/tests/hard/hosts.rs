@@ -81,8 +81,7 @@ fn the_self_check_falls_back_to_threads_and_says_why_once() {
         ("-DEARLY_MALLOC", "uses `malloc` in each thread"),
         ("-DOWN_STATE", "holds state that we do not know"),
     ] {
-        let child =
-            Child::new().env("GOSCHED_BACKEND", "").env("LD_PRELOAD", compile("strange_libc.c", &[strangeness]));
+        let child = Child::new().env("GOSCHED_BACKEND", "").preload(&compile("strange_libc.c", &[strangeness]));
         let output = child.run(|| {
             for _ in 0..2 {
                 procs(1).build().unwrap().run(|| in_slots(10, |_| assert_eq!(gosched::backend(), Backend::Threads)));

@@ -4,7 +4,7 @@ use std::ffi::{c_int, c_long};
 
 use libc::{BPF_ABS, BPF_JEQ, BPF_JMP, BPF_K, BPF_LD, BPF_RET, BPF_W, sock_filter};
 
-use crate::support::is_child;
+use crate::support::{is_child, is_emulated};
 
 const MADV_GUARD_INSTALL: u32 = 102;
 
@@ -29,9 +29,11 @@ pub fn deny(number: c_long, third_argument: Option<u32>, error: c_int) {
     }
 }
 
-/// As on Linux before 6.13.
+/// As on Linux before 6.13. The emulator has no seccomp, and ignores the marks anyway.
 pub fn deny_guard_marks() {
-    deny(libc::SYS_madvise, Some(MADV_GUARD_INSTALL), libc::EINVAL);
+    if !is_emulated() {
+        deny(libc::SYS_madvise, Some(MADV_GUARD_INSTALL), libc::EINVAL);
+    }
 }
 
 /// Sets a soft limit.

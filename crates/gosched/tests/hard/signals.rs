@@ -226,10 +226,12 @@ fn setuid_and_its_kin_reach_every_thread_amid_busy_goroutines() {
             assert_eq!(unsafe { (libc::setuid(user), libc::setuid(0)) }, (0, -1));
             stop.store(true, SeqCst);
         });
-        for task in std::fs::read_dir("/proc/self/task").unwrap() {
-            let Ok(status) = std::fs::read_to_string(task.unwrap().path().join("status")) else { continue };
-            assert!(status.contains(&format!("Uid:\t{user}\t{user}")) && status.contains(&format!("Gid:\t{group}\t")));
-        }
+        let tasks = std::fs::read_dir("/proc/self/task").unwrap();
+        let statuses = tasks.filter_map(|task| std::fs::read_to_string(task.unwrap().path().join("status")).ok());
+        let ids = [format!("Uid:\t{user}\t{user}"), format!("Gid:\t{group}\t")];
+        let unchanged = statuses.filter(|status| !ids.iter().all(|id| status.contains(id))).count();
+        // The emulator has a thread of its own.
+        assert!(unchanged <= usize::from(crate::support::is_emulated()), "{unchanged} threads kept their ids");
     });
 }
 

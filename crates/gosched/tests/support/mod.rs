@@ -61,6 +61,10 @@ fn emulator() -> Vec<String> {
     std::env::var("GOSCHED_TEST_RUNNER").unwrap_or_default().split_whitespace().map(String::from).collect()
 }
 
+pub fn is_emulated() -> bool {
+    !emulator().is_empty()
+}
+
 /// A command that runs this program again.
 pub fn this_program() -> Command {
     let mut words = emulator().into_iter().map(Into::into).chain([std::env::current_exe().unwrap()]);
@@ -89,6 +93,13 @@ impl Child {
     pub fn env(mut self, name: &str, value: impl AsRef<std::ffi::OsStr>) -> Child {
         self.0.env(name, value);
         self
+    }
+
+    pub fn preload(self, library: &std::path::Path) -> Child {
+        match is_emulated() {
+            true => self.env("QEMU_SET_ENV", format!("LD_PRELOAD={}", library.display())),
+            false => self.env("LD_PRELOAD", library),
+        }
     }
 
     /// The child runs the test from its start, and on first reaching this call runs `f` and exits. So a test may have
