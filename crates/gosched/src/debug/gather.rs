@@ -8,11 +8,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::facts::{Facts, Found};
-use super::stack::{Sampler, Sleep, Timer, Walker};
+use super::stack::{Frame, Sampler, Sleep, Symbols, Timer, Walker};
 use crate::sched::census::{self, Place, RollCall, Sighting, Whereabouts};
 use crate::sched::{G, GState, Runtime, registry};
 use crate::sys::arch::Registers;
 use crate::sys::clock::Time;
+use crate::sys::thread::Tid;
 use crate::sys::{futex, heap};
 
 /// How long a thread that neither sleeps nor gets a CPU is waited for.
@@ -40,6 +41,28 @@ pub(super) fn gather(with_stacks: bool, only: Option<u32>) -> impl Iterator<Item
         gatherer.add_own_stack();
         gatherer.findings.goroutines.into_values().filter(move |found| is_wanted(found.facts.runtime))
     })
+}
+
+/// The stacks of a few goroutines or plain threads that cannot move, with no others named.
+pub(super) struct Stacks {
+    by_id: BTreeMap<u64, Arc<[usize]>>,
+    walker: Walker,
+    symbols: Symbols,
+}
+
+impl Stacks {
+    pub(super) fn take() -> Stacks {
+        let by_id = gather(true, None).filter_map(|found| Some((found.facts.id, found.stack?))).collect();
+        Stacks { by_id, walker: Walker::new(), symbols: Symbols::default() }
+    }
+
+    pub(super) fn of(&mut self, goroutine: Option<u64>, thread: Option<Tid>) -> Vec<Frame> {
+        let addresses = match goroutine {
+            Some(id) => self.by_id.get(&id).map(|addresses| &**addresses),
+            None => thread.and_then(Sleep::of).and_then(|sleep| sleep.stack(&mut self.walker)),
+        };
+        self.symbols.frames_at_rest(addresses.unwrap_or_default())
+    }
 }
 
 /// Sightings, written down without the global allocator.

@@ -1,8 +1,10 @@
 //! Stands for `gather.rs` in a build that has only the thread back end, where stacks cannot be walked.
 
+use super::Frame;
 use super::facts::{Facts, Found};
 use crate::sched::census;
 use crate::sys::heap;
+use crate::sys::thread::Tid;
 
 /// Every goroutine in the process, or `only` those of one runtime, by id.
 pub(super) fn gather(_with_stacks: bool, only: Option<u32>) -> impl Iterator<Item = Found> {
@@ -14,4 +16,16 @@ pub(super) fn gather(_with_stacks: bool, only: Option<u32>) -> impl Iterator<Ite
     });
     found.sort_unstable_by_key(|found| found.facts.id);
     found.into_iter().filter(move |found| only.is_none_or(|only| only == found.facts.runtime))
+}
+
+pub(super) struct Stacks;
+
+impl Stacks {
+    pub(super) fn take() -> Stacks {
+        Stacks
+    }
+
+    pub(super) fn of(&mut self, _goroutine: Option<u64>, _thread: Option<Tid>) -> Vec<Frame> {
+        Vec::new()
+    }
 }

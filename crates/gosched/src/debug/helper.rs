@@ -40,8 +40,8 @@ impl<T: Send + 'static> Helper<T> {
 impl<T> Helper<T> {
     fn wait(&mut self) -> Option<T> {
         self.stop = None;
-        // Without parking: a goroutine that only a helper can wake would look deadlocked.
-        as_thread(|| self.result.recv().ok())
+        // Without parking, and with a timeout: a goroutine that only a helper can wake would look deadlocked.
+        as_thread(|| self.result.recv_timeout(Duration::from_secs(u32::MAX.into())).ok())
     }
 }
 

@@ -17,7 +17,7 @@ pub(crate) struct G {
     pub(crate) fiber: Fiber,
     /// Set while it runs the runtime's code, which must not be preempted. A suspended G always has it set.
     pub(super) in_runtime: AtomicBool,
-    state: AtomicU8,
+    pub(super) state: AtomicU8,
     /// Whether only its present M may run it.
     pub(super) pinned: AtomicBool,
     /// Whether its present wait for a P is being timed.
@@ -29,7 +29,7 @@ pub(crate) struct G {
     /// Its latest wait, which is valid only while it is suspended in the state `Waiting`.
     pub(super) waiter: AtomicPtr<Waiter>,
 
-    task: AtomicRef<Task>,
+    pub(super) task: AtomicRef<Task>,
     pub(super) runtime: AtomicRef<Runtime>,
     /// Written once, when the slot is built.
     pub(super) home: Cell<Option<Slot>>,

@@ -59,7 +59,7 @@ pub(crate) struct M {
     pub(super) trespassing_on: AtomicRef<P>,
     /// Whether it has run a long computation since it last slept.
     pub(super) computing: AtomicBool,
-    tid: AtomicI32,
+    pub(super) tid: AtomicI32,
     /// Where the scheduler's stack begins. Only profiles ask.
     pub(super) stack_top: AtomicUsize,
     cpu_timer: AtomicI32,

@@ -15,7 +15,7 @@
 //! | `sysmon`, `preempt`, `pin`, `world` | Taking control from a goroutine or an M |
 //! | `host`, `overflow`, `process` | What a goroutine does to its thread, its stack and its process |
 //! | `simulated` | With the feature `sim`: a seed's choices and a virtual clock in place of the P's |
-//! | `probe`, `tally`, `registry`, `census`, `roll_call` | Being watched: counts, events, and lists of runtimes and goroutines |
+//! | `probe`, `tally`, `registry`, `census`, `roll_call`, `debugger` | Being watched: counts, events, and lists of runtimes and goroutines |
 //! | `protocol` | The lock-free parts, model-checked |
 //! | `portable`, `threads_only` | This file and the scheduler, in a build that has only the thread back end |
 //!
@@ -27,6 +27,7 @@ mod batch;
 pub(crate) mod census;
 mod chores;
 mod config;
+mod debugger;
 mod dispatch;
 mod g;
 mod hold;

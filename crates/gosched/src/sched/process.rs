@@ -24,6 +24,7 @@ pub(crate) fn initialize() -> Result<&'static Template, &'static str> {
         Time::now();
         PROCESS.store(std::process::id(), Relaxed);
         MALLOC_IS_LIBCS.store(loader::symbol(c"malloc") == loader::symbol_in(loader::LIBC, c"malloc"), Relaxed);
+        super::debugger::publish(&template);
         preempt::install();
         overflow::install();
         host::install();

@@ -17,7 +17,7 @@ pub(crate) type Body = unsafe fn(NonNull<Task>, &Section);
 /// The head of a goroutine's one allocation. The layer above puts the closure and its result behind it.
 pub(crate) struct Task {
     pub(super) body: Body,
-    id: AtomicU64,
+    pub(super) id: AtomicU64,
     /// The goroutine that spawned it, or zero.
     pub(crate) parent: u64,
     /// The address of the spawner's G, which may since have gone.
@@ -25,7 +25,7 @@ pub(crate) struct Task {
     pub(crate) site: &'static Location<'static>,
     /// Boxed twice to keep the unnamed ones small.
     #[expect(clippy::box_collection)]
-    name: Option<Box<String>>,
+    pub(super) name: Option<Box<String>>,
     pub(super) stack: StackClass,
     /// The priority that it was given, and the one that it runs at, which is higher while it holds others up.
     pub(super) own_priority: Priority,

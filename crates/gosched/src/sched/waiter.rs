@@ -119,7 +119,7 @@ pub(crate) struct Waiter {
     /// Whether two wakers can race for it.
     contested: bool,
     owner: Owner,
-    wait: Wait,
+    pub(super) wait: Wait,
     /// Roughly when a goroutine parked.
     since: AtomicTime,
 }

@@ -46,6 +46,8 @@ pub(super) fn configure(fiber_offset: isize, mut malloc_words: impl Iterator<Ite
 }
 
 impl Fiber {
+    pub(crate) const ON_CPU_OFFSET: usize = std::mem::offset_of!(Fiber, on_cpu);
+
     pub(crate) const fn new() -> Fiber {
         Fiber {
             context: UnsafeCell::new(Context::EMPTY),

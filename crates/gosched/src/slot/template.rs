@@ -204,6 +204,14 @@ impl Template {
         }
     }
 
+    /// For debuggers, while there is no slot: the two nodes of glibc's list that every slot's will lie between, and the
+    /// distance from a node to its fiber.
+    pub(crate) fn empty_list(&self) -> (std::ops::Range<usize>, isize) {
+        let first = self.donor.tp + self.links_offset as usize;
+        // SAFETY: the donor's block is mapped for ever.
+        (first..unsafe { *word(first, NEXT) }, self.fiber_offset - self.links_offset)
+    }
+
     /// Takes the block off glibc's list. A walk that has already reached it can still go on from it.
     ///
     /// # Safety

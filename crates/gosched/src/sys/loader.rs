@@ -59,11 +59,6 @@ impl Object<'_> {
         Some(start..start + header.p_memsz as usize)
     }
 
-    /// How many objects the process has loaded, and how many it has unloaded.
-    pub(crate) fn generation(&self) -> (u64, u64) {
-        (self.0.dlpi_adds, self.0.dlpi_subs)
-    }
-
     pub(crate) fn contains(&self, address: usize) -> bool {
         self.segments(0).any(|segment| segment.contains(&address))
     }
@@ -116,4 +111,9 @@ pub(crate) fn find_object<R>(mut visit: impl FnMut(Object<'_>) -> Option<R>) -> 
 /// The executable's own code.
 pub(crate) fn executable_code() -> Range<usize> {
     find_object(|object| Some(object.code())).flatten().unwrap_or(0..0)
+}
+
+/// How many objects the process has loaded, and how many it has unloaded.
+pub(crate) fn generation() -> (u64, u64) {
+    find_object(|object| Some((object.0.dlpi_adds, object.0.dlpi_subs))).unwrap_or_default()
 }

@@ -274,3 +274,22 @@ fn a_large_dump_misses_nobody_and_stops_the_world_in_pieces() {
         assert_calls(dump.groups()[0][0], &["inner_call", "outer_call"]);
     });
 }
+
+#[test]
+fn a_deadlock_report_has_the_stacks_and_is_counted() {
+    alone_on_both_back_ends(procs(2), || {
+        let relock = || {
+            let lock = gosched::sync::Mutex::new(());
+            let _held = lock.lock();
+            outer_call(&mut || drop(lock.lock()));
+        };
+        for payload in [go(relock).join(), std::thread::spawn(relock).join()] {
+            let report = payload.unwrap_err().downcast::<gosched::Deadlock>().unwrap().to_string();
+            assert!(
+                report.split_once("inner_call\n").is_some_and(|(_, rest)| rest.contains("outer_call\n")),
+                "{report}"
+            );
+        }
+        assert_eq!(metrics::snapshot().deadlocks, 2);
+    });
+}

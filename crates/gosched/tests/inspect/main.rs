@@ -6,8 +6,7 @@ mod support;
 mod dumps;
 mod environment;
 mod metrics;
-#[cfg(feature = "otel")]
-mod otel;
+mod panics;
 #[cfg(feature = "inspect")]
 mod profiles;
 #[cfg(feature = "inspect")]

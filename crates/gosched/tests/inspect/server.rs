@@ -55,6 +55,7 @@ fn every_path_answers() {
         named("<b>idle</b>", || gosched::sleep(ms(1_000_000)));
         get("/debug/pprof/").expect(200, "href=\"/metrics\"");
         get("/metrics").expect(200, "gosched_spawned_total 2\n");
+        get("/debug/gosched/suspects").expect(200, "long waits: ");
         get("/debug/pprof/cmdline").expect(200, "\0--exact\0");
         get(&format!("/debug/pprof/symbol?{:p}", spin_until as fn(_))).expect(200, "spin_until\n");
         get("/debug/pprof/goroutine?format=folded").expect(200, " 1\n");

@@ -10,7 +10,9 @@ pub(crate) use asleep::Runner;
 pub use report::Deadlock;
 pub use suspects::{Suspect, Suspects, suspects};
 
+use super::gather::Stacks;
 use crate::OnDeadlock;
+use crate::sched::probe::{self, Count};
 use crate::sched::{Wait, WaitReason};
 use crate::sync::graph;
 use crate::sys::clock::Time;
@@ -30,8 +32,13 @@ fn needs_a_waker(wait: &Wait) -> bool {
 pub(crate) fn detect() {
     graph::watch(|| {
         let knots = graph::find_knots();
+        if knots.is_empty() {
+            return;
+        }
+        knots.iter().for_each(|_| probe::count(Count::Deadlocks));
+        let mut stacks = Stacks::take();
         // Every report comes before any unwinding, which may end goroutines that another report names.
-        let reports: Vec<_> = knots.iter().map(Deadlock::of).collect();
+        let reports: Vec<_> = knots.iter().map(|knot| Deadlock::of(knot, &mut stacks)).collect();
         reports.iter().for_each(|report| print(&report.to_string()));
         let aborts = |policy| policy == OnDeadlock::Abort || policy == OnDeadlock::Unwind && cfg!(panic = "abort");
         if knots.iter().any(|knot| aborts(knot.policy)) {

@@ -6,6 +6,8 @@ use std::sync::Arc;
 
 use crate::GoroutineId;
 use crate::debug::Dump;
+use crate::debug::Frame;
+use crate::debug::gather::Stacks;
 use crate::sync::graph::{Knot, Member, Need, Who};
 
 /// The panic payload of a goroutine that the deadlock detector has ended. Its `Display` is the report.
@@ -50,6 +52,7 @@ struct Entry {
     site: &'static Location<'static>,
     holders: Vec<Name>,
     unwinds: bool,
+    stack: Vec<Frame>,
 }
 
 enum Name {
@@ -58,7 +61,7 @@ enum Name {
 }
 
 impl Deadlock {
-    pub(super) fn of(knot: &Knot) -> Deadlock {
+    pub(super) fn of(knot: &Knot, stacks: &mut Stacks) -> Deadlock {
         let entry = |member: &Member| Entry {
             who: Name::of(&member.who),
             spawned_at: member.who.task.map(|task| task.site),
@@ -66,6 +69,7 @@ impl Deadlock {
             site: member.site,
             holders: member.holders.iter().map(Name::of).collect(),
             unwinds: member.unwinds,
+            stack: stacks.of(member.who.task.map(|task| task.id()), member.who.thread),
         };
         Deadlock(knot.members.iter().map(entry).collect())
     }
@@ -119,7 +123,8 @@ impl fmt::Display for Entry {
             locked_at.iter().try_for_each(|at| write!(f, ", which locked it at {at}"))?;
         }
         self.spawned_at.iter().try_for_each(|at| write!(f, "\n    It was spawned at {at}."))?;
-        f.write_str(if self.unwinds { "\n    It unwinds." } else { "\n    It keeps waiting." })
+        f.write_str(if self.unwinds { "\n    It unwinds." } else { "\n    It keeps waiting." })?;
+        self.stack.iter().try_for_each(|frame| write!(f, "\n      {}", frame.to_string().replace('\t', "          ")))
     }
 }
 

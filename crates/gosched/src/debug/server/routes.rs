@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::http::{BAD_REQUEST, FORBIDDEN, NOT_FOUND, Refusal, Request, Response, TEXT, UNAVAILABLE, UNSUPPORTED};
 use super::{Quota, Share, top};
-use crate::debug::stack::Symbols;
-use crate::debug::{Profile, ProfileKind, Profiler, Tracer, dump};
+use crate::debug::stack::resolve;
+use crate::debug::{Profile, ProfileKind, Profiler, Tracer, dump, suspects};
 use crate::metrics;
 
 const MAX_MEASURING: usize = 8;
@@ -52,6 +52,7 @@ impl Routes {
                 Ok(Response::new("text/plain; version=0.0.4; charset=utf-8", metrics::snapshot().to_prometheus()))
             }
             "/debug/gosched/top" => self.top(request),
+            "/debug/gosched/suspects" => Ok(self.dumping(|| Response::new(TEXT, suspects().to_string()))),
             "/debug/pprof/goroutine" => self.goroutines(request),
             "/debug/pprof/profile" => self.profile(request, ProfileKind::Cpu, 30),
             "/debug/pprof/block" => self.profile(request, ProfileKind::Block, 5),
@@ -84,12 +85,16 @@ impl Routes {
 
     fn goroutines(&self, request: &Request<'_>) -> Result<Response, Refusal> {
         let format = Format::of(request)?;
-        let _turn = self.dumping.lock().unwrap_or_else(PoisonError::into_inner);
-        Ok(match format {
+        Ok(self.dumping(|| match format {
             Format::Text => Response::new(TEXT, dump().to_string()),
             Format::FullText => Response::new(TEXT, format!("{:#}", dump())),
             Format::Pprof | Format::Folded | Format::FoldedByName => format.render(&Profile::goroutines()),
-        })
+        }))
+    }
+
+    fn dumping(&self, respond: impl FnOnce() -> Response) -> Response {
+        let _turn = self.dumping.lock().unwrap_or_else(PoisonError::into_inner);
+        respond()
     }
 
     fn profile(&self, request: &Request<'_>, kind: ProfileKind, default_seconds: u64) -> Result<Response, Refusal> {
@@ -157,11 +162,8 @@ fn is_loopback(host: &str) -> bool {
 
 fn symbols(query: &str) -> String {
     let addresses = query.split('+').filter_map(|word| usize::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-    let mut symbols = Symbols::default();
-    let lines = addresses.filter_map(|address| {
-        let frames = symbols.frames(&[address.wrapping_add(1)]);
-        Some(format!("{address:#x} {}\n", frames.last()?.function()?))
-    });
+    let lines =
+        addresses.filter_map(|at| Some(format!("{at:#x} {}\n", resolve(at.wrapping_add(1)).last()?.function()?)));
     // pprof takes any number but zero to mean that symbols are available.
     lines.fold("num_symbols: 1\n".to_owned(), |text, line| text + &line)
 }

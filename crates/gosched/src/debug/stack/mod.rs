@@ -28,6 +28,8 @@ pub(super) use sampler::{MAX_SAMPLERS, Sample};
 #[cfg(goroutines)]
 pub(super) use sampler::{Sampler, Timer};
 pub use symbols::Frame;
+#[cfg(all(feature = "inspect", goroutines))]
+pub(super) use symbols::resolve;
 pub(super) use symbols::{Symbols, is_our_source};
 #[cfg(goroutines)]
 pub(super) use walker::Walker;

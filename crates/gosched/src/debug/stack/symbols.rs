@@ -5,6 +5,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::MAX_DEPTH;
+use crate::sched::{Lock, Section};
+#[cfg(goroutines)]
+use crate::sys::loader::generation;
 
 /// One call on a stack. An inlined call is a frame too, if the build has debug information.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -78,16 +81,46 @@ pub(in crate::debug) fn is_our_source(file: &str) -> bool {
     file.starts_with(our_sources())
 }
 
-/// Names addresses, each only once.
+/// The names that the last [`Symbols`] found. They hold until a library is loaded or unloaded.
+static KNOWN: Lock<Option<Known>> = Lock::new(None);
+
 #[derive(Default)]
-pub(in crate::debug) struct Symbols(HashMap<usize, Vec<Frame>>);
+struct Known {
+    generation: (u64, u64),
+    frames: HashMap<usize, Vec<Frame>>,
+}
+
+/// No stack is walked in such a build, so no name is ever kept.
+#[cfg(not(goroutines))]
+fn generation() -> (u64, u64) {
+    (0, 0)
+}
+
+/// Names addresses, each only once.
+pub(in crate::debug) struct Symbols(Known);
+
+impl Default for Symbols {
+    fn default() -> Symbols {
+        let (generation, known) = (generation(), KNOWN.lock(&Section::enter()).take());
+        Symbols(
+            known.filter(|known| known.generation == generation).unwrap_or(Known { generation, ..Known::default() }),
+        )
+    }
+}
+
+impl Drop for Symbols {
+    fn drop(&mut self) {
+        let known = std::mem::take(&mut self.0);
+        let _replaced = KNOWN.lock(&Section::enter()).replace(known);
+    }
+}
 
 impl Symbols {
     /// The frames of a stack, without those that start a goroutine.
     pub(in crate::debug) fn frames(&mut self, addresses: &[usize]) -> Vec<Frame> {
         let mut frames = Vec::new();
         for &address in addresses {
-            frames.extend_from_slice(self.0.entry(address).or_insert_with(|| resolve(address)));
+            frames.extend_from_slice(self.0.frames.entry(address).or_insert_with(|| resolve(address)));
         }
         if addresses.len() == MAX_DEPTH {
             frames.push(Frame::note("outer frames left out"));
@@ -116,7 +149,8 @@ impl Symbols {
     }
 }
 
-fn resolve(address: usize) -> Vec<Frame> {
+/// The frames at one address of a stack, innermost first.
+pub(in crate::debug) fn resolve(address: usize) -> Vec<Frame> {
     let (mut frames, unknown) =
         (Vec::new(), Frame { address: address.wrapping_sub(1), function: None, file: None, line: None });
     // Reading debug information recurses, and the caller may be a goroutine with a small stack.

@@ -54,7 +54,7 @@ pub(super) struct Tables {
 impl Tables {
     pub(super) fn current() -> Arc<Tables> {
         static LATEST: Lock<Option<Arc<Tables>>> = Lock::new(None);
-        let generation = loader::find_object(|object| Some(object.generation())).unwrap_or_default();
+        let generation = loader::generation();
         let latest = LATEST.lock(&Section::enter()).clone();
         latest.filter(|tables| tables.generation == generation).unwrap_or_else(|| {
             let (mut modules, executable) = (Vec::new(), loader::executable_code());

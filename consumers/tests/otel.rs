@@ -1,0 +1,132 @@
+//! What the OpenTelemetry SDK's exporters, and a `tracing` subscriber, receive.
+
+#[path = "../../crates/gosched/tests/support/mod.rs"]
+mod support;
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use gosched::debug::in_current_span;
+use gosched::{go, sleep};
+use opentelemetry::metrics::MeterProvider;
+use opentelemetry::trace::{SpanId, Tracer, TracerProvider};
+use opentelemetry_sdk::error::OTelSdkResult;
+use opentelemetry_sdk::metrics::data::{AggregatedMetrics, MetricData, ResourceMetrics};
+use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
+use opentelemetry_sdk::metrics::{SdkMeterProvider, Temporality};
+use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
+use support::{eventually, isolated, ms, on_both_back_ends, procs};
+use tracing_subscriber::registry::{LookupSpan, Registry};
+
+#[derive(Clone, Debug, Default)]
+struct Spans(Arc<Mutex<Vec<SpanData>>>);
+
+impl SpanExporter for Spans {
+    async fn export(&self, batch: Vec<SpanData>) -> OTelSdkResult {
+        self.0.lock().unwrap().extend(batch);
+        Ok(())
+    }
+}
+
+#[test]
+fn an_exporter_receives_spans_with_the_right_parents() {
+    on_both_back_ends(procs(2), || {
+        let exported = Spans::default();
+        let provider = SdkTracerProvider::builder().with_batch_exporter(exported.clone()).build();
+        let requests = (0..50).map(|n| (n, provider.tracer("test"))).map(|(n, tracer)| {
+            let child = |name: &str| {
+                let (tracer, name) = (tracer.clone(), format!("{name} {n}"));
+                move || tracer.in_span(name, |_| sleep(ms(1)))
+            };
+            let (query, unrelated) = (child("query"), child("unrelated"));
+            let request = move || [go(in_current_span(query)), go(unrelated)].map(|child| child.join().unwrap());
+            go(move || tracer.in_span(format!("request {n}"), |_| (sleep(ms(1)), request())))
+        });
+        requests.collect::<Vec<_>>().into_iter().for_each(|request| _ = request.join().unwrap());
+        provider.shutdown().unwrap();
+        let spans = exported.0.lock().unwrap();
+        let find = |name: String| spans.iter().find(|span| span.name == name).unwrap();
+        assert_eq!(spans.len(), 150);
+        for n in 0..50 {
+            let [request, query, unrelated] = ["request", "query", "unrelated"].map(|name| find(format!("{name} {n}")));
+            assert_eq!(query.parent_span_id, request.span_context.span_id());
+            assert_eq!(query.span_context.trace_id(), request.span_context.trace_id());
+            assert_eq!([request.parent_span_id, unrelated.parent_span_id], [SpanId::INVALID; 2]);
+        }
+    });
+}
+
+#[test]
+fn a_tracing_span_follows_a_go_and_is_not_left_behind() {
+    fn parent_of_new_span() -> Option<&'static str> {
+        let span = tracing::info_span!("query");
+        span.with_subscriber(|(id, subscriber)| {
+            Some(subscriber.downcast_ref::<Registry>()?.span(id)?.parent()?.name())
+        })?
+    }
+    on_both_back_ends(procs(1), || {
+        let _subscriber = tracing::subscriber::set_default(Registry::default());
+        let _request = tracing::info_span!("request").entered();
+        assert_eq!(go(in_current_span(parent_of_new_span)).join().unwrap(), Some("request"));
+        // This one gets the same slot.
+        assert!(go(|| tracing::Span::current().is_none()).join().unwrap());
+    });
+}
+
+/// The latest figures, by name and label.
+#[derive(Clone, Default)]
+struct Figures(Arc<Mutex<HashMap<String, f64>>>);
+
+impl PushMetricExporter for Figures {
+    async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
+        for metric in metrics.scope_metrics().flat_map(|scope| scope.metrics()) {
+            let points: Vec<_> = match metric.data() {
+                AggregatedMetrics::U64(MetricData::Gauge(gauge)) => {
+                    gauge.data_points().map(|point| (point.attributes().next(), point.value() as f64)).collect()
+                }
+                AggregatedMetrics::U64(MetricData::Sum(sum)) => {
+                    sum.data_points().map(|point| (point.attributes().next(), point.value() as f64)).collect()
+                }
+                AggregatedMetrics::F64(MetricData::Sum(sum)) => {
+                    sum.data_points().map(|point| (point.attributes().next(), point.value())).collect()
+                }
+                other => panic!("{other:?}"),
+            };
+            for (label, figure) in points {
+                let label = label.map(|label| format!(" {}={}", label.key, label.value)).unwrap_or_default();
+                self.0.lock().unwrap().insert(format!("{}{label}", metric.name()), figure);
+            }
+        }
+        Ok(())
+    }
+
+    fn force_flush(&self) -> OTelSdkResult {
+        Ok(())
+    }
+
+    fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
+        Ok(())
+    }
+
+    fn temporality(&self) -> Temporality {
+        Temporality::Cumulative
+    }
+}
+
+#[test]
+fn an_exporter_receives_the_metrics() {
+    isolated(procs(2), || {
+        let exported = Figures::default();
+        let provider = SdkMeterProvider::builder().with_periodic_exporter(exported.clone()).build();
+        gosched::metrics::register(&provider.meter("gosched"));
+        (0..7).for_each(|_| _ = go(|| sleep(ms(1_000_000))));
+        eventually(|| gosched::metrics::snapshot().goroutines.waiting == 7);
+        provider.force_flush().unwrap();
+        let figures = exported.0.lock().unwrap().clone();
+        assert_eq!(figures["gosched.spawned"], 8.0);
+        // The main goroutine too may be waiting, for the flush.
+        assert!((7.0..=8.0).contains(&figures["gosched.goroutines state=waiting"]));
+        assert!(figures["gosched.scheduling_latency_seconds.bucket le=+Inf"] >= 1.0);
+    });
+}
