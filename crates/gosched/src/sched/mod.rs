@@ -42,7 +42,7 @@ mod overflow;
 mod p;
 mod pin;
 mod pool;
-mod preempt;
+pub(crate) mod preempt;
 pub(crate) mod probe;
 mod process;
 mod protocol;

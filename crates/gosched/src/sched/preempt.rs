@@ -81,6 +81,12 @@ impl M {
     }
 }
 
+/// Whether a thread at `pc` has been given our signal, and has yet to run any of the handler.
+#[cfg(feature = "inspect")]
+pub(crate) fn is_entering_handler(pc: usize) -> bool {
+    pc == on_signal as *const () as usize
+}
+
 #[doc(alias = "asyncPreempt")]
 unsafe extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes these to a handler, and a signal with either code has a value.

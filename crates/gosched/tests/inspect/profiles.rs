@@ -80,6 +80,20 @@ fn the_cpu_profile_survives_switching_preemption_and_small_stacks() {
     });
 }
 
+#[test]
+fn the_cpu_profile_does_not_charge_preemption_for_what_it_interrupts() {
+    isolated(procs(1).time_slice(ms(5)), || {
+        static STOP: AtomicBool = AtomicBool::new(false);
+        let (profiler, start) = (Profiler::start(ProfileKind::Cpu).unwrap(), cpu_time());
+        let spinners = [(); 2].map(|()| go(|| spin_until(&STOP)));
+        eventually(|| cpu_time() - start > ms(500));
+        STOP.store(true, Relaxed);
+        spinners.into_iter().for_each(|spinner| spinner.join().unwrap());
+        let profile = profiler.finish();
+        assert!(total(&profile, "on_signal") * 10 < total(&profile, "spin_until"), "{profile}");
+    });
+}
+
 #[inline(never)]
 fn wait_for_our_lock(lock: &gosched::sync::Mutex<()>) {
     drop(black_box(lock.lock()));

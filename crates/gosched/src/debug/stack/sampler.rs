@@ -213,9 +213,12 @@ unsafe extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, contex
     // Once we have left the alternate stack, another signal would be delivered on top of our frames there.
     Mask::ALL.apply();
     Sampler::record(sampler, |walker| {
-        let g = G::current();
+        let (g, registers) = (G::current(), Registers::interrupted(interrupted));
+        // Both timers expire at the kernel's tick, and then our signal lands on a handler that has used no time.
+        let at_same_tick = crate::sched::preempt::is_entering_handler(registers.pc);
         // SAFETY: it is our own stack, and stands still until we return.
-        let walk = unsafe { walker.walk(Registers::interrupted(interrupted), g.stack()) };
-        Some((Sample::new(g.task().as_deref(), periods, Duration::ZERO), walk.addresses))
+        let walk = unsafe { walker.walk(registers, g.stack()) };
+        let addresses = if at_same_tick { walk.interrupted } else { walk.addresses };
+        Some((Sample::new(g.task().as_deref(), periods, Duration::ZERO), addresses))
     });
 }
