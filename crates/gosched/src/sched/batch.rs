@@ -68,7 +68,7 @@ impl Batch {
             return;
         }
         self.judge(state, now);
-        let mut uring = state.uring.take().or_else(Uring::new);
+        let mut uring = state.uring.take();
         // SAFETY: each buffer's owner is waiting, and has vouched for it. A batch is finished as soon as it is full.
         uring.take_if(|uring| !unsafe { uring.run(state.calls.iter().map(|(_, transfer)| transfer)) });
         if uring.is_none() {
@@ -79,6 +79,17 @@ impl Batch {
         self.begun.set(Time::NEVER);
         drop(guard);
         wakeups.wake(section);
+    }
+
+    /// Before anybody parks: without a ring, a caller would wait behind the queue only to make the call itself.
+    #[cold]
+    #[inline(never)]
+    fn open(&self, state: &mut State) -> Option<()> {
+        state.uring = Uring::new();
+        if state.uring.is_none() {
+            self.rests_until.set(Time::NEVER);
+        }
+        state.uring.is_some().then_some(())
     }
 
     fn judge(&self, state: &mut State, now: Time) {
@@ -116,6 +127,9 @@ impl Section {
         let mut state = p.batch.state.lock();
         let mut deadline = Time::NEVER;
         if state.len == 0 {
+            if state.uring.is_none() {
+                p.batch.open(&mut state)?;
+            }
             p.batch.begun.set(Time::now());
             deadline = p.batch.begun.get() + LATE;
         }

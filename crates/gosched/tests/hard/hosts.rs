@@ -12,7 +12,7 @@ use crate::fixture::compile;
 use crate::in_slots;
 use crate::sandbox::{deny, deny_guard_marks, own_stack};
 use crate::stacks::assert_guarded;
-use crate::support::{Child, block_thread, ms, procs, spin_until, threads};
+use crate::support::{Child, block_thread, eventually, is_emulated, ms, procs, spin_until, threads};
 
 /// A little of everything, beside a goroutine that never yields.
 fn work() {
@@ -90,4 +90,27 @@ fn the_self_check_falls_back_to_threads_and_says_why_once() {
         let messages = output.assert_success().stderr;
         assert!(messages.lines().count() == 1 && messages.contains(reason), "{strangeness}: {messages}");
     }
+}
+
+#[test]
+fn without_io_uring_a_send_does_not_wait_behind_the_run_queue() {
+    let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
+        if !is_emulated() {
+            deny(libc::SYS_io_uring_setup, None, ENOSYS);
+        }
+        procs(1).time_slice(std::time::Duration::from_secs(1000)).build().unwrap().run(|| {
+            let (near, _far) = UnixStream::pair().unwrap();
+            let ((gate, opened), sent) = (gosched::chan::bounded::<()>(0), &AtomicBool::new(false));
+            scope(|s| {
+                for opened in std::iter::repeat_n(opened, 20) {
+                    s.go(move || (opened.recv(), spin_until(sent)));
+                }
+                eventually(|| gosched::metrics::snapshot().goroutines.waiting == 20);
+                drop(gate);
+                (&near).write_all(b"!").unwrap();
+                sent.store(true, SeqCst);
+            });
+        });
+    });
+    output.assert_success();
 }
