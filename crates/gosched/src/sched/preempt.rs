@@ -82,7 +82,6 @@ impl M {
 }
 
 /// Whether a thread at `pc` has been given our signal, and has yet to run any of the handler.
-#[cfg(feature = "inspect")]
 pub(crate) fn is_entering_handler(pc: usize) -> bool {
     pc == on_signal as *const () as usize
 }
