@@ -83,7 +83,7 @@ impl Collector {
             match self.kind {
                 // If descriptors have run out, the threads that we know of will do until the next round.
                 ProfileKind::Cpu => drop(self.follow_threads()),
-                ProfileKind::HandOff => self.charge_held_threads(now - last),
+                ProfileKind::HandOff => self.charge_held_threads(now - last, stop),
                 ProfileKind::Block | ProfileKind::Mutex => {}
             }
             last = now;
@@ -105,12 +105,17 @@ impl Collector {
     }
 
     /// Charges `time` to every call that now holds a thread without a P.
-    fn charge_held_threads(&mut self, time: Duration) {
+    fn charge_held_threads(&mut self, time: Duration, stop: &Stop) {
         for m in registry::runtimes().iter().flat_map(|runtime| runtime.gauges().machines) {
             let sleep = (m.state == MState::Detached && m.has_goroutine).then(|| Sleep::of(m.tid)).flatten();
             // Since the gauges were read, the call may have returned and the M gone to sleep for want of work.
             let sleep = sleep.filter(|sleep| sleep.stack_pointer().is_some_and(|sp| !m.own_stack.contains(&sp)));
-            if let Some(addresses) = sleep.and_then(|sleep| sleep.stack(&mut self.walker)) {
+            let addresses = sleep.and_then(|sleep| sleep.stack(&mut self.walker));
+            // Whoever finishes the profile holds a thread while it waits for us.
+            if !stop.rest(Duration::ZERO) {
+                return;
+            }
+            if let Some(addresses) = addresses {
                 self.collection.add(self.kind, Sample::new(None, 0, time), addresses);
             }
         }
