@@ -19,8 +19,4 @@ impl<T> Lock<T> {
     pub(crate) fn lock<'a>(&'a self, _: &'a Section) -> Guard<'a, T> {
         self.0.lock()
     }
-
-    pub(crate) fn get_mut(&mut self) -> &mut T {
-        self.0.get_mut()
-    }
 }

@@ -72,10 +72,6 @@ impl<T> SpinLock<T> {
         // Acquire pairs with the release in the guard's drop.
         (!self.locked.swap(true, Acquire)).then(|| SpinGuard(self, std::marker::PhantomData))
     }
-
-    pub(crate) fn get_mut(&mut self) -> &mut T {
-        self.value.get_mut()
-    }
 }
 
 #[cold]
