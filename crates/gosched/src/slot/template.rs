@@ -207,7 +207,7 @@ impl Template {
     /// For debuggers, while there is no slot: the two nodes of glibc's list that every slot's will lie between, and the
     /// distance from a node to its fiber.
     pub(crate) fn empty_list(&self) -> (std::ops::Range<usize>, isize) {
-        let first = self.donor.tp + self.links_offset as usize;
+        let first = self.node(self.donor.tp);
         // SAFETY: the donor's block is mapped for ever.
         (first..unsafe { *word(first, NEXT) }, self.fiber_offset - self.links_offset)
     }
