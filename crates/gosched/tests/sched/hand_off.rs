@@ -1,11 +1,12 @@
 //! Goroutines that block their OS thread.
 
 use std::io::Read;
-use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicU32, AtomicUsize};
 use std::time::{Duration, Instant};
 
 use gosched::{blocking, chan, go, scope, sleep};
+use rustix::thread::futex;
 
 use crate::all;
 use crate::support::{Child, block_thread, eventually, isolated, ms, on_both_back_ends, procs, threads};
@@ -54,14 +55,9 @@ fn eight_loops_of_system_calls_on_two_ps_all_progress() {
 fn at_the_thread_limit_work_queues() {
     let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
         procs(2).max_threads(8).build().unwrap().run(|| {
-            let (inside, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
-            let call = || {
-                most.fetch_max(inside.fetch_add(1, SeqCst) + 1, SeqCst);
-                block_thread(ms(20));
-                inside.fetch_sub(1, SeqCst)
-            };
-            assert_eq!(all(200, |index| if index % 2 == 0 { call() } else { blocking(call) }).len(), 200);
-            assert!((3..=8).contains(&most.load(SeqCst)), "{most:?}");
+            let (others, call) = (threads() - 1, || (block_thread(ms(20)), threads()).1);
+            let most = all(200, |index| if index % 2 == 0 { call() } else { blocking(call) }).into_iter().max();
+            assert!((3..=8).contains(&(most.unwrap() - others)), "{most:?} threads, {others} of them not Ms");
         });
     });
     assert_eq!(output.assert_success().stderr, "");
@@ -71,17 +67,25 @@ fn at_the_thread_limit_work_queues() {
 fn gridlock_at_the_limit_is_broken_for_started_goroutines_only_and_said_once() {
     let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
         procs(1).max_threads(3).build().unwrap().run(|| {
-            let arrived = AtomicUsize::new(0);
-            scope(|s| {
-                // They fill every thread, and wait for this goroutine.
-                (0..20).for_each(|_| drop(s.go(|| block_until_all_arrive(&arrived, 100))));
-                while arrived.load(SeqCst) < 3 {
-                    sleep(ms(20));
+            let (arrived, open) = (AtomicUsize::new(0), AtomicU32::new(0));
+            // In one call. Between two, it could be preempted, and its thread would rightly start another.
+            let block = || {
+                arrived.fetch_add(1, SeqCst);
+                while open.load(SeqCst) == 0 {
+                    _ = futex::wait(&open, futex::Flags::PRIVATE, 0, None);
                 }
+            };
+            let arrived_in_gridlock = scope(|s| {
+                // They fill every thread, and wait for this goroutine.
+                (0..20).for_each(|_| drop(s.go(block)));
+                eventually(|| arrived.load(SeqCst) >= 3);
                 (0..10).for_each(|_| sleep(ms(5)));
-                assert_eq!(arrived.fetch_add(100, SeqCst), 3);
+                let count = arrived.load(SeqCst);
+                open.store(1, SeqCst);
+                futex::wake(&open, futex::Flags::PRIVATE, 20).unwrap();
+                count
             });
-            assert_eq!(arrived.load(SeqCst), 120);
+            assert_eq!((arrived_in_gridlock, arrived.load(SeqCst)), (3, 20));
         });
     });
     let stderr = output.assert_success().stderr;
