@@ -30,7 +30,7 @@ impl Word {
     /// The word must be valid whenever it is dereferenced, and for as long as anybody waits on it.
     #[inline]
     pub(super) unsafe fn new(address: usize) -> Option<Word> {
-        (address != 0 && address % 4 == 0).then_some(Word(address))
+        (address != 0 && address.is_multiple_of(4)).then_some(Word(address))
     }
 
     pub(super) fn address(self) -> usize {

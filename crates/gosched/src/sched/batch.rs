@@ -108,7 +108,7 @@ impl Worker {
     #[inline]
     fn should_batch(self) -> bool {
         let p = self.p;
-        let has_company = || p.queues[Priority::Normal].ring.len() >= WORTH_BEGINNING;
+        let has_company = || p.queues[Priority::Normal].ring.backlog() >= WORTH_BEGINNING;
         // A queued call could keep an urgent goroutine waiting behind the others.
         (p.batch.is_begun() || has_company() && p.batch.rests_until.get() <= p.now.get())
             && !self.runtime().ranking.is_in_use()

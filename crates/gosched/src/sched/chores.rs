@@ -177,7 +177,7 @@ impl Worker {
                     self.push_back(g, priority);
                 }
             }
-            _ => seen.set((queue.ring.len() > 0).then(|| (queue.ring.mark(), priority as usize, now))),
+            _ => seen.set((queue.ring.backlog() > 0).then(|| (queue.ring.mark(), priority as usize, now))),
         }
     }
 
@@ -186,7 +186,7 @@ impl Worker {
         let (schedule, global) = (&self.private().schedule, &self.runtime().global[priority]);
         if let Some(shard) = global.occupied_shard(schedule.shard.get() + 1) {
             schedule.shard.set(shard);
-            let ring_was_empty = self.p.queues[priority].ring.len() == 0;
+            let ring_was_empty = self.p.queues[priority].ring.backlog() == 0;
             if !self.fetch_global(priority, shard) {
                 // The ring is full. Running one from here instead will make it overflow, and so rotate.
                 return global.edit_shard(shard, |shard| shard.pop_front()).map(Runnable::Resume);

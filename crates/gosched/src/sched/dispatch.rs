@@ -80,7 +80,7 @@ impl Section {
         let (runtime, g) = (worker.runtime(), self.g());
         let priority = runtime.ranking.priority_of(g);
         let queue = &worker.p.queues[priority];
-        if queue.ring.len() == 0 && !worker.let_others_ahead(priority) {
+        if queue.ring.backlog() == 0 && !worker.let_others_ahead(priority) {
             // A loop of yields still has to fire timers and poll sockets, so it counts as switching.
             worker.p.switches.add(1);
             if !worker.chores_are_due() {

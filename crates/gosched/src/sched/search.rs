@@ -140,7 +140,7 @@ impl Worker {
         let order = steal_order(runtime.procs(), section.random(u32::MAX));
         order.filter_map(|index| runtime.proc(index)).filter(|&victim| victim != self.p).find_map(|victim| {
             let queue = &victim.queues[priority];
-            if queue.len() == 0 {
+            if queue.is_empty() {
                 return None;
             }
             if queue.has_surplus() {

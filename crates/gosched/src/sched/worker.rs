@@ -147,11 +147,11 @@ impl Worker {
     /// memory, so the started ones go first and the new ones get their turn from the chores.
     #[inline]
     fn is_turn_of_spawns(self, priority: Priority) -> bool {
-        if self.p.queues[priority].ring.len() == 0 && !self.runtime().global[priority].has_woken() {
+        if self.p.queues[priority].ring.backlog() == 0 && !self.runtime().global[priority].has_woken() {
             return true;
         }
         let private = self.private();
-        private.schedule.take_spawn_credit() || (self.p.switches.get() % 2 == 0 && !private.slots.is_empty())
+        private.schedule.take_spawn_credit() || (self.p.switches.get().is_multiple_of(2) && !private.slots.is_empty())
     }
 
     /// Moves a fair share of one shard of the global queue to the ring. Says whether that was any.
@@ -159,7 +159,7 @@ impl Worker {
     pub(super) fn fetch_global(self, priority: Priority, shard: usize) -> bool {
         let (procs, producer) = (self.runtime().procs(), self.producer(priority));
         // Filling a ring that keeps itself full would only make it overflow again.
-        let room = BATCH.saturating_sub(self.p.queues[priority].ring.len()).max(BATCH / 8);
+        let room = BATCH.saturating_sub(self.p.queues[priority].ring.backlog()).max(BATCH / 8);
         self.runtime().global[priority].edit_shard(shard, |shard| {
             let (before, share) = (shard.len(), (shard.len() / procs + 1).min(room));
             while before - shard.len() < share && shard.front().is_some_and(|g| producer.push(g.as_ptr())) {

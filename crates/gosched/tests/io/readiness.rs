@@ -100,7 +100,6 @@ scenarios! {
     }
 
     agrees fn waits_for_a_stop_and_for_any_child_and_without_reaping() {
-        #[expect(clippy::zombie_processes, reason = "it is reaped below")]
         let pid = Command::new("sh").args(["-c", "sleep 0.03; kill -STOP $$; sleep 0.03; exit 4"]).spawn().unwrap().id();
         unsafe {
             let (mut stopped, mut ended, mut info) = (0, 0, zeroed::<libc::siginfo_t>());

@@ -121,7 +121,7 @@ fn at_every_fill_level_a_thief_takes_the_older_half_and_order_is_kept() {
         let queue = Queue::new();
         for len in (0..=4).cycle().take(15) {
             (0..len).for_each(|number| push(&queue, job(number), &mut Vec::new()));
-            assert_eq!(queue.len(), len);
+            assert_eq!(queue.backlog(), len);
             assert_eq!(steal(&queue), (0..len.div_ceil(2)).collect::<Vec<_>>());
             assert_eq!(drain(&queue), (len.div_ceil(2)..len).collect::<Vec<_>>());
         }

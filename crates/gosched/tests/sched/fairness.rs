@@ -96,13 +96,15 @@ fn an_old_spawn_is_not_buried_by_an_endless_chain_of_new_ones() {
     fn chain(done: chan::Sender<()>) {
         if OLD_RAN.load(SeqCst) < 3 {
             go(|| chain(done));
+        } else {
+            done.send(()).unwrap();
         }
     }
     isolated(procs(1), || {
         let (done, finished) = chan::bounded(0);
         (0..3).for_each(|_| drop(go(|| OLD_RAN.fetch_add(1, SeqCst))));
         go(|| chain(done));
-        assert!(finished.recv().is_err());
+        assert_eq!(finished.recv(), Ok(()));
     });
 }
 

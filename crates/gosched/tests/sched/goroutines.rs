@@ -91,7 +91,13 @@ fn a_scope_waits_for_all_its_goroutines_however_they_are_left() {
             Builder::new().name("named").go_scoped(s, slow).unwrap();
         });
         assert_eq!(count.load(SeqCst), 3);
-        assert!(catch_unwind(|| scope(|s| (s.go(slow), panic!("in the scope's own closure")).1)).is_err());
+        let panics = || {
+            scope(|s| {
+                s.go(slow);
+                panic!("in the scope's own closure")
+            })
+        };
+        assert!(catch_unwind(panics).is_err());
         assert_eq!(count.load(SeqCst), 4);
     });
 }

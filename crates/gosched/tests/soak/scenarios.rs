@@ -121,8 +121,13 @@ fn turns(random: &mut Rng) {
 
 fn panics(random: &mut Rng) {
     let (group, pause) = (WaitGroup::new(), moment(random));
-    let doomed = |token: Token| move || (sleep(pause), resume_unwind(Box::new(Token::new(token.0)))).0;
-    (0..5).for_each(|value| _ = group.go(doomed(Token::new(value))));
+    let doomed = |token: Token| {
+        move || {
+            sleep(pause);
+            resume_unwind(Box::new(Token::new(token.0)))
+        }
+    };
+    (0..5).for_each(|value| group.go(doomed(Token::new(value))));
     let caught = crowd(10, random, |value, _| {
         drop(go(doomed(Token::new(value))));
         go(doomed(Token::new(value))).join().unwrap_err().downcast::<Token>().unwrap().0

@@ -43,9 +43,9 @@ impl<T, const N: usize> Ring<T, N> {
         &self.cells[position as usize % N]
     }
 
-    /// Not counting `next`.
+    /// How many entries wait behind `next`.
     #[inline]
-    pub(crate) fn len(&self) -> usize {
+    pub(crate) fn backlog(&self) -> usize {
         // Acquire pairs with the release of whoever moved `head`, who had seen a `tail` at least as far on.
         let head = self.head.load(Acquire);
         (self.tail.load(Relaxed).wrapping_sub(head) as usize).min(N)
@@ -148,7 +148,7 @@ impl<T, const N: usize> Producer<'_, T, N> {
     pub(crate) fn take_overflow(&self) -> impl Iterator<Item = NonNull<T>> {
         let (ring, half) = (self.0, N as u32 / 2);
         let head = ring.tail.load(Relaxed).wrapping_sub(N as u32);
-        // Only the producer writes cells, so it may claim them first. Release pairs with the acquire in `len`.
+        // Only the producer writes cells, so it may claim them first. Release pairs with the acquire in `backlog`.
         let claimed = ring.head.compare_exchange(head, head.wrapping_add(half), AcqRel, Relaxed).map_or(0, |_| half);
         (0..claimed).filter_map(move |offset| NonNull::new(ring.cell(head.wrapping_add(offset)).load(Relaxed)))
     }
@@ -156,7 +156,7 @@ impl<T, const N: usize> Producer<'_, T, N> {
     /// Moves the older half of `victim`, rounded up, into this ring as far as it has room, and says how many.
     pub(crate) fn steal_half(&self, victim: &Ring<T, N>) -> usize {
         let (ring, tail) = (self.0, self.0.tail.load(Relaxed));
-        let room = (N - ring.len()) as u32;
+        let room = (N - ring.backlog()) as u32;
         loop {
             // The orderings are those of `pop`.
             let head = victim.head.load(Acquire);

@@ -38,7 +38,7 @@ impl LocalQueue {
     }
 
     pub(super) fn len(&self) -> usize {
-        self.spawns.len() + self.ring.len() + usize::from(self.ring.has_next())
+        self.spawns.len() + self.ring.backlog() + usize::from(self.ring.has_next())
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -48,7 +48,7 @@ impl LocalQueue {
     /// Whether there is more than the owner is about to run. One woken or new goroutine is usually a hand-over from
     /// one that is about to block, and not worth another thread.
     pub(super) fn has_surplus(&self) -> bool {
-        self.ring.len() > 0 || self.spawns.len() > 1
+        self.ring.backlog() > 0 || self.spawns.len() > 1
     }
 
     #[inline]
