@@ -85,3 +85,7 @@ pub use sched::{OnDeadlock, Priority};
 #[cfg(doctest)]
 #[doc = include_str!("../../../docs/from-go.md")]
 struct ComingFromGo;
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../README.md")]
+struct Readme;

@@ -9,6 +9,7 @@ use super::chores::Schedule;
 use super::pool::SlotCache;
 use super::probe::Pacer;
 use super::queue::LocalQueue;
+use super::search::Lingering;
 use super::timers::Timers;
 use super::{M, PState, PerPriority, Priority, Runtime};
 use crate::sys::clock::{AtomicTime, Time};
@@ -37,6 +38,7 @@ pub(super) struct Private {
     pub(super) pacer: Pacer,
     /// Whether a goroutine has woken a plain thread since the P last ran out of work.
     pub(super) woke_thread: Cell<bool>,
+    pub(super) lingering: Lingering,
     pub(super) next_id: Cell<u64>,
     pub(super) ids_left: Cell<u32>,
     pub(super) random: Cell<u64>,
@@ -93,6 +95,7 @@ impl P {
                 schedule: Schedule::new(),
                 pacer: Pacer::default(),
                 woke_thread: Cell::new(false),
+                lingering: Lingering::default(),
                 next_id: Cell::new(0),
                 ids_left: Cell::new(0),
                 random: Cell::new(seed),

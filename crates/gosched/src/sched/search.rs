@@ -1,5 +1,6 @@
 //! Finding work for a P, near or far. All of this runs on the scheduler's stack.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -20,6 +21,17 @@ const PATIENCE: Duration = Duration::from_micros(4);
 
 /// For how many hand-overs a P wakes a thief, after one has had to take a hand-over from it.
 const EAGERNESS: u32 = 16;
+
+/// How often an M polls before it sleeps in the poller, and how far apart.
+const LINGERING_POLLS: usize = 4;
+const LINGERING_GAP: Duration = Duration::from_micros(10);
+
+/// How many sleeps are to go without lingering, which doubles each time that it finds nothing.
+#[derive(Default)]
+pub(super) struct Lingering {
+    skip: Cell<u8>,
+    penalty: Cell<u8>,
+}
 
 /// Why a search came to nothing.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -102,10 +114,10 @@ impl Worker {
             if let Some(runnable) = self.take_leisurely(section) {
                 return Ok(runnable);
             }
-            // Sleeping in the poller is the best way to wait for a socket.
-            let pointless =
-                !may_steal || !(answered_thread || self.others_are_busy()) || runtime.poller.wants_polling();
-            if pointless || runtime.is_stopping() {
+            if runtime.poller.wants_polling() {
+                return self.linger(section, nearby).ok_or(lull);
+            }
+            if !may_steal || !(answered_thread || self.others_are_busy()) || runtime.is_stopping() {
                 return Err(lull);
             }
             // Every look costs the owners a cache miss.
@@ -117,6 +129,24 @@ impl Worker {
                 None => {}
             }
         }
+    }
+
+    /// Polls a few more times before the M sleeps in the poller. Under steady traffic that spares each sender the
+    /// cost of waking us, which is a good part of what it spends on a message.
+    fn linger(self, section: &Section, nearby: impl Fn() -> Option<Runnable>) -> Option<Runnable> {
+        let (runtime, Lingering { skip, penalty }) = (self.runtime(), &self.private().lingering);
+        if skip.replace(skip.get().saturating_sub(1)) > 0 {
+            return None;
+        }
+        let found = (0..LINGERING_POLLS).take_while(|_| runtime.poller.wants_polling()).find_map(|_| {
+            let now = spin_until(Time::real() + LINGERING_GAP, || runtime.global[Priority::Normal].has_prompt_work());
+            self.fire_timers(now);
+            runtime.poller.poll(section, now);
+            nearby()
+        });
+        penalty.set(if found.is_some() { 0 } else { penalty.get().saturating_mul(2).saturating_add(1) });
+        skip.set(penalty.get());
+        found
     }
 
     /// Whether any other P is doing more than searching.

@@ -17,10 +17,17 @@ fn quit() {
     };
 }
 
+/// A shell has its background jobs ignore it.
+fn stop_ignoring_sigquit() {
+    // SAFETY: it installs no handler.
+    unsafe { libc::signal(libc::SIGQUIT, libc::SIG_DFL) };
+}
+
 #[test]
 fn sigquit_prints_a_dump_and_then_ends_the_process() {
     for backend in ["goroutines", "threads"] {
         let output = Child::new().env("GOSCHED_BACKEND", backend).run(|| {
+            stop_ignoring_sigquit();
             gosched::run(|| {
                 named("sleeper", || gosched::sleep(ms(1_000_000)));
                 // As a stuck goroutine might.
@@ -38,6 +45,7 @@ fn sigquit_prints_a_dump_and_then_ends_the_process() {
 #[test]
 fn sigquit_works_when_it_finds_its_thread_in_libc() {
     let output = Child::new().run(|| {
+        stop_ignoring_sigquit();
         gosched::run(|| ());
         let none = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
         // SAFETY: both calls concern this process alone. The signal arrives as `raise` returns from the kernel.
