@@ -86,7 +86,11 @@ fn a_loop_does_not_starve_its_neighbour() {
     let stop = AtomicBool::new(false);
     Runtime::builder().procs(1).build().unwrap().run(|| {
         scope(|s| {
-            s.go(|| while !stop.load(SeqCst) {});
+            s.go(|| {
+                while !stop.load(SeqCst) {
+                    std::hint::spin_loop()
+                }
+            });
             gosched::sleep(MOMENT);
             stop.store(true, SeqCst);
         })

@@ -103,7 +103,7 @@ fn dlerror_and_the_locale_belong_to_the_goroutine() {
 #[test]
 fn a_library_with_per_cpu_data_is_told_that_a_goroutine_has_no_rseq() {
     let path = compile("rseq.c", &[]);
-    let child = Child::new().env("GOSCHED_BACKEND", "goroutines").preload(&&path);
+    let child = Child::new().env("GOSCHED_BACKEND", "goroutines").preload(&path);
     child
         .run(|| assert!(gosched::run(|| Library::open(&path).function::<extern "C" fn() -> i32>(c"rseq_cpu")()) < 0))
         .assert_success();

@@ -1,5 +1,4 @@
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use gosched::metrics::{ProcState, ThreadState, snapshot};

@@ -106,7 +106,7 @@ fn wait_for_stds_lock(lock: &std::sync::Mutex<()>) {
 
 #[inline(never)]
 fn wait_for_message(messages: &std::sync::mpsc::Receiver<()>) {
-    black_box(messages.recv().unwrap());
+    black_box(messages.recv()).unwrap();
 }
 
 #[inline(never)]
