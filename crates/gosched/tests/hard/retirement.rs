@@ -114,7 +114,7 @@ fn churn_keeps_memory_flat_and_a_spikes_memory_goes_back() {
 #[test]
 fn large_static_thread_locals_leave_the_whole_stack_and_go_back_too() {
     let path = compile("tls.c", &["-DBYTES=65536", "-ftls-model=initial-exec"]);
-    let output = Child::new().env("GOSCHED_BACKEND", "goroutines").env("LD_PRELOAD", &path).run(|| {
+    let output = Child::new().env("GOSCHED_BACKEND", "goroutines").preload(&path).run(|| {
         let (touch, before) = (Library::open(&path).function::<extern "C" fn() -> usize>(c"touch"), memory());
         use_and_retire(600, |_| {
             let stack = crate::sandbox::own_stack();
