@@ -1,6 +1,9 @@
 //! Reading words at addresses that may be wrong.
 
 use std::ops::Range;
+use std::os::fd::AsRawFd;
+
+use rustix::fs::{Mode, OFlags};
 
 use crate::sys::raw::syscall;
 
@@ -48,8 +51,20 @@ impl Memory {
             let arguments = [std::process::id() as usize, to.as_ptr() as usize, 1, from.as_ptr() as usize, 1, 0];
             // SAFETY: the kernel writes at most one block, to ours.
             let copied = unsafe { syscall(libc::SYS_process_vm_readv, arguments) };
+            let is_refused = [libc::ENOSYS, libc::EPERM].contains(&(-copied as i32));
+            let copied = if is_refused { self.copy_through_proc(start) } else { copied };
             self.block_at = (copied == BLOCK_BYTES as isize).then_some(start);
         }
         self.block_at.map(|start| self.block[(address - start) / WORD])
+    }
+
+    /// For sandboxes and emulators that do not offer `process_vm_readv`.
+    #[cold]
+    fn copy_through_proc(&mut self, start: usize) -> isize {
+        rustix::fs::open(c"/proc/self/mem", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).map_or(0, |file| {
+            let arguments = [file.as_raw_fd() as usize, self.block.as_mut_ptr() as usize, BLOCK_BYTES, start];
+            // SAFETY: the kernel writes at most one block, to ours.
+            unsafe { syscall(libc::SYS_pread64, arguments) }
+        })
     }
 }
