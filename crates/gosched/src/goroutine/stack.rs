@@ -46,8 +46,10 @@ fn on_new_segment<T>(size: usize, f: impl FnOnce() -> T) -> T {
         Err(error) => panic!("gosched: cannot map a stack segment of {size} bytes: {error}"),
     };
     let (g, outer) = (G::current(), G::current().stack());
-    g.set_stack(segment.stack());
-    let result = segment.run(f);
+    let result = segment.run(|stack| {
+        g.set_stack(stack);
+        f()
+    });
     g.set_stack(outer);
     result.unwrap_or_else(|panic| resume_unwind(panic))
 }

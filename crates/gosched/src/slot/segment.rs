@@ -25,14 +25,15 @@ impl Segment {
         self.0.range().start + GUARD_BYTES..self.0.range().end
     }
 
-    /// Runs `f` on this stack, catching its panic.
-    pub(crate) fn run<T>(&mut self, f: impl FnOnce() -> T) -> std::thread::Result<T> {
+    /// Runs `f` on this stack, with its bounds, catching its panic.
+    pub(crate) fn run<T>(&mut self, f: impl FnOnce(Range<usize>) -> T) -> std::thread::Result<T> {
         unsafe extern "C" fn call(body: *mut u8) {
             // SAFETY: `run` passes this.
             unsafe { (*body.cast::<&mut dyn FnMut()>())() }
         }
         let (mut f, mut result) = (Some(f), None);
-        let mut body: &mut dyn FnMut() = &mut || result = f.take().map(|f| catch_unwind(AssertUnwindSafe(f)));
+        let mut body: &mut dyn FnMut() =
+            &mut || result = f.take().map(|f| catch_unwind(AssertUnwindSafe(|| f(self.stack()))));
         // SAFETY: the stack is guarded, borrowed exclusively, and ends on a page boundary.
         unsafe { call_on_stack((&raw mut body).cast(), call, self.stack().end) };
         result.expect("the body ran")

@@ -97,7 +97,7 @@ impl Office {
             return;
         };
         let Desk { walker, stack, tray } = &mut *desk;
-        let _ = stack.run(|| {
+        let _ = stack.run(|_| {
             if let Some((sample, addresses)) = take(walker) {
                 tray.addresses.extend_from_slice(addresses);
                 tray.samples.push((sample, tray.addresses.len()));
