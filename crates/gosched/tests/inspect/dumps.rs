@@ -66,7 +66,9 @@ fn a_wait_in_a_hook_shows_the_call_and_not_the_hooks_insides() {
         let worker = go(move || outer_call(&mut || _ = std::io::Read::read(&mut reader, &mut [0])));
         let seen = seen_when(worker.id(), is_waiting);
         assert_calls(&seen, &["inner_call", "outer_call"]);
-        assert!(seen.stack()[0].function().unwrap().ends_with("read"), "{seen}");
+        // In an optimised build the hook ends in a jump, and the one frame left is a function inside it.
+        assert!(seen.stack()[0].function().unwrap().split("::").any(|name| name == "read"), "{seen}");
+        assert!(!seen.stack()[1].function().unwrap().starts_with("gosched::"), "{seen}");
         assert!(!seen.to_string().contains("park"), "{seen}");
     });
 }

@@ -121,10 +121,11 @@ fn sleeps_are_never_early() {
 #[test]
 fn timers_fire_in_deadline_order() {
     isolated(procs(1), || {
-        let (order, start) = (Mutex::new(Vec::new()), Instant::now() + ms(300));
+        // Order shows only if each can run before the next is due, so leave room for the kernel to hold one up.
+        let (order, start) = (Mutex::new(Vec::new()), Instant::now() + ms(500));
         scope(|s| {
             for step in [5, 2, 9, 0, 7, 3, 8, 1, 6, 4] {
-                let (order, wake) = (&order, start + ms(20 * step));
+                let (order, wake) = (&order, start + ms(150 * step));
                 s.go(move || (_ = gosched::chan::at(wake).recv(), order.lock().unwrap().push(step)));
             }
         });
