@@ -6,7 +6,7 @@ use opentelemetry::metrics::{AsyncInstrument, Meter};
 use super::families::{FAMILIES, Kind, LATENCY_HELP, cumulative};
 use super::snapshot;
 
-/// Has `meter` read the scheduler's [metrics](self) whenever it collects. Call it once.
+/// Has `meter` read the scheduler's [metrics](crate::metrics) whenever it collects. Call it once.
 ///
 /// OpenTelemetry cannot observe a histogram that is kept elsewhere, so scheduling latency comes as Prometheus would
 /// have it: the counters `gosched.scheduling_latency_seconds.bucket`, by `le`, and `.sum` and `.count`.
