@@ -1,6 +1,7 @@
 //! What the test suites share: time limits, child processes, and a look at the process from outside.
 
 #![allow(dead_code, reason = "each suite uses a part")]
+#![allow(clippy::new_without_default, reason = "a child is never made by default")]
 
 use std::io::Read;
 use std::panic::resume_unwind;
