@@ -1,7 +1,7 @@
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::sync::atomic::AtomicBool;
-use std::sync::mpsc::channel;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Instant;
 
 use gosched::debug::serve;
@@ -79,12 +79,15 @@ fn it_answers_while_every_p_is_busy_or_stuck_and_top_names_the_busiest() {
     let body = || {
         static STOP: AtomicBool = AtomicBool::new(false);
         let (runtime, server) = (procs(2).max_threads(2).time_slice(ms(600_000)).build().unwrap(), serve(0).unwrap());
-        let (started, starts) = channel();
-        let builder = |name: &str| (gosched::Builder::new().name(name), started.clone());
-        let ((hot, hot_started), (stuck, stuck_started)) = (builder("hot\x1b"), builder("stuck"));
-        let hot = hot.go_on(&runtime, move || hot_started.send(()).map(|()| spin_until(&STOP))).unwrap();
-        stuck.go_on(&runtime, move || stuck_started.send(()).map(|()| block_thread(ms(1_000_000)))).unwrap();
-        starts.iter().take(2).for_each(drop);
+        // Not a channel: a send can park after its message is out, and that would free the thread.
+        static STARTED: AtomicUsize = AtomicUsize::new(0);
+        let start = |name: &str, work: fn()| {
+            let begin = move || (STARTED.fetch_add(1, SeqCst), work());
+            gosched::Builder::new().name(name).go_on(&runtime, begin).unwrap()
+        };
+        let hot = start("hot\x1b", || spin_until(&STOP));
+        start("stuck", || block_thread(ms(1_000_000)));
+        eventually(|| STARTED.load(SeqCst) == 2);
         runtime.go(|| ());
         let reply = get(server.local_addr(), "/debug/gosched/top?seconds=0.3");
         let top: Value = serde_json::from_slice(&reply.body).unwrap();
