@@ -18,8 +18,12 @@ impl Section {
     #[doc(alias = "gopark", alias = "schedule")]
     pub(super) fn switch_away(&self, worker: Worker) {
         let handed_over = worker.p.queues[Priority::Normal].ring.has_next();
-        let next = if self.g().pinned.load(Relaxed) { None } else { worker.pick_quickly() };
-        self.switch_to(worker, next, handed_over);
+        self.switch_to(worker, self.successor(worker), handed_over);
+    }
+
+    #[inline(always)]
+    fn successor(&self, worker: Worker) -> Option<Runnable> {
+        if self.g().pinned.load(Relaxed) { None } else { worker.pick_quickly() }
     }
 
     #[inline(always)]
@@ -69,7 +73,7 @@ impl Section {
     }
 
     /// Lets other goroutines run first. Says whether there were any.
-    #[inline]
+    #[inline(always)]
     #[doc(alias = "Gosched")]
     pub(crate) fn yield_now(&self) -> bool {
         #[cfg(feature = "sim")]
@@ -89,7 +93,7 @@ impl Section {
         }
         g.set_state(GState::Runnable);
         worker.push_back(g, runtime.ranking.count_in(Runnable::Resume(g)));
-        self.switch_away(worker);
+        self.switch_to(worker, self.successor(worker), false);
         true
     }
 
