@@ -29,7 +29,6 @@ use std::time::{Duration, Instant};
 use std::{fmt, io};
 
 pub use after::AfterFunc;
-#[allow(unused_imports)]
 pub(crate) use interrupt::{Bell, Interrupt};
 use node::Node;
 use values::Values;
@@ -203,7 +202,6 @@ pub enum Error {
 
 impl Error {
     /// What an interrupted call fails with. Callers retry `EINTR` and `EAGAIN`, so it is neither.
-    #[allow(dead_code)]
     #[cfg(goroutines)]
     pub(crate) fn errno(self) -> i32 {
         match self {

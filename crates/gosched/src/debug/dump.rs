@@ -9,7 +9,7 @@ use std::time::Duration;
 use super::facts::Found;
 use super::gather::gather;
 use super::stack::{Frame, Symbols, is_our_source};
-use crate::sched::GState;
+use crate::sched::{GState, Wait};
 use crate::{GoroutineId, Priority};
 
 /// How many of a group's members are listed.
@@ -67,8 +67,7 @@ impl Dump {
                 GState::Waiting => State::Waiting,
                 GState::Blocking => State::Blocking,
             },
-            wait: facts.wait.map(|(wait, time)| (wait.reason.name(), wait.site, time)),
-            blockage: facts.wait.map(|(wait, _)| wait),
+            wait: facts.wait,
             spawn_site: facts.site,
             priority: facts.priority,
             pinned: facts.pinned,
@@ -124,8 +123,7 @@ pub struct Goroutine {
     parent: Option<GoroutineId>,
     runtime: u32,
     state: State,
-    wait: Option<(&'static str, &'static Location<'static>, Duration)>,
-    pub(super) blockage: Option<crate::sched::Wait>,
+    pub(super) wait: Option<(Wait, Duration)>,
     spawn_site: &'static Location<'static>,
     priority: Priority,
     pinned: bool,
@@ -177,17 +175,17 @@ impl Goroutine {
 
     /// What it is waiting in, such as `chan receive`, `select`, `sleep`, or `futex` for `std::sync`.
     pub fn wait_reason(&self) -> Option<&'static str> {
-        self.wait.map(|(reason, ..)| reason)
+        self.wait.map(|(wait, _)| wait.reason.name())
     }
 
     /// How long it has been in this wait, to about a millisecond.
     pub fn wait_time(&self) -> Option<Duration> {
-        self.wait.map(|(.., time)| time)
+        self.wait.map(|(_, time)| time)
     }
 
     /// Where it called the operation that it waits in, if that is one of this crate's.
     pub fn wait_site(&self) -> Option<&'static Location<'static>> {
-        self.wait.map(|(_, site, _)| site).filter(|site| !is_our_source(site.file()))
+        self.wait.map(|(wait, _)| wait.site).filter(|site| !is_our_source(site.file()))
     }
 
     /// Where it was spawned.

@@ -91,11 +91,9 @@ mod inspect {
             return Ok(());
         }
         let tracer = Tracer::start(File::create(path)?)?;
-        TRACER
-            .lock()
-            .into_iter()
-            .zip([tracer])
-            .for_each(|(mut slot, tracer)| *slot = Some((std::process::id(), tracer)));
+        if let Ok(mut slot) = TRACER.lock() {
+            *slot = Some((std::process::id(), tracer));
+        }
         // SAFETY: the handler may run on any thread, at any time.
         unsafe { libc::atexit(finish) };
         Ok(())

@@ -3,6 +3,7 @@
 use std::io;
 use std::sync::OnceLock;
 
+use super::runtime::expect_started;
 use super::settings::BACKEND;
 use crate::sched;
 use crate::slot::Template;
@@ -25,11 +26,7 @@ pub enum Backend {
 /// # Panics
 /// If `GOSCHED_BACKEND` has a bad value, or demands goroutines where there can be none.
 pub fn backend() -> Backend {
-    match template() {
-        Ok(Some(_)) if !sched::is_forked() => Backend::Goroutines,
-        Ok(_) => Backend::Threads,
-        Err(error) => panic!("gosched: {error}"),
-    }
+    if expect_started(template()).is_some() { Backend::Goroutines } else { Backend::Threads }
 }
 
 /// What to make slots from, or None on the thread back end.

@@ -216,7 +216,7 @@ impl Runtime {
         p.m.set(None);
         super::probe::stopped(|| Some(p));
         let (mut idle, mut calls) = (self.idle.lock(), Calls::default());
-        let needs_m = p.has_work() || p.timers.next_due() != Time::NEVER || self.poller.wants_polling();
+        let needs_m = p.has_work_or_timers() || self.poller.wants_polling();
         if needs_m && !self.is_stopping() {
             idle.staff(p, &mut calls)
         } else {

@@ -24,7 +24,7 @@ unsafe extern "C" fn on_fault(number: c_int, info: *mut libc::siginfo_t, context
         unsafe { ((*info).si_code, (*info).si_addr() as usize, arch::interrupted_at(&*context.cast())) };
     let own = G::current();
     // An M's own G is also what a goroutine finds while it visits the M's thread-locals.
-    let g = own.m.get().filter(|_| own.home.get().is_none()).and_then(|m| m.current.get()).unwrap_or(own);
+    let g = own.m.get().filter(|_| !own.is_slot()).and_then(|m| m.current.get()).unwrap_or(own);
     let bottom = g.stack().start;
     let guard = bottom.saturating_sub(GUARD_BYTES)..bottom;
     // The kernel gives no address when it is its own signal frame that does not fit.

@@ -138,6 +138,10 @@ impl P {
         self.runtime.priorities().any(|priority| !self.queues[priority].is_empty())
     }
 
+    pub(super) fn has_work_or_timers(&self) -> bool {
+        self.has_work() || self.timers.next_due() != Time::NEVER
+    }
+
     /// The goroutines in its queues.
     pub(crate) fn queued(&self) -> usize {
         self.runtime.priorities().map(|priority| self.queues[priority].len()).sum()

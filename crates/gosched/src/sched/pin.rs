@@ -15,7 +15,7 @@ impl Section {
     #[doc(alias = "LockOSThread")]
     pub(crate) fn pin(&self) {
         // Inside a signal handler too the goroutine is on its M, so this does not go through `machine`.
-        if let Some(m) = self.g().m.get().filter(|_| self.g().home.get().is_some()) {
+        if let Some(m) = self.g().m.get().filter(|_| self.g().is_slot()) {
             self.g().pins.set(self.g().pins.get() + 1);
             self.g().pinned.store(true, Relaxed);
             m.private.pinned.set(Some(self.g()));

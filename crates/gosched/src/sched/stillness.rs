@@ -16,7 +16,7 @@ impl Runtime {
         let idle = self.idle.lock();
         let is_still = idle.procs.len() == self.procs()
             && !self.has_global_work()
-            && self.all_procs().all(|p| !p.has_work() && p.timers.next_due() == Time::NEVER)
+            && self.all_procs().all(|p| !p.has_work_or_timers())
             && idle.machines.iter().all(|m| m.state() == MState::Unborn || m.current.get().is_none());
         is_still.then(|| self.all_procs().map(|p| p.switches.get()).sum())
     }

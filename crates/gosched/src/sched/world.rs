@@ -119,7 +119,7 @@ impl Runtime {
         // An M that slept beside a P may have slept through that P's timer, so each gets a fresh look.
         for p in self.active_procs() {
             let (mut idle, mut calls) = (self.idle.lock(), Calls::default());
-            let needs_m = p.has_work() || p.timers.next_due() != Time::NEVER;
+            let needs_m = p.has_work_or_timers();
             if let Some(index) = idle.procs.iter().position(|idle| needs_m && idle.p == p) {
                 idle.take(index, &mut calls);
                 idle.staff(p, &mut calls);

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::donor::{Donor, word};
-use super::layout::Layout;
+use super::layout::{Layout, own_offset};
 use super::template::{Obstacle, errno_address, fake_tid, malloc_words};
 use super::{Fiber, Segment, Template};
 use crate::sys::arch::{Context, thread_pointer};
@@ -99,7 +99,7 @@ extern "C" fn probe_main() -> ! {
 
 fn check_libc(probe: &Probe<'_>) -> Result<(), Obstacle> {
     let (donor, tp) = (&probe.template.donor, thread_pointer());
-    let may_change = |at| at == errno_address().wrapping_sub(tp) as isize & !7 || malloc_words(donor).any(|w| w == at);
+    let may_change = |at| at == own_offset(errno_address()) & !7 || malloc_words(donor).any(|w| w == at);
     donor.study.use_malloc();
     // SAFETY: it is our own thread pointer.
     let mut words = unsafe { donor.study.libc_words(tp) }.zip(&donor.pristine);

@@ -42,9 +42,8 @@ pub(super) struct StaticTls {
 impl Layout {
     /// The calling thread's, if it is one that we know. Its stack must be of our making, and end at `memory_end`.
     pub(super) fn of_caller(memory_end: usize, tls: StaticTls, libc_block: &Range<isize>) -> Option<Layout> {
-        let offset = |address: usize| address.wrapping_sub(thread_pointer()) as isize;
         // SAFETY: it only computes an address.
-        let start = offset(unsafe { libc::pthread_self() } as usize);
+        let start = own_offset(unsafe { libc::pthread_self() } as usize);
         let head = start..start + THREAD_ABI.head_bytes as isize;
         // Alignment may make the block look larger than it is.
         let padding = tls.alignment.saturating_sub(64);
@@ -52,11 +51,11 @@ impl Layout {
             (0, 0..tls.bytes as isize, libc_block.end)
         } else {
             // Every cancellable call in libc writes to a word just after the head.
-            (offset(memory_end), offset(memory_end) - (tls.bytes + padding) as isize..0, head.end + 64)
+            (own_offset(memory_end), own_offset(memory_end) - (tls.bytes + padding) as isize..0, head.end + 64)
         };
         let is_known = (0..=(MAX_TAIL_BYTES + padding) as isize).contains(&(end - head.end))
             && (start < 0) == THREAD_ABI.locals_are_above
-            && locals.end <= offset(memory_end);
+            && locals.end <= own_offset(memory_end);
         let tail = head.end..end.min(head.end + MAX_TAIL_BYTES as isize);
         is_known.then_some(Layout { head, tail, locals, hot_end, alignment: tls.alignment })
     }
@@ -93,4 +92,9 @@ impl Layout {
     pub(super) fn stack_top(&self, tp: usize) -> usize {
         tp - self.bytes_below()
     }
+}
+
+/// How far `address` is from the caller's thread pointer.
+pub(super) fn own_offset(address: usize) -> isize {
+    address.wrapping_sub(thread_pointer()) as isize
 }

@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::Release;
 
 use super::destructors::Destructors;
 use super::donor::{Donor, Study, word};
-use super::layout::{Layout, StaticTls};
+use super::layout::{Layout, StaticTls, own_offset};
 use super::{Fiber, check, fiber, guard};
-use crate::sys::arch::{self, thread_pointer};
+use crate::sys::arch;
 use crate::sys::spin::SpinLock;
 use crate::sys::thread::{self, Stack};
 use crate::sys::{heap, loader};
@@ -71,7 +71,7 @@ impl Template {
             (function(c"_dl_allocate_tls")?, function(c"_dl_deallocate_tls")?)
         };
         let (donor, layout, links_offset) = adjacent_donors(&study(tls)?)?;
-        let fiber_offset = (std::ptr::from_ref(fiber) as usize).wrapping_sub(thread_pointer()) as isize;
+        let fiber_offset = own_offset(std::ptr::from_ref(fiber) as usize);
         if ![fiber_offset, donor.study.libc_block.start].iter().all(|offset| layout.locals.contains(offset)) {
             return Err("thread-locals are not where the ABI puts them");
         }
@@ -303,14 +303,13 @@ fn rseq_matters() -> bool {
 fn study(tls: StaticTls) -> Result<Study, Obstacle> {
     let block = loader::find_object(|object| object.thread_locals().filter(|block| block.contains(&errno_address())));
     let block = block.ok_or("errno is not a thread-local")?;
-    let offset = |address: usize| address.wrapping_sub(thread_pointer()) as isize;
     let own = |name| loader::symbol_in(loader::LIBC, name);
     // SAFETY: those are their types.
     let (malloc, free, getrandom) =
         unsafe { (function_at(own(c"malloc"))?, function_at(own(c"free"))?, function_at(own(c"getrandom"))?) };
     Ok(Study {
         tls,
-        libc_block: offset(block.start & !7)..offset(block.end.next_multiple_of(8)),
+        libc_block: own_offset(block.start & !7)..own_offset(block.end.next_multiple_of(8)),
         malloc,
         free,
         getrandom,
@@ -345,7 +344,7 @@ pub(super) fn errno_address() -> usize {
 
 /// The words of libc's TLS that its `malloc` keeps its caches in.
 pub(super) fn malloc_words(donor: &Donor) -> impl Iterator<Item = isize> {
-    let errno = errno_address().wrapping_sub(thread_pointer()) as isize & !7;
+    let errno = own_offset(errno_address()) & !7;
     let words = donor.study.libc_block.clone().step_by(8).zip(donor.pristine.iter().zip(&donor.after_malloc));
     words.filter(move |(offset, (before, after))| before != after && *offset != errno).map(|(offset, _)| offset)
 }

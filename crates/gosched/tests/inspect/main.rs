@@ -19,15 +19,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use gosched::debug::{self, Goroutine};
-use gosched::{Builder, GoroutineId, JoinHandle, RuntimeBuilder};
-use support::{Child, eventually};
-
-/// Runs `f` as a main goroutine on each back end, in a process that has no other goroutines.
-fn alone_on_both_back_ends(settings: RuntimeBuilder, f: fn()) {
-    for backend in ["goroutines", "threads"] {
-        Child::new().env("GOSCHED_BACKEND", backend).run(|| settings.clone().build().unwrap().run(f)).assert_success();
-    }
-}
+use gosched::{Builder, GoroutineId, JoinHandle};
+use support::{alone_on_both_back_ends, eventually};
 
 #[track_caller]
 fn named<T: Send + 'static>(name: &str, f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {

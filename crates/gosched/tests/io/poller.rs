@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use gosched::{JoinHandle, Priority, go};
 
 use crate::oracle::*;
-use crate::support::{block_thread, eventually, isolated, limited, ms, procs, run, status, threads};
+use crate::support::{self, block_thread, eventually, isolated, limited, ms, procs, run, sleeps, threads};
 
 fn echo(mut socket: TcpStream) {
     let mut bytes = [0; 256];
@@ -43,22 +43,6 @@ fn join_all<T>(goroutines: Vec<JoinHandle<T>>) -> Vec<T> {
     goroutines.into_iter().map(|goroutine| goroutine.join().unwrap()).collect()
 }
 
-/// Runs `f` while `count` goroutines each repeat `nuisance`.
-fn despite(count: usize, nuisance: fn(), f: impl FnOnce()) {
-    let stop = Arc::new(AtomicBool::new(false));
-    let repeat = |stop: Arc<AtomicBool>| {
-        go(move || {
-            while !stop.load(Relaxed) {
-                nuisance()
-            }
-        })
-    };
-    let nuisances = std::iter::repeat_n(stop.clone(), count).map(repeat).collect();
-    f();
-    stop.store(true, Relaxed);
-    join_all(nuisances);
-}
-
 #[test]
 fn hundreds_of_conversations_keep_their_bytes_at_any_number_of_ps() {
     for count in [1, 2, 8] {
@@ -70,7 +54,7 @@ fn hundreds_of_conversations_keep_their_bytes_at_any_number_of_ps() {
 fn conversations_survive_preemption_resizing_pinning_and_priorities() {
     run(procs(2).time_slice(Duration::from_micros(200)), || {
         let resize = || (gosched::set_procs(fastrand::usize(1..5)), gosched::sleep(ms(1))).1;
-        despite(1, resize, || {
+        support::beside(1, Priority::Normal, resize, || {
             let (crowd, (near, far)) = (conversations(60, 60), tcp_pair());
             go(|| (gosched::pin_thread(), echo(far)).1);
             converse(&near, 30);
@@ -85,7 +69,7 @@ fn sockets_are_served_beside_goroutines_that_spin_yield_or_block() {
     let nuisances: [fn(); 4] =
         [std::hint::spin_loop, gosched::yield_now, || block_thread(ms(30)), || gosched::blocking(|| ())];
     for nuisance in nuisances {
-        run(procs(1), move || despite(2, nuisance, || _ = join_all(conversations(30, 4))));
+        run(procs(1), move || support::beside(2, Priority::Normal, nuisance, || _ = join_all(conversations(30, 4))));
     }
 }
 
@@ -230,30 +214,26 @@ fn sockets_stay_watched_when_a_spare_thread_leaves_the_poller() {
 #[test]
 fn a_timer_fires_despite_endless_traffic_on_sockets() {
     run(procs(1), || {
-        despite(4, || _ = join_all(conversations(1, 500)), || (0..5).for_each(|_| gosched::sleep(ms(20))))
+        support::beside(
+            4,
+            Priority::Normal,
+            || _ = join_all(conversations(1, 500)),
+            || (0..5).for_each(|_| gosched::sleep(ms(20))),
+        )
     });
 }
 
 #[test]
 fn a_runtime_that_only_waits_for_sockets_sleeps() {
     isolated(procs(2), || {
-        let wake_ups = || -> usize {
-            let count = |task: std::fs::DirEntry| {
-                let status = std::fs::read_to_string(task.path().join("status")).ok()?;
-                status
-                    .lines()
-                    .find_map(|line| line.strip_prefix("voluntary_ctxt_switches:")?.trim().parse::<usize>().ok())
-            };
-            std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(count).sum()
-        };
         let (near, far) = tcp_pair();
         go(|| echo(far));
         converse(&near, 100);
         gosched::sleep(ms(200));
-        let before = wake_ups();
+        let before = sleeps();
         // Past the second at which spare threads leave, one of which may be the one in the poller.
         gosched::sleep(ms(1300));
-        assert!(wake_ups().saturating_sub(before) < 60, "with {} threads", status("Threads"));
+        assert!(sleeps().saturating_sub(before) < 60, "with {} threads", threads());
         converse(&near, 10);
     });
 }

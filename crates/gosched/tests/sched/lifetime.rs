@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use gosched::{chan, go, sleep};
 
 use crate::all;
-use crate::support::{Child, block_thread, eventually, isolated, memory, ms, procs, status, threads};
+use crate::support::{Child, block_thread, eventually, isolated, memory, ms, procs, sleeps, status, threads};
 
 static DESTROYED: AtomicUsize = AtomicUsize::new(0);
 
@@ -57,15 +57,6 @@ fn a_dropped_runtime_runs_on_and_then_leaves_nothing() {
         assert!(status("VmSize") + (900 << 10) < address_space);
     });
     output.assert_success();
-}
-
-/// How often the process's threads have gone to sleep.
-fn sleeps() -> usize {
-    let of_thread = |thread: std::io::Result<std::fs::DirEntry>| {
-        let status = std::fs::read_to_string(thread.ok()?.path().join("status")).ok()?;
-        status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"))?.trim().parse::<usize>().ok()
-    };
-    std::fs::read_dir("/proc/self/task").unwrap().filter_map(of_thread).sum()
 }
 
 #[test]

@@ -14,31 +14,8 @@ mod preemption;
 mod priorities;
 mod std_sync;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
-
-use gosched::{Builder, Priority};
-
-/// Runs `f` while `count` goroutines repeat `step`, which need never enter the runtime.
-fn beside<T>(count: usize, priority: Priority, step: impl Fn() + Sync, f: impl FnOnce() -> T) -> T {
-    struct Stop<'a>(&'a AtomicBool);
-    impl Drop for Stop<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Relaxed);
-        }
-    }
-    let stop = AtomicBool::new(false);
-    let repeat = || {
-        while !stop.load(Relaxed) {
-            step();
-        }
-    };
-    gosched::scope(|s| {
-        let _stop = Stop(&stop);
-        (0..count).for_each(|_| drop(Builder::new().priority(priority).go_scoped(s, repeat).unwrap()));
-        f()
-    })
-}
+use gosched::Priority;
+use support::beside;
 
 fn beside_spinners<T>(count: usize, f: impl FnOnce() -> T) -> T {
     beside(count, Priority::Normal, || (), f)

@@ -6,11 +6,13 @@
 use std::io::Read;
 use std::panic::resume_unwind;
 use std::process::{Command, ExitStatus, Stdio};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gosched::{Runtime, RuntimeBuilder};
+use gosched::{Builder, Priority, Runtime, RuntimeBuilder};
 
 /// No test may take longer.
 pub const TIME_LIMIT: Duration = Duration::from_secs(120);
@@ -51,6 +53,15 @@ pub fn on_both_back_ends(settings: RuntimeBuilder, f: fn()) {
 /// whole of its test.
 pub fn isolated(settings: RuntimeBuilder, f: fn()) {
     Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| settings.build().unwrap().run(f)).assert_success();
+}
+
+/// Runs `f` as a main goroutine in a child on each back end, and returns what each wrote to standard error. It must be
+/// the whole of its test.
+pub fn alone_on_both_back_ends(settings: RuntimeBuilder, f: fn()) -> [String; 2] {
+    ["goroutines", "threads"].map(|backend| {
+        let child = Child::new().env("GOSCHED_BACKEND", backend);
+        child.run(|| settings.clone().build().unwrap().run(f)).assert_success().stderr
+    })
 }
 
 pub fn is_child() -> bool {
@@ -183,8 +194,38 @@ pub fn eventually(mut condition: impl FnMut() -> bool) {
 }
 
 /// Computes, without ever entering the runtime, until `stop` is set.
-pub fn spin_until(stop: &std::sync::atomic::AtomicBool) {
+pub fn spin_until(stop: &AtomicBool) {
     while !stop.load(std::sync::atomic::Ordering::SeqCst) {
         std::hint::spin_loop();
     }
+}
+
+/// How often the process's threads have gone to sleep.
+pub fn sleeps() -> usize {
+    let of_thread = |thread: std::io::Result<std::fs::DirEntry>| {
+        let status = std::fs::read_to_string(thread.ok()?.path().join("status")).ok()?;
+        status.lines().find_map(|line| line.strip_prefix("voluntary_ctxt_switches:"))?.trim().parse::<usize>().ok()
+    };
+    std::fs::read_dir("/proc/self/task").unwrap().filter_map(of_thread).sum()
+}
+
+/// Runs `f` while `count` goroutines repeat `step`, which need never enter the runtime.
+pub fn beside<T>(count: usize, priority: Priority, step: impl Fn() + Sync, f: impl FnOnce() -> T) -> T {
+    struct Stop<'a>(&'a AtomicBool);
+    impl Drop for Stop<'_> {
+        fn drop(&mut self) {
+            self.0.store(true, Relaxed);
+        }
+    }
+    let stop = AtomicBool::new(false);
+    let repeat = || {
+        while !stop.load(Relaxed) {
+            step();
+        }
+    };
+    gosched::scope(|s| {
+        let _stop = Stop(&stop);
+        (0..count).for_each(|_| drop(Builder::new().priority(priority).go_scoped(s, repeat).unwrap()));
+        f()
+    })
 }

@@ -12,17 +12,8 @@ mod locks;
 mod pool;
 mod suspects;
 
-use gosched::RuntimeBuilder;
 use gosched::debug::State;
-
-/// Runs `f` as a main goroutine in a child on each back end, and returns what each wrote to standard error. It must be
-/// the whole of its test.
-fn reports_of(settings: RuntimeBuilder, f: fn()) -> [String; 2] {
-    ["goroutines", "threads"].map(|backend| {
-        let child = support::Child::new().env("GOSCHED_BACKEND", backend);
-        child.run(|| settings.clone().build().unwrap().run(f)).assert_success().stderr
-    })
-}
+use support::alone_on_both_back_ends as reports_of;
 
 /// Waits until the goroutine is parked in one of our waits.
 fn until_parked(id: gosched::GoroutineId) {

@@ -25,7 +25,7 @@ pub fn suspects() -> Suspects {
     let dump = dump();
     let by_brief_id: HashMap<_, _> = dump.goroutines().iter().map(|g| (g.id().as_u64() as u32, g)).collect();
     let suspect = |goroutine: &Goroutine| {
-        let wait = goroutine.blockage.filter(|wait| needs_a_waker(wait) && goroutine.wait_time() >= Some(LONG))?;
+        let (wait, _) = goroutine.wait.filter(|(wait, time)| needs_a_waker(wait) && *time >= LONG)?;
         let last_seen = by_brief_id.get(&wait.peer).filter(|_| wait.peer != 0).map(|&peer| peer.clone());
         Some(Suspect { goroutine: goroutine.clone(), peer_has_ended: wait.peer != 0 && last_seen.is_none(), last_seen })
     };

@@ -5,22 +5,15 @@ use std::ffi::{c_int, c_uint};
 use libc::{SPLICE_F_NONBLOCK, off64_t};
 
 use super::call::Call;
+use super::probe::{self, file_type, is_blocking};
 use super::whole::{MOST_BYTES, is_broken};
-use super::{Direction, WOULD_BLOCK, probe};
+use super::{Direction, WOULD_BLOCK};
 
 hooks! {
     fn sendfile(to: c_int, from: c_int, offset: *mut off64_t, len: usize) -> isize = send_file(to, from, offset, len);
     fn sendfile64(to: c_int, from: c_int, offset: *mut off64_t, len: usize) -> isize = send_file(to, from, offset, len);
     fn splice(from: c_int, from_at: *mut off64_t, to: c_int, to_at: *mut off64_t, len: usize, flags: c_uint) -> isize =
         splice_between(from, to, len, flags, |len, flags| kernel!(SYS_splice, from, from_at, to, to_at, len, flags));
-}
-
-fn file_type(fd: c_int) -> Option<libc::mode_t> {
-    probe::status(fd).map(|status| status.st_mode & libc::S_IFMT)
-}
-
-fn is_blocking(fd: c_int) -> bool {
-    probe::flags(fd).is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
 }
 
 /// # Safety

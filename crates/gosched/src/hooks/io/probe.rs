@@ -82,3 +82,11 @@ pub(super) fn is_timed_terminal(fd: c_int) -> bool {
             && settings.c_cc[libc::VMIN] != 1
     }
 }
+
+pub(super) fn file_type(fd: c_int) -> Option<libc::mode_t> {
+    status(fd).map(|status| status.st_mode & libc::S_IFMT)
+}
+
+pub(super) fn is_blocking(fd: c_int) -> bool {
+    flags(fd).is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
+}

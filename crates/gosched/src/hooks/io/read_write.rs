@@ -128,8 +128,8 @@ unsafe fn when_ready(call: &mut Call, buffers: &[iovec]) -> isize {
     // A pipe that polls as writable has room for this much, and keeps no larger write in one piece anyway.
     if direction == Direction::Write
         && whole::total(buffers) > libc::PIPE_BUF
-        && probe::status(fd).is_some_and(|status| status.st_mode & libc::S_IFMT == libc::S_IFIFO)
-        && probe::flags(fd).is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
+        && probe::file_type(fd) == Some(libc::S_IFIFO)
+        && probe::is_blocking(fd)
         && let Some(first) = buffers.iter().find(|buffer| buffer.iov_len > 0)
     {
         piece[0] = buffer(first.iov_base, first.iov_len.min(libc::PIPE_BUF));

@@ -143,9 +143,9 @@ impl Survey {
         const MOST_HOLDERS: usize = 4;
         knot.iter().for_each(|&vertex| in_knot[vertex] = true);
         let waits = || knot.iter().filter_map(|&vertex| Some((vertex, self.vertices[vertex].waiting?)));
-        let mut policies = waits().filter_map(|(_, waiting)| policy_of(&waiting));
-        let mut found = Knot { members: heap::vec(), victims: heap::vec(), policy: OnDeadlock::Unwind };
-        found.policy = policies.by_ref().max_by_key(|policy| policy.precedence()).unwrap_or_default();
+        let policies = waits().filter_map(|(_, waiting)| policy_of(&waiting));
+        let policy = policies.max_by_key(|policy| policy.precedence()).unwrap_or_default();
+        let mut found = Knot { members: heap::vec(), victims: heap::vec(), policy };
         let mut holders = hashbrown::HashMap::with_hasher_in(BuildHasherDefault::<DefaultHasher>::new(), System);
         for (vertex, waiting) in waits() {
             let Some(need) = self.neighbours(vertex, FORWARDS).next() else { continue };
