@@ -306,7 +306,8 @@ impl Handle {
     pub(super) fn new(item: Layout, capacity: Option<usize>, alarm: Option<(Alarm, Time)>) -> Handle {
         let limit = capacity.unwrap_or(usize::MAX);
         let inline = match item.size() {
-            0 => usize::MAX,
+            // Half, so that a ring's head and length can be added.
+            0 => usize::MAX / 2,
             _ if alarm.is_some() => 0,
             size if limit <= INLINE_BYTES / size => limit,
             size => STARTER_BYTES / size,

@@ -135,3 +135,17 @@ fn a_forgotten_operation_leaves_the_channel_usable() {
         assert_eq!((rx.try_recv(), rx.try_recv()), (Ok(1), Err(TryRecvError::Empty)));
     });
 }
+
+#[test]
+fn a_zero_sized_message_that_was_put_back_is_counted_with_later_ones() {
+    everywhere(|| {
+        let (tx, rx) = chan::unbounded();
+        let (early, mut receiving) = (tx.clone(), Select::new());
+        receiving.recv(&rx);
+        // On one P the select waits first, and so is handed the message.
+        gosched::go(move || early.send(()));
+        panic_message(|| drop(receiving.select()));
+        (0..3).for_each(|_| tx.send(()).unwrap());
+        assert_eq!(rx.try_iter().count(), 4);
+    });
+}
