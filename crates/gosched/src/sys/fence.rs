@@ -36,7 +36,7 @@ pub(crate) fn heavy() -> bool {
     if ASYMMETRIC.load(Relaxed) && membarrier(MembarrierCommand::PrivateExpedited).is_err() {
         ASYMMETRIC.store(false, Relaxed);
         // Long enough for every store that was issued under a light fence to have left its processor.
-        super::futex::sleep_until(super::clock::Time::after(std::time::Duration::from_millis(10)));
+        super::futex::sleep_until(super::clock::Time::real() + std::time::Duration::from_millis(10));
         return false;
     }
     true

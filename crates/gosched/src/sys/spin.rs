@@ -24,7 +24,7 @@ impl Backoff {
             raw::yield_cpu();
         } else {
             // Yielding never lets a thread of lower kernel priority run.
-            futex::sleep_until(Time::after(Duration::from_micros(50)));
+            futex::sleep_until(Time::real() + Duration::from_micros(50));
         }
         self.0 = self.0.saturating_add(1);
     }
@@ -111,5 +111,25 @@ impl<T> Drop for SpinGuard<'_, T> {
     fn drop(&mut self) {
         // Release pairs with the next holder's acquire.
         self.0.locked.store(false, Release);
+    }
+}
+
+#[cfg(all(test, feature = "sim"))]
+mod tests {
+    use super::super::clock::{self, AtomicTime};
+    use super::super::pointer::Ref;
+    use super::*;
+
+    #[test]
+    fn a_backoff_ignores_a_virtual_clock_that_is_far_ahead() {
+        let (done, finished) = std::sync::mpsc::channel();
+        std::thread::spawn(move || {
+            let ahead = Box::leak(Box::new(AtomicTime::new(Time::real() + Duration::from_secs(3600))));
+            // SAFETY: it is never freed.
+            clock::follow(Some(unsafe { Ref::new(ahead.into()) }));
+            Backoff(Backoff::YIELD_ROUNDS).wait();
+            done.send(())
+        });
+        assert_eq!(finished.recv_timeout(Duration::from_secs(20)), Ok(()));
     }
 }
