@@ -85,10 +85,10 @@ impl WaitGroup {
     #[track_caller]
     pub fn go(&self, f: impl FnOnce() + Send + 'static) {
         self.0.state.fetch_add(MEMBER, Relaxed);
-        let membership = Membership(self.0.clone());
+        let membership = Membership { group: self.0.clone(), has_started: false };
         crate::go(move || {
-            let membership = membership;
-            Me::get().group.set(membership.0.address());
+            let mut membership = membership;
+            membership.start();
             f();
         });
     }
@@ -109,17 +109,27 @@ impl WaitGroup {
 }
 
 /// Counts a goroutine out when it ends, or if it never starts.
-struct Membership(Arc<Shared>);
+struct Membership {
+    group: Arc<Shared>,
+    has_started: bool,
+}
+
+impl Membership {
+    #[inline]
+    fn start(&mut self) {
+        self.has_started = true;
+        Me::get().group.set(self.group.address());
+    }
+}
 
 impl Drop for Membership {
     #[inline]
     fn drop(&mut self) {
         // One that never starts is dropped by its spawner, which may be a member too.
-        let me = Me::get();
-        if me.group.get() == self.0.address() {
-            me.group.set(0);
+        if self.has_started {
+            Me::get().group.set(0);
         }
-        self.0.subtract(MEMBER);
+        self.group.subtract(MEMBER);
     }
 }
 

@@ -2,10 +2,12 @@
 
 use std::io::{ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::SeqCst;
 
-use gosched::{Builder, go, scope, sleep};
+use gosched::sync::WaitGroup;
+use gosched::{Builder, Deadlock, go, scope, sleep};
 
 use crate::in_slots;
 use crate::sandbox::{deny_guard_marks, limit, own_stack};
@@ -187,4 +189,22 @@ fn out_of_descriptors_sockets_timers_and_hand_offs_go_on() {
             });
         });
     });
+}
+
+#[test]
+fn a_member_whose_spawn_failed_is_still_seen_to_wait_for_its_own_group() {
+    let output = Child::new().env("GOSCHED_BACKEND", "threads").run(|| {
+        procs(1).stack_size(256 << 20).build().unwrap().run(|| {
+            let (group, (report, reported)) = (WaitGroup::new(), gosched::chan::bounded(1));
+            let own = group.clone();
+            group.go(move || {
+                limit(libc::RLIMIT_AS, (status("VmSize") << 10) + (200 << 20));
+                let refused = catch_unwind(AssertUnwindSafe(|| own.go(|| ()))).is_err();
+                let ending = catch_unwind(AssertUnwindSafe(|| own.wait())).unwrap_err();
+                report.send((refused, ending.is::<Deadlock>())).unwrap();
+            });
+            assert_eq!(reported.recv_timeout(ms(20_000)), Ok((true, true)));
+        });
+    });
+    output.assert_success();
 }
