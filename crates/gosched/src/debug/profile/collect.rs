@@ -35,7 +35,9 @@ impl Collection {
         let labels = Labels { name, site: sample.goroutine.map(|(_, site)| site), reason: sample.reason };
         if kind == ProfileKind::Cpu {
             sample.duration = CPU_PERIOD * sample.count as u32;
-            if let Some((id, _)) = sample.goroutine.filter(|_| self.goroutines.len() < MAX_NAMED) {
+            if let Some((id, _)) = sample.goroutine
+                && (self.goroutines.len() < MAX_NAMED || self.goroutines.contains_key(&id))
+            {
                 self.goroutines.entry(id).or_insert_with(|| (labels.clone(), Duration::ZERO)).1 += sample.duration;
             }
         }
@@ -119,5 +121,20 @@ impl Collector {
                 self.collection.add(self.kind, Sample::new(None, 0, time), addresses);
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_table_of_goroutines_goes_on_counting_those_in_it() {
+        let mut collection = Collection::default();
+        for id in (0..=MAX_NAMED as u64).chain([0]) {
+            let goroutine = Some((id, std::panic::Location::caller()));
+            collection.add(ProfileKind::Cpu, Sample { goroutine, ..Sample::new(None, 1, Duration::ZERO) }, &[]);
+        }
+        assert_eq!((collection.goroutines.len(), collection.goroutines[&0].1), (MAX_NAMED, CPU_PERIOD * 2));
     }
 }
