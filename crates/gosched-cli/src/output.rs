@@ -85,6 +85,10 @@ fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut draft = draft_beside(path)?;
+    // The umask narrowed them when the draft was made.
+    if let Ok(old) = fs::metadata(path) {
+        draft.as_file().set_permissions(old.permissions())?;
+    }
     draft.write_all(bytes)?;
     draft.persist(path)?;
     Ok(())

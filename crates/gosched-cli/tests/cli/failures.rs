@@ -67,6 +67,17 @@ fn a_replaced_file_keeps_its_links_and_stays_private() {
 }
 
 #[test]
+fn a_replaced_file_keeps_permissions_that_the_umask_would_remove() {
+    let directory = tempfile::tempdir().unwrap();
+    let file = directory.path().join("file");
+    fs::write(&file, "old").unwrap();
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o666)).unwrap();
+    let address = answering(vec![answer("200 OK", BINARY, "new")]).to_string();
+    printed(gosched(directory.path(), &["trace", &address, "-o", "file"]));
+    assert_eq!(fs::metadata(&file).unwrap().permissions().mode() & 0o777, 0o666);
+}
+
+#[test]
 fn bad_arguments_are_named() {
     let (address, directory) = (answering(Vec::new()).to_string(), tempfile::tempdir().unwrap());
     for (arguments, cause) in [
