@@ -53,6 +53,8 @@ fn round(seed: u64) {
 #[test]
 fn nothing_is_lost_and_memory_stays_flat() {
     let seconds = std::env::var("GOSCHED_SOAK_SECONDS").map_or(3, |seconds| seconds.trim().parse().unwrap());
+    // The first dump to catch a frame in libc loads its debug information, if installed: 30 MB, at any round.
+    backtrace::resolve(libc::getpid as *mut _, |_| ());
     let (start, length) = (Instant::now(), Duration::from_secs(seconds));
     let runtime = procs(3).time_slice(Duration::from_micros(50)).build().unwrap();
     // The least memory in use during each quarter of the run. A leak raises it, and a passing spike does not.
