@@ -9,7 +9,7 @@ use libc::{SA_NODEFER, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_ERR, SIG_IGN, s
 
 use super::fail;
 use super::real::real;
-use crate::sched::{as_host, before_jump};
+use crate::sched::{as_host, as_thread, before_jump, leave_sigurg_if_handled};
 use crate::sys::arch::JumpRegisters;
 use crate::sys::signal::{Mask, SIGNALS, action, exchange};
 
@@ -81,6 +81,9 @@ unsafe extern "C" fn sigaction(signal: c_int, new: *const libc::sigaction, old: 
             (was.sa_sigaction, was.sa_flags) = (earlier.handler(), was.sa_flags & !SA_SIGINFO | earlier.flags());
         }
         old.as_mut().into_iter().for_each(|old| *old = was);
+    }
+    if signal == libc::SIGURG {
+        as_thread(leave_sigurg_if_handled);
     }
     0
 }

@@ -8,7 +8,7 @@ use std::ffi::{c_int, c_void};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicUsize, compiler_fence};
 
-use super::{G, Section};
+use super::{G, Section, preempt, signaller};
 use crate::sys::arch;
 use crate::sys::signal::{self, Mask};
 
@@ -137,8 +137,13 @@ pub(super) fn install() {
 }
 
 /// `setuid` signals each thread until the handler has ticked it off in that thread's own control block.
-unsafe extern "C" fn on_setxid(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+pub(super) unsafe extern "C" fn on_setxid(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     let arguments = [number as usize, info as usize, context as usize];
     // SAFETY: every signal is blocked, the block is this thread's own, and the arguments are the kernel's.
-    unsafe { arch::call_with_thread_pointer(host_thread_pointer(), GLIBC_SETXID.load(Relaxed), arguments) };
+    unsafe {
+        if signaller::has_sent(&*info) {
+            return preempt::on_signal(&mut *context.cast());
+        }
+        arch::call_with_thread_pointer(host_thread_pointer(), GLIBC_SETXID.load(Relaxed), arguments);
+    }
 }

@@ -10,11 +10,12 @@ use super::probe::Tally;
 use super::protocol::claim::Latch;
 use super::protocol::lease::Lease;
 use super::queue::Runnable;
-use super::{G, MState, P, Runtime, Seat, Section, preempt};
+use super::signaller::NO_TIMER;
+use super::{G, MState, P, Runtime, Seat, Section};
 use crate::sys::arch::stack_pointer;
 use crate::sys::pointer::{AtomicRef, Ref};
 use crate::sys::signal::{Mask, set_alternate_stack};
-use crate::sys::thread::{self, CpuTimer, KernelSlice, Tid};
+use crate::sys::thread::{self, KernelSlice, Tid};
 
 /// The scheduler's own stack. The application's signal handlers may run on it too.
 pub(super) const STACK_BYTES: usize = 256 << 10;
@@ -62,14 +63,12 @@ pub(crate) struct M {
     pub(super) tid: AtomicI32,
     /// Where the scheduler's stack begins. Only profiles ask.
     pub(super) stack_top: AtomicUsize,
-    cpu_timer: AtomicI32,
+    pub(super) cpu_timer: AtomicI32,
     pub(super) tally: Tally,
 }
 
 // SAFETY: `private` is used only on the M's own thread.
 unsafe impl Sync for M {}
-
-const NO_TIMER: i32 = -1;
 
 impl M {
     #[inline(always)]
@@ -117,11 +116,6 @@ impl M {
     pub(crate) fn tid(&self) -> Tid {
         Tid(self.tid.load(Relaxed))
     }
-
-    /// None if the kernel would not give one.
-    pub(super) fn cpu_timer(&self) -> Option<CpuTimer> {
-        Some(self.cpu_timer.load(Relaxed)).filter(|&id| id != NO_TIMER).map(CpuTimer)
-    }
 }
 
 impl Ref<M> {
@@ -159,7 +153,7 @@ impl Ref<M> {
         // SAFETY: a plain allocation. It makes `malloc` set up the caches that every goroutine here will borrow.
         unsafe { libc::free(std::hint::black_box(libc::malloc(1))) };
         self.tid.store(Tid::current().0, Relaxed);
-        self.cpu_timer.store(preempt::new_timer().map_or(NO_TIMER, |timer| timer.0), Relaxed);
+        self.start_timer();
         self.private.scheduler.set(Some(g));
         self.private.seat.set(Seat::take());
         g.m.set(Some(self));
@@ -171,8 +165,7 @@ impl Ref<M> {
         Mask::ALL.apply();
         G::current().m.set(None);
         self.private.seat.take().into_iter().for_each(Seat::vacate);
-        self.cpu_timer().into_iter().for_each(CpuTimer::delete);
-        self.cpu_timer.store(NO_TIMER, Relaxed);
+        self.stop_timer();
         // SAFETY: an empty range installs nothing.
         unsafe { set_alternate_stack(0..0) };
         self.private.tainted.set(false);

@@ -12,7 +12,7 @@
 //! | `idle`, `sleep`, `netpoll` | Ms and Ps with nothing to do |
 //! | `batch` | One system call for the socket calls of many goroutines |
 //! | `timers`, `wheel`, `pool` | Deadlines, and free slots |
-//! | `sysmon`, `preempt`, `pin`, `world` | Taking control from a goroutine or an M |
+//! | `sysmon`, `preempt`, `signaller`, `pin`, `world` | Taking control from a goroutine or an M |
 //! | `host`, `overflow`, `process` | What a goroutine does to its thread, its stack and its process |
 //! | `simulated` | With the feature `sim`: a seed's choices and a virtual clock in place of the P's |
 //! | `probe`, `tally`, `registry`, `census`, `roll_call`, `debugger` | Being watched: counts, events, and lists of runtimes and goroutines |
@@ -54,6 +54,7 @@ mod runtime;
 mod search;
 mod seat;
 mod section;
+mod signaller;
 #[cfg(feature = "sim")]
 pub(crate) mod simulated;
 mod sleep;
@@ -83,6 +84,7 @@ use ranking::PerPriority;
 pub(crate) use runtime::Runtime;
 pub(crate) use seat::{Seat, with_host_locals, with_seat};
 pub(crate) use section::{Section, as_thread, scheduling_point, set_as_thread};
+pub(crate) use signaller::leave_sigurg_if_handled;
 pub use states::Priority;
 pub(crate) use states::{GState, MState, PState};
 pub(crate) use sysmon::add_patrol;

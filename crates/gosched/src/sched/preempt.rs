@@ -1,7 +1,7 @@
 //! Taking the CPU or the P from a goroutine, as the goroutine experiences it.
 //!
 //! The monitor leaves a request with the M, which every entry to the runtime sees. For a goroutine that never enters,
-//! it then has the kernel send SIGURG, whose handler enters on the goroutine's behalf. The kernel has saved every
+//! it then has the kernel send a signal, whose handler enters on the goroutine's behalf. The kernel has saved every
 //! register on the goroutine's stack by then, so the handler can simply switch away.
 
 use std::ffi::{c_int, c_void};
@@ -12,23 +12,18 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::protocol::lease::Requests;
 use super::protocol::searchers::Queued;
 use super::queue::Runnable;
-use super::{G, GState, M, MState, P, Section, probe};
+use super::{G, GState, M, MState, P, Section, probe, signaller};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 use crate::sys::signal::{self, Chain, Mask};
-use crate::sys::thread::{CpuTimer, KernelSlice};
+use crate::sys::thread::KernelSlice;
 use crate::sys::{arch, loader};
 
-static SIGURG: Chain = Chain::new();
+pub(super) static SIGURG: Chain = Chain::new();
 
 /// The code in which a goroutine may be stopped. Libraries such as libc hold locks and caches that belong to the OS
 /// thread, so it is the executable's. Unset if that holds `malloc`, which the scheduler itself calls.
 static PREEMPTIBLE: OnceLock<Range<usize>> = OnceLock::new();
-
-/// The value that tells our signals from the application's.
-fn tag() -> usize {
-    &raw const SIGURG as usize
-}
 
 pub(super) fn install() {
     let code = loader::executable_code();
@@ -37,12 +32,11 @@ pub(super) fn install() {
     }
     // Deferred, or a second signal could take the handler for the goroutine's own code, whatever lies beneath it.
     // SAFETY: the handler does nothing unless it has interrupted a goroutine's own code.
-    unsafe { SIGURG.install(libc::SIGURG, on_signal, libc::SA_RESTART) };
+    unsafe { SIGURG.install(libc::SIGURG, on_sigurg, libc::SA_RESTART) };
 }
 
-/// A timer with which to signal the calling thread.
-pub(super) fn new_timer() -> Option<CpuTimer> {
-    PREEMPTIBLE.get().and_then(|_| CpuTimer::new(libc::SIGURG, tag()))
+pub(super) fn can_signal() -> bool {
+    PREEMPTIBLE.get().is_some()
 }
 
 impl M {
@@ -66,37 +60,27 @@ impl M {
             self.tid().set_kernel_slice(if computing { KernelSlice::Long } else { KernelSlice::Usual });
         }
     }
-
-    /// Signals the M at the first kernel tick that finds it running. That cannot make a system call fail with `EINTR`.
-    #[doc(alias = "preemptM")]
-    pub(super) fn signal_at_tick(&self) {
-        self.cpu_timer().into_iter().for_each(CpuTimer::arm);
-    }
-
-    /// Signals the M now, which can.
-    pub(super) fn signal_now(&self) {
-        if PREEMPTIBLE.get().is_some() {
-            self.tid().signal(libc::SIGURG, tag());
-        }
-    }
 }
 
 /// Whether a thread at `pc` has been given our signal, and has yet to run any of the handler.
 pub(crate) fn is_entering_handler(pc: usize) -> bool {
-    pc == on_signal as *const () as usize
+    [on_sigurg as *const (), super::host::on_setxid as *const ()].contains(&(pc as *const ()))
 }
 
-#[doc(alias = "asyncPreempt")]
-unsafe extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: the kernel passes these to a handler, and a signal with either code has a value.
-    let context = unsafe {
-        if !matches!((*info).si_code, libc::SI_TIMER | libc::SI_QUEUE) || (*info).si_value().sival_ptr as usize != tag()
-        {
-            SIGURG.forward(number, info, context);
-            return;
+unsafe extern "C" fn on_sigurg(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes these to a handler.
+    unsafe {
+        if signaller::has_sent(&*info) {
+            on_signal(&mut *context.cast())
+        } else {
+            _ = SIGURG.forward(number, info, context)
         }
-        &mut *context.cast::<libc::ucontext_t>()
-    };
+    }
+}
+
+/// For a handler that has been given our signal, with that blocked.
+#[doc(alias = "asyncPreempt")]
+pub(super) fn on_signal(context: &mut libc::ucontext_t) {
     let g = G::current();
     let Some(m) = g.m.get() else { return };
     if !m.lease.requests().any(Requests::YIELD.or(Requests::REVOKED)) {

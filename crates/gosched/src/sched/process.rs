@@ -28,6 +28,7 @@ pub(crate) fn initialize() -> Result<&'static Template, &'static str> {
         preempt::install();
         overflow::install();
         host::install();
+        super::leave_sigurg_if_handled();
         // SAFETY: the handler only changes its own thread and an atomic.
         unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
         Ok(template)

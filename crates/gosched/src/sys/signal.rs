@@ -15,7 +15,7 @@ pub(crate) type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut
 pub(crate) const SIGNALS: usize = 65;
 
 /// With which glibc has every thread follow a `setuid` or one of its kin.
-const SIGSETXID: c_int = 33;
+pub(crate) const SIGSETXID: c_int = 33;
 
 unsafe extern "C" {
     /// glibc's other name for `sigaction`, which no hook replaces.
@@ -85,6 +85,10 @@ impl Chain {
     /// Whether the application neither handles nor ignores the signal.
     pub(crate) fn has_default_behind(&self) -> bool {
         self.load().sa_sigaction == libc::SIG_DFL
+    }
+
+    pub(crate) fn has_handler_behind(&self) -> bool {
+        self.load().sa_sigaction > libc::SIG_IGN
     }
 
     fn load(&self) -> libc::sigaction {
@@ -166,13 +170,30 @@ pub(crate) unsafe fn exchange(signal: c_int, new: Option<&libc::sigaction>) -> O
 /// # Safety
 /// `handler` must call glibc's.
 pub(crate) unsafe fn wrap_setxid(handler: Handler, theirs: &AtomicUsize) {
+    // SAFETY: the caller vouches for the handler.
+    unsafe {
+        edit_setxid(|action| {
+            theirs.store(action.handler, Relaxed);
+            (action.handler, action.mask) = (handler as usize, u64::MAX);
+        });
+    }
+}
+
+/// Has that handler run on the stack that it interrupts, and not on the alternate one.
+pub(crate) fn keep_setxid_on_stack() {
+    // SAFETY: the handler stays the same.
+    unsafe { edit_setxid(|action| action.flags &= !(libc::SA_ONSTACK as usize)) };
+}
+
+/// # Safety
+/// `edit` must leave a handler that is fit to be one.
+unsafe fn edit_setxid(edit: impl FnOnce(&mut arch::KernelAction)) {
     let mut action = arch::KernelAction::default();
-    // SAFETY: the kernel reads or writes one action, and the caller vouches for the handler.
+    // SAFETY: the kernel reads or writes one action.
     unsafe {
         syscall(libc::SYS_rt_sigaction, [SIGSETXID as usize, 0, &raw mut action as usize, 8]);
         if action.handler > libc::SIG_IGN {
-            theirs.store(action.handler, Relaxed);
-            (action.handler, action.mask) = (handler as usize, u64::MAX);
+            edit(&mut action);
             syscall(libc::SYS_rt_sigaction, [SIGSETXID as usize, &raw const action as usize, 0, 8]);
         }
     }

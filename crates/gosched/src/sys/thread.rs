@@ -222,12 +222,8 @@ pub(crate) fn signal_later(signal: c_int, delay: Duration) -> bool {
 pub(crate) struct CpuTimer(pub(crate) c_int);
 
 impl CpuTimer {
-    /// A timer for the calling thread, whose signal has `tag` as its value.
-    pub(crate) fn new(signal: c_int, tag: usize) -> Option<CpuTimer> {
-        CpuTimer::for_thread(Tid::current(), signal, tag)
-    }
-
-    pub(crate) fn for_thread(tid: Tid, signal: c_int, tag: usize) -> Option<CpuTimer> {
+    /// A timer whose signal has `tag` as its value.
+    pub(crate) fn new(tid: Tid, signal: c_int, tag: usize) -> Option<CpuTimer> {
         // SAFETY: zero is a valid event, and the kernel writes one id.
         unsafe {
             let (mut event, mut id) = (std::mem::zeroed::<libc::sigevent>(), 0);

@@ -129,6 +129,18 @@ fn preemption_interrupts_no_call_and_leaves_sigurg_to_the_application() {
 }
 
 #[test]
+fn no_sigurg_of_the_applications_is_lost_to_a_preemption() {
+    isolated(procs(1).time_slice(Duration::from_micros(50)), || {
+        let each = if crate::support::is_emulated() { 5_000 } else { 100_000 };
+        install(SIGURG, count as _, 0);
+        in_slots(2, |_| (0..each).for_each(|_| assert_eq!(unsafe { libc::raise(SIGURG) }, 0)));
+        assert_eq!(HANDLED.load(SeqCst), 2 * each);
+        assert_preempts();
+        assert_eq!(unsafe { libc::setgid(libc::getgid()) }, 0);
+    });
+}
+
+#[test]
 fn a_handler_keeps_its_thread_though_it_sleeps_or_spins() {
     static INSIDE: AtomicUsize = AtomicUsize::new(0);
     extern "C" fn linger(signal: c_int) {

@@ -152,7 +152,7 @@ impl Sampler {
     pub(in crate::debug) fn watch(&self, tid: Tid, period: Duration) -> Option<Timer> {
         // SAFETY: the handler takes no lock, allocates nothing, and reads only what is its thread's own or checked.
         unsafe { SIGPROF.install(libc::SIGPROF, on_signal, libc::SA_RESTART | libc::SA_ONSTACK) };
-        let timer = CpuTimer::for_thread(tid, libc::SIGPROF, tag(self.index))?;
+        let timer = CpuTimer::new(tid, libc::SIGPROF, tag(self.index))?;
         timer.repeat(period);
         Some(Timer(timer))
     }

@@ -50,7 +50,7 @@ pub(crate) struct ThreadAbi {
 #[derive(Default)]
 pub(crate) struct KernelAction {
     pub(crate) handler: usize,
-    flags: usize,
+    pub(crate) flags: usize,
     restorer: usize,
     pub(crate) mask: u64,
 }
