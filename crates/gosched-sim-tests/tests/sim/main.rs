@@ -2,6 +2,7 @@
 
 mod bugs;
 mod failures;
+mod parking;
 mod replay;
 mod retry;
 #[path = "../../../gosched/tests/support/mod.rs"]

@@ -49,7 +49,7 @@ fn histories(also: fn()) -> Vec<String> {
 }
 
 /// Runs `f` while threads call `noise` again and again.
-fn amid<T>(threads: usize, noise: impl Fn() + Sync, f: impl FnOnce() -> T) -> T {
+pub fn amid<T>(threads: usize, noise: impl Fn() + Sync, f: impl FnOnce() -> T) -> T {
     struct Stop<'a>(&'a AtomicBool);
     impl Drop for Stop<'_> {
         fn drop(&mut self) {
@@ -165,8 +165,9 @@ fn a_goroutine_that_computes_is_never_preempted() {
 
 #[test]
 fn randomness_follows_the_seed_inside_and_only_there() {
-    let sources: [fn() -> u64; 5] = [
+    let sources: [fn() -> u64; 6] = [
         rand::random,
+        || fastrand::u64(..),
         || RandomState::new().hash_one(0),
         || getrandom::u64().unwrap(),
         || {

@@ -11,7 +11,7 @@ use libc::{
 use super::futex_kernel as kernel;
 use super::futex_table::{self as table, Word};
 use super::sleep::{Deadline, duration};
-use super::{keeping_errno, to_libc};
+use super::{can_park_to_lock, keeping_errno, to_libc};
 use crate::sched::{self, G};
 use crate::sys::clock::Time;
 use crate::sys::raw;
@@ -68,7 +68,7 @@ impl Call {
         // SAFETY: they are the caller's arguments.
         unsafe {
             match self.op & !FUTEX_PRIVATE_FLAG {
-                FUTEX_WAIT | FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if !g.can_park() => {
+                FUTEX_WAIT | FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if !can_park_to_lock() => {
                     Some(kernel::wait_as_thread(word(self.uaddr)?, || self.in_kernel()))
                 }
                 _ if g.is_in_runtime() => None,

@@ -9,6 +9,8 @@ mod futex_kernel;
 mod futex_table;
 mod io;
 mod mutex;
+#[cfg(feature = "sim")]
+pub(crate) mod parking_lot;
 mod pthread;
 mod real;
 mod signal;
@@ -21,6 +23,16 @@ mod thread_state;
 use std::ffi::c_int;
 
 pub(crate) use futex_table::any_futex_has_changed;
+
+/// Whether the caller can park in a call with which locks wait.
+#[inline]
+fn can_park_to_lock() -> bool {
+    #[cfg(feature = "sim")]
+    if parking_lot::is_in(parking_lot::Step::LockingBucket) {
+        return false;
+    }
+    crate::sched::G::current().can_park()
+}
 
 /// Sets `errno`, and returns -1.
 fn fail<T: From<i8>>(error: c_int) -> T {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use libc::{clockid_t, time_t, timespec, timeval};
 
+use super::parking_lot::{self, Step};
 use super::real::real;
 use super::{keeping_errno, to_libc};
 use crate::sched::simulated::{self, EPOCH, Escape, Failure};
@@ -33,6 +34,8 @@ pub(super) fn lead_of(clock: clockid_t) -> Option<Duration> {
 #[inline]
 fn read(clock: clockid_t) -> Option<timespec> {
     let now = clock::simulated()? - Time::ZERO + lead_of(clock)?;
+    // That is before any bucket's timer, whichever clock set it.
+    let now = if parking_lot::is_in(Step::Unlocking) { Duration::ZERO } else { now };
     Some(timespec { tv_sec: now.as_secs() as _, tv_nsec: now.subsec_nanos().into() })
 }
 

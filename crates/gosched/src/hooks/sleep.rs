@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_TAI, TIMER_ABSTIME, clockid_t, timespec};
 
-use super::keeping_errno;
 use super::real::real;
+use super::{can_park_to_lock, keeping_errno};
 use crate::sched::{self, G, Section, Wait, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::raw;
@@ -141,7 +141,7 @@ extern "C-unwind" fn sleep(seconds: c_uint) -> c_uint {
 #[unsafe(no_mangle)]
 extern "C" fn sched_yield() -> c_int {
     // With no other goroutine to run, the caller may be waiting for a thread that needs this CPU.
-    if !G::current().can_park() || !keeping_errno(|| Section::enter().yield_now()) {
+    if !can_park_to_lock() || !keeping_errno(|| Section::enter().yield_now()) {
         raw::yield_cpu();
     }
     0

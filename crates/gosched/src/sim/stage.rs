@@ -32,6 +32,7 @@ impl Stage {
             "gosched: a simulation needs the goroutine back end, but in this process each goroutine is an OS thread, \
              which the kernel schedules. Unset GOSCHED_BACKEND, or see the reason that was printed at start-up",
         );
+        crate::hooks::parking_lot::find_parking_lot();
         let vacant = VACANT.lock().unwrap_or_else(PoisonError::into_inner).pop();
         match vacant {
             Some(stage) => stage,

@@ -113,6 +113,12 @@ pub(crate) fn executable_code() -> Range<usize> {
     find_object(|object| Some(object.code())).flatten().unwrap_or(0..0)
 }
 
+/// What is added to the addresses in the executable's file.
+#[cfg(feature = "sim")]
+pub(crate) fn executable_base() -> usize {
+    find_object(|object| Some(object.0.dlpi_addr as usize)).unwrap_or(0)
+}
+
 /// How many objects the process has loaded, and how many it has unloaded.
 pub(crate) fn generation() -> (u64, u64) {
     find_object(|object| Some((object.0.dlpi_adds, object.0.dlpi_subs))).unwrap_or_default()

@@ -35,6 +35,8 @@ pub(crate) fn settle() -> bool {
 pub(in crate::sched) fn run_slot(section: &Section) {
     let (g, local) = (section.g(), Local::of(section.g()));
     let (Some(simulation), Some(task), Some(runtime)) = (local.simulation.get(), g.task(), g.runtime()) else { return };
+    // Left to itself, it would start from the thread's id.
+    local::draw_entropy(|random| fastrand::seed(random.u64(..)));
     // SAFETY: the clock is never freed, and the task was spawned once, for this slot.
     unsafe {
         clock::follow(Some(Ref::new(NonNull::from(&simulation.clock))));
