@@ -127,6 +127,8 @@ COMMON = [
 WIDE = [
     *sizes("ring", [10, 1000, 100_000], "ns/hop", lambda n: 10 * operations(n)),
     *sizes("fan", [8, 1000], "ns/job", each_counts_up),
+    *(row for name in ["fan_2us", "fan_10us"]
+      for row in sizes(name, [8, 100], "ns/job", lambda n: n * triangle(share(10 * n) + 1))),
     *sizes("workers", [8, 1000], "ns/job", lambda n: churned(OPS, MICROSECOND // 4)),
     Row("pipeline_1us", 10_000, "ns/item", lambda n: churned(n, 4 * MICROSECOND)),
     Row("pipeline_1us_unbuffered", 10_000, "ns/item", lambda n: churned(n, 4 * MICROSECOND)),

@@ -9,7 +9,9 @@ import (
 
 func init() {
 	repeated("ring", 1000, "ns/hop", ring)
-	repeated("fan", 8, "ns/job", fan)
+	repeated("fan", 8, "ns/job", func(n int) (float64, int) { return fan(n, share(n), 0) })
+	repeated("fan_2us", 8, "ns/job", func(n int) (float64, int) { return fan(n, share(10*n), 2*microsecond) })
+	repeated("fan_10us", 8, "ns/job", func(n int) (float64, int) { return fan(n, share(10*n), 10*microsecond) })
 	repeated("workers", 8, "ns/job", workers)
 	repeated("pipeline_1us", 10_000, "ns/item", pipeline(microsecond, 16))
 	repeated("pipeline_1us_unbuffered", 10_000, "ns/item", pipeline(microsecond, 0))
@@ -69,18 +71,19 @@ func ring(n int) (float64, int) {
 	return nsPer(t, n*laps), token
 }
 
-func fan(n int) (float64, int) {
+func fan(n, waves, steps int) (float64, int) {
 	t, results, inputs, sum := time.Now(), make(chan int, n), make([]chan int, n), 0
 	var wg sync.WaitGroup
 	for k := range inputs {
 		inputs[k] = make(chan int, 1)
 		wg.Go(func() {
 			for v := range inputs[k] {
+				churn(v, steps)
 				results <- v + 1
 			}
 		})
 	}
-	for wave := range share(n) {
+	for wave := range waves {
 		for _, input := range inputs {
 			input <- wave
 		}
@@ -92,7 +95,7 @@ func fan(n int) (float64, int) {
 		close(input)
 	}
 	wg.Wait()
-	return nsPer(t, n*share(n)), sum
+	return nsPer(t, n*waves), sum
 }
 
 // count starts a goroutine that sends 1..n and closes the channel.

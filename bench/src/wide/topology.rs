@@ -4,11 +4,14 @@ use super::{Entry, MICROSECOND, OPS, all, churn, count, share};
 use bench_harness::{Round, Workload, ms, ns_per};
 use gosched::chan::{Receiver, bounded};
 use gosched::{go, scope};
+use std::hint::black_box;
 use std::time::Instant;
 
 pub const WORKLOADS: &[Entry] = &[
     (Workload::repeated("ring", 1000, "ns/hop"), ring),
-    (Workload::repeated("fan", 8, "ns/job"), fan),
+    (Workload::repeated("fan", 8, "ns/job"), |n| fan(n, share(n), 0)),
+    (Workload::repeated("fan_2us", 8, "ns/job"), |n| fan(n, share(10 * n), 2 * MICROSECOND)),
+    (Workload::repeated("fan_10us", 8, "ns/job"), |n| fan(n, share(10 * n), 10 * MICROSECOND)),
     (Workload::repeated("workers", 8, "ns/job"), workers),
     (Workload::repeated("pipeline_1us", 10_000, "ns/item"), |n| pipeline(n, MICROSECOND, 16)),
     (Workload::repeated("pipeline_1us_unbuffered", 10_000, "ns/item"), |n| pipeline(n, MICROSECOND, 0)),
@@ -44,22 +47,22 @@ fn ring(n: u64) -> Round {
     (ns_per(t, n * laps), token)
 }
 
-fn fan(n: u64) -> Round {
+fn fan(n: u64, waves: u64, steps: u64) -> Round {
     let (t, mut sum) = (Instant::now(), 0);
     let (result, results) = bounded(n as usize);
     scope(|scope| {
         let start_worker = |_| {
             let ((tx, input), result) = (bounded::<u64>(1), &result);
-            scope.go(move || input.iter().for_each(|v| result.send(v + 1).unwrap()));
+            scope.go(move || input.iter().for_each(|v| result.send((black_box(churn(v, steps)), v + 1).1).unwrap()));
             tx
         };
         let inputs: Vec<_> = (0..n).map(start_worker).collect();
-        for wave in 0..share(n) {
+        for wave in 0..waves {
             inputs.iter().for_each(|input| input.send(wave).unwrap());
             sum += results.iter().take(n as usize).sum::<u64>();
         }
     });
-    (ns_per(t, n * share(n)), sum)
+    (ns_per(t, n * waves), sum)
 }
 
 fn workers(n: u64) -> Round {

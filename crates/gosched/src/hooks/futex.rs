@@ -17,9 +17,9 @@ use crate::sys::clock::Time;
 use crate::sys::raw;
 
 const ANY: u32 = u32::MAX;
+const PRIVATE_WAKE: c_int = FUTEX_WAKE | FUTEX_PRIVATE_FLAG;
 
 /// The arguments, under the names of futex(2).
-#[derive(Clone, Copy)]
 struct Call {
     uaddr: usize,
     op: c_int,
@@ -40,6 +40,46 @@ pub(super) unsafe extern "C" fn futex(
     uaddr2: usize,
     val3: u32,
 ) -> isize {
+    // Most calls are wake-ups that find no goroutine, and those need no frame.
+    // SAFETY: the arguments are the caller's, and a wake-up reads the word only if somebody waits on it.
+    unsafe {
+        if let (PRIVATE_WAKE, Some(word)) = (op, Word::new(uaddr))
+            && !word.seems_to_have_waiters()
+        {
+            if !G::current().can_park() {
+                return wake_threads_first(word, val);
+            }
+            if !word.may_have_waiters() && kernel::is_covered(word) {
+                return 0;
+            }
+        }
+        any_call(uaddr, op, val, val2, uaddr2, val3)
+    }
+}
+
+/// For a plain thread, which must ask the kernel anyway. The kernel's own fence then does for ours.
+#[inline(always)]
+unsafe fn wake_threads_first(word: Word, val: u32) -> isize {
+    #[cold]
+    #[inline(never)]
+    unsafe extern "C" fn wake_rest(address: usize, val: u32, woken: isize) -> isize {
+        match at_least_one(val) as isize - woken {
+            _ if woken < 0 => to_libc(woken),
+            ..=0 => woken,
+            // SAFETY: it is the caller's call, with a smaller count.
+            rest => woken + unsafe { any_call(address, PRIVATE_WAKE, rest as u32, 0, 0, 0) },
+        }
+    }
+    // SAFETY: a wake-up uses the address only as a key.
+    unsafe {
+        let woken = raw::syscall(libc::SYS_futex, [word.address(), PRIVATE_WAKE as usize, val as usize]);
+        // The full barrier with which the kernel begins a wake-up pairs with the fence in `table::wait`.
+        if woken < 0 || word.seems_to_have_waiters() { wake_rest(word.address(), val, woken) } else { woken }
+    }
+}
+
+#[inline(never)]
+unsafe extern "C" fn any_call(uaddr: usize, op: c_int, val: u32, val2: usize, uaddr2: usize, val3: u32) -> isize {
     #[cfg(feature = "sim")]
     let _unscheduled = sched::simulated::Unscheduled::new();
     let call = Call { uaddr, op, val, val2, uaddr2, val3 };
@@ -49,15 +89,15 @@ pub(super) unsafe extern "C" fn futex(
 
 impl Call {
     #[inline]
-    unsafe fn in_kernel(self) -> isize {
-        let Call { uaddr, op, val, val2, uaddr2, val3 } = self;
+    unsafe fn in_kernel(&self) -> isize {
+        let Call { uaddr, op, val, val2, uaddr2, val3 } = *self;
         // SAFETY: they are the caller's arguments.
         unsafe { raw::syscall(libc::SYS_futex, [uaddr, op as usize, val as usize, val2, uaddr2, val3 as usize]) }
     }
 
     /// None if the call is the kernel's alone, or one that it will refuse.
     #[inline]
-    unsafe fn in_table(self) -> Option<isize> {
+    unsafe fn in_table(&self) -> Option<isize> {
         let g = G::current();
         if self.op & FUTEX_PRIVATE_FLAG == 0 || sched::is_forked() {
             return None;
@@ -86,7 +126,7 @@ impl Call {
     }
 
     #[inline]
-    unsafe fn wait(self, word: Word, bitset: u32, absolute: bool) -> Option<isize> {
+    unsafe fn wait(&self, word: Word, bitset: u32, absolute: bool) -> Option<isize> {
         let clock = if self.op & FUTEX_CLOCK_REALTIME == 0 { libc::CLOCK_MONOTONIC } else { libc::CLOCK_REALTIME };
         let deadline = match self.val2 {
             0 => Deadline::Monotonic(Time::NEVER),
@@ -103,11 +143,11 @@ impl Call {
 
     /// The count is never too high, because std's `RwLock` takes it as proof that a writer has been woken.
     #[inline]
-    unsafe fn wake(self, word: Word, bitset: u32) -> Option<isize> {
+    unsafe fn wake(&self, word: Word, bitset: u32) -> Option<isize> {
         let most = at_least_one(self.val);
         let woken = if word.may_have_waiters() { keeping_errno(|| table::wake(word, most, bitset)) } else { 0 };
         // SAFETY: they are the caller's arguments, with a smaller count.
-        let rest = || unsafe { Call { val: (most - woken) as u32, ..self }.in_kernel() }.max(0);
+        let rest = || unsafe { Call { val: (most - woken) as u32, ..*self }.in_kernel() }.max(0);
         Some(match woken {
             _ if woken == most => woken as isize,
             _ if G::current().can_park() => woken as isize + kernel::wake_threads(word, rest),
@@ -117,21 +157,21 @@ impl Call {
     }
 
     #[cold]
-    unsafe fn requeue(self, from: Word, to: Word) -> Option<isize> {
+    unsafe fn requeue(&self, from: Word, to: Word) -> Option<isize> {
         let (to_wake, to_move) = (usize::try_from(self.val as i32).ok()?, usize::try_from(self.val2 as i32).ok()?);
         let expected = (self.op & !FUTEX_PRIVATE_FLAG == FUTEX_CMP_REQUEUE).then_some(self.val3);
         let Some((woken, moved)) = keeping_errno(|| table::requeue(from, to, expected, to_wake, to_move)) else {
             return Some(-EAGAIN as isize);
         };
         // SAFETY: they are the caller's arguments, with smaller counts.
-        let rest = unsafe { Call { val: (to_wake - woken) as u32, val2: to_move - moved, ..self }.in_kernel() };
+        let rest = unsafe { Call { val: (to_wake - woken) as u32, val2: to_move - moved, ..*self }.in_kernel() };
         Some(match (woken + moved) as isize {
             0 => rest,
             // A goroutine that we woke may have changed the word. The threads are owed their wake-up all the same.
             ours if rest == -EAGAIN as isize => {
                 let (op, val, val2) = (FUTEX_REQUEUE | FUTEX_PRIVATE_FLAG, (to_wake - woken) as u32, to_move - moved);
                 // SAFETY: as above.
-                ours + unsafe { Call { op, val, val2, ..self }.in_kernel() }.max(0)
+                ours + unsafe { Call { op, val, val2, ..*self }.in_kernel() }.max(0)
             }
             ours => ours + rest.max(0),
         })
@@ -139,10 +179,10 @@ impl Call {
 
     /// Changes the second word, wakes waiters on the first, and if the old value passes a test, on the second.
     #[cold]
-    unsafe fn wake_op(self, first: Word, second: Word) -> isize {
+    unsafe fn wake_op(&self, first: Word, second: Word) -> isize {
         let Some(passed) = apply_operation(second, self.val3) else { return -libc::ENOSYS as isize };
         let wake = |word: Word, val: u32| {
-            let call = Call { uaddr: word.address(), op: FUTEX_WAKE | FUTEX_PRIVATE_FLAG, val, ..self };
+            let call = Call { uaddr: word.address(), op: PRIVATE_WAKE, val, ..*self };
             // SAFETY: a wake-up uses the address only as a key.
             unsafe { call.wake(word, ANY).unwrap_or_else(|| call.in_kernel()) }
         };

@@ -51,18 +51,22 @@ pub(super) fn wait_as_thread(word: Word, wait: impl FnOnce() -> isize) -> isize 
     result
 }
 
-/// Has `wake` called, now or as part of a later call, for a goroutine that has been through `Word::may_have_waiters`.
-/// Returns how many threads it is known to have woken.
+/// For a goroutine that has been through `Word::may_have_waiters`: whether a later call will do for its own.
+#[inline(always)]
+pub(super) fn is_covered(word: Word) -> bool {
+    let ledger = &LEDGERS[word.shard_index()];
+    // If a call is still owed, `settle` has yet to make it, and so will make it after the caller's change to the word.
+    ledger.threads.load(Relaxed) == 0 && ledger.record.load(Relaxed) == record(word, FRUITLESS_CALLS + 1)
+}
+
+/// For the same: has `wake` called, now or as part of a later call. Returns how many threads it is known to have woken.
 #[inline]
 pub(super) fn wake_threads(word: Word, wake: impl FnOnce() -> isize) -> isize {
     let ledger = &LEDGERS[word.shard_index()];
-    if ledger.threads.load(Relaxed) != 0 {
-        return wake();
-    }
-    // If a call is still owed, `settle` has yet to make it, and so will make it after the caller's change to the word.
-    match ledger.record.load(Relaxed) {
-        seen if seen == record(word, FRUITLESS_CALLS + 1) => 0,
-        seen => ledger.wake_or_put_off(word, seen, wake),
+    match ledger.threads.load(Relaxed) {
+        _ if is_covered(word) => 0,
+        0 => ledger.wake_or_put_off(word, ledger.record.load(Relaxed), wake),
+        _ => wake(),
     }
 }
 

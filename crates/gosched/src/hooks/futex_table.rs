@@ -19,6 +19,10 @@ pub(super) const SHARD_COUNT: usize = 256;
 /// How many words one patrol checks, so that a million parked goroutines do not keep the monitor busy.
 const WORDS_PER_PATROL: usize = 16_384;
 
+/// The states of std's mutex, and of most others, when it is held.
+const LOCKED: u32 = 1;
+const CONTENDED: u32 = 2;
+
 /// A futex word.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Word(usize);
@@ -59,6 +63,12 @@ impl Word {
     pub(super) fn may_have_waiters(self) -> bool {
         // Pairs with the fence in `wait`: either we see the waiter, or it sees the change.
         fence(SeqCst);
+        self.seems_to_have_waiters()
+    }
+
+    /// The same, if the caller has passed a fence. Otherwise a hint.
+    #[inline]
+    pub(super) fn seems_to_have_waiters(self) -> bool {
         self.shard().words.load(Relaxed) != 0
     }
 }
@@ -142,6 +152,9 @@ pub(super) fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> Op
     unsafe { queue.sleepers.push_back(&node) };
     drop(queues);
     if waiter.park(&section) != Outcome::TimedOut {
+        if expected == CONTENDED && deadline == Time::NEVER && !waiter.is_simulated() {
+            outwait_holder(&section, word);
+        }
         return Some(true);
     }
     loop {
@@ -154,6 +167,14 @@ pub(super) fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> Op
             return None;
         }
     }
+}
+
+/// A woken goroutine that finds its mutex taken again would spin, which is in vain if the holder is queued on the same
+/// P. Yielding a few times costs less. To any other user of a futex it is only a slow wake-up.
+#[inline(never)]
+fn outwait_holder(section: &Section, word: Word) {
+    const YIELDS: usize = 16;
+    (0..YIELDS).all(|_| word.load(Relaxed) == LOCKED && section.yield_now());
 }
 
 /// Wakes up to `most` goroutines, and says how many.

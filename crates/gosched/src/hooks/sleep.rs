@@ -47,7 +47,7 @@ impl Deadline {
     }
 
     /// Calls `wait_until` with monotonic deadlines, until it gives an answer or the moment has come.
-    #[inline]
+    #[inline(always)]
     pub(super) fn wait<T>(self, mut wait_until: impl FnMut(Time) -> Option<T>) -> Option<T> {
         loop {
             let (deadline, is_last) = match self {

@@ -9,11 +9,12 @@ use super::chores::Schedule;
 use super::pool::SlotCache;
 use super::probe::Pacer;
 use super::queue::LocalQueue;
-use super::search::Lingering;
+use super::thrift::{Reputation, Theft};
 use super::timers::Timers;
 use super::{M, PState, PerPriority, Priority, Runtime};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::{AtomicRef, Ref};
+use crate::sys::spin::Hunch;
 
 /// A count that only a P's owner adds to, which therefore needs no atomic operation.
 #[derive(Default)]
@@ -38,11 +39,14 @@ pub(super) struct Private {
     pub(super) pacer: Pacer,
     /// Whether a goroutine has woken a plain thread since the P last ran out of work.
     pub(super) woke_thread: Cell<bool>,
-    pub(super) lingering: Lingering,
+    /// Whether to poll sockets before sleeping, and whether to yield a lone CPU.
+    pub(super) lingering: Hunch,
+    pub(super) yielding: Hunch,
     pub(super) next_id: Cell<u64>,
     pub(super) ids_left: Cell<u32>,
     pub(super) random: Cell<u64>,
     pub(super) slots: SlotCache,
+    pub(super) theft: Cell<Option<Theft>>,
 }
 
 #[repr(C, align(128))]
@@ -72,6 +76,7 @@ pub(crate) struct P {
     /// Goroutines that it was taken from and that are still using a CPU, and until when to expect them to stop.
     pub(super) trespassers: AtomicU32,
     pub(super) trespass_ends: AtomicTime,
+    pub(super) reputation: Reputation,
     pub(super) timers: Timers,
     pub(super) batch: Batch,
 }
@@ -95,7 +100,9 @@ impl P {
                 schedule: Schedule::new(),
                 pacer: Pacer::default(),
                 woke_thread: Cell::new(false),
-                lingering: Lingering::default(),
+                lingering: Hunch::new(),
+                yielding: Hunch::new(),
+                theft: Cell::new(None),
                 next_id: Cell::new(0),
                 ids_left: Cell::new(0),
                 random: Cell::new(seed),
@@ -109,6 +116,7 @@ impl P {
             long_run: AtomicU64::new(u64::MAX),
             trespassers: AtomicU32::new(0),
             trespass_ends: AtomicTime::default(),
+            reputation: Reputation::default(),
             timers: Timers::new(),
             batch: Batch::new(),
         }

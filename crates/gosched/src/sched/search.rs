@@ -1,6 +1,5 @@
 //! Finding work for a P, near or far. All of this runs on the scheduler's stack.
 
-use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -26,17 +25,12 @@ const EAGERNESS: u32 = 16;
 const LINGERING_POLLS: usize = 4;
 const LINGERING_GAP: Duration = Duration::from_micros(10);
 
-/// How many sleeps are to go without lingering, which doubles each time that it finds nothing.
-#[derive(Default)]
-pub(super) struct Lingering {
-    skip: Cell<u8>,
-    penalty: Cell<u8>,
-}
-
 /// Why a search came to nothing.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Lull {
     NoWork,
+    /// The only Ps with a surplus are being left alone, so looking again at once would find the same.
+    Respite,
     /// Other Ps have a surplus now and then, but run it before stealing would pay.
     Churn,
 }
@@ -96,8 +90,9 @@ impl Worker {
 
     fn search(self, section: &Section, nearby: impl Fn() -> Option<Runnable>) -> Result<Runnable, Lull> {
         let runtime = self.runtime();
+        self.judge_theft();
         // A plain thread that one of our goroutines has just woken is likely to send more work.
-        let answered_thread = self.private().woke_thread.take() && cpus::are_several();
+        let answered_thread = self.private().woke_thread.take();
         if self.m.state() != MState::Searching
             && (answered_thread || self.others_are_busy())
             && runtime.searchers.try_add_searcher(runtime.procs())
@@ -117,8 +112,14 @@ impl Worker {
             if runtime.poller.wants_polling() {
                 return self.linger(section, nearby).ok_or(lull);
             }
-            if !may_steal || !(answered_thread || self.others_are_busy()) || runtime.is_stopping() {
+            let is_hopeful = answered_thread || lull != Lull::Respite && self.others_are_busy();
+            if !may_steal || !is_hopeful || runtime.is_stopping() {
                 return Err(lull);
+            }
+            if answered_thread && !cpus::are_several() {
+                self.private().yielding.yield_for(|| runtime.global[Priority::Normal].has_prompt_work());
+                self.fire_timers(Time::now());
+                return nearby().ok_or(lull);
             }
             // Every look costs the owners a cache miss.
             let now = spin_until(Time::real() + PATIENCE / 4, || runtime.global[Priority::Normal].has_prompt_work());
@@ -134,19 +135,15 @@ impl Worker {
     /// Polls a few more times before the M sleeps in the poller. Under steady traffic that spares each sender the
     /// cost of waking us, which is a good part of what it spends on a message.
     fn linger(self, section: &Section, nearby: impl Fn() -> Option<Runnable>) -> Option<Runnable> {
-        let (runtime, Lingering { skip, penalty }) = (self.runtime(), &self.private().lingering);
-        if skip.replace(skip.get().saturating_sub(1)) > 0 {
-            return None;
-        }
-        let found = (0..LINGERING_POLLS).take_while(|_| runtime.poller.wants_polling()).find_map(|_| {
+        let runtime = self.runtime();
+        let poll = |_| {
             let now = spin_until(Time::real() + LINGERING_GAP, || runtime.global[Priority::Normal].has_prompt_work());
             self.fire_timers(now);
             runtime.poller.poll(section, now);
             nearby()
-        });
-        penalty.set(if found.is_some() { 0 } else { penalty.get().saturating_mul(2).saturating_add(1) });
-        skip.set(penalty.get());
-        found
+        };
+        let polls = || (0..LINGERING_POLLS).take_while(|_| runtime.poller.wants_polling()).find_map(poll);
+        self.private().lingering.follow(polls)
     }
 
     /// Whether any other P is doing more than searching.
@@ -173,23 +170,26 @@ impl Worker {
             if queue.is_empty() {
                 return None;
             }
-            if queue.has_surplus() {
-                *lull = Lull::Churn;
+            let had_surplus = queue.has_surplus();
+            let loot = self.steal_from(victim, priority, patience);
+            if had_surplus {
+                *lull = (*lull).max(loot.err().unwrap_or(Lull::NoWork));
             }
-            self.steal_from(victim, priority, patience).inspect(|_| probe::stole(&self.p, &victim))
+            loot.ok().inspect(|_| probe::stole(&self.p, &victim))
         })
     }
 
     #[doc(alias = "runqsteal")]
-    fn steal_from(self, victim: Ref<P>, priority: Priority, patience: Duration) -> Option<Runnable> {
+    fn steal_from(self, victim: Ref<P>, priority: Priority, patience: Duration) -> Result<Runnable, Lull> {
         let (theirs, ours) = (&victim.queues[priority], &self.p.queues[priority]);
         let (mark, switches) = (theirs.ring.mark(), victim.switches.get());
         let (spawns, emptied) = (theirs.spawns.len(), theirs.spawns.times_emptied());
-        if !patience.is_zero() {
-            spin_until(Time::real() + patience, || false);
-        }
-        if theirs.ring.still_holds(mark) && self.producer(priority).steal_half(&theirs.ring) > 0 {
-            return ours.pop().map(Runnable::Resume);
+        let now = if patience.is_zero() { self.p.now.get() } else { spin_until(Time::real() + patience, || false) };
+        let is_spared =
+            !patience.is_zero() && victim.reputation.spares(victim.switches.get(), theirs.ring.backlog(), now);
+        if !is_spared && theirs.ring.still_holds(mark) && self.producer(priority).steal_half(&theirs.ring) > 0 {
+            self.private().theft.set(Some((victim, now)));
+            return ours.pop().map(Runnable::Resume).ok_or(Lull::Churn);
         }
         let spawns_waited = spawns > 0 && theirs.spawns.times_emptied() == emptied && self.m.may_start.load(Relaxed);
         let loot = if spawns_waited && ours.spawns.steal_half(&theirs.spawns) > 0 {
@@ -202,7 +202,7 @@ impl Worker {
         if loot.is_some() && spawns <= 1 {
             victim.eagerness.store(EAGERNESS, Relaxed);
         }
-        loot
+        loot.ok_or(if is_spared && spawns == 0 { Lull::Respite } else { Lull::Churn })
     }
 }
 

@@ -25,7 +25,7 @@ impl Worker {
     pub(super) fn sleep_with_p(self, section: &Section, lull: Lull) -> bool {
         let (Worker { m, p, .. }, runtime) = (self, self.runtime());
         let (now, was_searching) = (p.now.get(), m.state() == MState::Searching);
-        let dozes = was_searching && lull == Lull::Churn;
+        let dozes = was_searching && lull != Lull::NoWork;
         let trespassed = p.is_trespassed(now);
         let deadline = (p.timers.next_due())
             .min(if dozes { Time::after(DOZE) } else { Time::NEVER })

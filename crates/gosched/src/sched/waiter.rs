@@ -17,7 +17,7 @@ use super::timers::Timer;
 use super::{G, GState, Section, registry};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::Ref;
-use crate::sys::spin::spin_until;
+use crate::sys::spin::{Hunch, spin_until};
 use crate::sys::{cpus, heap};
 
 /// What a waiter is waiting for.
@@ -276,6 +276,9 @@ impl Waiter {
         // A goroutine often answers sooner than a thread can fall asleep.
         if cpus::are_several() {
             spin_until(Time::real() + THREAD_SPIN, || latch.is_set());
+        } else if !latch.is_set() {
+            thread_local!(static YIELDING: Hunch = const { Hunch::new() });
+            YIELDING.with(|hunch| hunch.yield_for(|| latch.is_set()));
         }
         if !latch.is_set() {
             registry::show_blocked(self.wait, || block_thread(&self.claim, latch, self.wait.deadline, TIMED_OUT));

@@ -4,6 +4,8 @@ use std::ffi::c_void;
 use std::io;
 use std::ops::Range;
 use std::ptr::null_mut;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::mm::{self, Advice, MapFlags, MprotectFlags, ProtFlags};
 use rustix::process::{Resource, getrlimit};
@@ -14,7 +16,12 @@ use super::text::read_numbers;
 const MADV_GUARD_INSTALL: usize = 102;
 
 pub(crate) fn page_size() -> usize {
-    rustix::param::page_size()
+    // Asking libc takes longer than the rest of the arithmetic on a new slot.
+    static BYTES: AtomicUsize = AtomicUsize::new(0);
+    if BYTES.load(Relaxed) == 0 {
+        BYTES.store(rustix::param::page_size(), Relaxed);
+    }
+    BYTES.load(Relaxed)
 }
 
 /// How many more bytes the process may map.

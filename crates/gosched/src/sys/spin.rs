@@ -1,6 +1,6 @@
 //! The lock that guards the runtime's own short critical sections.
 
-use std::cell::UnsafeCell;
+use std::cell::{Cell, UnsafeCell};
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -38,6 +38,40 @@ pub(crate) fn spin_until(deadline: Time, done: impl Fn() -> bool) -> Time {
         if now >= deadline || done() {
             return now;
         }
+    }
+}
+
+/// Decides whether a way of waiting without sleeping is worth trying. Each time that it comes to nothing, it is left
+/// untried for twice as many waits.
+pub(crate) struct Hunch {
+    skip: Cell<u8>,
+    penalty: Cell<u8>,
+}
+
+impl Hunch {
+    pub(crate) const fn new() -> Hunch {
+        Hunch { skip: Cell::new(0), penalty: Cell::new(0) }
+    }
+
+    pub(crate) fn follow<T>(&self, attempt: impl FnOnce() -> Option<T>) -> Option<T> {
+        if self.skip.replace(self.skip.get().saturating_sub(1)) > 0 {
+            return None;
+        }
+        let found = attempt();
+        self.penalty.set(if found.is_some() { 0 } else { self.penalty.get().saturating_mul(2).saturating_add(1) });
+        self.skip.set(self.penalty.get());
+        found
+    }
+
+    /// For a process with one CPU, where spinning would only keep out the thread that is to answer: gives that the CPU.
+    /// Some other thread may take it instead, and keep it, so a slow answer counts as none.
+    pub(crate) fn yield_for(&self, is_answered: impl Fn() -> bool) {
+        const PROMPT: Duration = Duration::from_micros(100);
+        self.follow(|| {
+            let start = Time::real();
+            raw::yield_cpu();
+            (is_answered() && Time::real() - start < PROMPT).then_some(())
+        });
     }
 }
 

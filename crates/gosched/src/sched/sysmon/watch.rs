@@ -7,13 +7,10 @@ use super::Round;
 use crate::sched::protocol::lease::Requests;
 use crate::sched::protocol::searchers::Queued;
 use crate::sched::queue::Runnable;
-use crate::sched::{GState, M, MState, P, PState, Priority, Runtime, Section};
+use crate::sched::{GState, M, MState, P, PState, Priority, Runtime, Section, thrift};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 use crate::sys::{heap, thread};
-
-/// Goroutines that run longer than this on average leave their P's queues worth stealing from.
-const LONG_RUN: Duration = Duration::from_micros(5);
 
 /// The fraction of a slice for which a goroutine may hold up a due timer or a ready socket.
 const HOLD_UPS_PER_SLICE: u32 = 20;
@@ -113,7 +110,7 @@ impl Watch {
     fn note_progress(&mut self, p: Ref<P>, round: &mut Round) -> u64 {
         let (seen, switches) = (&mut self.seen[p.index], p.switches.get());
         let runs = switches - seen.switches;
-        if u128::from(runs) * LONG_RUN.as_nanos() < (round.now - seen.since).as_nanos() && needs_thief(p, round.now) {
+        if thrift::are_long(runs, round.now - seen.since) && needs_thief(p, round.now) {
             p.runtime.announce(Queued::Locally);
         }
         if runs > 0 {
