@@ -122,8 +122,17 @@ def cpu_ns(pid):
 
 
 def wrk(run):
-    """Loads the server for N seconds, from the CPUs that it does not use if there are any."""
-    spare = sorted(os.sched_getaffinity(0) - set(run.cpus))
+    """From the CPUs that the server does not use, if there are any."""
+    return load_server(run, sorted(os.sched_getaffinity(0) - set(run.cpus)))
+
+
+def wrk_beside(run):
+    """From the server's own CPUs, so that what the server saves goes to the client."""
+    return load_server(run, [])[:2]
+
+
+def load_server(run, spare):
+    """Runs wrk for N seconds."""
     with program(run, run.n + 10) as server:
         line = select.select([server.stdout], [], [], run.timeout)[0] and server.stdout.readline()
         port = int(field_of(line or output_of(server, run), "port", {}))
@@ -142,4 +151,4 @@ def wrk(run):
     return [float(re.search(r"Requests/sec: +([\d.]+)", report)[1]), float(p99) * MICROSECONDS[unit], cpu / requests]
 
 
-METHODS = {method.__name__: method for method in (rounds, whole_process, wrk)}
+METHODS = {method.__name__: method for method in (rounds, whole_process, wrk, wrk_beside)}

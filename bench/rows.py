@@ -120,6 +120,8 @@ COMMON = [
     Row("blocking_inline", 64, "ms", lambda n: 30 * n),
     Row("echo", 500, "ns/roundtrip", lambda n: 200 * triangle(n)),
     Row("http", 2, "requests/s", None, peers=["go", "tokio"], method="wrk", more_units=("us-p99", "cpu-ns/request")),
+    Row("http", 2, "requests/s", None, "http_shared_cpu", peers=["go", "tokio"], method="wrk_beside",
+        more_units=("us-p99",)),
     Row("plain_read_write", 20_000, "ns/call", triangle, peers=["threads"]),
     Row("plain_futex", 50_000, "ns/call", triangle, peers=["threads"]),
 ]

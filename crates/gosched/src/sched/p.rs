@@ -9,12 +9,13 @@ use super::chores::Schedule;
 use super::pool::SlotCache;
 use super::probe::Pacer;
 use super::queue::LocalQueue;
+use super::search::Lingering;
 use super::thrift::{Reputation, Theft};
 use super::timers::Timers;
 use super::{M, PState, PerPriority, Priority, Runtime};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::{AtomicRef, Ref};
-use crate::sys::spin::Hunch;
+use crate::sys::spin::Courtesy;
 
 /// A count that only a P's owner adds to, which therefore needs no atomic operation.
 #[derive(Default)]
@@ -39,13 +40,12 @@ pub(super) struct Private {
     pub(super) pacer: Pacer,
     /// Whether a goroutine has woken a plain thread since the P last ran out of work.
     pub(super) woke_thread: Cell<bool>,
-    /// Whether to poll sockets before sleeping, and whether to yield a lone CPU.
-    pub(super) lingering: Hunch,
-    pub(super) yielding: Hunch,
+    pub(super) lingering: Lingering,
     pub(super) next_id: Cell<u64>,
     pub(super) ids_left: Cell<u32>,
     pub(super) random: Cell<u64>,
     pub(super) slots: SlotCache,
+    pub(super) courtesy: Courtesy,
     pub(super) theft: Cell<Option<Theft>>,
 }
 
@@ -100,8 +100,8 @@ impl P {
                 schedule: Schedule::new(),
                 pacer: Pacer::default(),
                 woke_thread: Cell::new(false),
-                lingering: Hunch::new(),
-                yielding: Hunch::new(),
+                lingering: Lingering::default(),
+                courtesy: Courtesy::new(),
                 theft: Cell::new(None),
                 next_id: Cell::new(0),
                 ids_left: Cell::new(0),

@@ -1,5 +1,6 @@
 //! Finding work for a P, near or far. All of this runs on the scheduler's stack.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
@@ -24,6 +25,13 @@ const EAGERNESS: u32 = 16;
 /// How often an M polls before it sleeps in the poller, and how far apart.
 const LINGERING_POLLS: usize = 4;
 const LINGERING_GAP: Duration = Duration::from_micros(10);
+
+/// How many sleeps are to go without lingering, which doubles each time that it finds nothing.
+#[derive(Default)]
+pub(super) struct Lingering {
+    skip: Cell<u8>,
+    penalty: Cell<u8>,
+}
 
 /// Why a search came to nothing.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -117,7 +125,7 @@ impl Worker {
                 return Err(lull);
             }
             if answered_thread && !cpus::are_several() {
-                self.private().yielding.yield_for(|| runtime.global[Priority::Normal].has_prompt_work());
+                self.private().courtesy.offer(|| runtime.global[Priority::Normal].has_prompt_work().into());
                 self.fire_timers(Time::now());
                 return nearby().ok_or(lull);
             }
@@ -135,15 +143,23 @@ impl Worker {
     /// Polls a few more times before the M sleeps in the poller. Under steady traffic that spares each sender the
     /// cost of waking us, which is a good part of what it spends on a message.
     fn linger(self, section: &Section, nearby: impl Fn() -> Option<Runnable>) -> Option<Runnable> {
-        let runtime = self.runtime();
-        let poll = |_| {
-            let now = spin_until(Time::real() + LINGERING_GAP, || runtime.global[Priority::Normal].has_prompt_work());
-            self.fire_timers(now);
-            runtime.poller.poll(section, now);
+        let (runtime, Lingering { skip, penalty }) = (self.runtime(), &self.private().lingering);
+        if skip.replace(skip.get().saturating_sub(1)) > 0 {
+            return None;
+        }
+        let found = (0..LINGERING_POLLS).take_while(|_| runtime.poller.wants_polling()).find_map(|_| {
+            let gap_ends = Time::real() + LINGERING_GAP;
+            self.private().courtesy.offer(|| {
+                let now = spin_until(gap_ends, || runtime.global[Priority::Normal].has_prompt_work());
+                self.fire_timers(now);
+                runtime.poller.poll(section, now);
+                self.p.queued()
+            });
             nearby()
-        };
-        let polls = || (0..LINGERING_POLLS).take_while(|_| runtime.poller.wants_polling()).find_map(poll);
-        self.private().lingering.follow(polls)
+        });
+        penalty.set(if found.is_some() { 0 } else { penalty.get().saturating_mul(2).saturating_add(1) });
+        skip.set(penalty.get());
+        found
     }
 
     /// Whether any other P is doing more than searching.

@@ -17,7 +17,7 @@ use super::timers::Timer;
 use super::{G, GState, Section, registry};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::Ref;
-use crate::sys::spin::{Hunch, spin_until};
+use crate::sys::spin::{Courtesy, spin_until};
 use crate::sys::{cpus, heap};
 
 /// What a waiter is waiting for.
@@ -277,8 +277,8 @@ impl Waiter {
         if cpus::are_several() {
             spin_until(Time::real() + THREAD_SPIN, || latch.is_set());
         } else if !latch.is_set() {
-            thread_local!(static YIELDING: Hunch = const { Hunch::new() });
-            YIELDING.with(|hunch| hunch.yield_for(|| latch.is_set()));
+            thread_local!(static COURTESY: Courtesy = const { Courtesy::new() });
+            COURTESY.with(|courtesy| courtesy.offer(|| latch.is_set().into()));
         }
         if !latch.is_set() {
             registry::show_blocked(self.wait, || block_thread(&self.claim, latch, self.wait.deadline, TIMED_OUT));

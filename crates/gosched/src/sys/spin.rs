@@ -41,37 +41,37 @@ pub(crate) fn spin_until(deadline: Time, done: impl Fn() -> bool) -> Time {
     }
 }
 
-/// Decides whether a way of waiting without sleeping is worth trying. Each time that it comes to nothing, it is left
-/// untried for twice as many waits.
-pub(crate) struct Hunch {
-    skip: Cell<u8>,
-    penalty: Cell<u8>,
+/// Offers the CPU to the thread that is to bring the caller work. If the two share one, that is cheaper than sleeping,
+/// and the other is not interrupted by each wake-up that it would make.
+///
+/// A thread that has nothing to do with the caller may take the CPU instead, and keep it for milliseconds. So the
+/// offers stop whenever slow returns have cost more than their share of the time.
+pub(crate) struct Courtesy {
+    resumes: Cell<Time>,
 }
 
-impl Hunch {
-    pub(crate) const fn new() -> Hunch {
-        Hunch { skip: Cell::new(0), penalty: Cell::new(0) }
+impl Courtesy {
+    /// How long the other may take: less than the kernel's slice, and a little for each piece of work.
+    const ALLOWED: Duration = Duration::from_millis(1);
+    const ALLOWED_EACH: Duration = Duration::from_micros(20);
+
+    /// One part in this many may be lost, counting back this far.
+    const SHARE: u32 = 500;
+    const MEMORY: Duration = Duration::from_secs(5);
+
+    pub(crate) const fn new() -> Courtesy {
+        Courtesy { resumes: Cell::new(Time::ZERO) }
     }
 
-    pub(crate) fn follow<T>(&self, attempt: impl FnOnce() -> Option<T>) -> Option<T> {
-        if self.skip.replace(self.skip.get().saturating_sub(1)) > 0 {
-            return None;
+    /// Makes an offer if it may, and then calls `collect`, which says how many pieces of work have come.
+    pub(crate) fn offer(&self, collect: impl FnOnce() -> usize) {
+        let start = Time::real();
+        let away = (self.resumes.get() <= start).then(|| (raw::yield_cpu(), Time::real() - start).1);
+        let allowed = Self::ALLOWED + Self::ALLOWED_EACH * collect() as u32;
+        if let Some(lost) = away.and_then(|away| away.checked_sub(allowed)) {
+            let remembered = Time(start.0.saturating_sub(Self::MEMORY.as_nanos() as u64));
+            self.resumes.set(self.resumes.get().max(remembered) + (Self::SHARE * lost).min(Self::MEMORY));
         }
-        let found = attempt();
-        self.penalty.set(if found.is_some() { 0 } else { self.penalty.get().saturating_mul(2).saturating_add(1) });
-        self.skip.set(self.penalty.get());
-        found
-    }
-
-    /// For a process with one CPU, where spinning would only keep out the thread that is to answer: gives that the CPU.
-    /// Some other thread may take it instead, and keep it, so a slow answer counts as none.
-    pub(crate) fn yield_for(&self, is_answered: impl Fn() -> bool) {
-        const PROMPT: Duration = Duration::from_micros(100);
-        self.follow(|| {
-            let start = Time::real();
-            raw::yield_cpu();
-            (is_answered() && Time::real() - start < PROMPT).then_some(())
-        });
     }
 }
 

@@ -29,6 +29,9 @@ const SHORTEST_PERIOD: Duration = Duration::from_micros(20);
 /// While a goroutine that is kept waiting has somewhere else to go: an idle P, or a less urgent goroutine's.
 const ATTENTIVE_PERIOD: Duration = Duration::from_micros(200);
 
+/// The same, while a searcher is likely to find that goroutine first. Each round may take a CPU from real work.
+const RELAXED_PERIOD: Duration = Duration::from_micros(600);
+
 const LONGEST_PERIOD: Duration = Duration::from_millis(1);
 
 /// How others reach the monitor.
@@ -74,6 +77,8 @@ struct Round {
     acted: bool,
     /// Whether anything ran or remains to be done.
     busy: bool,
+    /// Whether Ps keep waking and running out of work, and so look at each other's queues unasked.
+    well_searched: bool,
 }
 
 impl Round {
@@ -105,7 +110,7 @@ fn run(runtime: &Arc<Runtime>) {
     loop {
         runtime.monitor.doorbell.reset();
         let control = runtime.control.lock();
-        let mut round = Round { now: Time::now(), next: Time::NEVER, acted: false, busy: false };
+        let mut round = Round { now: Time::now(), next: Time::NEVER, acted: false, busy: false, well_searched: false };
         if !runtime.is_simulated() {
             watch.look(runtime, &section, &mut round);
             if runtime.ranking.is_in_use() {
@@ -121,7 +126,7 @@ fn run(runtime: &Arc<Runtime>) {
             return threads::close(runtime);
         }
         housekeeping.patrol(runtime, &section, &mut round);
-        period = if round.acted { SHORTEST_PERIOD } else { (2 * period).min(longest_period(runtime)) };
+        period = if round.acted { SHORTEST_PERIOD } else { (2 * period).min(longest_period(runtime, &round)) };
         if round.busy || !rest(runtime, &mut round) {
             round.again_by(round.now + period);
         }
@@ -131,9 +136,15 @@ fn run(runtime: &Arc<Runtime>) {
     }
 }
 
-fn longest_period(runtime: &Runtime) -> Duration {
-    let attentive = runtime.searchers.counts().idle() > 0 || runtime.ranking.is_in_use();
-    (if attentive { ATTENTIVE_PERIOD } else { LONGEST_PERIOD }).min(runtime.time_slice / 2).max(SHORTEST_PERIOD)
+fn longest_period(runtime: &Runtime, round: &Round) -> Duration {
+    let has_spare_p = runtime.procs() > 1 && runtime.searchers.counts().idle() > 0;
+    let period = match has_spare_p {
+        _ if runtime.ranking.is_in_use() => ATTENTIVE_PERIOD,
+        true if round.well_searched => RELAXED_PERIOD,
+        true => ATTENTIVE_PERIOD,
+        false => LONGEST_PERIOD,
+    };
+    period.min(runtime.time_slice / 2).max(SHORTEST_PERIOD)
 }
 
 /// If every P is idle, arranges to be woken when one no longer is, and says so.

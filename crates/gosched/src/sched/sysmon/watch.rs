@@ -61,8 +61,11 @@ impl Watch {
     pub(super) fn look(&mut self, runtime: &Runtime, section: &Section, round: &mut Round) {
         self.seen.resize(runtime.all_procs().count(), Seen::default());
         let (mut stalled_longest, mut any_moving) = (None::<(Ref<P>, Ref<M>)>, false);
+        let (mut lively, mut any_lively_idle) = (0, false);
         for p in runtime.all_procs() {
             let runs = self.note_progress(p, round);
+            lively += usize::from(runs > FEW_RUNS);
+            any_lively_idle |= runs > FEW_RUNS && p.state() == PState::Idle;
             if runs == 0 && p.batch.is_due(round.now) {
                 p.batch.finish(section);
                 self.woke_someone = true;
@@ -89,6 +92,7 @@ impl Watch {
                 }
             }
         }
+        round.well_searched = lively > 1 && any_lively_idle;
         self.poll_if_neglected(runtime, section, round);
         self.woke_someone &= runtime.priorities().any(|priority| runtime.global[priority].has_woken());
         let counts = runtime.searchers.counts();
