@@ -7,8 +7,8 @@ use std::ffi::{CStr, c_void};
 use std::sync::atomic::AtomicPtr;
 use std::sync::atomic::Ordering::Relaxed;
 
-/// libc's own definition of a function, as a pointer of the given signature. Being `C-unwind`, it lets
-/// `pthread_cancel` through.
+/// libc's own definition of a function, as a pointer of the given signature. Its ABI is the one that lets
+/// `pthread_cancel` through: under `panic=abort`, that is the one for which the compiler adds no check.
 macro_rules! real {
     ($name:ident($($argument:ty),*) -> $result:ty) => {{
         static ADDRESS: $crate::hooks::real::Address = $crate::hooks::real::Address::new(concat!(stringify!($name), "\0"));
@@ -20,7 +20,11 @@ macro_rules! real {
             }
             look_up
         };
-        std::mem::transmute::<*mut std::ffi::c_void, unsafe extern "C-unwind" fn($($argument),*) -> $result>(ADDRESS.get())
+        #[cfg(panic = "unwind")]
+        type Function = unsafe extern "C-unwind" fn($($argument),*) -> $result;
+        #[cfg(panic = "abort")]
+        type Function = unsafe extern "C" fn($($argument),*) -> $result;
+        std::mem::transmute::<*mut std::ffi::c_void, Function>(ADDRESS.get())
     }};
 }
 pub(super) use real;

@@ -17,6 +17,11 @@ pub enum OnDeadlock {
 }
 
 impl OnDeadlock {
+    /// What it comes to in this build.
+    pub(crate) fn in_effect(self) -> OnDeadlock {
+        if self == OnDeadlock::Unwind && cfg!(panic = "abort") { OnDeadlock::Abort } else { self }
+    }
+
     pub(crate) fn precedence(self) -> u8 {
         match self {
             OnDeadlock::Unwind => 0,

@@ -213,6 +213,7 @@ fn a_message_may_hold_the_last_sender_of_its_own_channel() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn destructors_that_panic_do_not_leak_the_other_messages() {
     struct Bomb(bool, #[expect(dead_code)] Token);
     impl Drop for Bomb {

@@ -19,6 +19,7 @@ fn a_test_may_return_a_result() -> Result<(), std::num::ParseIntError> {
 
 #[gosched::test]
 #[should_panic(expected = "from the body")]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_test_may_be_expected_to_panic() {
     panic!("from the body");
 }

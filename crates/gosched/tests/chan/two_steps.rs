@@ -30,6 +30,7 @@ fn a_message_may_block_on_other_channels() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_panicking_message_strands_no_receiver() {
     everywhere(|| {
         for receiver_first in [true, false] {
@@ -54,6 +55,7 @@ fn a_panicking_message_strands_no_receiver() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn an_abandoned_send_passes_its_place_on() {
     everywhere(|| {
         let (tx, rx) = chan::bounded(1);
@@ -94,6 +96,7 @@ fn try_recv_meets_a_waiting_send_arm() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn an_uncompleted_operation_panics_and_is_undone() {
     const DROPPED: &str = "dropped `SelectedOperation` without completing the operation";
 
@@ -137,6 +140,7 @@ fn a_forgotten_operation_leaves_the_channel_usable() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_zero_sized_message_that_was_put_back_is_counted_with_later_ones() {
     everywhere(|| {
         let (tx, rx) = chan::unbounded();

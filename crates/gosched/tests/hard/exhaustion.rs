@@ -192,6 +192,7 @@ fn out_of_descriptors_sockets_timers_and_hand_offs_go_on() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_member_whose_spawn_failed_is_still_seen_to_wait_for_its_own_group() {
     let output = Child::new().env("GOSCHED_BACKEND", "threads").run(|| {
         procs(1).stack_size(256 << 20).build().unwrap().run(|| {

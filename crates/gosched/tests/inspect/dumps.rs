@@ -278,6 +278,7 @@ fn a_large_dump_misses_nobody_and_stops_the_world_in_pieces() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_deadlock_report_has_the_stacks_and_is_counted() {
     alone_on_both_back_ends(procs(2), || {
         let relock = || {

@@ -10,6 +10,7 @@ fn panic_in_a_goroutine() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_panic_names_its_goroutine_and_where_it_was_spawned() {
     for backend in ["goroutines", "threads"] {
         let stderr = Child::new().env("GOSCHED_BACKEND", backend).run(|| {
@@ -27,6 +28,7 @@ fn a_panic_names_its_goroutine_and_where_it_was_spawned() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_programs_own_hook_alone_prints_whenever_it_was_set() {
     for when in ["before", "after"] {
         let output = Child::new().env("HOOK", when).run(|| {
@@ -43,11 +45,13 @@ fn a_programs_own_hook_alone_prints_whenever_it_was_set() {
 
 #[gosched::test]
 #[should_panic = "on purpose"]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn panics_under_the_harness() {
     panic!("on purpose");
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn the_test_harness_captures_the_name_with_the_message() {
     // Only a thread that std has started inherits the capture.
     let mut command = std::process::Command::new(std::env::current_exe().unwrap());

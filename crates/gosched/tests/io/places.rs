@@ -89,12 +89,13 @@ fn a_child_of_vfork_makes_plain_calls() {
 
 #[test]
 fn a_plain_thread_can_be_cancelled_in_a_read() {
-    unsafe extern "C-unwind" {
-        #[link_name = "read"]
-        fn cancellable_read(fd: c_int, to: *mut c_void, len: usize) -> isize;
-    }
+    #[cfg(panic = "unwind")]
+    type Read = unsafe extern "C-unwind" fn(c_int, *mut c_void, usize) -> isize;
+    #[cfg(panic = "abort")]
+    type Read = unsafe extern "C" fn(c_int, *mut c_void, usize) -> isize;
     extern "C-unwind" fn reader(fd: *mut c_void) -> *mut c_void {
-        unsafe { cancellable_read(fd as c_int, [0u8].as_mut_ptr().cast(), 1) };
+        let read = unsafe { std::mem::transmute::<*const (), Read>(std::hint::black_box(libc::read as *const ())) };
+        unsafe { read(fd as c_int, [0u8].as_mut_ptr().cast(), 1) };
         null_mut()
     }
     isolated(procs(1), || unsafe {

@@ -1,5 +1,7 @@
 //! Model checks of the lock-free protocols. The modules below are the shipped files, compiled against loom.
 
+// loom ends its threads by unwinding.
+#![cfg(panic = "unwind")]
 #![allow(dead_code, reason = "the models do not need every method")]
 
 #[path = "../../src/sched/protocol/claim.rs"]

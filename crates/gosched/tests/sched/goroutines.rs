@@ -11,6 +11,7 @@ use gosched::{Builder, Runtime, block_on, chan, go, grow_stack, num_goroutines, 
 use crate::support::{eventually, limited, ms, on_both_back_ends, procs};
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn join_returns_the_value_or_the_panic() {
     on_both_back_ends(procs(2), || {
         assert_eq!(go(|| "value".to_owned()).join().unwrap(), "value");
@@ -51,6 +52,7 @@ fn closures_and_results_are_dropped_once_whoever_lets_go_last() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_panic_while_dropping_an_unwanted_result_harms_nobody() {
     struct Bomb(chan::Sender<()>);
     impl Drop for Bomb {
@@ -81,6 +83,7 @@ fn the_count_of_goroutines_is_exact_when_they_stand_still() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_scope_waits_for_all_its_goroutines_however_they_are_left() {
     on_both_back_ends(procs(2), || {
         let count = AtomicUsize::new(0);
@@ -103,6 +106,7 @@ fn a_scope_waits_for_all_its_goroutines_however_they_are_left() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_scope_panics_only_for_a_panic_that_nobody_joined() {
     on_both_back_ends(procs(2), || {
         assert!(scope(|s| s.go(|| panic!("joined")).join().is_err()));
@@ -127,6 +131,7 @@ fn a_scope_outlasts_the_destructors_of_its_results() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn plain_threads_spawn_join_and_borrow() {
     limited(|| {
         let text = String::from("borrowed");
@@ -179,6 +184,7 @@ fn stacks_are_as_large_as_asked_for() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_grown_stack_parks_and_unwinds() {
     fn descend(depth: usize, at_bottom: fn()) -> usize {
         grow_stack(

@@ -32,6 +32,7 @@ fn blocked_threads_give_up_their_p_and_later_retire() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn blocking_returns_values_nests_parks_and_unwinds() {
     on_both_back_ends(procs(1), || {
         assert_eq!(blocking(|| blocking(|| go(|| (sleep(ms(1)), 5).1).join().unwrap())), 5);

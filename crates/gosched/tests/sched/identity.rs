@@ -55,6 +55,7 @@ fn thread_locals_follow_a_goroutine_from_thread_to_thread() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn one_goroutines_panic_is_not_anothers() {
     struct SleepsWhileUnwinding<'a>(&'a Barrier);
     impl Drop for SleepsWhileUnwinding<'_> {

@@ -23,6 +23,7 @@ pub const ALL: &[(&str, Scenario)] = &[
     ("messages", messages),
     ("locks", locks),
     ("turns", turns),
+    #[cfg(panic = "unwind")]
     ("panics", panics),
     ("cancellation", cancellation),
     ("sockets", sockets),
@@ -119,6 +120,7 @@ fn turns(random: &mut Rng) {
     assert_eq!((*ours.0.lock().unwrap(), *std.0.lock().unwrap()), (60, 60));
 }
 
+#[cfg_attr(panic = "abort", allow(dead_code))]
 fn panics(random: &mut Rng) {
     let (group, pause) = (WaitGroup::new(), moment(random));
     let doomed = |token: Token| {

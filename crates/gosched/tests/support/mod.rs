@@ -99,6 +99,10 @@ impl Child {
         let mut command = this_program();
         let test = thread::current().name().expect("the test harness names its threads").to_owned();
         command.args([&test, "--exact", "--nocapture", "--quiet"]).env(IN_CHILD, "1");
+        if cfg!(panic = "abort") {
+            // As `.ci/hosts` runs the parent. Otherwise the harness would start a child of its own.
+            command.args(["-Zunstable-options", "--force-run-in-process"]);
+        }
         Child(command)
     }
 

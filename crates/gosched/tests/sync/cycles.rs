@@ -33,6 +33,7 @@ fn leak<T>(value: T) -> &'static T {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn the_classic_cycles_are_ended_beside_a_ticker_that_goes_on() {
     let reports = reports_of(procs(2), || {
         let (ticks, start) = (leak(AtomicUsize::new(0)), Instant::now());
@@ -82,6 +83,7 @@ fn the_classic_cycles_are_ended_beside_a_ticker_that_goes_on() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn cycles_of_joins_alone_are_ended() {
     let reports = reports_of(procs(2), || {
         let (results, result) = chan::unbounded();
@@ -99,6 +101,7 @@ fn cycles_of_joins_alone_are_ended() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_join_that_closes_a_cycle_long_after_the_other_waits_is_noticed() {
     reports_of(procs(2), || {
         let lock = leak(Mutex::new(()));
@@ -112,6 +115,7 @@ fn a_join_that_closes_a_cycle_long_after_the_other_waits_is_noticed() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn groups_are_followed_to_their_goroutines() {
     let reports = reports_of(procs(2), || {
         let [first, second] = leak([const { Mutex::new(()) }; 2]);
@@ -132,6 +136,7 @@ fn groups_are_followed_to_their_goroutines() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn waits_that_must_not_unwind_outlast_the_cycle() {
     let reports = reports_of(procs(2), || {
         let [scoped, borrowed, relocked, other, dropped, wanted] = leak([const { Mutex::new(0) }; 6]);
@@ -178,6 +183,7 @@ fn waits_that_must_not_unwind_outlast_the_cycle() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_cycle_may_span_runtimes_and_plain_threads() {
     let reports = reports_of(procs(1), || {
         let (locks, all_hold) = (leak([const { Mutex::new(()) }; 3]), leak(Barrier::new(3)));
@@ -195,6 +201,7 @@ fn a_cycle_may_span_runtimes_and_plain_threads() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_cycle_of_ten_thousand_is_found_in_linear_time() {
     let child = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
         support::run(procs(2), || {
@@ -218,7 +225,8 @@ fn the_policy_can_abort_or_only_report() {
         let output = Child::new().env("POLICY", policy).run(|| {
             rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable).unwrap();
             let aborts = std::env::var("POLICY").unwrap() == "abort";
-            let runtime = procs(1).on_deadlock(if aborts { OnDeadlock::Abort } else { OnDeadlock::Report });
+            let aborting = if cfg!(panic = "abort") { OnDeadlock::Unwind } else { OnDeadlock::Abort };
+            let runtime = procs(1).on_deadlock(if aborts { aborting } else { OnDeadlock::Report });
             support::run(runtime, move || {
                 let lock = leak(Mutex::new(()));
                 let stuck = go(|| drop((lock.lock(), lock.lock())));
@@ -231,6 +239,7 @@ fn the_policy_can_abort_or_only_report() {
             });
         });
         assert_eq!(count(&output.stderr), 1, "{}", output.stderr);
+        assert!(!output.stderr.contains("It unwinds"), "{}", output.stderr);
         assert_eq!(output.status.signal(), (policy == "abort").then_some(libc::SIGABRT));
         assert!(policy == "abort" || output.status.success());
     }

@@ -41,6 +41,7 @@ fn every_waiter_wakes_even_if_the_count_rises_again_at_once() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_wait_group_refuses_a_bad_count_and_stays_usable() {
     limited(|| {
         let (group, (release, released)) = (WaitGroup::new(), chan::bounded::<()>(0));
@@ -74,6 +75,7 @@ fn a_group_returns_its_first_error_and_cancels_the_rest() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_group_passes_a_panic_on_and_ends_its_context_when_waited_for_or_dropped() {
     limited(|| {
         let [panicking, fine, dropped] = [(); 3].map(|()| Group::<()>::new(&Context::background()));

@@ -120,6 +120,7 @@ impl Program {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn the_detector_agrees_with_a_model_on_random_programs() {
     reports_of(procs(4), || {
         let check = |seed| {

@@ -57,6 +57,7 @@ macro_rules! tour {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn the_api_and_poisoning_match_std() {
     limited(|| assert_eq!(tour!(gosched::sync), tour!(std::sync)));
 }

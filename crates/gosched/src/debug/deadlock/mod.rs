@@ -40,8 +40,7 @@ pub(crate) fn detect() {
         // Every report comes before any unwinding, which may end goroutines that another report names.
         let reports: Vec<_> = knots.iter().map(|knot| Deadlock::of(knot, &mut stacks)).collect();
         reports.iter().for_each(|report| print(&report.to_string()));
-        let aborts = |policy| policy == OnDeadlock::Abort || policy == OnDeadlock::Unwind && cfg!(panic = "abort");
-        if knots.iter().any(|knot| aborts(knot.policy)) {
+        if knots.iter().any(|knot| knot.policy == OnDeadlock::Abort) {
             std::process::abort();
         }
         for (knot, report) in knots.into_iter().zip(reports) {

@@ -31,7 +31,7 @@ macro_rules! hooks {
             /// Apart, so that a plain thread pays for no frame.
             #[inline(never)]
             #[allow(unused_unsafe, clippy::redundant_closure_call, reason = "it depends on the body")]
-            unsafe extern "C-unwind" fn ours($($argument: $type),*) -> $result {
+            unsafe fn ours($($argument: $type),*) -> $result {
                 // SAFETY: the arguments are the caller's, as libc takes them.
                 unsafe {
                     #[cfg(feature = "sim")]

@@ -144,7 +144,7 @@ impl Survey {
         knot.iter().for_each(|&vertex| in_knot[vertex] = true);
         let waits = || knot.iter().filter_map(|&vertex| Some((vertex, self.vertices[vertex].waiting?)));
         let policies = waits().filter_map(|(_, waiting)| policy_of(&waiting));
-        let policy = policies.max_by_key(|policy| policy.precedence()).unwrap_or_default();
+        let policy = policies.max_by_key(|policy| policy.precedence()).unwrap_or_default().in_effect();
         let mut found = Knot { members: heap::vec(), victims: heap::vec(), policy };
         let mut holders = hashbrown::HashMap::with_hasher_in(BuildHasherDefault::<DefaultHasher>::new(), System);
         for (vertex, waiting) in waits() {
