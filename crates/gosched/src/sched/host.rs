@@ -93,7 +93,10 @@ pub(crate) fn change_host<R>(aspect: Aspect, digest: impl Fn() -> u64, call: imp
         return call();
     }
     as_host(|| {
+        let m = G::current().m.get().filter(|_| matches!(aspect, Aspect::Nice | Aspect::Other));
+        m.inspect(|m| *m.is_changing.lock() = true);
         let (before, result) = (digest(), call());
+        m.inspect(|m| *m.is_changing.lock() = false);
         note_change(aspect, before, digest());
         result
     })

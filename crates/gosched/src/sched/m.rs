@@ -15,6 +15,7 @@ use super::{G, MState, P, Runtime, Seat, Section};
 use crate::sys::arch::stack_pointer;
 use crate::sys::pointer::{AtomicRef, Ref};
 use crate::sys::signal::{Mask, set_alternate_stack};
+use crate::sys::spin::SpinLock;
 use crate::sys::thread::{self, KernelSlice, Tid};
 
 /// The scheduler's own stack. The application's signal handlers may run on it too.
@@ -60,6 +61,8 @@ pub(crate) struct M {
     pub(super) trespassing_on: AtomicRef<P>,
     /// Whether it has run a long computation since it last slept.
     pub(super) computing: AtomicBool,
+    /// Whether its goroutine is in a call that changes the thread.
+    pub(super) is_changing: SpinLock<bool>,
     pub(super) tid: AtomicI32,
     /// Where the scheduler's stack begins. Only profiles ask.
     pub(super) stack_top: AtomicUsize,
@@ -98,6 +101,7 @@ impl M {
             yield_at: AtomicU64::new(0),
             trespassing_on: AtomicRef::none(),
             computing: AtomicBool::new(false),
+            is_changing: SpinLock::new(false),
             tid: AtomicI32::new(0),
             stack_top: AtomicUsize::new(0),
             cpu_timer: AtomicI32::new(NO_TIMER),

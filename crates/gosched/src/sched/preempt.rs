@@ -55,7 +55,10 @@ impl M {
 
     /// Tells the kernel whether to let any thread that wakes, such as an M with a timer, preempt this one.
     pub(super) fn set_computing(&self, computing: bool) {
-        if self.computing.load(Relaxed) != computing {
+        // The call writes back the thread's nice value and policy, and so must not overlap a change to those.
+        if self.computing.load(Relaxed) != computing
+            && let Some(_unchanging) = self.is_changing.try_lock().filter(|is_changing| !**is_changing)
+        {
             self.computing.store(computing, Relaxed);
             self.tid().set_kernel_slice(if computing { KernelSlice::Long } else { KernelSlice::Usual });
         }

@@ -126,6 +126,24 @@ fn a_goroutine_keeps_what_it_changes_and_no_other_ever_sees_it() {
 }
 
 #[test]
+fn the_monitor_undoes_no_change_of_priority_or_policy() {
+    // It adjusts a thread that has computed for a moment, so the changes come at all such moments.
+    isolated(procs(2), || {
+        for round in 0..crate::sized(1000, 300) as u64 {
+            let changer = go(move || unsafe {
+                let until = std::time::Instant::now() + std::time::Duration::from_micros(200 + round % 400);
+                while std::time::Instant::now() < until {}
+                let nice = libc::nice(1);
+                assert_eq!(libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()), 0);
+                sleep(ms(1) / 10);
+                assert_eq!((libc::nice(0), libc::sched_getscheduler(0)), (nice, libc::SCHED_BATCH));
+            });
+            changer.join().unwrap();
+        }
+    });
+}
+
+#[test]
 fn asking_failing_and_changing_back_cost_no_thread() {
     isolated(procs(1), || unsafe {
         state();

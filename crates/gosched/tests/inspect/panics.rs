@@ -54,7 +54,7 @@ fn panics_under_the_harness() {
 #[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn the_test_harness_captures_the_name_with_the_message() {
     // Only a thread that std has started inherits the capture.
-    let mut command = std::process::Command::new(std::env::current_exe().unwrap());
+    let mut command = crate::support::this_program();
     command.args(["panics_under_the_harness", "--show-output"]).env("GOSCHED_BACKEND", "threads");
     let output = crate::support::limited(move || command.env_remove("RUST_TEST_NOCAPTURE").output().unwrap());
     let stdout = String::from_utf8_lossy(&output.stdout);

@@ -28,23 +28,27 @@ macro_rules! hooks {
                 unsafe { $crate::hooks::real::real!($name($($type),*) -> $result)($($argument),*) }
             }
 
-            /// Apart, so that a plain thread pays for no frame.
-            #[inline(never)]
-            #[allow(unused_unsafe, clippy::redundant_closure_call, reason = "it depends on the body")]
-            unsafe fn ours($($argument: $type),*) -> $result {
-                // SAFETY: the arguments are the caller's, as libc takes them.
-                unsafe {
-                    #[cfg(feature = "sim")]
-                    if $crate::sched::simulated::current().is_some() {
-                        let refused = $crate::hooks::simulated::refuses_io(stringify!($name), [$($argument as usize),*][0]);
-                        return if refused { $crate::hooks::fail(libc::EPERM) } else { libc_own($($argument),*) };
-                    }
-                    match (|| -> Option<isize> { $body })() {
-                        Some(result) => $crate::hooks::to_libc(result) as $result,
-                        None => libc_own($($argument),*),
+            let ours = {
+                /// Apart, so that a plain thread pays for no frame. Dumps show its name.
+                #[inline(never)]
+                #[allow(unused_unsafe, clippy::redundant_closure_call, reason = "it depends on the body")]
+                unsafe fn $name($($argument: $type),*) -> $result {
+                    // SAFETY: the arguments are the caller's, as libc takes them.
+                    unsafe {
+                        #[cfg(feature = "sim")]
+                        if $crate::sched::simulated::current().is_some() {
+                            let first = [$($argument as usize),*][0];
+                            let refused = $crate::hooks::simulated::refuses_io(stringify!($name), first);
+                            return if refused { $crate::hooks::fail(libc::EPERM) } else { libc_own($($argument),*) };
+                        }
+                        match (|| -> Option<isize> { $body })() {
+                            Some(result) => $crate::hooks::to_libc(result) as $result,
+                            None => libc_own($($argument),*),
+                        }
                     }
                 }
-            }
+                $name
+            };
 
             // SAFETY: the arguments are the caller's.
             unsafe { if $crate::hooks::io::takes_over() { ours($($argument),*) } else { libc_own($($argument),*) } }
