@@ -19,7 +19,8 @@ pub(super) const SHARD_COUNT: usize = 256;
 /// How many words one patrol checks, so that a million parked goroutines do not keep the monitor busy.
 const WORDS_PER_PATROL: usize = 16_384;
 
-/// The states of std's mutex, and of most others, when it is held.
+/// The states of std's mutex, and of most others.
+const UNLOCKED: u32 = 0;
 const LOCKED: u32 = 1;
 const CONTENDED: u32 = 2;
 
@@ -87,6 +88,8 @@ struct Sleeper {
     /// The word whose queue it is in, which a requeue changes.
     word: AtomicUsize,
     bitset: u32,
+    /// Whether its waker left the word as one leaves a mutex. The wake-up publishes it.
+    unlocked: AtomicBool,
 }
 
 struct Queue {
@@ -147,12 +150,16 @@ pub(super) fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> Op
         queue.seen.set((expected, false));
     }
     let waiter = Waiter::sole(&section, Wait::new(WaitReason::Futex, deadline));
-    let node = WaitNode::new(&waiter, 0, Sleeper { word: AtomicUsize::new(word.0), bitset });
+    let node =
+        WaitNode::new(&waiter, 0, Sleeper { word: AtomicUsize::new(word.0), bitset, unlocked: AtomicBool::new(false) });
     // SAFETY: the node is new, and we return only after a waker or we ourselves have removed it.
     unsafe { queue.sleepers.push_back(&node) };
     drop(queues);
     if waiter.park(&section) != Outcome::TimedOut {
-        if expected == CONTENDED && deadline == Time::NEVER && !waiter.is_simulated() {
+        // Only a mutex's waiter is sure to use the word again. Any other word may be gone by now.
+        let is_mutex =
+            expected == CONTENDED && node.data.unlocked.load(Relaxed) && node.data.word.load(Relaxed) == word.0;
+        if is_mutex && deadline == Time::NEVER && !waiter.is_simulated() {
             outwait_holder(&section, word);
         }
         return Some(true);
@@ -189,7 +196,11 @@ pub(super) fn wake(word: Word, most: usize, bitset: u32) -> usize {
 impl Queue {
     fn claim(&mut self, most: usize, bitset: u32, wakeups: &mut Wakeups) {
         self.seen.set((self.seen.get().0, false));
-        self.sleepers.claim_many(most, wakeups, |_, sleeper| sleeper.bitset & bitset != 0);
+        let unlocked = self.word.load(Relaxed) == UNLOCKED;
+        self.sleepers.claim_many(most, wakeups, |_, sleeper| {
+            sleeper.unlocked.store(unlocked, Relaxed);
+            sleeper.bitset & bitset != 0
+        });
     }
 }
 

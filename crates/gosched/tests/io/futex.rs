@@ -70,6 +70,16 @@ const BAD_TIMES: [timespec; 3] = [
 ];
 
 scenarios! {
+    parks fn a_word_may_be_unmapped_once_its_waiter_has_been_woken() {
+        let page = unsafe { mmap(null_mut(), 4, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) };
+        let counter = unsafe { AtomicU32::from_ptr(page.cast()) };
+        // The value at which a mutex's waiters wait too.
+        counter.store(2, SeqCst);
+        let [waiter] = waiters(counter, [ANY]);
+        counter.store(3, SeqCst);
+        (wake(counter, 1), unsafe { munmap(page, 4) }, waiter())
+    }
+
     parks fn a_wake_counts_exactly_those_that_it_woke() {
         let word = word(0);
         let all = waiters(word, [ANY; 7]);
