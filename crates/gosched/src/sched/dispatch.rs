@@ -43,10 +43,10 @@ impl Section {
         }
         let (successor, depth) = (target.address(), target.fiber.depth());
         self.run(worker, target, Priority::Normal);
-        // Changing the thread pointer waits for every outstanding cache miss, so start now on those of the next switch.
+        // Changing the thread pointer waits for every outstanding cache miss, so start now on those of a later switch.
         // A stage of a pipeline will hand over to the same goroutine again, and others will go on round the ring.
         let ring = &worker.p.queues[Priority::Normal].ring;
-        Fiber::prefetch(if handed_over { successor } else { ring.guess(1) as usize }, depth);
+        Fiber::prefetch(if handed_over { successor } else { ring.guess(2) as usize }, depth);
     }
 
     /// Switches to a goroutine whose fiber the caller has taken.
