@@ -31,7 +31,6 @@ pub(super) fn lead_of(clock: clockid_t) -> Option<Duration> {
     }
 }
 
-#[inline]
 fn read(clock: clockid_t) -> Option<timespec> {
     let now = clock::simulated()? - Time::ZERO + lead_of(clock)?;
     // That is before any bucket's timer, whichever clock set it.
@@ -41,14 +40,23 @@ fn read(clock: clockid_t) -> Option<timespec> {
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn clock_gettime(clock: clockid_t, time: *mut timespec) -> c_int {
-    // SAFETY: the arguments are the caller's, as libc takes them.
-    unsafe {
-        match read(clock).filter(|_| !time.is_null()) {
-            Some(now) => time.write(now),
-            None => return real!(clock_gettime(clockid_t, *mut timespec) -> c_int)(clock, time),
-        }
+    #[inline(always)]
+    unsafe fn libc_own(clock: clockid_t, time: *mut timespec) -> c_int {
+        // SAFETY: that is its signature, and the arguments are the caller's.
+        unsafe { real!(clock_gettime(clockid_t, *mut timespec) -> c_int)(clock, time) }
     }
-    0
+
+    /// Apart, so that everyone else pays for no frame.
+    #[cold]
+    #[inline(never)]
+    unsafe fn simulated(clock: clockid_t, time: *mut timespec) -> c_int {
+        let now = read(clock).filter(|_| !time.is_null());
+        // SAFETY: the arguments are the caller's, as libc takes them.
+        unsafe { now.map_or_else(|| libc_own(clock, time), |now| (time.write(now), 0).1) }
+    }
+
+    // SAFETY: as above.
+    unsafe { if clock::simulated().is_some() { simulated(clock, time) } else { libc_own(clock, time) } }
 }
 
 #[unsafe(no_mangle)]

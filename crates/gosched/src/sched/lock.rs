@@ -17,6 +17,15 @@ impl<T> Lock<T> {
     /// Drop the guard before parking or waking anyone.
     #[inline]
     pub(crate) fn lock<'a>(&'a self, _: &'a Section) -> Guard<'a, T> {
-        self.0.lock()
+        self.0.try_lock().unwrap_or_else(|| self.lock_contended())
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn lock_contended(&self) -> Guard<'_, T> {
+        #[cfg(goroutines)]
+        return super::thrift::as_friction(|| self.0.lock_after_waiting());
+        #[cfg(not(goroutines))]
+        self.0.lock_after_waiting()
     }
 }

@@ -76,6 +76,8 @@ pub(crate) struct P {
     /// Goroutines that it was taken from and that are still using a CPU, and until when to expect them to stop.
     pub(super) trespassers: AtomicU32,
     pub(super) trespass_ends: AtomicTime,
+    /// The nanoseconds that its goroutines have spun for locks.
+    pub(super) friction: Counter,
     pub(super) reputation: Reputation,
     pub(super) timers: Timers,
     pub(super) batch: Batch,
@@ -116,6 +118,7 @@ impl P {
             long_run: AtomicU64::new(u64::MAX),
             trespassers: AtomicU32::new(0),
             trespass_ends: AtomicTime::default(),
+            friction: Counter::default(),
             reputation: Reputation::default(),
             timers: Timers::new(),
             batch: Batch::new(),

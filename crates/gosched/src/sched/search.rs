@@ -204,7 +204,7 @@ impl Worker {
         let is_spared =
             !patience.is_zero() && victim.reputation.spares(victim.switches.get(), theirs.ring.backlog(), now);
         if !is_spared && theirs.ring.still_holds(mark) && self.producer(priority).steal_half(&theirs.ring) > 0 {
-            self.private().theft.set(Some((victim, now)));
+            self.note_theft(victim, now);
             return ours.pop().map(Runnable::Resume).ok_or(Lull::Churn);
         }
         let spawns_waited = spawns > 0 && theirs.spawns.times_emptied() == emptied && self.m.may_start.load(Relaxed);

@@ -1,19 +1,19 @@
 //! Learning that a P is not worth robbing.
 //!
-//! Goroutines that do little but pass messages to each other run fastest on one P. A thief that takes some soon has none
-//! left, as each is woken back by those that stayed, and meanwhile both Ps have fought over their channels. So each such
-//! *petty* theft in a row has the victim left alone for twice as long, while its runs and its queue are short.
+//! Goroutines that do little but pass messages to each other run fastest on one P. Split between two, they fight over
+//! their channels' locks. So each theft in a row that ends that way has the victim left alone for twice as long, while
+//! its runs and its queue are short.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::Duration;
 
-use super::{P, Worker};
+use super::{G, P, Worker};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::Ref;
 
-/// A theft is petty if the thief is out of work again within this.
-const PETTY: Duration = Duration::from_micros(100);
+/// A theft was a mistake if, until the thief ran out of work, one part in this many of the time went on waits for locks.
+const TOLERATED: u32 = 5;
 
 /// For how long a P is left alone after one, and how often that doubles.
 const RESPITE: Duration = Duration::from_micros(25);
@@ -30,22 +30,36 @@ pub(super) fn are_long(runs: u64, elapsed: Duration) -> bool {
     u128::from(runs) * LONG_RUN.as_nanos() < elapsed.as_nanos()
 }
 
-/// Whom a thief last robbed of started goroutines, and when.
-pub(super) type Theft = (Ref<P>, Time);
+/// Adds the time that `wait` takes to the friction of the caller's P.
+pub(super) fn as_friction<R>(wait: impl FnOnce() -> R) -> R {
+    let (start, result) = (Time::real(), wait());
+    // The P may have been taken from a caller that acts as a plain thread. Then a count may be lost, and no more.
+    G::current().m.get().and_then(|m| m.p.get()).inspect(|p| p.friction.add(Time::real().0 - start.0));
+    result
+}
+
+/// A thief's last theft of started goroutines.
+#[derive(Clone, Copy)]
+pub(super) struct Theft {
+    victim: Ref<P>,
+    time: Time,
+    /// That of both Ps together, at the time.
+    friction: u64,
+}
 
 /// What thieves have learned of a P. It orders nothing.
 #[derive(Default)]
 pub(super) struct Reputation {
-    petty_thefts: AtomicU8,
-    /// When the last was judged, and the P's count of switches then.
+    mistakes: AtomicU8,
+    /// When the last theft was judged, and the P's count of switches then.
     judged_at: AtomicTime,
     switches: AtomicU64,
 }
 
 impl Reputation {
-    fn note_theft(&self, kept_busy: Duration, switches: u64, now: Time) {
-        let in_a_row = if kept_busy < PETTY { (self.petty_thefts.load(Relaxed) + 1).min(MOST_DOUBLINGS) } else { 0 };
-        self.petty_thefts.store(in_a_row, Relaxed);
+    fn note_theft(&self, was_mistake: bool, switches: u64, now: Time) {
+        let in_a_row = if was_mistake { (self.mistakes.load(Relaxed) + 1).min(MOST_DOUBLINGS) } else { 0 };
+        self.mistakes.store(in_a_row, Relaxed);
         self.judged_at.set(now);
         self.switches.store(switches, Relaxed);
     }
@@ -53,17 +67,26 @@ impl Reputation {
     /// Whether to leave the P its started goroutines.
     pub(super) fn spares(&self, switches: u64, backlog: usize, now: Time) -> bool {
         let (elapsed, runs) = (now - self.judged_at.get(), switches.saturating_sub(self.switches.load(Relaxed)));
-        let respite = RESPITE * ((1 << self.petty_thefts.load(Relaxed)) - 1);
+        let respite = RESPITE * ((1 << self.mistakes.load(Relaxed)) - 1);
         elapsed < respite && backlog < CROWD && !are_long(runs, elapsed)
     }
 }
 
 impl Worker {
+    fn friction_with(self, victim: Ref<P>) -> u64 {
+        self.p.friction.get() + victim.friction.get()
+    }
+
+    pub(super) fn note_theft(self, victim: Ref<P>, time: Time) {
+        self.private().theft.set(Some(Theft { victim, time, friction: self.friction_with(victim) }));
+    }
+
     /// For a P that has run out of work.
     pub(super) fn judge_theft(self) {
-        if let Some((victim, time)) = self.private().theft.take() {
-            victim.reputation.note_theft(self.p.now.get() - time, victim.switches.get(), self.p.now.get());
-        }
+        let Some(Theft { victim, time, friction }) = self.private().theft.take() else { return };
+        let (now, wasted) =
+            (self.p.now.get(), Duration::from_nanos(self.friction_with(victim).saturating_sub(friction)));
+        victim.reputation.note_theft(TOLERATED * wasted > now - time, victim.switches.get(), now);
     }
 }
 
@@ -76,12 +99,12 @@ mod tests {
         let (reputation, now) = (Reputation::default(), Time(1));
         let spares = |runs, backlog, micros| reputation.spares(runs, backlog, now + Duration::from_micros(micros));
         assert!(!spares(1000, 1, 0));
-        reputation.note_theft(PETTY / 2, 0, now);
+        reputation.note_theft(true, 0, now);
         assert!(spares(1000, 1, 24) && !spares(1000, 1, 25));
-        (0..300).for_each(|_| reputation.note_theft(PETTY / 2, 0, now));
+        (0..300).for_each(|_| reputation.note_theft(true, 0, now));
         assert!(spares(1000, 1, 1500) && !spares(1000, 1, 1600));
         assert!(!spares(100, 1, 1500) && !spares(1000, CROWD, 1500));
-        reputation.note_theft(PETTY, 0, now);
+        reputation.note_theft(false, 0, now);
         assert!(!spares(1000, 1, 0));
     }
 }

@@ -95,13 +95,17 @@ impl<T> SpinLock<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> SpinGuard<'_, T> {
-        // Acquire pairs with the release in the guard's drop.
-        if self.locked.swap(true, Acquire) {
-            lock_contended(&self.locked);
-        }
+        self.try_lock().unwrap_or_else(|| self.lock_after_waiting())
+    }
+
+    /// For a caller that has just found it taken.
+    #[inline]
+    pub(crate) fn lock_after_waiting(&self) -> SpinGuard<'_, T> {
+        lock_contended(&self.locked);
         SpinGuard(self, std::marker::PhantomData)
     }
 
+    #[inline]
     pub(crate) fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
         // Acquire pairs with the release in the guard's drop.
         (!self.locked.swap(true, Acquire)).then(|| SpinGuard(self, std::marker::PhantomData))

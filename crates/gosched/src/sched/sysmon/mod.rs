@@ -106,7 +106,7 @@ fn run(runtime: &Arc<Runtime>) {
     Tid::current().set_kernel_slice(KernelSlice::Short);
     let (mut watch, mut threads) = (watch::Watch::new(), threads::Threads::default());
     let (mut priorities, mut housekeeping) = (priorities::Priorities::default(), housekeeping::Housekeeping::new());
-    let mut period = ATTENTIVE_PERIOD;
+    let (mut period, mut has_just_acted) = (ATTENTIVE_PERIOD, false);
     loop {
         runtime.monitor.doorbell.reset();
         let control = runtime.control.lock();
@@ -126,7 +126,9 @@ fn run(runtime: &Arc<Runtime>) {
             return threads::close(runtime);
         }
         housekeeping.patrol(runtime, &section, &mut round);
-        period = if round.acted { SHORTEST_PERIOD } else { (2 * period).min(longest_period(runtime, &round)) };
+        // Seeing that the next goroutine has blocked too takes two rounds.
+        let is_alert = std::mem::replace(&mut has_just_acted, round.acted) || round.acted;
+        period = if is_alert { SHORTEST_PERIOD } else { (2 * period).min(longest_period(runtime, &round)) };
         if round.busy || !rest(runtime, &mut round) {
             round.again_by(round.now + period);
         }
