@@ -315,8 +315,11 @@ fn fib(n: u64) -> Round {
     (ms(t), v)
 }
 
+/// It is not joined, because a goroutine that joins a thread wakes now and then, on the CPU that is being timed.
 fn on_plain_thread(round: impl FnOnce() -> Round + Send + 'static) -> Round {
-    std::thread::spawn(round).join().unwrap()
+    let (tx, rx) = std::sync::mpsc::channel();
+    std::thread::spawn(move || tx.send(round()));
+    rx.recv().unwrap()
 }
 
 fn read_write(n: u64) -> Round {
