@@ -81,7 +81,12 @@ impl G {
     /// inside the runtime, and wherever [`as_thread`](super::as_thread) applies.
     #[inline(always)]
     pub(crate) fn can_park(&self) -> bool {
-        self.m.get().is_some() && !self.in_runtime.load(Relaxed)
+        self.is_on_an_m() && !self.in_runtime.load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(crate) fn is_on_an_m(&self) -> bool {
+        self.m.get().is_some()
     }
 
     /// False for an OS thread's own G.

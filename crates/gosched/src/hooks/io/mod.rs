@@ -87,7 +87,8 @@ use crate::sched::G;
 fn takes_over() -> bool {
     let g = G::current();
     // A plain thread comes to us only to be interrupted.
-    g.can_park() || Interrupt::current().is_some() && !g.is_in_runtime()
+    // Without short circuits, since each branch on its way to libc shows in what a call costs it.
+    (g.is_on_an_m() | Interrupt::current().is_some()) & !g.is_in_runtime()
 }
 
 /// How a raw system call reports `error`.
