@@ -15,6 +15,7 @@ use gosched::{chan, go, select, sim};
 use crate::support::{self, Child, ms};
 use crate::{HOUR, SECOND, assert_says, failure};
 
+#[inline(never)]
 fn wait_for_ever() {
     _ = chan::never::<()>().recv();
 }
@@ -124,11 +125,12 @@ fn a_run_that_never_ends_is_stopped() {
 #[test]
 fn a_loop_that_never_yields_is_named_and_stops_at_its_next_scheduling_point() {
     static STAGE: AtomicU32 = AtomicU32::new(0);
-    let spin = || {
+    #[inline(never)]
+    fn spin() {
         while STAGE.compare_exchange(1, 2, SeqCst, SeqCst).is_err() {}
         gosched::yield_now();
         STAGE.store(3, SeqCst);
-    };
+    }
     let message = failure(|| sim::Builder::new().patience(ms(100)).run(0, spin));
     assert_says(&message, "never yields");
     assert_says(&message, "a_loop_that_never_yields");

@@ -53,7 +53,7 @@ pub(super) unsafe extern "C" fn futex(
                 return 0;
             }
         }
-        any_call(uaddr, op, val, val2, uaddr2, val3)
+        futex_call(uaddr, op, val, val2, uaddr2, val3)
     }
 }
 
@@ -67,7 +67,7 @@ unsafe fn wake_threads_first(word: Word, val: u32) -> isize {
             _ if woken < 0 => to_libc(woken),
             ..=0 => woken,
             // SAFETY: it is the caller's call, with a smaller count.
-            rest => woken + unsafe { any_call(address, PRIVATE_WAKE, rest as u32, 0, 0, 0) },
+            rest => woken + unsafe { futex_call(address, PRIVATE_WAKE, rest as u32, 0, 0, 0) },
         }
     }
     // SAFETY: a wake-up uses the address only as a key.
@@ -79,7 +79,7 @@ unsafe fn wake_threads_first(word: Word, val: u32) -> isize {
 }
 
 #[inline(never)]
-unsafe extern "C" fn any_call(uaddr: usize, op: c_int, val: u32, val2: usize, uaddr2: usize, val3: u32) -> isize {
+unsafe extern "C" fn futex_call(uaddr: usize, op: c_int, val: u32, val2: usize, uaddr2: usize, val3: u32) -> isize {
     #[cfg(feature = "sim")]
     let _unscheduled = sched::simulated::Unscheduled::new();
     let call = Call { uaddr, op, val, val2, uaddr2, val3 };
