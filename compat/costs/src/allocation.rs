@@ -57,6 +57,7 @@ fn churn(count: usize) {
         runtime.run(|| scope(|s| (0..count).for_each(|n| drop(s.go(move || pass_blocks((wave * count + n) as u64))))));
         if wave % 10 == 0 {
             println!("bytes_after_{wave}_waves {}", support::memory());
+            println!("stacks_after_{wave}_waves {}", gosched::metrics::snapshot().stacks);
         }
     }
 }

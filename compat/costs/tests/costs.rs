@@ -41,7 +41,11 @@ fn goroutines_allocate_yield_and_free_in_flat_memory() {
         let figures = run(program, "churn", count, "").figures;
         // The last ten waves allocate about a gigabyte, and caches are still filling.
         let (halfway, end) = (figures["bytes_after_10_waves"], figures["bytes_after_20_waves"]);
-        assert!(end < 1.5 * halfway + 32e6, "{program} grew from {halfway} to {end} bytes");
+        // More stacks come into use until each of the four Ps keeps its 64 free ones. Unwrapped, each brings a heap.
+        let stacks = [10, 20].map(|waves| figures[&format!("stacks_after_{waves}_waves")]);
+        assert!(stacks[1] <= (count + 4 * 64 + 32) as f64, "{program} has {stacks:?} stacks");
+        let heaps = if bare.contains(&(program, count)) { (stacks[1] / stacks[0]).max(1.0) } else { 1.0 };
+        assert!(end / heaps < 1.5 * halfway + 32e6, "{program} grew from {halfway} to {end} bytes");
     }
 }
 
