@@ -148,11 +148,19 @@ WIDE = [
     *sizes("select_list", [64, 512], "ns/msg", lambda n: n * triangle(max(2048 // n, 1) + 1)),
     Row("thread_pingpong", 5000, "ns/roundtrip", lambda n: triangle(n) + n),
     Row("thread_feed", 100_000, "ns/msg", triangle),
+    Row("thread_drain", 100_000, "ns/msg", triangle),
+    *sizes("thread_calls", [4], "ns/call", lambda n: n * share(20 * n)),
+    Row("thread_spawns", 100_000, "ns/task", triangle),
     *sizes("std_mutex", [4, 1000], "ns/op", operations),
     *sizes("std_rwlock", [4, 1000], "ns/op", writes),
     *sizes("std_condvar", [4, 1000], "ns/msg", each_counts_up),
     *sizes("std_mpsc", [4, 1000], "ns/msg", each_counts_up),
     *sizes("std_mpsc_unbuffered", [1], "ns/msg", each_counts_up),
+    *sizes("std_map", [100], "ns/op", operations),
+    *sizes("std_cache", [4, 1000], "ns/op", writes),
+    *sizes("std_barrier", [4, 1000], "ns/wait", share),
+    *sizes("std_philosophers", [5, 1000], "ns/meal", operations),
+    *sizes("std_held", [100], "ns/op", operations),
     *sizes("files", [1, 1000], "ns/read", lambda n: 1024 * n * max(10_000 // n, 1)),
     *sizes("handlers", [100, 10_000], "ns/task", header_lengths),
     Row("handlers_parked", 10_000, "bytes/task", header_lengths),
@@ -163,6 +171,32 @@ WIDE = [
     Row("nap_p99", 300, "us-p99", itself),
     Row("wake_p50", 100, "us-p50", itself),
     Row("wake_p99", 100, "us-p99", itself),
+]
+
+IDIOMS = [
+    *sizes("daisy", [1000, 100_000], "ns/link", itself),
+    *sizes("daisy_backwards", [100_000], "ns/link", itself),
+    *sizes("broadcast", [10, 10_000], "ns/msg", each_counts_up),
+    *sizes("funnel", [10, 10_000], "ns/msg", each_counts_up),
+    *sizes("funnel_buffered", [10, 10_000], "ns/msg", each_counts_up),
+    *sizes("actors", [100, 10_000], "ns/msg", lambda n: 3 * OPS),
+    *sizes("stencil", [8, 1000], "ns/step", lambda n: n * (share(n) // 4)),
+    *sizes("limited", [4, 1000], "ns/task", lambda n: OPS // 4),
+    Row("merge_sort", 200_000, "ms", itself),
+    *sizes("strings", [4], "ns/msg", lambda n: 27 * operations(n)),
+    *sizes("tickers", [10, 10_000], "cpu-ns/tick", lambda n: 10 * n),
+    *sizes("cancel_tree", [100, 10_000], "ns/task", itself),
+    *sizes("shared_done", [4, 1000], "ns/msg", lambda n: triangle(OPS + 1)),
+    *sizes("requests", [1, 1000], "ns/request", lambda n: 3 * n * share(4 * n)),
+    *sizes("deep_stacks", [1000], "ns/task", lambda n: 100 * n),
+]
+
+NETWORK = [
+    *(row for name, ns in [("tcp", [1, 10, 2000]), ("tcp_deadlines", [100]), ("unix", [1, 100]), ("pipes", [1, 100]),
+                           ("udp", [1, 100])]
+      for row in sizes(name, ns, "ns/roundtrip", lambda n: 200 * n * (10_000 // n))),
+    *sizes("connects", [1, 50], "ns/connection", lambda n: 100 * n * (1000 // n)),
+    *sizes("bulk", [1, 20], "ns/64KiB", lambda n: 65_536 * n * (2000 // n)),
 ]
 
 SCALE = [
@@ -195,7 +229,8 @@ SIM = [
     Row("clock", 1_000_000, "ns/op", itself, "clock_with_sim", peers=[], sim=True),
 ]
 
-GROUPS = {"common": COMMON, "wide": WIDE, "scale": SCALE, "sync": SYNC, "scheduler": SCHEDULER, "sim": SIM}
+GROUPS = {"common": COMMON, "wide": WIDE, "idioms": IDIOMS, "network": NETWORK, "scale": SCALE, "sync": SYNC,
+          "scheduler": SCHEDULER, "sim": SIM}
 ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
 for group, rows in GROUPS.items():
     for row in rows:

@@ -14,6 +14,11 @@ func init() {
 	repeated("std_condvar", 4, "ns/msg", condvarQueue)
 	repeated("std_mpsc", 4, "ns/msg", manyToOne(128))
 	repeated("std_mpsc_unbuffered", 4, "ns/msg", manyToOne(0))
+	repeated("std_map", 100, "ns/op", sharedMap)
+	repeated("std_cache", 100, "ns/op", cache)
+	repeated("std_barrier", 100, "ns/wait", barrier)
+	repeated("std_philosophers", 5, "ns/meal", philosophers)
+	repeated("std_held", 100, "ns/op", heldAcrossCall)
 }
 
 // hold is the critical section of operation i. The yield makes others find the lock taken even at one P.
@@ -110,4 +115,94 @@ func manyToOne(capacity int) func(int) (float64, int) {
 		}
 		return nsPer(t, n*share(n)), sum
 	}
+}
+
+func sharedMap(n int) (float64, int) {
+	var mu sync.Mutex
+	var counts [256]int
+	value, sum := contend(n, func(i int) {
+		key := churn(i, microsecond/10)
+		mu.Lock()
+		counts[uint8(key)]++
+		mu.Unlock()
+	}), 0
+	for _, count := range counts {
+		sum += count
+	}
+	return value, sum
+}
+
+func cache(n int) (float64, int) {
+	var mu sync.RWMutex
+	version := 0
+	value := contend(n, func(i int) {
+		if i%10 == 0 {
+			mu.Lock()
+			version++
+			mu.Unlock()
+		} else {
+			mu.RLock()
+			churn(version, microsecond/10)
+			mu.RUnlock()
+		}
+		if i%4 == 0 {
+			runtime.Gosched()
+		}
+	})
+	return value, version
+}
+
+func barrier(n int) (float64, int) {
+	var mu sync.Mutex
+	t, passed, arrived, generation := time.Now(), sync.NewCond(&mu), 0, 0
+	leaders := all(n, func(int) (led int) {
+		for range share(n) {
+			mu.Lock()
+			if arrived++; arrived == n {
+				arrived, generation, led = 0, generation+1, led+1
+				passed.Broadcast()
+			} else {
+				for own := generation; own == generation; {
+					passed.Wait()
+				}
+			}
+			mu.Unlock()
+		}
+		return
+	})
+	return nsPer(t, n*share(n)), leaders
+}
+
+func philosophers(n int) (float64, int) {
+	t, forks := time.Now(), make([]sync.Mutex, max(n, 2))
+	meals := all(n, func(left int) (eaten int) {
+		right := (left + 1) % len(forks)
+		for ; eaten < share(n); eaten++ {
+			forks[min(left, right)].Lock()
+			forks[max(left, right)].Lock()
+			hold(eaten)
+			forks[min(left, right)].Unlock()
+			forks[max(left, right)].Unlock()
+		}
+		return
+	})
+	return nsPer(t, n*share(n)), meals
+}
+
+func heldAcrossCall(n int) (float64, int) {
+	requests, replies, counter := make(chan int), make(chan int), 0
+	defer close(requests)
+	go func() {
+		for v := range requests {
+			replies <- v + 1
+		}
+	}()
+	var mu sync.Mutex
+	value := contend(n, func(int) {
+		mu.Lock()
+		requests <- counter
+		counter = <-replies
+		mu.Unlock()
+	})
+	return value, counter
 }

@@ -18,6 +18,9 @@ func init() {
 	repeated("select_list", 64, "ns/msg", selectList)
 	repeated("thread_pingpong", 5000, "ns/roundtrip", threadPingpong)
 	repeated("thread_feed", 100_000, "ns/msg", threadFeed)
+	repeated("thread_drain", 100_000, "ns/msg", threadDrain)
+	repeated("thread_calls", 4, "ns/call", threadCalls)
+	repeated("thread_spawns", 100_000, "ns/task", threadSpawns)
 }
 
 const patience = 10 * time.Second // a timeout that is never reached
@@ -174,5 +177,54 @@ func threadFeed(n int) (float64, int) {
 		}
 		return
 	})
+	return nsPer(t, n), sum
+}
+
+func threadDrain(n int) (float64, int) {
+	t, c, total := time.Now(), make(chan int, 128), make(chan int)
+	thread(func() {
+		sum := 0
+		for v := range c {
+			sum += v
+		}
+		total <- sum
+	})
+	all(8, func(task int) int {
+		for i := task; i < n; i += 8 {
+			c <- i
+		}
+		return 0
+	})
+	close(c)
+	sum := <-total
+	return nsPer(t, n), sum
+}
+
+func threadCalls(n int) (float64, int) {
+	type request struct {
+		value int
+		reply chan int
+	}
+	t, requests, each, calls := time.Now(), make(chan request, 64), share(20*n), 0
+	for range n {
+		thread(func() {
+			replies, value := make(chan int, 1), 0
+			for range each {
+				requests <- request{value, replies}
+				value = <-replies
+			}
+		})
+	}
+	for ; calls < n*each; calls++ {
+		r := <-requests
+		r.reply <- r.value + 1
+	}
+	return nsPer(t, n*each), calls
+}
+
+func threadSpawns(n int) (float64, int) {
+	t, total := time.Now(), make(chan int)
+	thread(func() { total <- all(n, func(i int) int { return i }) })
+	sum := <-total
 	return nsPer(t, n), sum
 }

@@ -5,7 +5,7 @@ use bench_harness::{Round, Workload, ns_per};
 use std::collections::VecDeque;
 use std::hint::black_box;
 use std::ops::{Deref, DerefMut};
-use std::sync::{Condvar, Mutex, RwLock, mpsc};
+use std::sync::{Barrier, Condvar, Mutex, RwLock, mpsc};
 use std::time::Instant;
 
 pub const WORKLOADS: &[Entry] = &[
@@ -14,6 +14,11 @@ pub const WORKLOADS: &[Entry] = &[
     (Workload::repeated("std_condvar", 4, "ns/msg"), condvar_queue),
     (Workload::repeated("std_mpsc", 4, "ns/msg"), |n| many_to_one(n, 128)),
     (Workload::repeated("std_mpsc_unbuffered", 4, "ns/msg"), |n| many_to_one(n, 0)),
+    (Workload::repeated("std_map", 100, "ns/op"), shared_map),
+    (Workload::repeated("std_cache", 100, "ns/op"), cache),
+    (Workload::repeated("std_barrier", 100, "ns/wait"), barrier),
+    (Workload::repeated("std_philosophers", 5, "ns/meal"), philosophers),
+    (Workload::repeated("std_held", 100, "ns/op"), held_across_call),
 ];
 
 /// The critical section of operation `i`. The yield makes others find the lock taken even at one P.
@@ -99,4 +104,59 @@ fn many_to_one(n: u64, capacity: usize) -> Round {
     }
     let sum = (0..n * share(n)).map(|_| rx.recv().unwrap() + 1).sum();
     (ns_per(t, n * share(n)), sum)
+}
+
+fn shared_map(n: u64) -> Round {
+    let counts = Mutex::new([0; 256]);
+    let value = contend(n, |i| {
+        let key = churn(i, MICROSECOND / 10);
+        counts.lock().unwrap()[key as usize % 256] += 1;
+    });
+    (value, counts.lock().unwrap().iter().sum())
+}
+
+fn cache(n: u64) -> Round {
+    let version = RwLock::new(0);
+    let value = contend(n, |i| {
+        if i.is_multiple_of(10) {
+            *version.write().unwrap() += 1;
+        } else {
+            black_box(churn(*version.read().unwrap(), MICROSECOND / 10));
+        }
+        if i.is_multiple_of(4) {
+            gosched::yield_now();
+        }
+    });
+    (value, *version.read().unwrap())
+}
+
+fn barrier(n: u64) -> Round {
+    let (t, barrier) = (Instant::now(), Barrier::new(n as usize));
+    let leaders = all(n, |_| (0..share(n)).filter(|_| barrier.wait().is_leader()).count() as u64);
+    (ns_per(t, n * share(n)), leaders)
+}
+
+fn philosophers(n: u64) -> Round {
+    let (t, forks) = (Instant::now(), (0..n.max(2)).map(|_| Mutex::new(())).collect::<Vec<_>>());
+    let meals = all(n, |seat| {
+        let (left, right) = (seat as usize, (seat as usize + 1) % forks.len());
+        let eat = |&i: &u64| {
+            let _forks = (forks[left.min(right)].lock(), forks[left.max(right)].lock());
+            hold(i);
+        };
+        (0..share(n)).inspect(eat).count() as u64
+    });
+    (ns_per(t, n * share(n)), meals)
+}
+
+fn held_across_call(n: u64) -> Round {
+    let ((request, requests), (reply, replies)) = (gosched::chan::bounded(0), gosched::chan::bounded(0));
+    gosched::go(move || requests.iter().for_each(|v: u64| reply.send(v + 1).unwrap()));
+    let counter = Mutex::new(0);
+    let value = contend(n, |_| {
+        let mut counter = counter.lock().unwrap();
+        request.send(*counter).unwrap();
+        *counter = replies.recv().unwrap();
+    });
+    (value, *counter.lock().unwrap())
 }

@@ -1,10 +1,12 @@
 //! Other uses of channels.
 
 use super::{Entry, all, count, share};
+use crate::stackful::Group;
 use bench_harness::{Round, Workload, cpu_ns, millis, ns_per};
 use gosched::chan::{self, Receiver, Select, Sender, bounded};
-use gosched::{go, select};
+use gosched::{Runtime, go, select};
 use std::hint::black_box;
+use std::sync::OnceLock;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -18,6 +20,9 @@ pub const WORKLOADS: &[Entry] = &[
     (Workload::repeated("select_list", 64, "ns/msg"), select_list),
     (Workload::repeated("thread_pingpong", 5000, "ns/roundtrip"), thread_pingpong),
     (Workload::repeated("thread_feed", 100_000, "ns/msg"), thread_feed),
+    (Workload::repeated("thread_drain", 100_000, "ns/msg"), thread_drain),
+    (Workload::repeated("thread_calls", 4, "ns/call"), thread_calls),
+    (Workload::repeated("thread_spawns", 100_000, "ns/task"), thread_spawns),
 ];
 
 /// A timeout that is never reached.
@@ -130,5 +135,36 @@ fn thread_feed(n: u64) -> Round {
     let (t, (tx, rx)) = (Instant::now(), bounded(128));
     thread::spawn(move || (0..n).for_each(|i| tx.send(i).unwrap()));
     let sum = all(8, |_| rx.iter().sum());
+    (ns_per(t, n), sum)
+}
+
+fn thread_drain(n: u64) -> Round {
+    let (t, (tx, rx)) = (Instant::now(), bounded(128));
+    let drain = thread::spawn(move || rx.iter().sum());
+    all(8, |task| (task..n).step_by(8).map(|i| tx.send(i).map(|()| 0).unwrap()).sum());
+    drop(tx);
+    let sum = drain.join().unwrap();
+    (ns_per(t, n), sum)
+}
+
+fn thread_calls(n: u64) -> Round {
+    let (t, (request, requests), each) = (Instant::now(), bounded::<(u64, Sender<u64>)>(64), share(20 * n));
+    for request in vec![request; n as usize] {
+        thread::spawn(move || {
+            let (reply, replies) = bounded(1);
+            (0..each)
+                .fold(0, |value, _| request.send((value, reply.clone())).map(|()| replies.recv().unwrap()).unwrap())
+        });
+    }
+    let calls = requests.iter().map(|(value, reply)| reply.send(value + 1).unwrap()).count();
+    (ns_per(t, n * each), calls as u64)
+}
+
+fn thread_spawns(n: u64) -> Round {
+    static RUNTIME: OnceLock<Runtime> = OnceLock::new();
+    let runtime = RUNTIME.get_or_init(|| Runtime::builder().procs(gosched::procs()).build().unwrap());
+    let (t, group) = (Instant::now(), Group::new(n));
+    thread::spawn(move || (0..n).for_each(|i| _ = runtime.go(move || group.finish(i))));
+    let sum = group.wait();
     (ns_per(t, n), sum)
 }

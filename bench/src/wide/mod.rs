@@ -1,7 +1,9 @@
 //! The workloads that are compared with Go alone. Each module but `scheduler` and `sim` has a twin of its name in peers/go.
 
+mod idioms;
 mod locks;
 mod messages;
+mod network;
 mod scheduler;
 mod sim;
 mod sync;
@@ -18,7 +20,9 @@ pub type Entry = (Workload, fn(u64) -> Round);
 pub fn workloads() -> impl Iterator<Item = &'static Entry> {
     [
         topology::WORKLOADS,
+        idioms::WORKLOADS,
         messages::WORKLOADS,
+        network::WORKLOADS,
         locks::WORKLOADS,
         sync::WORKLOADS,
         system::WORKLOADS,

@@ -438,22 +438,31 @@ impl Handle {
     /// # Safety
     /// Call it once, when the last receiver goes. `drop_message` must drop one of the channel's messages in place.
     pub(super) unsafe fn drop_receivers(self, drop_message: unsafe fn(*mut u8)) {
-        let (_, (unread, mut last)) = self.close_then(|state| match state.queue.len() {
-            0 => (None, state.disown()),
-            // SAFETY: only receivers add to a closed channel, and we keep our share until the queue is gone.
-            _ => (Some(unsafe { state.queue.detach() }), false),
-        });
-        let mut panic = None;
-        if let Some(mut queue) = unread {
-            while let Some(message) = queue.pop_front(queue.item_size()) {
-                // SAFETY: the message has left the queue, and the function is its destructor.
-                let dropped = catch_unwind(|| unsafe { drop_message(message) });
-                panic = panic.or(dropped.err());
-            }
-            drop(queue);
-            last = self.state.lock(&Section::enter()).disown();
+        // Nothing can join the queue of a closed channel but what a receiver puts back.
+        match self.close_then(|state| (state.queue.len() == 0).then(|| state.disown())).1 {
+            // SAFETY: ours was the last share.
+            Some(true) => unsafe { self.free() },
+            Some(false) => {}
+            // SAFETY: passed on to the caller.
+            None => unsafe { self.drop_unread(drop_message) },
         }
-        if last {
+    }
+
+    /// Apart, because most goroutines end by dropping a receiver, and its frame would cost them a page of stack.
+    ///
+    /// # Safety
+    /// As for [`Handle::drop_receivers`], once the channel is closed.
+    #[inline(never)]
+    unsafe fn drop_unread(self, drop_message: unsafe fn(*mut u8)) {
+        // SAFETY: only receivers add to a closed channel, and we keep our share until the queue is gone.
+        let (mut queue, mut panic) = (unsafe { self.state.lock(&Section::enter()).queue.detach() }, None);
+        while let Some(message) = queue.pop_front(queue.item_size()) {
+            // SAFETY: the message has left the queue, and the function is its destructor.
+            let dropped = catch_unwind(|| unsafe { drop_message(message) });
+            panic = panic.or(dropped.err());
+        }
+        drop(queue);
+        if self.state.lock(&Section::enter()).disown() {
             // SAFETY: ours was the last share.
             unsafe { self.free() };
         }

@@ -18,6 +18,7 @@ use crate::sys::raw;
 
 const ANY: u32 = u32::MAX;
 const PRIVATE_WAKE: c_int = FUTEX_WAKE | FUTEX_PRIVATE_FLAG;
+const PRIVATE_WAIT_BITSET: c_int = FUTEX_WAIT_BITSET | FUTEX_PRIVATE_FLAG;
 
 /// The arguments, under the names of futex(2).
 struct Call {
@@ -53,8 +54,21 @@ pub(super) unsafe extern "C" fn futex(
                 return 0;
             }
         }
+        if let (PRIVATE_WAIT_BITSET, 0, ANY, Some(word)) = (op, val2, val3, Word::new(uaddr))
+            && !cfg!(feature = "sim")
+            && G::current().can_park()
+        {
+            return wait_endlessly(word, val);
+        }
         futex_call(uaddr, op, val, val2, uaddr2, val3)
     }
+}
+
+/// How std's locks wait. With only this frame, a shallow goroutine that is parked on one still fits in a page.
+#[inline(never)]
+extern "C" fn wait_endlessly(word: Word, expected: u32) -> isize {
+    let woken = keeping_errno(|| table::wait(word, expected, ANY, Time::NEVER));
+    if woken == Some(true) { 0 } else { super::fail(EAGAIN) }
 }
 
 /// For a plain thread, which must ask the kernel anyway. The kernel's own fence then does for ours.

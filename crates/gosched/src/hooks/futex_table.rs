@@ -26,6 +26,7 @@ const CONTENDED: u32 = 2;
 
 /// A futex word.
 #[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(transparent)]
 pub(super) struct Word(usize);
 
 impl Word {
@@ -135,6 +136,7 @@ impl Queues {
 }
 
 /// Parks while the word holds `expected`. Says whether it parked and was woken; None if the deadline came first.
+#[inline(always)]
 pub(super) fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> Option<bool> {
     let section = Section::enter();
     start_patrol(&section);

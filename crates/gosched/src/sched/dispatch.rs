@@ -245,10 +245,13 @@ pub(super) fn scheduler_loop(m: Ref<M>, section: &Section) {
 }
 
 fn dispatch(section: &Section, worker: Worker, runnable: Runnable) {
-    let pool = worker.runtime().pool();
+    let (pool, private) = (worker.runtime().pool(), worker.private());
+    if matches!(runnable, Runnable::Start(_)) && private.slots.is_empty() {
+        private.spawn_end.note_shortage(worker.p.ended.get());
+    }
     let g = match runnable {
         Runnable::Resume(g) => g,
-        Runnable::Start(task) => match pool.take(&worker.private().slots, task.stack, worker.p.runtime) {
+        Runnable::Start(task) => match pool.take(&private.slots, task.stack, worker.p.runtime) {
             Ok(g) => {
                 g.set_task(Some(task));
                 g

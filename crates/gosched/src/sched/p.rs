@@ -8,7 +8,7 @@ use super::batch::Batch;
 use super::chores::Schedule;
 use super::pool::SlotCache;
 use super::probe::Pacer;
-use super::queue::LocalQueue;
+use super::queue::{End, LocalQueue};
 use super::search::Lingering;
 use super::thrift::{Reputation, Theft};
 use super::timers::Timers;
@@ -40,6 +40,7 @@ pub(super) struct Private {
     pub(super) pacer: Pacer,
     /// Whether a goroutine has woken a plain thread since the P last ran out of work.
     pub(super) woke_thread: Cell<bool>,
+    pub(super) spawn_end: End,
     pub(super) lingering: Lingering,
     pub(super) next_id: Cell<u64>,
     pub(super) ids_left: Cell<u32>,
@@ -102,6 +103,7 @@ impl P {
                 schedule: Schedule::new(),
                 pacer: Pacer::default(),
                 woke_thread: Cell::new(false),
+                spawn_end: End::default(),
                 lingering: Lingering::default(),
                 courtesy: Courtesy::new(),
                 theft: Cell::new(None),

@@ -132,15 +132,16 @@ impl SlotPool {
         } else {
             class.free.edit(|free| free.pop_back()).map(|(g, _)| g)
         };
-        reused.map_or_else(|| self.build(stack, runtime), Ok)
+        reused.map_or_else(|| self.build(cache, stack, runtime), Ok)
     }
 
-    fn build(&self, stack: StackClass, runtime: Ref<Runtime>) -> io::Result<Ref<G>> {
+    fn build(&self, cache: &SlotCache, stack: StackClass, runtime: Ref<Runtime>) -> io::Result<Ref<G>> {
         if !self.retry_at.get().has_passed() {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
-        let arena = &self.class(stack).arena;
-        let slot = arena.build(slot_loop).inspect_err(|_| self.retry_at.set(Time::after(RETRY)))?;
+        let (arena, now) = (&self.class(stack).arena, Time::real());
+        let spare = |slot| self.give_back(cache, self.adopt(slot, stack, runtime), now);
+        let slot = arena.build(slot_loop, spare).inspect_err(|_| self.retry_at.set(Time::after(RETRY)))?;
         Ok(self.adopt(slot, stack, runtime))
     }
 

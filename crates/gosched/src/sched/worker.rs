@@ -140,7 +140,8 @@ impl Worker {
 
     #[inline]
     pub(super) fn take_spawn(self, priority: Priority) -> Option<Runnable> {
-        self.m.may_start.load(Relaxed).then(|| self.p.queues[priority].spawns.pop_newest())?.map(Runnable::Start)
+        let pop = || self.p.queues[priority].spawns.pop(&self.private().spawn_end);
+        self.m.may_start.load(Relaxed).then(pop)?.map(Runnable::Start)
     }
 
     /// Started goroutines and new ones take turns while there are free slots at hand. Beyond that a new one costs

@@ -17,7 +17,8 @@ const SIGNAL_FRAME_BYTES: usize = 16 << 10;
 /// A chunk holds as many slots as fit in this, up to one for each bit of its bitmap.
 const CHUNK_BYTES: usize = 128 << 20;
 
-const PRIMED_TOGETHER: usize = 16;
+/// The most slots that are built at once.
+const BATCH: usize = 16;
 
 /// Where a slot is.
 #[derive(Clone, Copy)]
@@ -33,8 +34,6 @@ struct Chunk {
     all: u64,
     vacant: u64,
     built: u64,
-    /// And one for each whose guard [`Arena::prime`] has marked, which lasts as long as the mapping.
-    primed: u64,
 }
 
 struct Chunks {
@@ -88,12 +87,17 @@ impl Arena {
         unsafe { Ref::new(NonNull::new_unchecked(self.template.fiber(self.thread_pointer(slot)))) }
     }
 
-    /// Builds a slot whose first resumption calls `entry`.
-    pub(crate) fn build(&self, entry: extern "C" fn() -> !) -> io::Result<Slot> {
-        let (slot, primed) = self.reserve()?;
-        let guarded = primed || self.prime(slot);
+    /// Builds a slot whose first resumption calls `entry`. A batch costs less than its slots one by one, so an arena that
+    /// has grown builds more, and gives those to `spare`, the last first.
+    pub(crate) fn build(&self, entry: extern "C" fn() -> !, spare: impl FnMut(Slot)) -> io::Result<Slot> {
+        let mut slots = [Slot { start: 0, chunk: 0, index: 0 }; BATCH];
+        let count = self.reserve(&mut slots)?;
+        let guarded = count > 1 && self.prime(&slots[..count]);
         // SAFETY: a vacant slot is zeroed and ours alone, and `release` takes it through the three steps.
-        unsafe { self.finish(slot, self.template.build(self.thread_pointer(slot)), entry, guarded) }
+        let build =
+            |&slot| unsafe { self.finish(slot, self.template.build(self.thread_pointer(slot)), entry, guarded) };
+        slots[1..count].iter().rev().flat_map(build).for_each(spare);
+        build(&slots[0])
     }
 
     /// Builds a slot again where it is, with no page faults. If that fails, it is released.
@@ -134,31 +138,22 @@ impl Arena {
         unsafe { guard::take_guarded(self.fiber(slot), slot.start) }
     }
 
-    /// If `first` begins a whole group of slots, guards them all and faults in their top pages, which is cheaper than
-    /// one by one. Says whether it did.
-    fn prime(&self, first: Slot) -> bool {
-        let group = u64::MAX >> (64 - PRIMED_TOGETHER) << first.index;
-        let is_whole =
-            |chunk: &Chunk| (first.index as usize).is_multiple_of(PRIMED_TOGETHER) && chunk.all & group == group;
-        if !guard::marks_work() || !self.chunks.lock().table[first.chunk as usize].as_ref().is_some_and(is_whole) {
-            return false;
-        }
+    /// Guards the slots and faults in their top pages, and says whether it could.
+    fn prime(&self, slots: &[Slot]) -> bool {
         let page = memory::page_size();
-        let ranges = |start: usize, iov_len| -> [_; PRIMED_TOGETHER] {
-            std::array::from_fn(|index| libc::iovec { iov_base: (start + index * self.stride) as *mut _, iov_len })
+        let ranges = |start: &dyn Fn(Slot) -> usize, iov_len| -> [_; BATCH] {
+            std::array::from_fn(|index| libc::iovec { iov_base: start(slots[index % slots.len()]) as *mut _, iov_len })
         };
-        let top_page = self.thread_pointer(first) / page * page;
-        // SAFETY: our slot keeps the chunk mapped. Another P may be building one of these, which neither step harms.
-        let primed = unsafe { memory::prime(&ranges(first.start, GUARD_BYTES), &ranges(top_page, page)) };
-        if let Some(chunk) = self.chunks.lock().table[first.chunk as usize].as_mut().filter(|_| primed) {
-            chunk.primed |= group;
-        }
-        primed
+        let guards = ranges(&|slot| slot.start, GUARD_BYTES);
+        let top_pages = ranges(&|slot| self.thread_pointer(slot) / page * page, page);
+        // SAFETY: the slots are ours, and hold nothing yet.
+        guard::marks_work() && unsafe { memory::prime(&guards[..slots.len()], &top_pages[..slots.len()]) }
     }
 
-    /// A vacant slot, and whether it is primed.
-    fn reserve(&self) -> io::Result<(Slot, bool)> {
+    /// Takes one vacant slot or more from a chunk, and says how many.
+    fn reserve(&self, slots: &mut [Slot; BATCH]) -> io::Result<usize> {
         let mut chunks = self.chunks.lock();
+        let wanted = (chunks.occupied / 2).clamp(1, BATCH);
         loop {
             let Some(&id) = chunks.open.last() else {
                 let chunk = self.map_chunk(chunks.occupied)?;
@@ -169,19 +164,21 @@ impl Arena {
                 chunks.open.pop();
                 continue;
             };
-            let index = chunk.vacant.trailing_zeros();
-            chunk.vacant &= !(1 << index);
-            chunk.built |= 1 << index;
-            let start = chunk.mapping.range().start + index as usize * self.stride;
-            let primed = chunk.primed >> index & 1 != 0;
-            chunks.occupied += 1;
-            return Ok((Slot { start, chunk: id, index }, primed));
+            let count = wanted.min(chunk.vacant.count_ones() as usize);
+            slots[..count].fill_with(|| {
+                let index = chunk.vacant.trailing_zeros();
+                chunk.vacant &= !(1 << index);
+                chunk.built |= 1 << index;
+                Slot { start: chunk.mapping.range().start + index as usize * self.stride, chunk: id, index }
+            });
+            chunks.occupied += count;
+            return Ok(count);
         }
     }
 
     /// Chunks grow with the arena, and shrink when address space is short.
     fn map_chunk(&self, occupied: usize) -> io::Result<Chunk> {
-        let mut slots = occupied.min(CHUNK_BYTES / self.stride).clamp(1, 64);
+        let mut slots = (4 * occupied).min(CHUNK_BYTES / self.stride).clamp(1, 64);
         // Without one slot there would be no goroutine whose end could make room.
         if let Some(room) = memory::room().filter(|_| occupied > 0) {
             slots = slots.min(room.for_stacks / self.stride);
@@ -193,7 +190,7 @@ impl Arena {
             match Mapping::new(slots * self.stride) {
                 Ok(mapping) => {
                     let all = u64::MAX >> (64 - slots);
-                    return Ok(Chunk { mapping, all, vacant: all, built: 0, primed: 0 });
+                    return Ok(Chunk { mapping, all, vacant: all, built: 0 });
                 }
                 Err(error) if slots == 1 => return Err(error),
                 Err(_) => slots /= 2,

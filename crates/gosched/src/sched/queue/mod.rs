@@ -6,7 +6,7 @@ mod spawns;
 use std::ptr::NonNull;
 
 pub(super) use global::{Fifo, GlobalQueue};
-pub(super) use spawns::SpawnStack;
+pub(super) use spawns::{End, SpawnStack};
 
 use super::protocol::ring::Ring;
 use super::{G, Task};

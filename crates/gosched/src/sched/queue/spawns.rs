@@ -2,7 +2,11 @@
 //!
 //! The owner runs the newest first, so a fork-join tree unfolds depth first and keeps few slots in use. Thieves take
 //! the oldest, which in such a tree are the largest. The stack has no bound, because spilling it would undo that order.
+//!
+//! A long run of one parent's children is no tree, and may be a chain that only unwinds from its oldest end. So there
+//! the owner changes ends when it keeps needing more slots, and stays at the one where goroutines finish.
 
+use std::cell::Cell;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU32, AtomicUsize};
 
@@ -11,6 +15,29 @@ use crate::sched::Task;
 use crate::sys::heap::Deque;
 use crate::sys::pointer::Ref;
 use crate::sys::spin::SpinLock;
+
+/// How many siblings make a long run.
+const LONG_RUN: usize = 64;
+
+/// How often in a row the owner must run out of slots, with no goroutine ending, to try the other end.
+const SHORTAGES: u8 = 4;
+
+/// The end of a long run that the owner takes from.
+#[derive(Default)]
+pub(in crate::sched) struct End {
+    is_oldest: Cell<bool>,
+    shortages: Cell<u8>,
+    /// How many goroutines had ended on the P at the last shortage.
+    ended: Cell<u64>,
+}
+
+impl End {
+    pub(in crate::sched) fn note_shortage(&self, ended: u64) {
+        let in_a_row = if self.ended.replace(ended) == ended { self.shortages.get() + 1 } else { 1 };
+        self.shortages.set(in_a_row % SHORTAGES);
+        self.is_oldest.set(self.is_oldest.get() != (in_a_row == SHORTAGES));
+    }
+}
 
 #[repr(C)]
 pub(in crate::sched) struct SpawnStack {
@@ -64,8 +91,17 @@ impl SpawnStack {
     }
 
     #[inline]
-    pub(in crate::sched) fn pop_newest(&self) -> Option<Ref<Task>> {
-        self.pop_newest_if(|_| true)
+    pub(in crate::sched) fn pop(&self, end: &End) -> Option<Ref<Task>> {
+        if end.is_oldest.get() { self.pop_oldest_sibling(end) } else { self.pop_newest_if(|_| true) }
+    }
+
+    /// Goes back to the newest end unless the stack still looks like one long run.
+    #[inline(never)]
+    fn pop_oldest_sibling(&self, end: &End) -> Option<Ref<Task>> {
+        self.edit(|tasks| {
+            end.is_oldest.set(tasks.len() > LONG_RUN && tasks.front()?.parent == tasks.back()?.parent);
+            if end.is_oldest.get() { tasks.pop_front() } else { tasks.pop_back() }
+        })
     }
 
     /// Moves the older half of `victim` here, and says how many.
