@@ -5,14 +5,18 @@
 //! [`AGE`]. Should the P get stuck the monitor makes them, and should it go idle, the first caller's own timer
 //! brings it back to do so.
 //!
+//! A reader that has had to wait needs no turn of its own for that. When one poll wakes several, their calls are made
+//! before they run.
+//!
 //! A batch that comes out small or late gained nothing, and each such makes the P go longer without. So a P that is
 //! lightly loaded, or whose goroutines compute between calls, makes each call at once.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{Outcome, Priority, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, Worker};
+use super::{Outcome, Priority, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeup, Wakeups, Worker};
 use crate::sys::clock::{AtomicTime, Time};
+use crate::sys::pointer::Ref;
 use crate::sys::spin::SpinLock;
 use crate::sys::uring::{CAPACITY, Transfer, Uring};
 
@@ -37,7 +41,7 @@ pub(super) struct Batch {
 
 #[derive(Default)]
 struct State {
-    calls: WaitList<Transfer>,
+    calls: WaitList<Ref<Transfer>>,
     len: usize,
     /// Made for the first batch.
     uring: Option<Uring>,
@@ -68,17 +72,23 @@ impl Batch {
             return;
         }
         self.judge(state, now);
-        let mut uring = state.uring.take();
         // SAFETY: each buffer's owner is waiting, and has vouched for it. A batch is finished as soon as it is full.
-        uring.take_if(|uring| !unsafe { uring.run(state.calls.iter().map(|(_, transfer)| transfer)) });
-        if uring.is_none() {
-            self.rests_until.set(Time::NEVER);
-        }
+        unsafe { self.run(&mut state.uring, state.calls.iter().map(|(_, &transfer)| transfer)) };
         state.calls.claim_many(usize::MAX, &mut wakeups, |_, _| true);
-        (state.uring, state.len) = (uring, 0);
+        state.len = 0;
         self.begun.set(Time::NEVER);
         drop(guard);
         wakeups.wake(section);
+    }
+
+    /// # Safety
+    /// As for [`Uring::run`].
+    unsafe fn run(&self, uring: &mut Option<Uring>, transfers: impl Iterator<Item = Ref<Transfer>>) {
+        // SAFETY: as the caller promises.
+        uring.take_if(|uring| !unsafe { uring.run(transfers) });
+        if uring.is_none() {
+            self.rests_until.set(Time::NEVER);
+        }
     }
 
     /// Before anybody parks: without a ring, a caller would wait behind the queue only to make the call itself.
@@ -104,7 +114,31 @@ impl Batch {
     }
 }
 
+/// A claimed reader, and the call that it will make if we do not.
+pub(crate) struct Reader(Wakeup, Ref<Transfer>);
+
+impl Reader {
+    /// # Safety
+    /// The transfer and its buffer must stay valid until the wake-up.
+    #[inline]
+    pub(crate) unsafe fn new(wakeup: Wakeup, transfer: Ref<Transfer>) -> Reader {
+        Reader(wakeup, transfer)
+    }
+}
+
 impl Worker {
+    fn read_for(self, readers: &[Option<Reader>]) {
+        let batch = &self.p.batch;
+        if readers.len() < WORTHWHILE || batch.rests_until.get() == Time::NEVER || self.runtime().ranking.is_in_use() {
+            return;
+        }
+        let mut state = batch.state.lock();
+        if state.uring.is_some() || batch.open(&mut state).is_some() {
+            // SAFETY: as promised to `Reader::new`, and our one caller has room for no more than a ring does.
+            unsafe { batch.run(&mut state.uring, readers.iter().flatten().map(|reader| reader.1)) };
+        }
+    }
+
     #[inline]
     fn should_batch(self) -> bool {
         let p = self.p;
@@ -116,12 +150,23 @@ impl Worker {
 }
 
 impl Section {
+    /// Makes the readers' calls, where they are enough to share one, and wakes them.
+    pub(super) fn serve(&self, mut readers: impl Iterator<Item = Reader>) {
+        while let Some(first) = readers.next() {
+            let mut group = [const { None }; CAPACITY];
+            let places = group.iter_mut().zip(std::iter::once(first).chain(&mut readers));
+            let len = places.map(|(place, reader)| *place = Some(reader)).count();
+            self.worker().inspect(|worker| worker.read_for(&group[..len]));
+            group[..len].iter_mut().filter_map(Option::take).for_each(|reader| reader.0.wake(self));
+        }
+    }
+
     /// Has the call made along with others, if that is likely to pay. Otherwise the caller is to make it.
     ///
     /// # Safety
     /// The buffer must be valid for the call.
     #[inline]
-    pub(crate) unsafe fn transfer_in_batch(&self, transfer: Transfer) -> Option<isize> {
+    pub(crate) unsafe fn transfer_in_batch(&self, transfer: &Transfer) -> Option<isize> {
         let worker = self.worker().filter(|worker| worker.should_batch() && !self.g().pinned.load(Relaxed))?;
         let (p, reason) = (worker.p, if transfer.sends { WaitReason::IoWrite } else { WaitReason::IoRead });
         let mut state = p.batch.state.lock();
@@ -134,7 +179,8 @@ impl Section {
             deadline = p.batch.begun.get() + LATE;
         }
         let waiter = Waiter::sole(self, Wait::new(reason, deadline));
-        let node = WaitNode::new(&waiter, 0, transfer);
+        // SAFETY: it outlives the node.
+        let node = WaitNode::new(&waiter, 0, unsafe { Ref::new(transfer.into()) });
         // SAFETY: the node is new, and we return only once `finish` has removed it.
         unsafe { state.calls.push_back(&node) };
         state.len += 1;
@@ -146,6 +192,6 @@ impl Section {
         if waiter.park(self) == Outcome::TimedOut {
             p.batch.finish(self);
         }
-        node.data.result.get().map(|result| result as isize)
+        transfer.take_result()
     }
 }

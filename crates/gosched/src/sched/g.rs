@@ -100,6 +100,11 @@ impl G {
         self.m.get()?.last_proc()
     }
 
+    #[inline]
+    pub(crate) fn is_pinned(&self) -> bool {
+        self.pinned.load(Relaxed)
+    }
+
     pub(crate) fn is_in_runtime(&self) -> bool {
         self.in_runtime.load(Relaxed)
     }

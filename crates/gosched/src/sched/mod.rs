@@ -72,6 +72,7 @@ mod wheel;
 mod worker;
 mod world;
 
+pub(crate) use batch::Reader;
 pub(crate) use config::{Config, MAX_PROCS, MAX_STACK_BYTES, MIN_STACK_BYTES, StackClass};
 pub(crate) use g::G;
 pub(crate) use hold::Hold;

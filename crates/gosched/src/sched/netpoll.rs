@@ -11,7 +11,7 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime};
 
-use super::Section;
+use super::{Reader, Section};
 use crate::sys::clock::{AtomicTime, Time};
 
 const EVENTS_PER_POLL: usize = 128;
@@ -19,8 +19,9 @@ const EVENTS_PER_POLL: usize = 128;
 /// The token of the poller's own two descriptors.
 const OWN: u64 = u64::MAX;
 
-/// Called inside the runtime for each event, with the token that its descriptor was registered under.
-pub(crate) type Handler = fn(&Section, u64, EventFlags);
+/// Called inside the runtime for each event, with the token that its descriptor was registered under. It may leave
+/// one reader for the poller to serve.
+pub(crate) type Handler = fn(&Section, u64, EventFlags) -> Option<Reader>;
 
 struct Epoll {
     epoll: OwnedFd,
@@ -133,9 +134,10 @@ impl Poller {
     /// Says whether there were any.
     pub(super) fn dispatch(&self, events: &mut Events, section: &Section) -> bool {
         let Some(open) = self.epoll.get() else { return false };
-        let handled = events.iter().map(|event| (open.handler)(section, { event.data }.u64(), event.flags)).count();
+        let any = !events.is_empty();
+        section.serve(events.iter().filter_map(|event| (open.handler)(section, { event.data }.u64(), event.flags)));
         events.len = 0;
-        handled > 0
+        any
     }
 
     /// Wakes the M that sleeps here, or the next that does.

@@ -7,7 +7,9 @@ use std::cell::Cell;
 use std::ffi::c_int;
 
 use io_uring::types::Fd;
-use io_uring::{EnterFlags, IoUring, opcode, squeue};
+use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
+
+use super::pointer::Ref;
 
 /// The most calls that can be made at once.
 pub(crate) const CAPACITY: usize = 32;
@@ -16,16 +18,33 @@ pub(crate) const CAPACITY: usize = 32;
 pub(crate) struct Transfer {
     pub(crate) socket: c_int,
     pub(crate) sends: bool,
-    pub(crate) buffer: *mut u8,
-    pub(crate) len: u32,
+    buffer: *mut u8,
+    len: u32,
     /// What the raw system call would have returned, once it has been made.
-    pub(crate) result: Cell<Option<c_int>>,
+    result: Cell<Option<c_int>>,
+    /// Whether it received something and the kernel reported no more. Only TCP is sure to.
+    pub(crate) left_nothing: Cell<bool>,
 }
 
-// SAFETY: the kernel uses the buffer from whichever thread makes the call, while its owner waits.
-unsafe impl Send for Transfer {}
+// SAFETY: whichever one thread makes the call uses the buffer and sets the result, while their owner waits.
+unsafe impl Sync for Transfer {}
 
 impl Transfer {
+    #[inline]
+    pub(crate) fn new(socket: c_int, sends: bool, buffer: *mut u8, len: u32) -> Transfer {
+        Transfer { socket, sends, buffer, len, result: Cell::new(None), left_nothing: Cell::new(false) }
+    }
+
+    #[inline]
+    pub(crate) fn is_made(&self) -> bool {
+        self.result.get().is_some()
+    }
+
+    #[inline]
+    pub(crate) fn take_result(&self) -> Option<isize> {
+        self.result.take().map(|result| result as isize)
+    }
+
     fn entry(&self) -> squeue::Entry {
         let (socket, flags) = (Fd(self.socket), libc::MSG_DONTWAIT);
         let entry = match self.sends {
@@ -39,13 +58,14 @@ impl Transfer {
 pub(crate) struct Uring(IoUring);
 
 impl Uring {
-    /// None before Linux 5.18, where io_uring is switched off, and under a seccomp filter, which could kill us for
+    /// None before Linux 5.19, where io_uring is switched off, and under a seccomp filter, which could kill us for
     /// asking and would not see the calls.
     pub(crate) fn new() -> Option<Uring> {
         // SAFETY: it only reports. In strict mode we could not have come this far.
         let is_filtered = unsafe { super::raw::syscall(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize]) } > 0;
-        (!is_filtered)
-            .then(|| IoUring::builder().dontfork().setup_submit_all().build(CAPACITY as u32).ok().map(Uring))?
+        // The second setting came in the release that began to report what a receive has left.
+        let build = || IoUring::builder().dontfork().setup_submit_all().setup_coop_taskrun().build(CAPACITY as u32);
+        (!is_filtered).then(build)?.ok().map(Uring)
     }
 
     /// Makes the calls in order. If it returns false, those with no result have not been made, and the ring must be
@@ -53,7 +73,7 @@ impl Uring {
     ///
     /// # Safety
     /// Each buffer must be valid for its call, and there must be no more than [`CAPACITY`].
-    pub(crate) unsafe fn run<'a>(&mut self, transfers: impl Iterator<Item = &'a Transfer>) -> bool {
+    pub(crate) unsafe fn run(&mut self, transfers: impl Iterator<Item = Ref<Transfer>>) -> bool {
         let mut queue = self.0.submission();
         // SAFETY: as the caller promises, and no call outlasts this one.
         let queued = transfers.take_while(|transfer| unsafe { queue.push(&transfer.entry()) }.is_ok()).count();
@@ -66,7 +86,9 @@ impl Uring {
         }
         for completion in self.0.completion() {
             // SAFETY: it is one of the caller's transfers.
-            unsafe { &*(completion.user_data() as *const Transfer) }.result.set(Some(completion.result()));
+            let transfer = unsafe { &*(completion.user_data() as *const Transfer) };
+            transfer.result.set(Some(completion.result()));
+            transfer.left_nothing.set(completion.result() > 0 && !cqueue::sock_nonempty(completion.flags()));
         }
         made == queued
     }

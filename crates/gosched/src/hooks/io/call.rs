@@ -5,9 +5,10 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::descriptor::{Descriptor, Facts};
+use super::descriptor::{Descriptor, Facts, Sign};
 use super::pause::pause;
-use super::watch::{News, Watch};
+use super::watch::{News, Order, Watch};
+use super::whole::Shareable;
 use super::{Direction, WOULD_BLOCK, failure, probe};
 use crate::sched::{G, WaitReason, as_thread};
 use crate::sys::clock::Time;
@@ -98,17 +99,23 @@ impl Call {
     /// Makes a system call that has a way not to block.
     #[inline]
     pub(super) fn run(&mut self, system_call: impl FnMut(Mode) -> isize) -> isize {
-        self.retry(false, Stop::NonBlocking, system_call)
+        self.retry(false, None, Stop::NonBlocking, system_call)
     }
 
-    /// The same, for one that takes up to `len` bytes from a socket. It skips a try that is known to be in vain.
+    /// The same, for one that takes up to `len` bytes. It skips a try that is known to be in vain, and if it is `plain`
+    /// the poller may make it for us.
     #[inline]
-    pub(super) fn take(&mut self, len: usize, system_call: impl FnMut(Mode) -> isize) -> isize {
+    pub(super) fn take(&mut self, len: usize, plain: Option<&Shareable>, system_call: impl FnMut(Mode) -> isize) -> isize {
         self.watch.look();
-        let is_empty = len > 0 && self.descriptor().is_empty_at(self.watch.seen);
-        let result = self.retry(is_empty, Stop::NonBlocking, system_call);
+        let (is_empty, seen) = (len > 0 && self.descriptor().is_empty_at(self.watch.seen), self.watch.seen);
+        let result = self.retry(is_empty, plain, Stop::NonBlocking, system_call);
+        if is_empty && result > 0 && self.watch.seen == seen {
+            self.descriptor().note_unannounced_data();
+        }
         if (1..len as isize).contains(&result) {
-            self.descriptor().note_short_read(self.fd(), self.watch.seen);
+            self.descriptor().note_emptied(self.fd(), self.watch.seen, Sign::ShortRead);
+        } else if plain.is_some_and(|plain| plain.transfer.left_nothing.get()) {
+            self.descriptor().note_emptied(self.fd(), self.watch.seen, Sign::NothingReported);
         }
         result
     }
@@ -125,7 +132,7 @@ impl Call {
         // It guards no memory. One that finds it taken is woken through the watchers' lock.
         let turn = &descriptor.turns[direction as usize];
         let take_turn = || turn.fetch_update(Relaxed, Relaxed, |was| Some(if was == FREE { TAKEN } else { WANTED }));
-        self.retry(false, Stop::Unwatchable, |mode| {
+        self.retry(false, None, Stop::Unwatchable, |mode| {
             if mode == Mode::Plain {
                 return system_call();
             }
@@ -144,12 +151,21 @@ impl Call {
     }
 
     #[inline(always)]
-    fn retry(&mut self, mut skip: bool, if_non_blocking: Stop, mut system_call: impl FnMut(Mode) -> isize) -> isize {
+    fn retry(
+        &mut self,
+        mut skip: bool,
+        plain: Option<&Shareable>,
+        if_non_blocking: Stop,
+        mut system_call: impl FnMut(Mode) -> isize,
+    ) -> isize {
         let mut was_woken = false;
         loop {
             if !skip {
-                self.watch.look();
-                let result = system_call(Mode::Try);
+                let result = match plain.and_then(|plain| plain.transfer.take_result()) {
+                    // It was made after the event that woke us, which is the one after our last look.
+                    Some(result) => (self.watch.seen = self.watch.seen.wrapping_add(1), result).1,
+                    None => (self.watch.look(), system_call(Mode::Try)).1,
+                };
                 if result != WOULD_BLOCK {
                     if was_woken && self.watch.takes && self.descriptor().watchers.any() {
                         self.descriptor().watchers.pass_on(self.direction);
@@ -157,7 +173,7 @@ impl Call {
                     return result;
                 }
             }
-            match self.wait().map_err(|stop| if stop == Stop::NonBlocking { if_non_blocking } else { stop }) {
+            match self.wait(plain).map_err(|stop| if stop == Stop::NonBlocking { if_non_blocking } else { stop }) {
                 Ok(()) => was_woken = true,
                 Err(Stop::Failed(libc::EBADF)) => return failure(libc::EBADF),
                 Err(_) if skip => {}
@@ -171,7 +187,7 @@ impl Call {
 
     /// Waits until another try is worth making.
     #[inline(never)]
-    fn wait(&mut self) -> Result<(), Stop> {
+    fn wait(&mut self, plain: Option<&Shareable>) -> Result<(), Stop> {
         let (descriptor, now) = (self.descriptor(), Time::now());
         self.started = self.started.min(now);
         let needed = Facts::REGISTERED | Facts::blocks(self.direction) | Facts::timeout(self.direction);
@@ -190,7 +206,13 @@ impl Call {
             deadline = deadline.min(next_look(self.started, now));
         }
         let reason = [WaitReason::IoRead, WaitReason::IoWrite][self.direction as usize];
-        match pause(std::slice::from_ref(&self.watch), reason, deadline).map_err(Stop::Failed)? {
+        // SAFETY: the caller's borrow outlasts the pause, and the order is taken back below.
+        let order = plain.map(|plain| unsafe { Order::new(&plain.transfer, self.watch.generation()) });
+        self.watch.order = order.filter(|_| !self.is_on_another_file() && !G::current().is_pinned());
+        let news = pause(std::slice::from_ref(&self.watch), reason, deadline);
+        self.watch.order = None;
+        match news.map_err(Stop::Failed)? {
+            _ if plain.is_some_and(|plain| plain.transfer.is_made()) => {}
             News::Closed => return Err(Stop::Failed(libc::EBADF)),
             News::Event if self.is_on_another_file() => return Err(Stop::Failed(libc::EBADF)),
             News::Event => {}

@@ -9,7 +9,7 @@ use std::ffi::c_int;
 use std::ops::BitOr;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU16, AtomicU64};
 use std::time::Duration;
 
 use super::watch::Watchers;
@@ -28,15 +28,19 @@ const MOST_DOUBLINGS: u8 = 7;
 
 /// A set of things that can be known about a descriptor.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) struct Facts(u8);
+pub(super) struct Facts(u16);
 
 impl Facts {
     pub(super) const NONE: Facts = Facts(0);
     /// It is in the poller.
     pub(super) const REGISTERED: Facts = Facts(1);
-    /// Whether it is a TCP socket has been looked up, and the answer.
-    pub(super) const PROTOCOL: Facts = Facts(2);
-    pub(super) const TCP: Facts = Facts(4);
+    /// Which signs of an empty descriptor hold has been looked up.
+    const SIGNS: Facts = Facts(2);
+    /// A short read always empties it.
+    const DRAINS: Facts = Facts(4);
+    /// These two signs hold as a rule, and are believed until a read finds data that no event had announced.
+    const DRAINS_AS_A_RULE: Facts = Facts(256);
+    const REPORTS_REST: Facts = Facts(512);
     /// A read waits for more than one byte.
     pub(super) const LOW_WATER_MARK: Facts = Facts(8);
     pub(super) const BLOCKS: Facts = Facts(Facts::blocks(Direction::Read).0 | Facts::blocks(Direction::Write).0);
@@ -65,6 +69,15 @@ impl BitOr for Facts {
     fn bitor(self, other: Facts) -> Facts {
         Facts(self.0 | other.0)
     }
+}
+
+/// What suggests that a read took all there was.
+#[derive(Clone, Copy)]
+pub(super) enum Sign {
+    /// On a stream it stops short otherwise only at urgent data or at the end, and the poller tells us of those.
+    ShortRead,
+    /// io_uring did not say that there is more.
+    NothingReported,
 }
 
 /// How to read or write a descriptor without blocking.
@@ -97,7 +110,7 @@ impl Kind {
 #[repr(align(128))]
 pub(super) struct Descriptor {
     pub(super) watchers: Watchers,
-    known: AtomicU8,
+    known: AtomicU16,
     doublings: AtomicU8,
     kinds: [AtomicU8; 2],
     /// In nanoseconds, and zero for none.
@@ -208,23 +221,45 @@ impl Descriptor {
         self.learn(Facts::timeout(direction));
     }
 
-    /// Notes that a read which began at this count of events came back short. On TCP that means that it took all there
-    /// was, unless it stopped at urgent data or at the end of the stream, and the poller tells us of those.
+    /// Notes that a read which began at this count of events seems to have emptied it.
     #[inline]
-    pub(super) fn note_short_read(&self, fd: c_int, events: u32) {
+    pub(super) fn note_emptied(&self, fd: c_int, events: u32, sign: Sign) {
         let known = self.known();
-        if known.contains(Facts::TCP) {
+        let holds = match sign {
+            Sign::ShortRead => known.contains(Facts::DRAINS) || known.contains(Facts::DRAINS_AS_A_RULE),
+            Sign::NothingReported => known.contains(Facts::REPORTS_REST),
+        };
+        if holds {
             self.emptied_at.store(u64::from(events) + 1, Relaxed);
-        } else if known.contains(Facts::REGISTERED) && !known.contains(Facts::PROTOCOL) && events > 1 {
+        } else if known.contains(Facts::REGISTERED) && !known.contains(Facts::SIGNS) && events > 1 {
             // Not at the first event, since many connections see only one.
-            let is_tcp = probe::number(fd, libc::SO_PROTOCOL) == Some(libc::IPPROTO_TCP) && probe::is_stream(fd);
-            self.learn(if is_tcp { Facts::PROTOCOL | Facts::TCP } else { Facts::PROTOCOL });
+            self.learn(Facts::SIGNS | signs_that_hold(fd));
         }
+    }
+
+    /// A read found data where there seemed to be none, with no event to say so. The event may only have been on its way.
+    #[cold]
+    pub(super) fn note_unannounced_data(&self) {
+        self.forget(Facts::DRAINS_AS_A_RULE | Facts::REPORTS_REST);
+        self.emptied_at.store(0, Relaxed);
     }
 
     /// Whether anything that there is to read has an event still on its way, so that a reader can park without trying.
     #[inline]
     pub(super) fn is_empty_at(&self, events: u32) -> bool {
         self.emptied_at.load(Relaxed) == u64::from(events) + 1 && !self.watchers.has_seen_more_than_data()
+    }
+}
+
+/// A read also stops short at the end of a packet in a pipe, and on a Unix socket where descriptors were sent along or
+/// the sender changed. The kernel's TLS does not report what is left. Each is rare, and costs one delay.
+#[inline(never)]
+fn signs_that_hold(fd: c_int) -> Facts {
+    match probe::number(fd, libc::SO_PROTOCOL) {
+        None if probe::file_type(fd) == Some(libc::S_IFIFO) => Facts::DRAINS_AS_A_RULE,
+        Some(_) if !probe::is_stream(fd) => Facts::NONE,
+        Some(libc::IPPROTO_TCP) => Facts::DRAINS | Facts::REPORTS_REST,
+        Some(_) if probe::number(fd, libc::SO_DOMAIN) == Some(libc::AF_UNIX) => Facts::DRAINS_AS_A_RULE,
+        _ => Facts::NONE,
     }
 }

@@ -74,13 +74,14 @@ unsafe fn on_socket(fd: c_int, direction: Direction, buffers: &[iovec]) -> Optio
     let mut call = Call::new(fd, direction)?;
     // SAFETY: as `transfer`'s caller promises.
     unsafe {
+        let plain = if let [only] = buffers { whole::Shareable::new(fd, direction, *only, 0) } else { None };
         let once = |mode: Mode| {
-            let shared = if let [only] = buffers { whole::in_company(fd, direction, *only, 0, mode) } else { None };
+            let shared = plain.as_ref().and_then(|plain| plain.attempt(mode));
             shared.unwrap_or_else(|| transfer_on_socket(fd, direction, buffers, mode.flag(libc::MSG_DONTWAIT)))
         };
         let result = match direction {
             Direction::Read if call.descriptor().known().contains(Facts::LOW_WATER_MARK) => return None,
-            Direction::Read => call.take(whole::total(buffers), once),
+            Direction::Read => call.take(whole::total(buffers), plain.as_ref(), once),
             Direction::Write => {
                 let first = call.run(once);
                 whole::finish_on_socket(&mut call, buffers, first, 0)
@@ -100,13 +101,17 @@ unsafe fn on_stream(fd: c_int, direction: Direction, buffers: &[iovec], mut kind
     let mut once = |buffers: &[iovec]| {
         if kind == Kind::Stream {
             // SAFETY: as `transfer`'s caller promises. An offset of -1 is the file's own.
-            let result = call.run(|mode| unsafe {
+            let system_call = |mode: Mode| unsafe {
                 let (list, count, flags) = (buffers.as_ptr(), buffers.len(), mode.flag(libc::RWF_NOWAIT));
                 match direction {
                     Direction::Read => kernel!(SYS_preadv2, fd, list, count, usize::MAX, 0, flags),
                     Direction::Write => kernel!(SYS_pwritev2, fd, list, count, usize::MAX, 0, flags),
                 }
-            });
+            };
+            let result = match direction {
+                Direction::Read => call.take(whole::total(buffers), None, system_call),
+                Direction::Write => call.run(system_call),
+            };
             if result != failure(libc::EOPNOTSUPP) && result != failure(libc::ENOSYS) {
                 return result;
             }

@@ -7,7 +7,7 @@ use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, mmsghdr, msghdr, sockaddr, sockl
 
 use super::call::{Call, Mode};
 use super::descriptor::{Descriptor, Facts, Kind};
-use super::whole::{buffer, buffers, finish_on_socket, in_company, is_broken};
+use super::whole::{Shareable, buffer, buffers, finish_on_socket, is_broken};
 use super::{Direction, WOULD_BLOCK, failure, probe};
 use crate::sched::as_thread;
 
@@ -109,13 +109,13 @@ unsafe fn receive(
     let mut call = receiving(fd, flags)?;
     // SAFETY: they are the caller's arguments.
     unsafe {
+        let plain = Shareable::new(fd, Direction::Read, buffer(to, len), flags).filter(|_| peer.is_null());
         let once = |mode: Mode| {
-            let shared =
-                peer.is_null().then(|| in_company(fd, Direction::Read, buffer(to, len), flags, mode)).flatten();
-            shared
+            (plain.as_ref().and_then(|plain| plain.attempt(mode)))
                 .unwrap_or_else(|| kernel!(SYS_recvfrom, fd, to, len, flags | mode.flag(MSG_DONTWAIT), peer, peer_len))
         };
-        let first = call.take(if flags & MSG_PEEK == 0 { len.min(super::whole::MOST_BYTES) } else { 0 }, once);
+        let taken = if flags & MSG_PEEK == 0 { len.min(super::whole::MOST_BYTES) } else { 0 };
+        let first = call.take(taken, plain.as_ref(), once);
         Some(if wants_all(fd, flags, first) {
             finish_on_socket(&mut call, &[buffer(to, len)], first, flags)
         } else {
@@ -202,10 +202,9 @@ unsafe fn send_to(
     let mut call = sending(fd, flags, !peer.is_null())?;
     // SAFETY: they are the caller's arguments.
     unsafe {
+        let plain = Shareable::new(fd, Direction::Write, buffer(from, len), flags).filter(|_| peer.is_null());
         let once = |mode: Mode| {
-            let shared =
-                peer.is_null().then(|| in_company(fd, Direction::Write, buffer(from, len), flags, mode)).flatten();
-            shared
+            (plain.as_ref().and_then(|plain| plain.attempt(mode)))
                 .unwrap_or_else(|| kernel!(SYS_sendto, fd, from, len, flags | mode.flag(MSG_DONTWAIT), peer, peer_len))
         };
         let first = call.run(|mode| still_connecting_would_block(once(mode)));

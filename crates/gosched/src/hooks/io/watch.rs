@@ -20,9 +20,11 @@ use super::Direction;
 use super::descriptor::{Descriptor, Facts};
 use crate::context::Bell;
 use crate::hooks::keeping_errno;
-use crate::sched::{G, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups};
+use crate::sched::{G, Lock, Outcome, Reader, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups};
 use crate::sys::clock::Time;
 use crate::sys::heap;
+use crate::sys::pointer::Ref;
+use crate::sys::uring::Transfer;
 
 /// The events that concern every waiter.
 const TROUBLE: EventFlags = EventFlags::ERR.union(EventFlags::HUP);
@@ -30,8 +32,26 @@ const TROUBLE: EventFlags = EventFlags::ERR.union(EventFlags::HUP);
 /// The events at which a read can stop short.
 const MORE_THAN_DATA: EventFlags = TROUBLE.union(EventFlags::RDHUP).union(EventFlags::PRI);
 
+/// A receive that the poller may make for a reader, as long as the number names the same file.
+#[derive(Clone, Copy)]
+pub(super) struct Order {
+    transfer: Ref<Transfer>,
+    generation: u32,
+}
+
+impl Order {
+    /// # Safety
+    /// The transfer and its buffer must stay valid until every wait that has this order has ended.
+    #[inline]
+    pub(super) unsafe fn new(transfer: &Transfer, generation: u32) -> Order {
+        // SAFETY: as the caller promises.
+        Order { transfer: unsafe { Ref::new(transfer.into()) }, generation }
+    }
+}
+
 struct Sleeper {
     wants: EventFlags,
+    order: Option<Order>,
     /// Set if the descriptor was closed under it.
     evicted: Cell<bool>,
 }
@@ -78,25 +98,35 @@ impl Watchers {
         self.any.store(!state.takers.is_empty() || !state.others.is_empty(), Relaxed);
     }
 
-    /// Counts an event and wakes those that it concerns, unless it is for a generation that has gone.
+    /// Counts an event and wakes those that it concerns, unless it is for a generation that has gone. A reader with an
+    /// order for that generation is returned instead.
     #[inline]
-    fn announce(&self, section: &Section, generation: Option<u32>, flags: EventFlags) {
+    fn announce(&self, section: &Section, generation: Option<u32>, flags: EventFlags) -> Option<Reader> {
         let (mut state, mut wakeups) = (self.state.lock(section), Wakeups::new());
         if generation.is_some_and(|generation| generation != self.generation.load(Relaxed)) {
-            return;
+            return None;
         }
         if flags.intersects(MORE_THAN_DATA) {
             self.more_than_data.store(true, Relaxed);
         }
         // Pairs with the acquire in `events`.
         self.events.store(self.events.load(Relaxed).wrapping_add(1), Release);
-        if flags.intersects(EventFlags::IN | MORE_THAN_DATA) {
-            state.takers.claim_many(1, &mut wakeups, |_, _| true);
+        let mut reader = None;
+        if flags.intersects(EventFlags::IN | MORE_THAN_DATA)
+            && let Some((wakeup, sleeper)) = state.takers.claim_first()
+        {
+            // SAFETY: a claimed waiter's data stays put until it is woken.
+            match unsafe { sleeper.as_ref() }.order.filter(|order| Some(order.generation) == generation) {
+                // SAFETY: as promised to `Order::new`.
+                Some(order) => reader = Some(unsafe { Reader::new(wakeup, order.transfer) }),
+                None => wakeups.push(wakeup),
+            }
         }
         state.others.claim_many(usize::MAX, &mut wakeups, |_, sleeper| flags.intersects(sleeper.wants | TROUBLE));
         self.note_who_waits(&state);
         drop(state);
         wakeups.wake(section);
+        reader
     }
 
     /// Has the next in line try its call.
@@ -122,10 +152,8 @@ impl Watchers {
     }
 }
 
-fn on_event(section: &Section, token: u64, flags: EventFlags) {
-    if let Some(descriptor) = Descriptor::find(token as c_int) {
-        descriptor.watchers.announce(section, Some((token >> 32) as u32), flags);
-    }
+fn on_event(section: &Section, token: u64, flags: EventFlags) -> Option<Reader> {
+    Descriptor::find(token as c_int)?.watchers.announce(section, Some((token >> 32) as u32), flags)
 }
 
 /// Why a descriptor cannot be watched.
@@ -154,6 +182,7 @@ pub(super) struct Watch {
     pub(super) seen: u32,
     /// Whether it will take what it waits for, and so pass the event on.
     pub(super) takes: bool,
+    pub(super) order: Option<Order>,
 }
 
 impl Watch {
@@ -161,7 +190,7 @@ impl Watch {
     #[inline]
     pub(super) fn new(fd: c_int, events: i16, takes: bool) -> Option<Watch> {
         let wants = EventFlags::from_bits_retain(events as u16 as u32);
-        Some(Watch { descriptor: Descriptor::get(fd)?, fd, wants, seen: 0, takes })
+        Some(Watch { descriptor: Descriptor::get(fd)?, fd, wants, seen: 0, takes, order: None })
     }
 
     pub(super) fn events(&self) -> i16 {
@@ -249,7 +278,7 @@ impl Watch {
 
     #[inline]
     fn node(&self, waiter: &Waiter, index: usize) -> WaitNode<Sleeper> {
-        WaitNode::new(waiter, index as u32, Sleeper { wants: self.wants, evicted: Cell::new(false) })
+        WaitNode::new(waiter, index as u32, Sleeper { wants: self.wants, order: self.order, evicted: Cell::new(false) })
     }
 
     #[inline]

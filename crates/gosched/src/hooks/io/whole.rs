@@ -1,6 +1,5 @@
 //! Finishing a transfer that a blocking call would not have left half done.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 
 use libc::{POLLERR, POLLHUP, iovec};
@@ -89,38 +88,41 @@ pub(super) unsafe fn finish_on_socket(call: &mut Call, buffers: &[iovec], first:
     finish(buffers, first, |rest| call.run(|mode| if is_broken(fd, direction) { 0 } else { step(rest, mode) }))
 }
 
-/// Tries a plain `send` or `recv` in one system call with those of other goroutines. None if the caller must make it.
-///
-/// # Safety
-/// The buffer must be valid for that direction.
-#[inline]
-pub(super) unsafe fn in_company(
-    fd: c_int,
-    direction: Direction,
-    buffer: iovec,
-    flags: c_int,
-    mode: Mode,
-) -> Option<isize> {
-    /// Beyond this, the copying outweighs the system call.
-    const LARGEST_SEND: usize = 16 << 10;
-    let sends = direction == Direction::Write;
-    let (most, allowed) = if sends { (LARGEST_SEND, libc::MSG_NOSIGNAL) } else { (MOST_BYTES, 0) };
-    // Only for a socket that has waited before: a caller that never blocks does not expect to queue.
-    let is_plain = mode == Mode::Try && flags & !allowed == 0 && (1..=most).contains(&buffer.iov_len);
-    if !is_plain || !Descriptor::find(fd)?.known().contains(Facts::REGISTERED | Facts::blocks(Direction::Read)) {
-        return None;
+/// A `send` or a `recv` that is plain enough to share a system call with those of other goroutines.
+pub(super) struct Shareable {
+    pub(super) transfer: Transfer,
+    raises_signal: bool,
+}
+
+impl Shareable {
+    /// # Safety
+    /// The buffer must be valid for that direction, for as long as this lasts.
+    #[inline]
+    pub(super) unsafe fn new(fd: c_int, direction: Direction, buffer: iovec, flags: c_int) -> Option<Shareable> {
+        /// Beyond these, the copying outweighs the system call. Most receives do not fill their buffers.
+        const LARGEST_SEND: usize = 16 << 10;
+        const LARGEST_RECEIVE: usize = 64 << 10;
+        let sends = direction == Direction::Write;
+        let (most, allowed) = if sends { (LARGEST_SEND, libc::MSG_NOSIGNAL) } else { (LARGEST_RECEIVE, 0) };
+        (flags & !allowed == 0 && (1..=most).contains(&buffer.iov_len)).then(|| Shareable {
+            transfer: Transfer::new(fd, sends, buffer.iov_base.cast(), buffer.iov_len as u32),
+            raises_signal: flags == 0,
+        })
     }
-    let transfer = Transfer {
-        socket: fd,
-        sends,
-        buffer: buffer.iov_base.cast(),
-        len: buffer.iov_len as u32,
-        result: Cell::new(None),
-    };
-    // SAFETY: as the caller promises.
-    let result = keeping_errno(|| unsafe { Section::enter().transfer_in_batch(transfer) });
-    // The caller's own call fails in the same way, and raises the signal.
-    result.filter(|&result| result != failure(libc::EPIPE) || flags == libc::MSG_NOSIGNAL)
+
+    /// Tries it in company. None if the caller must make the call.
+    #[inline]
+    pub(super) fn attempt(&self, mode: Mode) -> Option<isize> {
+        // Only for a socket that has waited before: a caller that never blocks does not expect to queue.
+        let has_waited = Facts::REGISTERED | Facts::blocks(Direction::Read);
+        if mode != Mode::Try || !Descriptor::find(self.transfer.socket)?.known().contains(has_waited) {
+            return None;
+        }
+        // SAFETY: as promised to `new`.
+        let result = keeping_errno(|| unsafe { Section::enter().transfer_in_batch(&self.transfer) });
+        // The caller's own call fails in the same way, and raises the signal.
+        result.filter(|&result| result != failure(libc::EPIPE) || !self.raises_signal)
+    }
 }
 
 /// # Safety
