@@ -104,6 +104,17 @@ fn has_come(due: &Cell<Time>, now: Time, interval: Duration) -> bool {
     come
 }
 
+impl Section {
+    /// Lets other goroutines run first, among them those whose sockets have become ready.
+    pub(crate) fn poll_and_yield(&self) {
+        let Some(worker) = self.worker() else { return };
+        let schedule = &worker.private().schedule;
+        schedule.poll_at.set(Time::ZERO);
+        schedule.hasten();
+        self.yield_now();
+    }
+}
+
 impl Worker {
     #[inline(always)]
     pub(super) fn chores_are_due(self) -> bool {

@@ -153,7 +153,7 @@ impl Arena {
     /// Takes one vacant slot or more from a chunk, and says how many.
     fn reserve(&self, slots: &mut [Slot; BATCH]) -> io::Result<usize> {
         let mut chunks = self.chunks.lock();
-        let wanted = (chunks.occupied / 2).clamp(1, BATCH);
+        let wanted = (chunks.occupied / 4).clamp(1, BATCH);
         loop {
             let Some(&id) = chunks.open.last() else {
                 let chunk = self.map_chunk(chunks.occupied)?;

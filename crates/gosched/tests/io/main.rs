@@ -17,4 +17,5 @@ mod places;
 mod poller;
 mod random;
 mod readiness;
+mod shortcuts;
 mod sockets;

@@ -9,7 +9,7 @@ use super::descriptor::{Descriptor, Facts, Sign};
 use super::pause::pause;
 use super::watch::{News, Order, Watch};
 use super::whole::Shareable;
-use super::{Direction, WOULD_BLOCK, failure, probe};
+use super::{Direction, WOULD_BLOCK, failure, probe, streak};
 use crate::sched::{G, WaitReason, as_thread};
 use crate::sys::clock::Time;
 
@@ -99,13 +99,22 @@ impl Call {
     /// Makes a system call that has a way not to block.
     #[inline]
     pub(super) fn run(&mut self, system_call: impl FnMut(Mode) -> isize) -> isize {
-        self.retry(false, None, Stop::NonBlocking, system_call)
+        let result = self.retry(false, None, Stop::NonBlocking, system_call);
+        if self.direction == Direction::Write {
+            streak::extend(result);
+        }
+        result
     }
 
     /// The same, for one that takes up to `len` bytes. It skips a try that is known to be in vain, and if it is `plain`
     /// the poller may make it for us.
     #[inline]
-    pub(super) fn take(&mut self, len: usize, plain: Option<&Shareable>, system_call: impl FnMut(Mode) -> isize) -> isize {
+    pub(super) fn take(
+        &mut self,
+        len: usize,
+        plain: Option<&Shareable>,
+        system_call: impl FnMut(Mode) -> isize,
+    ) -> isize {
         self.watch.look();
         let (is_empty, seen) = (len > 0 && self.descriptor().is_empty_at(self.watch.seen), self.watch.seen);
         let result = self.retry(is_empty, plain, Stop::NonBlocking, system_call);
@@ -211,6 +220,7 @@ impl Call {
         self.watch.order = order.filter(|_| !self.is_on_another_file() && !G::current().is_pinned());
         let news = pause(std::slice::from_ref(&self.watch), reason, deadline);
         self.watch.order = None;
+        streak::end();
         match news.map_err(Stop::Failed)? {
             _ if plain.is_some_and(|plain| plain.transfer.is_made()) => {}
             News::Closed => return Err(Stop::Failed(libc::EBADF)),

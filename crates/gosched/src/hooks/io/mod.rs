@@ -74,6 +74,7 @@ pub(super) mod probe;
 mod read_write;
 mod readiness;
 mod sockets;
+mod streak;
 mod watch;
 mod whole;
 

@@ -1,0 +1,62 @@
+//! Reads that are skipped or made by the poller, and writers that are paused.
+
+use std::io::{ErrorKind, Read, Write, pipe};
+use std::net::UdpSocket;
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+
+use gosched::go;
+
+use crate::oracle::*;
+use crate::support::{procs, run};
+
+#[test]
+fn readers_that_one_poll_wakes_each_get_their_own_data_end_or_error() {
+    run(procs(1).time_slice(Duration::from_secs(1000)), || {
+        let read_once = |mut far: std::net::TcpStream| {
+            let mut bytes = [0; 8];
+            far.read(&mut bytes).map(|len| bytes[..len].to_vec()).map_err(|error| error.kind())
+        };
+        let (peers, readers): (Vec<_>, Vec<_>) =
+            (0..100).map(|_| tcp_pair()).map(|(near, far)| (near, go(move || read_once(far)))).unzip();
+        pause();
+        let act = |(number, mut near): (u8, std::net::TcpStream)| match number % 3 {
+            0 => near.write_all(&[number; 3]).map(|()| Ok(vec![number; 3])).unwrap(),
+            1 => Ok(vec![]),
+            _ => {
+                set_option(&near, libc::SO_LINGER, libc::linger { l_onoff: 1, l_linger: 0 });
+                Err(ErrorKind::ConnectionReset)
+            }
+        };
+        let expected: Vec<_> = (0..).zip(peers).map(act).collect();
+        assert_eq!(Vec::from_iter(readers.into_iter().map(|reader| reader.join().unwrap())), expected);
+    });
+}
+
+/// Each read is short, and yet leaves more. Waiting out the cache's patience every time would outlast the time limit.
+#[test]
+fn packets_in_a_pipe_are_not_left_waiting_behind_a_short_read() {
+    run(procs(1), || {
+        let ((mut reader, mut writer), (answer, answers)) = (pipe().unwrap(), gosched::chan::bounded(0));
+        assert_eq!(unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETFL, libc::O_DIRECT) }, 0);
+        go(move || while answer.send(reader.read(&mut [0; 64]).unwrap()).is_ok() {});
+        for _ in 0..2000 {
+            gosched::yield_now();
+            (1..4).for_each(|len| writer.write_all(&[0; 4][..len]).unwrap());
+            assert!(answers.iter().take(3).eq(1..4));
+        }
+    });
+}
+
+#[test]
+fn a_writer_that_never_has_to_wait_lets_its_reader_run() {
+    run(procs(1).time_slice(Duration::from_secs(1000)), || {
+        let [near, far] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
+        let address = far.local_addr().unwrap();
+        let reader = go(move || far.recv(&mut [0; 4096]).unwrap());
+        pause();
+        let sends = (0..1000).take_while(|_| !reader.is_finished()).map(|_| near.send_to(&[0; 4096], address)).count();
+        assert!(sends < 200, "{sends}");
+        assert_eq!(reader.join().unwrap(), 4096);
+    });
+}
