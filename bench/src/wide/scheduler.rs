@@ -38,7 +38,7 @@ fn heartbeat(n: u64) -> Round {
     percentile(99, late)
 }
 
-/// Counts, for a second round of `workload` on many Ps, the operations that would get dearer with every core.
+/// Counts, for 300 ms of `workload` on many Ps after a first round, the operations that would get dearer with every core.
 fn sharing(workload: &str, n: u64) -> Round {
     let counts = || {
         let metrics::Snapshot { shared, switches, .. } = metrics::snapshot();
@@ -48,7 +48,11 @@ fn sharing(workload: &str, n: u64) -> Round {
     Runtime::builder().procs(MANY_PROCS).build().unwrap().run(|| {
         let round = || crate::stackful::round(workload, MANY_PROCS as u64, n).1;
         round();
-        let (before, check, after) = (counts(), round(), counts());
+        let (t, before, check) = (Instant::now(), counts(), round());
+        while t.elapsed() < millis(300) {
+            round();
+        }
+        let after = counts();
         (1000.0 * (after.0 - before.0) as f64 / (after.1 - before.1) as f64, check)
     })
 }

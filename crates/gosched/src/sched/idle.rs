@@ -194,10 +194,13 @@ impl Idle {
 }
 
 impl Runtime {
-    /// Sets an idle P searching, unless another already is.
+    /// Sets an idle P searching, unless another already is or enough are in use.
     #[inline(never)]
     #[doc(alias = "wakep")]
     pub(super) fn recruit(&self) {
+        if self.is_at_width() {
+            return;
+        }
         let (mut idle, mut calls) = (self.idle.lock(), Calls::default());
         if self.searchers.counts().want_recruit(Queued::Globally)
             && !self.is_stopping()

@@ -24,8 +24,7 @@ impl<T> Lock<T> {
     #[inline(never)]
     fn lock_contended(&self) -> Guard<'_, T> {
         #[cfg(goroutines)]
-        return super::thrift::as_friction(|| self.0.lock_after_waiting());
-        #[cfg(not(goroutines))]
+        super::width::note_friction();
         self.0.lock_after_waiting()
     }
 }

@@ -8,7 +8,7 @@
 //! | `waiter`, `wait_list`, `lock` | The one way to block |
 //! | `queue`, `submit`, `ranking` | Where runnable goroutines wait, and how they get there |
 //! | `links`, `on_deadlock`, `stillness` | Passing priority along joins, and what deadlock detection needs |
-//! | `dispatch`, `chores`, `search`, `thrift` | Choosing the next goroutine, and switching to it |
+//! | `dispatch`, `chores`, `search`, `width` | Choosing the next goroutine, and switching to it |
 //! | `idle`, `sleep`, `netpoll` | Ms and Ps with nothing to do |
 //! | `batch` | One system call for the socket calls of many goroutines |
 //! | `timers`, `wheel`, `pool` | Deadlines, and free slots |
@@ -64,11 +64,11 @@ mod submit;
 mod sysmon;
 mod tally;
 mod task;
-mod thrift;
 mod timers;
 mod wait_list;
 mod waiter;
 mod wheel;
+mod width;
 mod worker;
 mod world;
 

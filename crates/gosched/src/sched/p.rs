@@ -10,7 +10,6 @@ use super::pool::SlotCache;
 use super::probe::Pacer;
 use super::queue::{End, LocalQueue};
 use super::search::Lingering;
-use super::thrift::{Reputation, Theft};
 use super::timers::Timers;
 use super::{M, PState, PerPriority, Priority, Runtime};
 use crate::sys::clock::{AtomicTime, Time};
@@ -47,7 +46,6 @@ pub(super) struct Private {
     pub(super) random: Cell<u64>,
     pub(super) slots: SlotCache,
     pub(super) courtesy: Courtesy,
-    pub(super) theft: Cell<Option<Theft>>,
 }
 
 #[repr(C, align(128))]
@@ -55,6 +53,8 @@ pub(crate) struct P {
     pub(super) runtime: Ref<Runtime>,
     /// How often it has begun to run a goroutine. While this stands still, one goroutine has the P.
     pub(crate) switches: Counter,
+    /// How often its goroutines have entered the runtime.
+    pub(super) operations: Counter,
     pub(crate) spawned: Counter,
     pub(crate) ended: Counter,
     /// For how many more single hand-overs to wake a thief, because recent ones were left waiting.
@@ -77,9 +77,8 @@ pub(crate) struct P {
     /// Goroutines that it was taken from and that are still using a CPU, and until when to expect them to stop.
     pub(super) trespassers: AtomicU32,
     pub(super) trespass_ends: AtomicTime,
-    /// The nanoseconds that its goroutines have spun for locks.
+    /// How often it has met another P: at a lock, or by taking over a goroutine that last ran there.
     pub(super) friction: Counter,
-    pub(super) reputation: Reputation,
     pub(super) timers: Timers,
     pub(super) batch: Batch,
 }
@@ -93,6 +92,7 @@ impl P {
         P {
             runtime,
             switches: Counter::default(),
+            operations: Counter::default(),
             spawned: Counter::default(),
             ended: Counter::default(),
             eagerness: AtomicU32::new(0),
@@ -106,7 +106,6 @@ impl P {
                 spawn_end: End::default(),
                 lingering: Lingering::default(),
                 courtesy: Courtesy::new(),
-                theft: Cell::new(None),
                 next_id: Cell::new(0),
                 ids_left: Cell::new(0),
                 random: Cell::new(seed),
@@ -121,7 +120,6 @@ impl P {
             trespassers: AtomicU32::new(0),
             trespass_ends: AtomicTime::default(),
             friction: Counter::default(),
-            reputation: Reputation::default(),
             timers: Timers::new(),
             batch: Batch::new(),
         }

@@ -38,6 +38,8 @@ pub(crate) struct Runtime {
     pub(super) stopping: AtomicBool,
     pub(super) follows_cpus: AtomicBool,
     pub(super) procs: AtomicUsize,
+    /// The most Ps that are worth using at present.
+    pub(super) width: AtomicUsize,
     pub(super) ranking: Ranking,
     pub(super) time_slice: Duration,
     pub(crate) stack_bytes: usize,
@@ -77,6 +79,7 @@ impl Runtime {
             stopping: AtomicBool::new(false),
             follows_cpus: AtomicBool::new(config.procs.is_none()),
             procs: AtomicUsize::new(if template.is_some() { 0 } else { procs }),
+            width: AtomicUsize::new(super::width::UNLIMITED),
             ranking: Ranking::default(),
             time_slice: config.time_slice,
             stack_bytes: config.stack_bytes,

@@ -17,7 +17,7 @@ use crate::sys::spin::spin_until;
 const SPIN: Duration = Duration::from_micros(20);
 
 /// How long work must have waited to be worth stealing. Moving it costs both sides a run of cache misses.
-const PATIENCE: Duration = Duration::from_micros(4);
+const PATIENCE: Duration = Duration::from_micros(1);
 
 /// For how many hand-overs a P wakes a thief, after one has had to take a hand-over from it.
 const EAGERNESS: u32 = 16;
@@ -34,11 +34,9 @@ pub(super) struct Lingering {
 }
 
 /// Why a search came to nothing.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lull {
     NoWork,
-    /// The only Ps with a surplus are being left alone, so looking again at once would find the same.
-    Respite,
     /// Other Ps have a surplus now and then, but run it before stealing would pay.
     Churn,
 }
@@ -57,6 +55,9 @@ impl Worker {
         let chores = self.chores_are_due();
         if chores {
             self.do_chores(section);
+        }
+        if self.step_down(section) {
+            return Err(Lull::NoWork);
         }
         let nearby = |overdue_first: bool| {
             self.take_urgent(section, overdue_first)
@@ -98,11 +99,10 @@ impl Worker {
 
     fn search(self, section: &Section, nearby: impl Fn() -> Option<Runnable>) -> Result<Runnable, Lull> {
         let runtime = self.runtime();
-        self.judge_theft();
         // A plain thread that one of our goroutines has just woken is likely to send more work.
         let answered_thread = self.private().woke_thread.take();
         if self.m.state() != MState::Searching
-            && (answered_thread || self.others_are_busy())
+            && (answered_thread || self.other_busy_procs() > 0)
             && runtime.searchers.try_add_searcher(runtime.procs())
         {
             self.m.set_state(MState::Searching);
@@ -120,7 +120,7 @@ impl Worker {
             if runtime.poller.wants_polling() {
                 return self.linger(section, nearby).ok_or(lull);
             }
-            let is_hopeful = answered_thread || lull != Lull::Respite && self.others_are_busy();
+            let is_hopeful = answered_thread || self.other_busy_procs() > 0;
             if !may_steal || !is_hopeful || runtime.is_stopping() {
                 return Err(lull);
             }
@@ -130,7 +130,7 @@ impl Worker {
                 return nearby().ok_or(lull);
             }
             // Every look costs the owners a cache miss.
-            let now = spin_until(Time::real() + PATIENCE / 4, || runtime.global[Priority::Normal].has_prompt_work());
+            let now = spin_until(Time::real() + PATIENCE, || runtime.global[Priority::Normal].has_prompt_work());
             self.fire_timers(now);
             match nearby() {
                 Some(runnable) => return Ok(runnable),
@@ -162,13 +162,6 @@ impl Worker {
         found
     }
 
-    /// Whether any other P is doing more than searching.
-    fn others_are_busy(self) -> bool {
-        let counts = self.runtime().searchers.counts();
-        let ourselves = usize::from(self.m.state() != MState::Searching);
-        counts.idle() + counts.searching() + ourselves < self.runtime().procs()
-    }
-
     /// Visits every other P once, from a random start, and robs the first whose work outwaits our `patience`.
     #[doc(alias = "stealWork")]
     pub(super) fn steal(
@@ -188,27 +181,27 @@ impl Worker {
             }
             let had_surplus = queue.has_surplus();
             let loot = self.steal_from(victim, priority, patience);
-            if had_surplus {
-                *lull = (*lull).max(loot.err().unwrap_or(Lull::NoWork));
+            if had_surplus && loot.is_none() {
+                *lull = Lull::Churn;
             }
-            loot.ok().inspect(|_| probe::stole(&self.p, &victim))
+            loot.inspect(|_| probe::stole(&self.p, &victim))
         })
     }
 
     #[doc(alias = "runqsteal")]
-    fn steal_from(self, victim: Ref<P>, priority: Priority, patience: Duration) -> Result<Runnable, Lull> {
+    fn steal_from(self, victim: Ref<P>, priority: Priority, patience: Duration) -> Option<Runnable> {
         let (theirs, ours) = (&victim.queues[priority], &self.p.queues[priority]);
         let (mark, switches) = (theirs.ring.mark(), victim.switches.get());
         let (spawns, emptied) = (theirs.spawns.len(), theirs.spawns.times_emptied());
-        let now = if patience.is_zero() { self.p.now.get() } else { spin_until(Time::real() + patience, || false) };
-        let is_spared =
-            !patience.is_zero() && victim.reputation.spares(victim.switches.get(), theirs.ring.backlog(), now);
-        if !is_spared && theirs.ring.still_holds(mark) && self.producer(priority).steal_half(&theirs.ring) > 0 {
-            self.note_theft(victim, now);
-            return ours.pop().map(Runnable::Resume).ok_or(Lull::Churn);
+        if !patience.is_zero() {
+            spin_until(Time::real() + patience, || false);
+        }
+        let took = |count: usize| (self.p.friction.add(count as u64), count > 0).1;
+        if theirs.ring.still_holds(mark) && took(self.producer(priority).steal_half(&theirs.ring)) {
+            return ours.pop().map(Runnable::Resume);
         }
         let spawns_waited = spawns > 0 && theirs.spawns.times_emptied() == emptied && self.m.may_start.load(Relaxed);
-        let loot = if spawns_waited && ours.spawns.steal_half(&theirs.spawns) > 0 {
+        let loot = if spawns_waited && took(ours.spawns.steal_half(&theirs.spawns)) {
             self.take_spawn(priority)
         } else if victim.switches.get() == switches {
             theirs.take_next().map(Runnable::Resume)
@@ -218,7 +211,7 @@ impl Worker {
         if loot.is_some() && spawns <= 1 {
             victim.eagerness.store(EAGERNESS, Relaxed);
         }
-        loot.ok_or(if is_spared && spawns == 0 { Lull::Respite } else { Lull::Churn })
+        loot
     }
 }
 

@@ -69,6 +69,8 @@ impl Section {
         let Some(m) = g.m.get() else { return self.mode.set(Mode::Thread) };
         if m.lease.enter() {
             attend_to_requests();
+        } else if let Some(p) = m.p.get() {
+            p.operations.add(1);
         }
         #[cfg(feature = "sim")]
         super::simulated::on_entry();

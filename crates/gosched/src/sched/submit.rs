@@ -5,7 +5,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use super::probe::{self, Count};
 use super::protocol::searchers::Queued;
 use super::queue::{GlobalQueue, Runnable};
-use super::{G, GState, Priority, Runtime, Section, Task};
+use super::{G, GState, Priority, Runtime, Section, Task, Worker};
 use crate::sys::pointer::Ref;
 
 impl Section {
@@ -17,7 +17,10 @@ impl Section {
             return;
         }
         // Having last run on our M shows that it is our runtime's, without a look at its second cache line.
-        match self.worker().filter(|worker| g.m.get() == Some(worker.m) || g.runtime() == Some(worker.p.runtime)) {
+        let is_ours = |worker: &Worker| {
+            g.m.get() == Some(worker.m) || (worker.p.friction.add(1), g.runtime() == Some(worker.p.runtime)).1
+        };
+        match self.worker().filter(is_ours) {
             Some(worker) if !worker.runtime().ranking.is_in_use() => worker.ready(g, Priority::Normal),
             _ => self.wake_slowly(g),
         }
@@ -62,7 +65,7 @@ impl Section {
     }
 
     #[inline(never)]
-    fn spawn_slowly(&self, runtime: &Runtime, task: Ref<Task>, worker: Option<super::Worker>) {
+    fn spawn_slowly(&self, runtime: &Runtime, task: Ref<Task>, worker: Option<Worker>) {
         let Some(worker) = worker else {
             runtime.admit(&task);
             return runtime.inject(Runnable::Start(task));

@@ -6,9 +6,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use loom::sync::Mutex;
 use loom::thread;
 
-use crate::env::AtomicBool;
+use crate::env::{AtomicBool, AtomicUsize};
 use crate::model;
 use crate::searchers::{Queued, Searchers};
+
+const PROCS: usize = 2;
 
 /// The queues are one relaxed flag, so that all ordering has to come from the protocol.
 struct World {
@@ -16,10 +18,15 @@ struct World {
     idle_lock: Mutex<()>,
     queued: Queued,
     has_work: AtomicBool,
+    /// How many of the Ps may be in use.
+    width: AtomicUsize,
 }
 
 impl World {
     fn recruit(&self) {
+        if self.searchers.counts().busy(PROCS) >= self.width.load(Relaxed) {
+            return;
+        }
         let _idle = self.idle_lock.lock().unwrap();
         if self.searchers.counts().want_recruit(Queued::Globally) {
             self.searchers.remove_idle();
@@ -53,12 +60,22 @@ impl World {
 
 /// Races a submitter against `others`, none of which takes the work. Someone must be left searching for it.
 fn check(idle: usize, searching: usize, others: &'static [fn(&World)]) {
+    check_at_width(usize::MAX, idle, searching, others);
+}
+
+fn check_at_width(width: usize, idle: usize, searching: usize, others: &'static [fn(&World)]) {
     for queued in [Queued::Locally, Queued::Globally] {
         model(move || {
             let (searchers, has_work) = (Searchers::new(), AtomicBool::new(false));
             (0..idle).for_each(|_| searchers.add_idle());
             (0..searching).for_each(|_| searchers.add_searcher());
-            let world = Arc::new(World { searchers, idle_lock: Mutex::new(()), queued, has_work });
+            let world = Arc::new(World {
+                searchers,
+                idle_lock: Mutex::new(()),
+                queued,
+                has_work,
+                width: AtomicUsize::new(width),
+            });
             let spawn = |(&other, world): (&fn(&World), Arc<World>)| thread::spawn(move || other(&world));
             let others: Vec<_> = others.iter().zip(std::iter::repeat(world.clone())).map(spawn).collect();
             world.submit();
@@ -105,4 +122,19 @@ fn a_searcher_dozes_and_wakes_without_its_p() {
 #[test]
 fn two_submitters_recruit_one_searcher() {
     check(2, 0, &[World::submit]);
+}
+
+#[test]
+fn the_only_p_that_may_be_used_goes_idle() {
+    check_at_width(1, 1, 0, &[|world| world.go_idle(false)]);
+}
+
+#[test]
+fn two_ps_step_down_at_once() {
+    check_at_width(1, 0, 0, &[|world| world.go_idle(false), |world| world.go_idle(false)]);
+}
+
+#[test]
+fn the_monitor_lifts_a_limit() {
+    check_at_width(1, 1, 0, &[|world| (world.width.store(usize::MAX, Relaxed), world.last_look()).1]);
 }

@@ -52,6 +52,12 @@ impl Counts {
         self.field(SEARCHING)
     }
 
+    /// How many of `procs` are doing more than searching.
+    #[inline]
+    pub(crate) fn busy(self, procs: usize) -> usize {
+        procs.saturating_sub(self.idle() + self.searching())
+    }
+
     #[inline]
     pub(crate) fn want_recruit(self, queued: Queued) -> bool {
         self.idle() > 0 && self.searching() == 0 && (queued == Queued::Globally || self.field(DOZING) == 0)

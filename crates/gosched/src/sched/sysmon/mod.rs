@@ -3,9 +3,11 @@
 //! It looks round every 20 µs just after it has found a thread blocked, backs off to a millisecond, and rests for a second at a
 //! time while every P is idle.
 
+mod gauge;
 mod housekeeping;
 mod priorities;
 mod threads;
+mod tuning;
 mod watch;
 
 use std::io;
@@ -106,12 +108,14 @@ fn run(runtime: &Arc<Runtime>) {
     Tid::current().set_kernel_slice(KernelSlice::Short);
     let (mut watch, mut threads) = (watch::Watch::new(), threads::Threads::default());
     let (mut priorities, mut housekeeping) = (priorities::Priorities::default(), housekeeping::Housekeeping::new());
+    let mut gauge = gauge::Gauge::new();
     let (mut period, mut has_just_acted) = (ATTENTIVE_PERIOD, false);
     loop {
         runtime.monitor.doorbell.reset();
         let control = runtime.control.lock();
         let mut round = Round { now: Time::now(), next: Time::NEVER, acted: false, busy: false, well_searched: false };
         if !runtime.is_simulated() {
+            gauge.tune(runtime, &mut round);
             watch.look(runtime, &section, &mut round);
             if runtime.ranking.is_in_use() {
                 priorities.enforce(runtime, &mut watch, &mut round);

@@ -7,7 +7,7 @@ use super::Round;
 use crate::sched::protocol::lease::Requests;
 use crate::sched::protocol::searchers::Queued;
 use crate::sched::queue::Runnable;
-use crate::sched::{GState, M, MState, P, PState, Priority, Runtime, Section, thrift};
+use crate::sched::{GState, M, MState, P, PState, Priority, Runtime, Section};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 use crate::sys::{heap, thread};
@@ -23,6 +23,9 @@ const MAX_TRESPASSERS: u32 = 4;
 
 /// A P that switches no more often than this in a round is looked at again soon.
 const FEW_RUNS: u64 = 4;
+
+/// Goroutines that run longer than this on average do more than pass messages, and leave their P's queue worth stealing.
+const LONG_RUN: Duration = Duration::from_micros(5);
 
 /// Whether the P runs a goroutine that has already used up a slice.
 fn runs_long(p: Ref<P>) -> bool {
@@ -114,7 +117,7 @@ impl Watch {
     fn note_progress(&mut self, p: Ref<P>, round: &mut Round) -> u64 {
         let (seen, switches) = (&mut self.seen[p.index], p.switches.get());
         let runs = switches - seen.switches;
-        if thrift::are_long(runs, round.now - seen.since) && needs_thief(p, round.now) {
+        if u128::from(runs) * LONG_RUN.as_nanos() < (round.now - seen.since).as_nanos() && needs_thief(p, round.now) {
             p.runtime.announce(Queued::Locally);
         }
         if runs > 0 {
