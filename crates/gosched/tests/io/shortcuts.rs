@@ -55,8 +55,9 @@ fn a_writer_that_never_has_to_wait_lets_its_reader_run() {
         let address = far.local_addr().unwrap();
         let reader = go(move || far.recv(&mut [0; 4096]).unwrap());
         pause();
-        let sends = (0..1000).take_while(|_| !reader.is_finished()).map(|_| near.send_to(&[0; 4096], address)).count();
-        assert!(sends < 200, "{sends}");
+        let send = |_| near.send_to(&[0; 4096], address).unwrap();
+        let sent: usize = (0..1000).take_while(|_| !reader.is_finished()).map(send).sum();
+        assert!(sent < 800 << 10, "{sent}");
         assert_eq!(reader.join().unwrap(), 4096);
     });
 }

@@ -26,7 +26,8 @@ impl Gauge {
         for (p, last) in runtime.all_procs().zip(&mut self.readings) {
             let [operations, friction] = std::mem::replace(last, [p.operations.get(), p.friction.get()]);
             sample.operations += last[0] - operations;
-            sample.friction += last[1] - friction;
+            // A thread that has just lost the P can set this one back.
+            sample.friction += last[1].saturating_sub(friction);
             sample.procs += usize::from(last[0] != operations);
             sample.has_straggler |= last[0] == operations && p.m.get().is_some_and(|m| m.state() == MState::Running);
         }
