@@ -59,3 +59,41 @@ impl Worker {
         true
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+    use std::time::Duration;
+
+    use super::*;
+    use crate::chan::bounded;
+
+    /// Keeps setting limits itself, since an unoptimised build is too slow for the monitor to try one.
+    #[test]
+    fn no_goroutine_or_timer_is_lost_as_limits_come_and_go() {
+        const MEMBERS: usize = 300;
+        let limit = |width| G::current().runtime().expect("it is a goroutine").set_width(width);
+        let spinning = std::sync::Arc::new(AtomicUsize::new(0));
+        let (total, totals) = bounded(0);
+        let runtime = crate::Runtime::builder().procs(3).time_slice(Duration::from_secs(1000)).build().unwrap();
+        runtime.go(move || {
+            let (tx, rx) = bounded(8);
+            for member in 0..MEMBERS {
+                let tx = tx.clone();
+                crate::go(move || {
+                    (0..50).for_each(|_| (crate::sleep(Duration::from_micros(20)), _ = tx.send(member)).1)
+                });
+            }
+            drop(tx);
+            let sum: usize = rx.iter().inspect(|member| limit(1 + member % 2)).sum();
+            // Only the monitor's lifting of this one lets all three run at once.
+            limit(1);
+            let spin = move || (spinning.fetch_add(1, Relaxed), while spinning.load(Relaxed) < 3 {}).1;
+            let others = [spin.clone(), spin.clone()].map(crate::go);
+            spin();
+            others.into_iter().for_each(|other| other.join().unwrap());
+            total.send(sum)
+        });
+        assert_eq!(totals.recv_timeout(Duration::from_secs(30)), Ok(50 * (0..MEMBERS).sum::<usize>()));
+    }
+}

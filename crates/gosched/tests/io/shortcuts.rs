@@ -33,14 +33,14 @@ fn readers_that_one_poll_wakes_each_get_their_own_data_end_or_error() {
     });
 }
 
-/// Each read is short, and yet leaves more. Waiting out the cache's patience every time would outlast the time limit.
+/// Each read is short, and yet leaves more. A millisecond's wait each time would outlast the time limit.
 #[test]
 fn packets_in_a_pipe_are_not_left_waiting_behind_a_short_read() {
     run(procs(1), || {
         let ((mut reader, mut writer), (answer, answers)) = (pipe().unwrap(), gosched::chan::bounded(0));
         assert_eq!(unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETFL, libc::O_DIRECT) }, 0);
         go(move || while answer.send(reader.read(&mut [0; 64]).unwrap()).is_ok() {});
-        for _ in 0..2000 {
+        for _ in 0..50_000 {
             gosched::yield_now();
             (1..4).for_each(|len| writer.write_all(&[0; 4][..len]).unwrap());
             assert!(answers.iter().take(3).eq(1..4));
