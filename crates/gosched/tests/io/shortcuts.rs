@@ -40,10 +40,10 @@ fn packets_in_a_pipe_are_not_left_waiting_behind_a_short_read() {
         let ((mut reader, mut writer), (answer, answers)) = (pipe().unwrap(), gosched::chan::bounded(0));
         assert_eq!(unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETFL, libc::O_DIRECT) }, 0);
         go(move || while answer.send(reader.read(&mut [0; 64]).unwrap()).is_ok() {});
-        for _ in 0..50_000 {
+        for _ in 0..30_000 {
             gosched::yield_now();
-            (1..4).for_each(|len| writer.write_all(&[0; 4][..len]).unwrap());
-            assert!(answers.iter().take(3).eq(1..4));
+            (1..7).for_each(|len| writer.write_all(&[0; 8][..len]).unwrap());
+            assert!(answers.iter().take(6).eq(1..7));
         }
     });
 }

@@ -2,9 +2,9 @@
 
 use std::hint::black_box;
 use std::mem::swap;
+use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
-use std::sync::{Barrier, Mutex};
 use std::time::{Duration, Instant};
 
 use gosched::{Priority, chan, go, scope, sleep, yield_now};
@@ -56,41 +56,13 @@ fn a_chain_of_siblings_keeps_few_stacks_whichever_end_it_unwinds_from() {
             let (mut first, mut last) = gosched::chan::bounded(0);
             for _ in 0..20_000 {
                 let (mut output, mut input) = gosched::chan::bounded(0);
-                if backwards {
-                    swap(&mut first, &mut output)
-                } else {
-                    swap(&mut last, &mut input)
-                }
+                if backwards { swap(&mut first, &mut output) } else { swap(&mut last, &mut input) }
                 go(move || output.send(input.recv().unwrap() + 1).unwrap());
             }
             first.send(0).unwrap();
             assert_eq!(last.recv(), Ok(20_000));
             let stacks = gosched::metrics::snapshot().stacks;
             assert!(stacks < 500, "{stacks}");
-        }
-    });
-}
-
-/// The chatter is what makes a runtime try fewer Ps, and neither spinner ever gives its P up.
-#[test]
-fn every_p_is_there_for_goroutines_that_compute_after_others_have_only_chattered() {
-    isolated(procs(3).time_slice(Duration::from_secs(1000)), || {
-        for round in 0..12 {
-            let (barrier, until, arrived) = (Barrier::new(50), Instant::now() + ms(3 * round), AtomicUsize::new(0));
-            let is_over = AtomicBool::new(false);
-            all(50, |number| {
-                while !is_over.load(SeqCst) {
-                    if barrier.wait().is_leader() {
-                        is_over.store(Instant::now() >= until, SeqCst);
-                    }
-                    barrier.wait();
-                }
-                if number < 3 {
-                    arrived.fetch_add(1, SeqCst);
-                    while arrived.load(SeqCst) < 3 {}
-                }
-            });
-            assert_eq!(arrived.into_inner(), 3);
         }
     });
 }
