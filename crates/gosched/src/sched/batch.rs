@@ -8,7 +8,7 @@
 //! A reader that has had to wait needs no turn of its own for that. When one poll wakes several, their calls are made
 //! before they run.
 //!
-//! A batch that comes out small or late gained nothing, and each such makes the P go longer without. So a P that is
+//! Any other batch that comes out small or late gained nothing, and each such makes the P go longer without. So a P that is
 //! lightly loaded, or whose goroutines compute between calls, makes each call at once.
 
 use std::sync::atomic::Ordering::Relaxed;

@@ -34,6 +34,8 @@ struct Chunk {
     all: u64,
     vacant: u64,
     built: u64,
+    /// Whether it was mapped under a limit on address space, where a spare slot may be one that another P lacks.
+    is_scarce: bool,
 }
 
 struct Chunks {
@@ -164,7 +166,7 @@ impl Arena {
                 chunks.open.pop();
                 continue;
             };
-            let count = wanted.min(chunk.vacant.count_ones() as usize);
+            let count = if chunk.is_scarce { 1 } else { wanted.min(chunk.vacant.count_ones() as usize) };
             slots[..count].fill_with(|| {
                 let index = chunk.vacant.trailing_zeros();
                 chunk.vacant &= !(1 << index);
@@ -178,9 +180,11 @@ impl Arena {
 
     /// Chunks grow with the arena, and shrink when address space is short.
     fn map_chunk(&self, occupied: usize) -> io::Result<Chunk> {
-        let mut slots = (4 * occupied).min(CHUNK_BYTES / self.stride).clamp(1, 64);
+        let room = memory::room();
+        let is_scarce = room.is_some();
+        let mut slots = (if is_scarce { occupied } else { 4 * occupied }).min(CHUNK_BYTES / self.stride).clamp(1, 64);
         // Without one slot there would be no goroutine whose end could make room.
-        if let Some(room) = memory::room().filter(|_| occupied > 0) {
+        if let Some(room) = room.filter(|_| occupied > 0) {
             slots = slots.min(room.for_stacks / self.stride);
             if slots == 0 {
                 return Err(io::Error::from_raw_os_error(libc::ENOMEM));
@@ -190,7 +194,7 @@ impl Arena {
             match Mapping::new(slots * self.stride) {
                 Ok(mapping) => {
                     let all = u64::MAX >> (64 - slots);
-                    return Ok(Chunk { mapping, all, vacant: all, built: 0 });
+                    return Ok(Chunk { mapping, all, vacant: all, built: 0, is_scarce });
                 }
                 Err(error) if slots == 1 => return Err(error),
                 Err(_) => slots /= 2,

@@ -35,9 +35,10 @@ impl Transfer {
         Transfer { socket, sends, buffer, len, result: Cell::new(None), left_nothing: Cell::new(false) }
     }
 
+    /// Whether it has been made, and need not be made again.
     #[inline]
-    pub(crate) fn is_made(&self) -> bool {
-        self.result.get().is_some()
+    pub(crate) fn is_settled(&self) -> bool {
+        self.result.get().is_some_and(|result| result != -libc::EAGAIN)
     }
 
     #[inline]

@@ -8,7 +8,7 @@ use std::time::Duration;
 use gosched::go;
 
 use crate::oracle::*;
-use crate::support::{procs, run};
+use crate::support::{isolated, procs, run};
 
 #[test]
 fn readers_that_one_poll_wakes_each_get_their_own_data_end_or_error() {
@@ -59,5 +59,41 @@ fn a_writer_that_never_has_to_wait_lets_its_reader_run() {
         let sent: usize = (0..1000).take_while(|_| !reader.is_finished()).map(send).sum();
         assert!(sent < 800 << 10, "{sent}");
         assert_eq!(reader.join().unwrap(), 4096);
+    });
+}
+
+#[test]
+fn the_rest_of_a_large_write_never_goes_to_a_file_that_has_taken_over_its_number() {
+    isolated(procs(1).time_slice(Duration::from_secs(1000)), || {
+        let ((near, _far), (other, mut other_end)) = (tcp_pair(), tcp_pair());
+        let (number, other_number) = (near.as_raw_fd(), other.as_raw_fd());
+        set_option(&near, libc::SO_SNDBUF, 1 << 20);
+        near.set_write_timeout(Some(Duration::from_secs(1))).unwrap();
+        let (begin, begun) = gosched::chan::bounded(1);
+        let replacer = go(move || begun.recv().map(|()| unsafe { libc::dup2(other_number, number) }));
+        let bytes = vec![1u8; 32 << 20];
+        pause();
+        begin.send(()).unwrap();
+        let written = (&near).write(&bytes).unwrap();
+        assert!(written < bytes.len() && replacer.join().unwrap() == Ok(number));
+        drop((near, other));
+        assert_eq!(other_end.read(&mut [0; 8]).unwrap(), 0);
+    });
+}
+
+#[test]
+fn a_reader_of_packets_catches_up_under_steady_traffic() {
+    run(procs(1), || {
+        let ((mut reader, mut writer), (answer, answers)) = (pipe().unwrap(), gosched::chan::unbounded());
+        assert_eq!(unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETFL, libc::O_DIRECT) }, 0);
+        go(move || while reader.read(&mut [0; 64]).unwrap() > 0 && answer.send(()).is_ok() {});
+        let mut exchange = |packets| {
+            (0..packets).for_each(|_| writer.write_all(b"x").unwrap());
+            answers.recv().unwrap();
+        };
+        // Each answer is to the oldest packet, so the writer never has to stop for the one that was left behind.
+        [1; 10].into_iter().chain([2]).chain([1; 200]).for_each(&mut exchange);
+        gosched::yield_now();
+        assert_eq!(answers.len(), 1);
     });
 }

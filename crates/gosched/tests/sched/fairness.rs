@@ -56,7 +56,11 @@ fn a_chain_of_siblings_keeps_few_stacks_whichever_end_it_unwinds_from() {
             let (mut first, mut last) = gosched::chan::bounded(0);
             for _ in 0..20_000 {
                 let (mut output, mut input) = gosched::chan::bounded(0);
-                if backwards { swap(&mut first, &mut output) } else { swap(&mut last, &mut input) }
+                if backwards {
+                    swap(&mut first, &mut output)
+                } else {
+                    swap(&mut last, &mut input)
+                }
                 go(move || output.send(input.recv().unwrap() + 1).unwrap());
             }
             first.send(0).unwrap();

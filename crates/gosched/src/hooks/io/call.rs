@@ -117,7 +117,8 @@ impl Call {
     ) -> isize {
         self.watch.look();
         let (is_empty, seen) = (len > 0 && self.descriptor().is_empty_at(self.watch.seen), self.watch.seen);
-        let result = self.retry(is_empty, plain, Stop::NonBlocking, system_call);
+        let result =
+            self.retry(is_empty && !self.descriptor().wants_spot_check(seen), plain, Stop::NonBlocking, system_call);
         if is_empty && result > 0 && self.watch.seen == seen {
             self.descriptor().note_unannounced_data();
         }
@@ -170,11 +171,12 @@ impl Call {
         let mut was_woken = false;
         loop {
             if !skip {
-                let result = match plain.and_then(|plain| plain.transfer.take_result()) {
-                    // It was made after the event that woke us, which is the one after our last look.
-                    Some(result) => (self.watch.seen = self.watch.seen.wrapping_add(1), result).1,
-                    None => (self.watch.look(), system_call(Mode::Try)).1,
-                };
+                let result =
+                    match plain.and_then(|plain| plain.transfer.take_result()).filter(|&made| made != WOULD_BLOCK) {
+                        // It was made after the event that woke us, which came no sooner than the next after our last look.
+                        Some(result) => (self.watch.seen = self.watch.seen.wrapping_add(1), result).1,
+                        None => (self.watch.look(), system_call(Mode::Try)).1,
+                    };
                 if result != WOULD_BLOCK {
                     if was_woken && self.watch.takes && self.descriptor().watchers.any() {
                         self.descriptor().watchers.pass_on(self.direction);
@@ -222,7 +224,7 @@ impl Call {
         self.watch.order = None;
         streak::end();
         match news.map_err(Stop::Failed)? {
-            _ if plain.is_some_and(|plain| plain.transfer.is_made()) => {}
+            _ if plain.is_some_and(|plain| plain.transfer.is_settled()) => {}
             News::Closed => return Err(Stop::Failed(libc::EBADF)),
             News::Event if self.is_on_another_file() => return Err(Stop::Failed(libc::EBADF)),
             News::Event => {}

@@ -74,7 +74,7 @@ impl BitOr for Facts {
 /// What suggests that a read took all there was.
 #[derive(Clone, Copy)]
 pub(super) enum Sign {
-    /// On a stream it stops short otherwise only at urgent data or at the end, and the poller tells us of those.
+    /// On TCP it stops short otherwise only at urgent data or at the end, and the poller tells us of those.
     ShortRead,
     /// io_uring did not say that there is more.
     NothingReported,
@@ -237,6 +237,15 @@ impl Descriptor {
         }
     }
 
+    /// Whether to try a read that seems to be in vain. Under steady traffic, each new event would hide a wrong belief.
+    #[inline]
+    pub(super) fn wants_spot_check(&self, events: u32) -> bool {
+        /// A prime, since a message may bring several events.
+        const INTERVAL: u32 = 61;
+        events.is_multiple_of(INTERVAL)
+            && self.known().without(Facts::DRAINS_AS_A_RULE | Facts::REPORTS_REST) != self.known()
+    }
+
     /// A read found data where there seemed to be none, with no event to say so. The event may only have been on its way.
     #[cold]
     pub(super) fn note_unannounced_data(&self) {
@@ -252,7 +261,7 @@ impl Descriptor {
 }
 
 /// A read also stops short at the end of a packet in a pipe, and on a Unix socket where descriptors were sent along or
-/// the sender changed. The kernel's TLS does not report what is left. Each is rare, and costs one delay.
+/// the sender changed. The kernel's TLS does not report what is left. Each is rare, and is soon found out.
 #[inline(never)]
 fn signs_that_hold(fd: c_int) -> Facts {
     match probe::number(fd, libc::SO_PROTOCOL) {

@@ -26,9 +26,14 @@ pub(super) fn end() {
 pub(super) fn extend(bytes: isize) {
     if bytes >= LEAST {
         WRITTEN.set(WRITTEN.get().saturating_add(bytes as u32));
-        if WRITTEN.get() >= BUDGET {
-            pause();
-        }
+    }
+}
+
+/// Follows a whole call. In the middle of one, the descriptor could be closed and its number reused unnoticed.
+#[inline]
+pub(super) fn pause_if_long() {
+    if WRITTEN.get() >= BUDGET {
+        pause();
     }
 }
 

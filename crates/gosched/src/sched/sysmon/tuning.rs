@@ -46,7 +46,8 @@ impl Sample {
     }
 
     fn is_entangled(self) -> bool {
-        self.procs > 1 && self.is_brisk() && self.comes_every(FRICTION_GAP, self.friction)
+        // A straggler would take up a place in the limit, and leave fewer than was meant for the rest.
+        self.procs > 1 && !self.has_straggler && self.is_brisk() && self.comes_every(FRICTION_GAP, self.friction)
     }
 }
 
@@ -79,6 +80,7 @@ impl Tuner {
         window.operations += sample.operations;
         window.friction += sample.friction;
         window.procs = window.procs.max(sample.procs);
+        window.has_straggler = sample.has_straggler;
         // While goroutines move, a straggler may only be waiting for a CPU that another P is about to leave.
         if self.limit.is_some() && (!sample.is_brisk() || sample.has_straggler && !self.is_settling) {
             // A goroutine is computing or blocked, or the work has run out. That cannot wait for the window.
@@ -167,7 +169,11 @@ mod tests {
     #[test]
     fn goroutines_that_compute_or_keep_apart_are_never_put_on_trial() {
         let brisk = sample(None, |_| 100_000);
-        for other in [Sample { friction: 100, ..brisk }, Sample { operations: 6000, ..brisk }] {
+        for other in [
+            Sample { friction: 100, ..brisk },
+            Sample { operations: 6000, ..brisk },
+            Sample { has_straggler: true, ..brisk },
+        ] {
             assert!(widths(&mut Tuner::default(), |_| other).iter().all(Option::is_none));
         }
     }
