@@ -33,12 +33,14 @@ const RETRY: Duration = Duration::from_millis(10);
 #[repr(C)]
 pub(super) struct SlotCache {
     len: Cell<usize>,
+    /// How many of the first, at most, were built ahead of need and have never run.
+    unused: Cell<usize>,
     slots: [Cell<Option<Ref<G>>>; CACHE_SLOTS],
 }
 
 impl SlotCache {
     pub(super) fn new() -> SlotCache {
-        SlotCache { len: Cell::new(0), slots: [const { Cell::new(None) }; _] }
+        SlotCache { len: Cell::new(0), unused: Cell::new(0), slots: [const { Cell::new(None) }; _] }
     }
 
     #[inline]
@@ -46,10 +48,17 @@ impl SlotCache {
         self.len.get() == 0
     }
 
+    /// Whether it holds a slot that a goroutine has left. Hurrying to fill the others would only make us build more.
+    #[inline]
+    pub(super) fn has_vacated(&self) -> bool {
+        self.len.get() > self.unused.get()
+    }
+
     #[inline]
     pub(super) fn pop(&self) -> Option<Ref<G>> {
         let last = self.len.get().checked_sub(1)?;
         self.len.set(last);
+        self.unused.set(self.unused.get().min(last));
         self.slots[last % CACHE_SLOTS].get()
     }
 
@@ -140,7 +149,10 @@ impl SlotPool {
             return Err(io::ErrorKind::OutOfMemory.into());
         }
         let (arena, now) = (&self.class(stack).arena, Time::real());
-        let spare = |slot| self.give_back(cache, self.adopt(slot, stack, runtime), now);
+        let spare = |slot| {
+            self.give_back(cache, self.adopt(slot, stack, runtime), now);
+            cache.unused.set(if stack == StackClass::DEFAULT { cache.len.get() } else { cache.unused.get() });
+        };
         let slot = arena.build(slot_loop, spare).inspect_err(|_| self.retry_at.set(Time::after(RETRY)))?;
         Ok(self.adopt(slot, stack, runtime))
     }
@@ -211,6 +223,7 @@ impl SlotPool {
         free.edit(|free| cold.iter().filter_map(Cell::get).for_each(|g| free.push_back((g, now))));
         cache.slots.iter().zip(hot).for_each(|(to, from)| to.set(from.get()));
         cache.len.set(hot.len());
+        cache.unused.set(cache.unused.get().saturating_sub(count));
     }
 
     /// Sets a goroutine aside until others have ended.
@@ -302,5 +315,20 @@ impl SlotPool {
         }
         self.classes.iter().for_each(|class| class.arena.sweep());
         any
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn slots_that_were_built_ahead_do_not_count_as_vacated() {
+        let cache = SlotCache::new();
+        (0..3).for_each(|_| assert!(cache.push(G::current())));
+        cache.unused.set(3);
+        assert!(cache.pop().is_some() && !cache.has_vacated());
+        assert!(cache.push(G::current()) && cache.has_vacated());
+        assert!(cache.pop().is_some() && !cache.has_vacated());
     }
 }

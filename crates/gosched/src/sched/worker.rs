@@ -144,7 +144,7 @@ impl Worker {
         self.m.may_start.load(Relaxed).then(pop)?.map(Runnable::Start)
     }
 
-    /// Started goroutines and new ones take turns while there are free slots at hand. Beyond that a new one costs
+    /// Started goroutines and new ones take turns while slots are being vacated. Beyond that a new one costs
     /// memory, so the started ones go first and the new ones get their turn from the chores.
     #[inline]
     fn is_turn_of_spawns(self, priority: Priority) -> bool {
@@ -152,7 +152,7 @@ impl Worker {
             return true;
         }
         let private = self.private();
-        private.schedule.take_spawn_credit() || (self.p.switches.get().is_multiple_of(2) && !private.slots.is_empty())
+        private.schedule.take_spawn_credit() || (self.p.switches.get().is_multiple_of(2) && private.slots.has_vacated())
     }
 
     /// Moves a fair share of one shard of the global queue to the ring. Says whether that was any.
