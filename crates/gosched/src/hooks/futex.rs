@@ -9,14 +9,13 @@ use libc::{
 };
 
 use super::futex_kernel as kernel;
-use super::futex_table::{self as table, Word};
+use super::futex_table::{self as table, ANY, Word};
 use super::sleep::{Deadline, duration};
 use super::{can_park_to_lock, keeping_errno, to_libc};
 use crate::sched::{self, G};
 use crate::sys::clock::Time;
 use crate::sys::raw;
 
-const ANY: u32 = u32::MAX;
 const PRIVATE_WAKE: c_int = FUTEX_WAKE | FUTEX_PRIVATE_FLAG;
 const PRIVATE_WAIT_BITSET: c_int = FUTEX_WAIT_BITSET | FUTEX_PRIVATE_FLAG;
 

@@ -205,3 +205,83 @@ fn threads_and_goroutines_on_one_word_are_counted_moved_and_woken_together() {
         assert!(goroutines.into_iter().chain(threads).all(|waiter| waiter().0 == 0));
     });
 }
+
+/// The bit with which std's `RwLock` notes that readers wait.
+const FLAG: u32 = 1 << 30;
+const CROWD: usize = 100;
+
+/// On one P, parks goroutines as a lock's readers park. Each gives the time at which it returned.
+fn readers(word: Word, count: usize) -> Vec<gosched::JoinHandle<Instant>> {
+    word.store(FLAG, SeqCst);
+    let started = self::word(0);
+    let read = move || {
+        started.fetch_add(1, SeqCst);
+        assert_eq!(wait(word, FUTEX_WAIT_BITSET, FLAG, None, ANY).0, 0);
+        Instant::now()
+    };
+    let readers = (0..count).map(|_| gosched::go(read)).collect();
+    eventually(|| started.load(SeqCst) == count as u32);
+    readers
+}
+
+fn release(word: Word) -> i64 {
+    word.store(0, SeqCst);
+    wake(word, i32::MAX)
+}
+
+fn last_to_return(readers: Vec<gosched::JoinHandle<Instant>>) -> Instant {
+    readers.into_iter().map(|reader| reader.join().unwrap()).max().unwrap()
+}
+
+fn on_one_p(f: fn()) {
+    run(procs(1).time_slice(Duration::from_secs(1000)), f);
+}
+
+#[test]
+fn a_crowd_of_readers_counts_as_woken_at_once_and_its_word_is_not_read_again() {
+    on_one_p(|| {
+        let page = unsafe { mmap(null_mut(), 4, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) };
+        let word = unsafe { AtomicU32::from_ptr(page.cast()) };
+        let crowd = readers(word, CROWD);
+        assert_eq!(release(word), CROWD as i64);
+        assert_eq!(unsafe { mprotect(page, 4, PROT_NONE) }, 0);
+        assert_eq!([i32::MAX, 1].map(|count| wake(word, count)), [0, 0]);
+        last_to_return(crowd);
+    });
+}
+
+#[test]
+fn a_crowd_of_readers_is_held_back_while_others_have_to_wait_but_not_for_ever() {
+    on_one_p(|| {
+        let word = word(0);
+        let crowd = readers(word, CROWD);
+        let waker = gosched::go(move || (last_to_return(crowd), wake(word, 1)));
+        let released = Instant::now();
+        release(word);
+        word.store(FLAG, SeqCst);
+        assert_eq!(wait(word, FUTEX_WAIT_BITSET, FLAG, None, ANY).0, 0);
+        let (returned, woken) = waker.join().unwrap();
+        assert!(returned - released >= ms(1), "the last returned after {:?}", returned - released);
+        assert_eq!(woken, 1);
+    });
+}
+
+#[test]
+fn a_wake_or_a_requeue_passes_over_readers_that_count_as_woken() {
+    on_one_p(|| {
+        for requeues in [false, true] {
+            let [word, other] = [0, FLAG].map(word);
+            let crowd = readers(word, CROWD);
+            release(word);
+            word.store(FLAG, SeqCst);
+            let wake_one = move || match requeues {
+                false => wake(word, 1),
+                true => call(word.as_ptr(), FUTEX_REQUEUE, 0, 1, other.as_ptr(), 0).0 * wake(other, 1),
+            };
+            let waker = gosched::go(move || eventually(|| wake_one() == 1));
+            assert_eq!(wait(word, FUTEX_WAIT_BITSET, FLAG, None, ANY).0, 0);
+            waker.join().unwrap();
+            last_to_return(crowd);
+        }
+    });
+}

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use gosched::{go, scope};
 
 use crate::all;
-use crate::support::{isolated, ms, on_both_back_ends, procs, threads};
+use crate::support::{isolated, ms, on_both_back_ends, procs, run, threads};
 
 /// Hand-off would hide a call that did not park, so check that `count` waiters took no threads.
 fn assert_parks(count: usize, wait: impl Fn(usize) + Sync) {
@@ -140,4 +140,32 @@ fn an_endless_sleep_never_ends() {
         gosched::sleep(ms(50));
         assert!(!sleepers.iter().any(gosched::JoinHandle::is_finished));
     });
+}
+
+#[test]
+fn a_crowd_on_a_read_write_lock_loses_no_wake_up_and_no_write() {
+    const GOROUTINES: usize = 300;
+    const WRITES: usize = 5;
+    for count in [1, 3] {
+        let written = run(procs(count), || {
+            let lock = std::sync::RwLock::new(0);
+            let work = || {
+                for step in 0..10 * WRITES {
+                    if step % 10 == 0 {
+                        let mut value = lock.write().unwrap();
+                        *value = (*value, gosched::yield_now()).0 + 1;
+                    } else {
+                        let _value = lock.read().unwrap();
+                        (step % 4 == 0).then(gosched::yield_now);
+                    }
+                }
+            };
+            std::thread::scope(|threads| {
+                threads.spawn(work);
+                gosched::scope(|scope| (0..GOROUTINES).for_each(|_| _ = scope.go(work)));
+            });
+            lock.into_inner().unwrap()
+        });
+        assert_eq!(written, (GOROUTINES + 1) * WRITES);
+    }
 }

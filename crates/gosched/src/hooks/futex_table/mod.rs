@@ -1,5 +1,7 @@
 //! The goroutines that wait on futex words, for the whole process.
 
+mod relay;
+
 use std::alloc::System;
 use std::cell::Cell;
 use std::ops::Deref;
@@ -9,12 +11,16 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
 use crossbeam_utils::CachePadded;
 use hashbrown::HashTable;
 
+use self::relay::Relay;
 use crate::sched::{
     self, Guard, Lock, Outcome, Runtime, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups,
 };
 use crate::sys::clock::{AtomicTime, Time};
 
 pub(super) const SHARD_COUNT: usize = 256;
+
+/// The bitset that matches every other.
+pub(super) const ANY: u32 = u32::MAX;
 
 /// How many words one patrol checks, so that a million parked goroutines do not keep the monitor busy.
 const WORDS_PER_PATROL: usize = 16_384;
@@ -85,19 +91,38 @@ impl Deref for Word {
     }
 }
 
+/// What a sleeper's waker saw.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cause {
+    /// The word was as one leaves a mutex.
+    Unlocked,
+    Relay,
+    Other,
+}
+
+/// Its cells change under the shard's lock, and the wake-up publishes them.
 struct Sleeper {
     /// The word whose queue it is in, which a requeue changes.
     word: AtomicUsize,
     bitset: u32,
-    /// Whether its waker left the word as one leaves a mutex. The wake-up publishes it.
-    unlocked: AtomicBool,
+    round: Cell<u32>,
+    cause: Cell<Cause>,
+}
+
+impl Sleeper {
+    #[inline]
+    fn new(word: Word, bitset: u32, round: u32) -> Sleeper {
+        Sleeper { word: AtomicUsize::new(word.0), bitset, round: Cell::new(round), cause: Cell::new(Cause::Other) }
+    }
 }
 
 struct Queue {
     word: Word,
     /// The word as the last patrol or waiter left it, and whether a patrol has since seen it change.
-    seen: Cell<(u32, bool)>,
+    seen: u32,
+    has_changed: bool,
     sleepers: WaitList<Sleeper>,
+    relay: Relay,
 }
 
 struct Queues(HashTable<Queue, System>);
@@ -118,9 +143,13 @@ impl Queues {
         let entry = self.0.entry(word.hash(), |queue| queue.word == word, |queue| queue.word.hash());
         let make = || {
             word.shard().words.store(words + 1, Relaxed);
-            Queue { word, seen: Cell::new((0, false)), sleepers: WaitList::new() }
+            Queue { word, seen: 0, has_changed: false, sleepers: WaitList::new(), relay: Relay::default() }
         };
         entry.or_insert_with(make).into_mut()
+    }
+
+    fn find(&mut self, word: Word) -> Option<&mut Queue> {
+        self.0.find_mut(word.hash(), |queue| queue.word == word)
     }
 
     /// Edits the word's queue if it has one, and drops that if it is left empty.
@@ -149,20 +178,22 @@ pub(super) fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> Op
         return Some(false);
     }
     if queue.sleepers.is_empty() {
-        queue.seen.set((expected, false));
+        (queue.seen, queue.has_changed) = (expected, false);
     }
     let waiter = Waiter::sole(&section, Wait::new(WaitReason::Futex, deadline));
-    let node =
-        WaitNode::new(&waiter, 0, Sleeper { word: AtomicUsize::new(word.0), bitset, unlocked: AtomicBool::new(false) });
+    let round = queue.enrol(relay::team(expected, bitset, deadline));
+    let node = WaitNode::new(&waiter, 0, Sleeper::new(word, bitset, round));
     // SAFETY: the node is new, and we return only after a waker or we ourselves have removed it.
     unsafe { queue.sleepers.push_back(&node) };
     drop(queues);
     if waiter.park(&section) != Outcome::TimedOut {
         // Only a mutex's waiter is sure to use the word again. Any other word may be gone by now.
-        let is_mutex =
-            expected == CONTENDED && node.data.unlocked.load(Relaxed) && node.data.word.load(Relaxed) == word.0;
+        let (cause, woken_on) = (node.data.cause.get(), Word(node.data.word.load(Relaxed)));
+        let is_mutex = expected == CONTENDED && cause == Cause::Unlocked && woken_on == word;
         if is_mutex && deadline == Time::NEVER && !waiter.is_simulated() {
             outwait_holder(&section, word);
+        } else if cause == Cause::Relay {
+            relay::pass_on(&section, woken_on);
         }
         return Some(true);
     }
@@ -189,20 +220,27 @@ fn outwait_holder(section: &Section, word: Word) {
 /// Wakes up to `most` goroutines, and says how many.
 pub(super) fn wake(word: Word, most: usize, bitset: u32) -> usize {
     let (section, mut wakeups) = (Section::enter(), Wakeups::new());
-    word.shard().queues.lock(&section).edit(word, |queue| queue.claim(most, bitset, &mut wakeups));
-    let woken = wakeups.len();
+    let woken = word.shard().queues.lock(&section).edit(word, |queue| {
+        queue.has_changed = false;
+        queue.start_relay(most, &mut wakeups).unwrap_or_else(|| queue.claim(most, bitset, &mut wakeups))
+    });
     wakeups.wake(&section);
-    woken
+    woken.unwrap_or(0)
 }
 
 impl Queue {
-    fn claim(&mut self, most: usize, bitset: u32, wakeups: &mut Wakeups) {
-        self.seen.set((self.seen.get().0, false));
-        let unlocked = self.word.load(Relaxed) == UNLOCKED;
+    /// Says how many it claimed, apart from those that were owed it.
+    #[inline(always)]
+    fn claim(&mut self, most: usize, bitset: u32, wakeups: &mut Wakeups) -> usize {
+        self.end_relay(wakeups);
+        let owed = wakeups.len();
+        let is_unlocked = !self.sleepers.is_empty() && self.word.load(Relaxed) == UNLOCKED;
+        let cause = if is_unlocked { Cause::Unlocked } else { Cause::Other };
         self.sleepers.claim_many(most, wakeups, |_, sleeper| {
-            sleeper.unlocked.store(unlocked, Relaxed);
+            sleeper.cause.set(cause);
             sleeper.bitset & bitset != 0
         });
+        wakeups.len() - owed
     }
 }
 
@@ -214,23 +252,28 @@ pub(super) fn requeue(from: Word, to: Word, expected: Option<u32>, wake: usize, 
     if expected.is_some_and(|expected| from.load(SeqCst) != expected) {
         return None;
     }
-    let (mut moving, mut moved, mut seen) = (WaitList::new(), 0, to.load(Relaxed));
-    source.edit(from, |queue| {
-        queue.claim(wake, u32::MAX, &mut wakeups);
+    let (mut moving, mut moved) = (WaitList::new(), 0);
+    let woken = source.edit(from, |queue| {
+        queue.has_changed = false;
+        let woken = queue.claim(wake, ANY, &mut wakeups);
         queue.sleepers.move_to(&mut moving, most, |_| moved += 1);
+        woken
     });
     let target = other.as_deref_mut().unwrap_or(&mut source);
     let queue = target.entry(to);
-    if !queue.sleepers.is_empty() {
-        seen = queue.seen.get().0;
+    if queue.sleepers.is_empty() {
+        queue.seen = to.load(Relaxed);
     }
-    queue.seen.set((seen, false));
-    moving.move_to(&mut queue.sleepers, moved, |sleeper| sleeper.word.store(to.0, Relaxed));
+    queue.has_changed = false;
+    let round = queue.enrol(None);
+    moving.move_to(&mut queue.sleepers, moved, |sleeper| {
+        sleeper.word.store(to.0, Relaxed);
+        sleeper.round.set(round);
+    });
     target.edit(to, |_| ());
     drop((source, other));
-    let woken = wakeups.len();
     wakeups.wake(&section);
-    Some((woken, moved))
+    Some((woken.unwrap_or(0), moved))
 }
 
 /// Locks two shards, lower first. The second guard is None if they are one.
@@ -266,14 +309,15 @@ fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
         let queues = &mut shard.queues.lock(section).0;
         checked += queues.len();
         queues.retain(|queue| {
-            match (queue.seen.get(), queue.word.load(Relaxed)) {
-                ((seen, true), value) if value != seen => {
-                    queue.seen.set((seen, false));
-                    queue.sleepers.claim_many(usize::MAX, &mut wakeups, |waiter, _| !waiter.is_simulated());
-                }
-                ((seen, _), value) => queue.seen.set((seen, value != seen)),
+            if queue.has_owed() {
+                return true;
             }
-            suspicious |= queue.seen.get().1;
+            let differs = queue.word.load(Relaxed) != queue.seen;
+            if differs && queue.has_changed {
+                queue.sleepers.claim_many(usize::MAX, &mut wakeups, |waiter, _| !waiter.is_simulated());
+            }
+            queue.has_changed = differs && !queue.has_changed;
+            suspicious |= queue.has_changed;
             !queue.sleepers.is_empty()
         });
         if queues.capacity() > 64 + 8 * queues.len() {
@@ -291,7 +335,7 @@ fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
 /// Whether a patrol is going to wake somebody.
 pub(crate) fn any_futex_has_changed(section: &Section) -> bool {
     let has_changed = |queue: &Queue| {
-        queue.word.load(Relaxed) != queue.seen.get().0
+        (queue.has_owed() || queue.word.load(Relaxed) != queue.seen)
             && queue.sleepers.iter().any(|(waiter, _)| !waiter.is_simulated())
     };
     SHARDS.iter().any(|shard| shard.queues.lock(section).0.iter().any(has_changed))
