@@ -102,6 +102,26 @@ fn a_waiter_on_the_old_file_never_takes_the_new_files_data() {
 }
 
 #[test]
+fn a_reader_that_has_been_woken_but_has_not_run_never_takes_the_new_files_data() {
+    isolated(procs(1), || {
+        let ((mut old_peer, old), (mut near, new)) = (well_known_pair(), tcp_pair());
+        let number = old.as_raw_fd();
+        near.write_all(b"new").unwrap();
+        // One event wakes both, and the one that polls runs first.
+        let replacer = go(move || {
+            poll([(number, libc::POLLIN)], -1);
+            assert_eq!(unsafe { libc::dup2(new.as_raw_fd(), number) }, number);
+        });
+        let reader = go(move || recv(&number, 8, 0).0);
+        pause();
+        old_peer.write_all(b"old").unwrap();
+        replacer.join().unwrap();
+        assert_eq!(reader.join().unwrap(), (-1, libc::EBADF));
+        assert_eq!(recv(&number, 8, 0).1, b"new");
+    });
+}
+
+#[test]
 fn closing_a_descriptor_ends_the_calls_that_are_parked_on_it() {
     isolated(procs(1), || {
         let (_near, far) = tcp_pair();

@@ -22,14 +22,15 @@ fn forget(fd: c_int, facts: Facts) {
 #[inline]
 fn closing(fd: c_int) {
     if let Some(descriptor) = Descriptor::find(fd) {
+        let was_watched = descriptor.known().contains(Facts::REGISTERED) || descriptor.watchers.any();
         descriptor.forget_file();
-        if descriptor.watchers.any() {
+        if was_watched {
             evict_waiters(descriptor);
         }
     }
 }
 
-#[cold]
+#[inline(never)]
 fn evict_waiters(descriptor: &Descriptor) {
     // A `vfork` child shares our memory but not our descriptors. A signal handler may have interrupted the lock's holder.
     if sched::is_first_process() && !G::current().is_in_runtime() {

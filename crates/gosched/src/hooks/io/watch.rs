@@ -7,7 +7,6 @@
 //! An event wakes only one of the goroutines that want to take data or a connection. If that one gets some, it wakes
 //! the next. All other waiters are woken together.
 
-use std::cell::Cell;
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -52,8 +51,8 @@ impl Order {
 struct Sleeper {
     wants: EventFlags,
     order: Option<Order>,
-    /// Set if the descriptor was closed under it.
-    evicted: Cell<bool>,
+    /// The count of closings when it began to wait.
+    closings: u32,
 }
 
 struct State {
@@ -61,7 +60,7 @@ struct State {
     others: WaitList<Sleeper>,
 }
 
-/// Who waits for one descriptor. All zeros is nobody. The atomics change only under the lock.
+/// Who waits for one descriptor. All zeros is nobody. All the atomics but `closings` change only under the lock.
 pub(super) struct Watchers {
     state: Lock<State>,
     events: AtomicU32,
@@ -71,6 +70,8 @@ pub(super) struct Watchers {
     runtime: AtomicU32,
     /// Counts the files that have had this number. One that lives on under another still sends events.
     generation: AtomicU32,
+    /// Counts the times that a hook saw it closed, for those who were waiting or had been woken and had yet to run.
+    closings: AtomicU32,
     any: AtomicBool,
     more_than_data: AtomicBool,
 }
@@ -137,16 +138,15 @@ impl Watchers {
     }
 
     /// Ends every wait, because the file is being closed. One at a time, so as not to allocate.
-    #[cold]
     pub(super) fn evict(&self, section: &Section) {
+        // It guards no memory. A wake-up below carries it to a waiter, and one that is already running is in a race.
+        self.closings.fetch_add(1, Relaxed);
         loop {
             let mut state = self.state.lock(section);
-            let Some((wakeup, sleeper)) = state.takers.claim_first().or_else(|| state.others.claim_first()) else {
+            let Some((wakeup, _)) = state.takers.claim_first().or_else(|| state.others.claim_first()) else {
                 return self.note_who_waits(&state);
             };
             drop(state);
-            // SAFETY: a claimed waiter's data stays put until it is woken.
-            unsafe { sleeper.as_ref() }.evicted.set(true);
             wakeup.wake(section);
         }
     }
@@ -278,7 +278,12 @@ impl Watch {
 
     #[inline]
     fn node(&self, waiter: &Waiter, index: usize) -> WaitNode<Sleeper> {
-        WaitNode::new(waiter, index as u32, Sleeper { wants: self.wants, order: self.order, evicted: Cell::new(false) })
+        WaitNode::new(waiter, index as u32, Sleeper { wants: self.wants, order: self.order, closings: self.closings() })
+    }
+
+    #[inline]
+    fn closings(&self) -> u32 {
+        self.descriptor.watchers.closings.load(Relaxed)
     }
 
     #[inline]
@@ -354,7 +359,7 @@ fn park_with(
         }
     }
     match outcome {
-        Some(Outcome::Woken(index)) if nodes.get(index).is_some_and(|node| node.data.evicted.get()) => News::Closed,
+        _ if watches.iter().zip(nodes).any(|(watch, node)| watch.closings() != node.data.closings) => News::Closed,
         Some(Outcome::TimedOut) => News::Deadline,
         _ => News::Event,
     }
