@@ -35,8 +35,8 @@ pub(super) struct Idle {
     pub(super) short_since: Option<Time>,
     /// The M that sleeps in the network poller.
     pub(super) polling: Option<Ref<M>>,
-    /// Set while the monitor sleeps long, because every P is idle.
-    pub(super) monitor_rests: bool,
+    /// Set while the monitor sleeps long, because every P is idle. From this time on, it is about to look round unasked.
+    pub(super) monitor_rests_until: Option<Time>,
     /// Set once the runtime has shut down, and every M is to exit.
     pub(super) closed: bool,
     /// Ms with a thread that has not been dismissed.
@@ -82,7 +82,7 @@ impl Idle {
             unstaffed: Deque::new(),
             short_since: None,
             polling: None,
-            monitor_rests: false,
+            monitor_rests_until: None,
             closed: false,
             threads: 0,
             machines: heap::vec(),
@@ -104,7 +104,7 @@ impl Idle {
         p.runtime.searchers.remove_idle();
         p.set_state(PState::Running);
         self.spare.extend(sleeper.map(|m| Spare { m, since: p.now.get() }));
-        calls.monitor |= std::mem::take(&mut self.monitor_rests);
+        calls.monitor |= self.monitor_rests_until.take().is_some_and(|until| Time::real() < until);
         p
     }
 

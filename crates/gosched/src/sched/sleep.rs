@@ -171,7 +171,7 @@ impl Ref<M> {
         self.offer.set(None);
         if p.is_some() {
             self.set_state(MState::Searching);
-        } else if was_polling && std::mem::take(&mut idle.monitor_rests) {
+        } else if was_polling && idle.monitor_rests_until.take().is_some() {
             // It rests in the belief that somebody watches the sockets.
             calls.wake_monitor();
         }

@@ -25,6 +25,19 @@ fn spinning_goroutines_share_one_p_without_a_thread_each() {
     });
 }
 
+/// A monitor that slept on would come back once a second, which adds up to more than the time limit.
+#[test]
+fn a_goroutine_that_its_timer_wakes_in_an_idle_runtime_is_preempted() {
+    isolated(procs(1).time_slice(ms(1)), || {
+        for _ in 0..200 {
+            gosched::sleep(ms(3));
+            let arrived = AtomicUsize::new(0);
+            all(2, |_| spin_until_all_arrive(&arrived, 2));
+            assert_eq!(arrived.into_inner(), 2);
+        }
+    });
+}
+
 #[test]
 fn four_ps_run_four_goroutines_at_once() {
     // With so long a slice, only parallelism gets them all to arrive.

@@ -1,7 +1,7 @@
 //! The monitor: one thread for each runtime, with no P, that does what the Ps cannot do for themselves.
 //!
-//! It looks round every 20 µs just after it has found a thread blocked, backs off to a millisecond, and rests for a second at a
-//! time while every P is idle.
+//! It looks round every 20 µs just after it has found a thread blocked, and backs off to a millisecond. While every P is
+//! idle it rests, for up to a second at a time.
 
 mod gauge;
 mod housekeeping;
@@ -71,13 +71,16 @@ impl Worker {
 }
 
 /// What one round has found out.
+#[derive(Default)]
 struct Round {
     now: Time,
     /// The latest time for the next round.
     next: Time,
     /// Whether it took a P from a blocked thread, so that more of the same is likely.
     acted: bool,
-    /// Whether anything ran or remains to be done.
+    /// Whether any P has switched since the last round.
+    switched: bool,
+    /// Whether the monitor has work in hand.
     busy: bool,
     /// Whether Ps keep waking and running out of work, and so look at each other's queues unasked.
     well_searched: bool,
@@ -109,11 +112,11 @@ fn run(runtime: &Arc<Runtime>) {
     let (mut watch, mut threads) = (watch::Watch::new(), threads::Threads::default());
     let (mut priorities, mut housekeeping) = (priorities::Priorities::default(), housekeeping::Housekeeping::new());
     let mut gauge = gauge::Gauge::new();
-    let (mut period, mut has_just_acted) = (ATTENTIVE_PERIOD, false);
+    let (mut period, mut has_just_acted, mut rest_has_paid) = (ATTENTIVE_PERIOD, false, false);
     loop {
         runtime.monitor.doorbell.reset();
         let control = runtime.control.lock();
-        let mut round = Round { now: Time::now(), next: Time::NEVER, acted: false, busy: false, well_searched: false };
+        let mut round = Round { now: Time::now(), next: Time::NEVER, ..Round::default() };
         if !runtime.is_simulated() {
             gauge.tune(runtime, &mut round);
             watch.look(runtime, &section, &mut round);
@@ -133,12 +136,17 @@ fn run(runtime: &Arc<Runtime>) {
         // Seeing that the next goroutine has blocked too takes two rounds.
         let is_alert = std::mem::replace(&mut has_just_acted, round.acted) || round.acted;
         period = if is_alert { SHORTEST_PERIOD } else { (2 * period).min(longest_period(runtime, &round)) };
-        if round.busy || !rest(runtime, &mut round) {
+        // Being woken costs more than a round, so after a rest that was cut short we wait for a whole round of quiet.
+        let rests = !round.busy && (rest_has_paid || !round.switched) && rest(runtime, &mut round, period);
+        if !rests {
             round.again_by(round.now + period);
         }
         // After the decision to rest, which no goroutine can then precede unseen.
         runtime.monitor.run_errands();
-        runtime.monitor.doorbell.wait(round.next);
+        let was_rung = runtime.monitor.doorbell.wait(round.next);
+        if rests {
+            rest_has_paid = !was_rung || Time::now() - round.now >= 4 * period;
+        }
     }
 }
 
@@ -153,15 +161,20 @@ fn longest_period(runtime: &Runtime, round: &Round) -> Duration {
     period.min(runtime.time_slice / 2).max(SHORTEST_PERIOD)
 }
 
-/// If every P is idle, arranges to be woken when one no longer is, and says so.
-fn rest(runtime: &Runtime, round: &mut Round) -> bool {
+/// If every P is idle, arranges to look round within `period` of when one no longer is, and says so.
+fn rest(runtime: &Runtime, round: &mut Round, period: Duration) -> bool {
     let mut idle = runtime.idle.lock();
-    idle.monitor_rests = idle.procs.len() == runtime.procs() && !runtime.poller.wants_polling();
-    if idle.monitor_rests {
-        let unwatched = idle.procs.iter().filter(|idle| idle.sleeper.is_none()).map(|idle| idle.p);
-        let retired = runtime.all_procs().filter(|p| p.state() == PState::Retired);
-        unwatched.chain(retired).for_each(|p| round.again_by(p.timers.next_due()));
-        housekeeping::flush_idle_procs(runtime, &idle, round.now);
+    idle.monitor_rests_until = None;
+    if idle.procs.len() != runtime.procs() || runtime.poller.wants_polling() {
+        return false;
     }
-    idle.monitor_rests
+    let unwatched = idle.procs.iter().filter(|idle| idle.sleeper.is_none()).map(|idle| idle.p);
+    let retired = runtime.all_procs().filter(|p| p.state() == PState::Retired);
+    unwatched.chain(retired).for_each(|p| round.again_by(p.timers.next_due()));
+    // An M that its own timer wakes then need not wake us, and most often sleeps again before we look.
+    let first_timer = idle.procs.iter().map(|idle| idle.p.timers.next_due()).fold(Time::NEVER, Time::min);
+    round.again_by(first_timer.max(round.now) + period);
+    idle.monitor_rests_until = Some(first_timer);
+    housekeeping::flush_idle_procs(runtime, &idle, round.now);
+    true
 }

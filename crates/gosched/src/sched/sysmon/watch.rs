@@ -67,6 +67,8 @@ impl Watch {
         let (mut lively, mut any_lively_idle) = (0, false);
         for p in runtime.all_procs() {
             let runs = self.note_progress(p, round);
+            // The P looks idle, but its M may have to wait for the CPU when a timer is due.
+            round.busy |= p.is_trespassed(round.now);
             lively += usize::from(runs > FEW_RUNS);
             any_lively_idle |= runs > FEW_RUNS && p.state() == PState::Idle;
             if runs == 0 && p.batch.is_due(round.now) {
@@ -122,7 +124,7 @@ impl Watch {
         }
         if runs > 0 {
             *seen = Seen { switches, since: round.now, ..Seen::default() };
-            round.busy = true;
+            round.switched = true;
         }
         runs
     }
