@@ -14,6 +14,9 @@ use super::{futex, raw};
 pub(crate) struct Backoff(u32);
 
 impl Backoff {
+    /// Where a wait for a lock begins. Looking sooner would take the cache line from a holder that could otherwise get
+    /// through a run of operations without a miss.
+    const STAND_OFF_ROUND: u32 = 4;
     const SPIN_ROUNDS: u32 = 8;
     const YIELD_ROUNDS: u32 = 24;
 
@@ -114,7 +117,7 @@ impl<T> SpinLock<T> {
 
 #[cold]
 fn lock_contended(locked: &AtomicBool) {
-    let mut backoff = Backoff::default();
+    let mut backoff = Backoff(Backoff::STAND_OFF_ROUND);
     loop {
         backoff.wait();
         // Acquire pairs with the release in the guard's drop.
