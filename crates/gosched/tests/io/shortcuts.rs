@@ -87,13 +87,14 @@ fn a_reader_of_packets_catches_up_under_steady_traffic() {
         let ((mut reader, mut writer), (answer, answers)) = (pipe().unwrap(), gosched::chan::unbounded());
         assert_eq!(unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETFL, libc::O_DIRECT) }, 0);
         go(move || while reader.read(&mut [0; 64]).unwrap() > 0 && answer.send(()).is_ok() {});
-        let mut exchange = |packets| {
+        let exchange = |packets| {
             (0..packets).for_each(|_| writer.write_all(b"x").unwrap());
             answers.recv().unwrap();
+            answers.len()
         };
         // Each answer is to the oldest packet, so the writer never has to stop for the one that was left behind.
-        [1; 10].into_iter().chain([2]).chain([1; 200]).for_each(&mut exchange);
-        gosched::yield_now();
-        assert_eq!(answers.len(), 1);
+        // An answer to spare shows that the reader has read all that was written.
+        let most_to_spare = [1; 10].into_iter().chain([2]).chain([1; 200]).map(exchange).max();
+        assert_eq!(most_to_spare, Some(1));
     });
 }
