@@ -23,16 +23,12 @@ fn require(holds: bool, obstacle: Obstacle) -> Result<(), Obstacle> {
 }
 
 /// Checks that all that we copy is common to both donors, apart from the words at `own`, which each slot gets anew.
-pub(super) fn compare_donors(first: &Donor, second: &Donor, layout: &Layout, own: [isize; 3]) -> Result<(), Obstacle> {
+pub(super) fn compare_donors(first: &Donor, second: &Donor, layout: &Layout, own: [isize; 4]) -> Result<(), Obstacle> {
     let agree = |a: usize, b: usize| first.relocate(a, second.tp) == b;
-    let is_own = |at: &isize| own.contains(at) || second.tid_offset.is_some_and(|tid| tid & !7 == *at);
-    let mut head = layout.head.clone().step_by(8).filter(|at| !is_own(at));
+    let mut head = layout.head.clone().step_by(8).filter(|at| !own.contains(at));
     // SAFETY: both blocks are mapped for ever, and their threads have gone.
     let heads_agree = head.all(|at| unsafe { agree(*word(first.tp, at), *word(second.tp, at)) });
-    require(
-        heads_agree && first.tid_offset == second.tid_offset,
-        "glibc's thread control block holds state that we do not know",
-    )?;
+    require(heads_agree, "glibc's thread control block holds state that we do not know")?;
 
     // What the exit undid was the thread's own, and must not be handed on, unless it is one of libc's constants.
     let is_constant =

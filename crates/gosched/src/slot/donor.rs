@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use super::layout::{Layout, MAX_TAIL_BYTES, StaticTls};
-use crate::sys::arch::thread_pointer;
+use crate::sys::arch::{THREAD_ABI, thread_pointer};
 use crate::sys::memory::Mapping;
 use crate::sys::spin::Backoff;
 use crate::sys::thread::{self, Stack, Tid};
@@ -57,7 +57,8 @@ pub(super) struct Donor {
     pub(super) after_malloc: Vec<usize>,
     /// The words of the control block that were zero until its first `getrandom`.
     pub(super) set_by_getrandom: Vec<isize>,
-    pub(super) tid_offset: Option<isize>,
+    /// The fields of the head that were equal to its thread id.
+    pub(super) like_tid: Vec<isize>,
     tid: AtomicI32,
 }
 
@@ -77,7 +78,7 @@ impl Donor {
             pristine: room(),
             after_malloc: room(),
             set_by_getrandom: Vec::with_capacity(MAX_TAIL_BYTES / 8),
-            tid_offset: None,
+            like_tid: Vec::with_capacity(THREAD_ABI.head_bytes / 4),
             tid: AtomicI32::new(0),
         };
         let donor = Box::into_raw(Box::new(donor));
@@ -91,6 +92,11 @@ impl Donor {
     pub(super) fn relocate(&self, value: usize, tp: usize) -> usize {
         if self.memory.contains(&value) { value.wrapping_sub(self.tp).wrapping_add(tp) } else { value }
     }
+}
+
+/// Where the thread id is, given two donors' `like_tid`. One is not enough: half of an address can equal its id.
+pub(super) fn find_tid(first: &[isize], second: &[isize]) -> Option<isize> {
+    first.iter().copied().find(|offset| second.contains(offset))
 }
 
 impl Started {
@@ -120,10 +126,22 @@ extern "C" fn observe(donor: *mut c_void) -> *mut c_void {
             (*donor).set_by_getrandom.extend(layout.tail.clone().step_by(8).filter(is_zero));
             ((*donor).study.getrandom)([0].as_mut_ptr(), 1, libc::GRND_NONBLOCK);
             (*donor).set_by_getrandom.retain(|offset| !is_zero(offset));
-            (*donor).tid_offset = layout.fields().step_by(4).find(|&offset| *word(tp, offset).cast::<i32>() == tid);
+            (*donor).like_tid.extend(layout.fields().step_by(4).filter(|&at| *word(tp, at).cast::<i32>() == tid));
         }
         (*donor).tp = tp;
         (*donor).tid.store(tid, Release);
     }
     std::ptr::null_mut()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_field_that_equals_one_donors_id_by_chance_is_passed_over() {
+        assert_eq!(find_tid(&[708, 716, 720], &[720]), Some(720));
+        assert_eq!(find_tid(&[720], &[708, 716, 720]), Some(720));
+        assert_eq!(find_tid(&[708], &[716]), None);
+    }
 }

@@ -10,7 +10,7 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Release;
 
 use super::destructors::Destructors;
-use super::donor::{Donor, Study, word};
+use super::donor::{Donor, Study, find_tid, word};
 use super::layout::{Layout, StaticTls, own_offset};
 use super::{Fiber, check, fiber, guard};
 use crate::sys::arch;
@@ -70,7 +70,7 @@ impl Template {
             static_info(&mut tls.bytes, &mut tls.alignment);
             (function(c"_dl_allocate_tls")?, function(c"_dl_deallocate_tls")?)
         };
-        let (donor, layout, links_offset) = adjacent_donors(&study(tls)?)?;
+        let Model { donor, layout, links_offset, tid_offset } = adjacent_donors(&study(tls)?)?;
         let fiber_offset = own_offset(std::ptr::from_ref(fiber) as usize);
         if ![fiber_offset, donor.study.libc_block.start].iter().all(|offset| layout.locals.contains(offset)) {
             return Err("thread-locals are not where the ABI puts them");
@@ -82,7 +82,6 @@ impl Template {
         fiber::configure(fiber_offset, malloc_words(&donor))?;
         guard::configure();
         let template = Template {
-            tid_offset: donor.tid_offset.ok_or("glibc keeps the thread id where we cannot find it")?,
             // The CPU number is the area's second 32-bit field.
             cpu_offset: rseq.map(|rseq| rseq + 4).filter(|&offset| layout.is_hot(offset) || rseq_matters()),
             random_offset: donor.set_by_getrandom.iter().copied().find(|offset| !is_rseq(offset)),
@@ -92,6 +91,7 @@ impl Template {
             donor,
             layout,
             links_offset,
+            tid_offset,
             fiber_offset,
             allocate_tls,
             deallocate_tls,
@@ -316,8 +316,16 @@ fn study(tls: StaticTls) -> Result<Study, Obstacle> {
     })
 }
 
-/// Makes two donors that are neighbours on glibc's list. Returns the earlier on the list, its layout and the links' offset.
-fn adjacent_donors(study: &Study) -> Result<(Donor, Layout, isize), Obstacle> {
+/// The donor that slots are copied from, and what comparing it with another has shown.
+struct Model {
+    donor: Donor,
+    layout: Layout,
+    links_offset: isize,
+    tid_offset: isize,
+}
+
+/// Makes two donors that are neighbours on glibc's list. The earlier on the list is the model.
+fn adjacent_donors(study: &Study) -> Result<Model, Obstacle> {
     let start = || Donor::start(study).map_err(|_| "no thread could be started");
     // Only another thread with a stack of its own making can come between them, and hardly three times.
     for _ in 0..3 {
@@ -330,8 +338,10 @@ fn adjacent_donors(study: &Study) -> Result<(Donor, Layout, isize), Obstacle> {
                 && *word(first.tp, at + PREVIOUS) == word(second.tp, at) as usize
         };
         if let Some(links) = layout.fields().step_by(8).find(are_links) {
-            check::compare_donors(&first, &second, &layout, [DTV, links + NEXT, links + PREVIOUS])?;
-            return Ok((second, layout, links));
+            let tid = find_tid(&first.like_tid, &second.like_tid);
+            let tid = tid.ok_or("glibc keeps the thread id where we cannot find it")?;
+            check::compare_donors(&first, &second, &layout, [DTV, links + NEXT, links + PREVIOUS, tid & !7])?;
+            return Ok(Model { donor: second, layout, links_offset: links, tid_offset: tid });
         }
     }
     Err("glibc's list of threads is not where we can find it")
