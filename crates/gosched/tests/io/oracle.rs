@@ -57,6 +57,11 @@ pub fn beside<T: Send + 'static>(f: impl FnOnce() -> T + Send + 'static) -> Box<
     }
 }
 
+/// One on a busy disk would hold a thread for each goroutine that changed it.
+pub fn directory_in_memory() -> tempfile::TempDir {
+    tempfile::tempdir_in("/dev/shm").unwrap()
+}
+
 /// Gives others time to block.
 pub fn pause() {
     thread::sleep(ms(40));

@@ -143,7 +143,7 @@ scenarios! {
     }
 
     parks fn a_datagram_waits_for_room_at_an_unconnected_peer() {
-        let directory = tempfile::tempdir().unwrap();
+        let directory = directory_in_memory();
         let path = directory.path().join("socket");
         let (far, near) = (UnixDatagram::bind(&path).unwrap(), UnixDatagram::unbound().unwrap());
         let reader = later(move || (0..40).map(|_| recv(&far, 4, 0).1).collect::<Vec<_>>());
@@ -239,7 +239,7 @@ scenarios! {
     }
 
     parks fn connect_waits_for_a_unix_listener_to_have_room() {
-        let directory = tempfile::tempdir().unwrap();
+        let directory = directory_in_memory();
         let path = directory.path().join("socket");
         let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap();
         rustix::net::bind(&socket, &SocketAddrUnix::new(&path).unwrap()).unwrap();
