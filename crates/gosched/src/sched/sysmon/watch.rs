@@ -62,7 +62,7 @@ impl Watch {
     }
 
     pub(super) fn look(&mut self, runtime: &Runtime, section: &Section, round: &mut Round) {
-        self.seen.resize(runtime.all_procs().count(), Seen::default());
+        self.seen.resize(runtime.all_procs().count(), Seen { since: round.now, ..Seen::default() });
         let (mut stalled_longest, mut any_moving) = (None::<(Ref<P>, Ref<M>)>, false);
         let (mut lively, mut any_lively_idle) = (0, false);
         for p in runtime.all_procs() {
