@@ -163,6 +163,8 @@ fn out_of_threads_work_queues_and_what_needs_a_thread_is_refused() {
         runtime.run(|| {
             let running = threads();
             most_at_once(2000, Builder::new(), || block_thread(ms(1)));
+            // Those may each have ended before the monitor saw them. These ask for a thread themselves.
+            most_at_once(10 * running, Builder::new(), || gosched::blocking(|| block_thread(ms(50))));
             assert!(threads() <= running);
             assert_eq!(Builder::new().os_thread().go(|| ()).unwrap_err().kind(), ErrorKind::WouldBlock);
             assert!(procs(1).build().unwrap_err().to_string().contains("cannot start a thread"));
