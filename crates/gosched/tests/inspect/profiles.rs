@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use gosched::debug::{Profile, ProfileKind, Profiler};
 use gosched::{chan, go, scope};
 
-use crate::support::{block_thread, eventually, isolated, ms, procs};
+use crate::support::{block_thread, eventually, isolated, ms, procs, threads_named};
 use crate::{alone_on_both_back_ends, named, spin_until};
 
 /// The total of the stacks that have `function`: microseconds, or goroutines.
@@ -16,8 +16,17 @@ fn total(profile: &Profile, function: &str) -> u64 {
     stacks.filter(|(stack, _)| stack.contains(function)).map(|(_, value)| value.parse::<u64>().unwrap()).sum()
 }
 
+/// The process's, less the monitor's, whose rounds go on however little of a CPU the rest are given.
 fn cpu_time() -> Duration {
-    rustix::time::clock_gettime(rustix::time::ClockId::ProcessCPUTime).try_into().unwrap()
+    let read = |clock| {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: it only fills in the time.
+        assert_eq!(unsafe { libc::clock_gettime(clock, &mut time) }, 0);
+        Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+    };
+    let clock_of_thread = |id: i32| !id << 3 | 6;
+    let monitors: Duration = threads_named("gosched-monitor").into_iter().map(clock_of_thread).map(read).sum();
+    read(libc::CLOCK_PROCESS_CPUTIME_ID) - monitors
 }
 
 #[test]
@@ -26,12 +35,12 @@ fn the_cpu_profile_charges_the_hot_function_and_names_its_goroutine() {
         static STOP: AtomicBool = AtomicBool::new(false);
         let spinner = named("hot\x1b[2J \"é\"", || spin_until(&STOP));
         let (profiler, start) = (Profiler::start(ProfileKind::Cpu).unwrap(), cpu_time());
-        while cpu_time() - start < ms(300) {
+        while cpu_time().saturating_sub(start) < ms(300) {
             gosched::sleep(ms(20));
         }
         STOP.store(true, Relaxed);
         spinner.join().unwrap();
-        let (spent, profile) = ((cpu_time() - start).as_micros() as u64, profiler.finish());
+        let (spent, profile) = (cpu_time().saturating_sub(start).as_micros() as u64, profiler.finish());
         assert!((spent / 2..spent * 3 / 2).contains(&total(&profile, "spin_until")), "{spent} µs:\n{profile}");
         assert!(profile.to_string().contains(r#" goroutine="hot\\u{1b}[2J \"é\"" spawned_at="#), "{profile}");
     });
@@ -47,7 +56,7 @@ fn profiling_interrupts_no_system_call_and_leaves_the_programs_own_handler_worki
         // SAFETY: the handler only stores to an atomic.
         unsafe { libc::signal(libc::SIGPROF, handle as *const () as usize) };
         let (profiler, start) = (Profiler::start(ProfileKind::Cpu).unwrap(), cpu_time());
-        while cpu_time() - start < ms(200) {
+        while cpu_time().saturating_sub(start) < ms(200) {
             (0..2000).for_each(|n| _ = black_box(n));
             assert_eq!(rustix::event::poll(&mut [], Some(&Duration::from_micros(20).try_into().unwrap())), Ok(0));
         }
@@ -68,7 +77,7 @@ fn the_cpu_profile_survives_switching_preemption_and_small_stacks() {
         let (tx, rx) = chan::bounded(0);
         let (spinner, counter) = (go(|| spin_until(&STOP)), go(move || rx.iter().count()));
         let (start, mut sent) = (cpu_time(), 0);
-        while cpu_time() - start < ms(300) {
+        while cpu_time().saturating_sub(start) < ms(300) {
             let tx = tx.clone();
             go(move || (0..100).for_each(|n| tx.send(n).unwrap())).join().unwrap();
             sent += 100;
@@ -86,7 +95,7 @@ fn the_cpu_profile_does_not_charge_preemption_for_what_it_interrupts() {
         static STOP: AtomicBool = AtomicBool::new(false);
         let (profiler, start) = (Profiler::start(ProfileKind::Cpu).unwrap(), cpu_time());
         let spinners = [(); 2].map(|()| go(|| spin_until(&STOP)));
-        eventually(|| cpu_time() - start > ms(500));
+        eventually(|| cpu_time().saturating_sub(start) > ms(500));
         STOP.store(true, Relaxed);
         spinners.into_iter().for_each(|spinner| spinner.join().unwrap());
         let profile = profiler.finish();

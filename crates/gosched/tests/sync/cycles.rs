@@ -235,6 +235,8 @@ fn the_policy_can_abort_or_only_report() {
                     go(|| drop(lock.lock()));
                     sleep(ms(100));
                 }
+                // It may still be looking up the names for its report.
+                support::eventually(|| support::threads_named("gosched-cycles").is_empty());
                 assert!(!stuck.is_finished());
             });
         });
