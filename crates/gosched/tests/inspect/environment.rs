@@ -76,7 +76,7 @@ fn sigquit_is_left_to_a_program_that_handles_or_ignores_it() {
             gosched::run(quit);
             eventually(|| action == libc::SIG_IGN || HANDLED.load(Relaxed));
             std::thread::sleep(ms(50));
-            assert_eq!(threads_named("gosched-quit"), 0);
+            assert_eq!(threads_named("gosched-quit").len(), 0);
         });
         assert_eq!(output.assert_success().stderr, "", "{case}");
     }

@@ -20,7 +20,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use gosched::debug::{self, Goroutine};
 use gosched::{Builder, GoroutineId, JoinHandle};
-use support::{alone_on_both_back_ends, eventually};
+use support::{alone_on_both_back_ends, eventually, threads_named};
 
 #[track_caller]
 fn named<T: Send + 'static>(name: &str, f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
@@ -44,10 +44,4 @@ fn spin_until(stop: &AtomicBool) {
     while !stop.load(Relaxed) {
         black_box(());
     }
-}
-
-fn threads_named(prefix: &str) -> usize {
-    let names = std::fs::read_dir("/proc/self/task").unwrap().flatten();
-    let names = names.filter_map(|thread| std::fs::read_to_string(thread.path().join("comm")).ok());
-    names.filter(|name| name.starts_with(prefix)).count()
 }

@@ -232,7 +232,7 @@ fn a_seventeenth_profile_is_refused_and_none_leaves_a_thread_or_a_timer() {
         assert!(timers() >= 16);
         drop(profilers);
         assert_eq!(timers(), 0);
-        eventually(|| crate::threads_named("gosched-profile") == 0);
+        eventually(|| threads_named("gosched-profile").is_empty());
         assert!(Profiler::start(ProfileKind::Cpu).is_ok());
     });
 }

@@ -204,10 +204,10 @@ pub fn spin_until(stop: &AtomicBool) {
     }
 }
 
-/// The ids of the process's threads that have this name.
-pub fn threads_named(name: &str) -> Vec<i32> {
+/// The ids of the process's threads whose names begin with `prefix`.
+pub fn threads_named(prefix: &str) -> Vec<i32> {
     let id_if_named = |thread: std::fs::DirEntry| {
-        let is_named = std::fs::read_to_string(thread.path().join("comm")).ok()?.trim_end() == name;
+        let is_named = std::fs::read_to_string(thread.path().join("comm")).ok()?.starts_with(prefix);
         thread.file_name().to_str()?.parse().ok().filter(|_| is_named)
     };
     std::fs::read_dir("/proc/self/task").unwrap().flatten().filter_map(id_if_named).collect()

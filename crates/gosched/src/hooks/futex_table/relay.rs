@@ -87,7 +87,9 @@ impl Queue {
         let round = self.relay.round;
         self.sleepers.claim_many(most, wakeups, |_, sleeper| {
             let is_owed = sleeper.round.get() != round;
-            sleeper.cause.set(if is_owed { Cause::Relay } else { Cause::Other });
+            if is_owed {
+                sleeper.cause.set(Cause::Relay);
+            }
             is_owed
         });
     }
@@ -96,11 +98,13 @@ impl Queue {
 /// What a goroutine that was woken by relay does before it returns.
 #[inline(never)]
 pub(super) fn pass_on(section: &Section, word: Word) {
-    let (mut pause_ends, mut most) = (None, FAN_OUT);
+    let mut pause_ends = None::<Time>;
     loop {
         let mut queues = word.shard().queues.lock(section);
         let Some(queue) = queues.find(word).filter(|queue| queue.has_owed()) else { return };
-        if queue.relay.joined == 0 || most != FAN_OUT {
+        let is_overdue = pause_ends.is_some_and(|end| end.has_passed());
+        if is_overdue || queue.relay.joined == 0 {
+            let most = if is_overdue { usize::MAX } else { FAN_OUT };
             let mut wakeups = Wakeups::new();
             queues.edit(word, |queue| queue.claim_owed(most, &mut wakeups));
             drop(queues);
@@ -115,9 +119,6 @@ pub(super) fn pass_on(section: &Section, word: Word) {
         if waiter.park(section) == Outcome::TimedOut {
             // SAFETY: the node is in this word's queue or in none, since one that is owed a wake-up is never moved.
             word.shard().queues.lock(section).edit(word, |queue| unsafe { queue.sleepers.remove(&node) });
-        }
-        if deadline.has_passed() {
-            most = usize::MAX;
         }
     }
 }
