@@ -1,10 +1,15 @@
 //! Sets `cfg(goroutines)` where the full back end can be built. Elsewhere the crate has only the thread back end.
+//! Also sets `cfg(debug_build)` where the program is likely to be unoptimised.
 
 use std::env::{var, var_os};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(goroutines)");
+    println!("cargo::rustc-check-cfg=cfg(goroutines, debug_build)");
+    // `PROFILE` is the whole program's, even where its manifest has dependencies optimised.
+    if var("PROFILE").as_deref() == Ok("debug") || var("OPT_LEVEL").as_deref() == Ok("0") {
+        println!("cargo::rustc-cfg=debug_build");
+    }
     let target = |key: &str| var(format!("CARGO_CFG_TARGET_{key}")).unwrap_or_default();
     if target("POINTER_WIDTH") != "64" {
         return println!("cargo::error=gosched needs a 64-bit target");

@@ -38,7 +38,7 @@
 //! | Variable | Meaning | Default |
 //! |---|---|---|
 //! | `GOSCHED_PROCS`, else `GOMAXPROCS` | How many goroutines run at once | The CPUs that the affinity mask and the cgroup quota allow |
-//! | `GOSCHED_STACK_SIZE` | Each goroutine's stack, such as `64k` or `8MiB` | 1 MiB, of which only what is touched takes memory |
+//! | `GOSCHED_STACK_SIZE` | Each goroutine's stack, such as `64k` or `8MiB` | 1 MiB, or 2 MiB in a debug build, of which only what is touched takes memory |
 //! | `GOSCHED_BACKEND` | `goroutines`, or `threads` for one OS thread each | See [`backend`] |
 //! | `GOSCHED_SCHEDTRACE` | Prints the scheduler's state this often, in milliseconds; see [`debug`] | Off |
 //! | `GOSCHED_DEBUG_ADDR` | With the feature `inspect`: serves profiles and metrics on this port or address | Off |

@@ -9,8 +9,9 @@ use super::settings::{PROCS, STACK_SIZE, refusal, valid_procs, valid_stack_size}
 use super::{Builder, JoinHandle, backend};
 use crate::sched::{self, Config, G, Hold, OnDeadlock};
 
-const DEFAULT_STACK_BYTES: usize = 1 << 20;
-const MAIN_STACK_BYTES: usize = 8 << 20;
+/// Unoptimised code has far larger frames, so a debug build gives a goroutine as much as std gives a thread.
+const DEFAULT_STACK_BYTES: usize = if cfg!(any(debug_assertions, debug_build)) { 2 << 20 } else { 1 << 20 };
+pub(super) const MAIN_STACK_BYTES: usize = 8 << 20;
 const SHORTEST_SLICE: Duration = Duration::from_micros(10);
 
 /// A longer slice is as good as endless, and arithmetic on this one cannot overflow.
@@ -104,7 +105,8 @@ impl RuntimeBuilder {
         Self { time_slice: Some(slice), ..self }
     }
 
-    /// The size of each goroutine's stack: 1 MiB by default, from 16 KiB to 4 GiB. Only what is touched takes memory.
+    /// The size of each goroutine's stack, from 16 KiB to 4 GiB. The default is 1 MiB, or 2 MiB in a debug build. Only
+    /// what is touched takes memory.
     pub fn stack_size(self, bytes: usize) -> Self {
         Self { stack_size: Some(bytes), ..self }
     }

@@ -9,7 +9,9 @@ use gosched::{Builder, grow_stack, scope};
 
 use crate::fixture::Library;
 use crate::sandbox::{deny_guard_marks, is_readable, own_stack};
-use crate::support::{Child, Output, procs, threads};
+use crate::support::{Child, Output, on_both_back_ends, procs, threads};
+
+const DEFAULT_SIZE: &str = if cfg!(debug_assertions) { "2048 KiB" } else { "1024 KiB" };
 
 pub fn recurse_for_ever(depth: usize) -> usize {
     let frame = black_box([depth; 16]);
@@ -36,7 +38,7 @@ fn overflows(size: &str, f: fn()) -> [Output; 2] {
 
 #[test]
 fn the_default_stack_holds_real_work_and_an_overflow_is_explained() {
-    let outputs = overflows("1024 KiB", || {
+    let outputs = overflows(DEFAULT_SIZE, || {
         black_box((std::hash::RandomState::new(), fastrand::u64(..)));
         assert!(std::backtrace::Backtrace::force_capture().to_string().contains("slot_loop"));
         assert!(("localhost", 80).to_socket_addrs().unwrap().all(|address| address.ip().is_loopback()));
@@ -47,13 +49,33 @@ fn the_default_stack_holds_real_work_and_an_overflow_is_explained() {
 }
 
 #[test]
+#[cfg_attr(not(debug_assertions), ignore = "it needs a debug build")]
+fn a_debug_builds_default_stack_holds_what_a_threads_does() {
+    fn descend_to(floor: usize) {
+        let frame = black_box([0_u8; 512]);
+        if frame.as_ptr().addr() > floor {
+            descend_to(floor);
+        }
+        black_box(&frame);
+    }
+    fn use_nearly_2_mib() {
+        let top = 0_u8;
+        descend_to(black_box(&raw const top).addr() - (2000 << 10));
+    }
+    on_both_back_ends(procs(1), || {
+        std::thread::spawn(use_nearly_2_mib).join().unwrap();
+        gosched::go(use_nearly_2_mib).join().unwrap();
+    });
+}
+
+#[test]
 fn an_overflow_of_a_segment_gives_the_segments_size() {
     overflows("272 KiB", || _ = grow_stack(usize::MAX, 256 << 10, || recurse_for_ever(0)));
 }
 
 #[test]
 fn a_60_kib_c_frame_at_the_end_of_the_stack_faults_in_the_guard() {
-    overflows("1024 KiB", || {
+    overflows(DEFAULT_SIZE, || {
         let library = Library::load("frame.c", &["-fno-stack-clash-protection", "-fno-stack-protector"]);
         library.function::<extern "C" fn(usize) -> i32>(c"step_over")(own_stack().start);
     });
