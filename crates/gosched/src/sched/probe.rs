@@ -265,7 +265,7 @@ pub(super) fn time_wait(wait: &Wait, park: impl FnOnce()) {
 impl P {
     #[cfg(feature = "inspect")]
     pub(crate) fn runtime_id(&self) -> u32 {
-        self.runtime.id
+        self.runtime.serial
     }
 
     /// The time to within about a millisecond, without reading the clock.

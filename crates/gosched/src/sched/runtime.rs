@@ -34,7 +34,10 @@ type ProcBlock = [OnceLock<heap::Box<P>>; PROCS_PER_BLOCK];
 /// The fields before the padded ones are seldom written, and read by every P all the time.
 #[repr(C)]
 pub(crate) struct Runtime {
+    /// The number that dumps and metrics show. Siblings share it.
     pub(crate) id: u32,
+    /// No other scheduler in the process has this number.
+    pub(crate) serial: u32,
     pub(super) stopping: AtomicBool,
     pub(super) follows_cpus: AtomicBool,
     pub(super) procs: AtomicUsize,
@@ -74,8 +77,10 @@ impl Runtime {
     pub(crate) fn start(config: &Config, template: Option<&'static Template>) -> io::Result<Hold> {
         static NEXT_ID: AtomicU32 = AtomicU32::new(1);
         let procs = config.procs.unwrap_or_else(|| cpus::available().min(MAX_PROCS));
+        let serial = NEXT_ID.fetch_add(1, Relaxed);
         let runtime = Hold(Arc::new(Runtime {
-            id: NEXT_ID.fetch_add(1, Relaxed),
+            id: serial,
+            serial,
             stopping: AtomicBool::new(false),
             follows_cpus: AtomicBool::new(config.procs.is_none()),
             procs: AtomicUsize::new(if template.is_some() { 0 } else { procs }),

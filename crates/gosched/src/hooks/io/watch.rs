@@ -208,7 +208,7 @@ impl Watch {
     pub(super) fn seems_registered(&self) -> bool {
         let watchers = &self.descriptor.watchers;
         self.descriptor.known().contains(Facts::REGISTERED)
-            && Some(watchers.runtime.load(Relaxed)) == G::current().runtime().map(|runtime| runtime.id)
+            && Some(watchers.runtime.load(Relaxed)) == G::current().runtime().map(|runtime| runtime.serial)
             && self.wants.bits() & !watchers.interest.load(Relaxed) == 0
     }
 
@@ -224,7 +224,7 @@ impl Watch {
             let runtime = G::current().runtime().ok_or(Errno::INVAL)?;
             let poller = runtime.poller.open(&section, on_event)?;
             let state = watchers.state.lock(&section);
-            let replaced = self.enter_in(poller, &state, runtime.id)?;
+            let replaced = self.enter_in(poller, &state, runtime.serial)?;
             drop(state);
             if replaced {
                 // Those that are still here have yet to check their own beliefs, or wait for a file that has gone.
