@@ -13,7 +13,7 @@ use super::to_libc;
 use crate::sched::{Aspect, change_host};
 use crate::sys::signal::Mask;
 use crate::sys::thread::{self, Tid};
-use crate::sys::{arch, raw};
+use crate::sys::{arch, raw, seccomp};
 
 /// The system calls for which `syscall` must come to [`kernel_call`], one bit each.
 pub(super) static CONCERNED: [u64; 8] = {
@@ -116,6 +116,8 @@ pub(super) fn changing<R: Copy>(aspect: Aspect, succeeded: fn(R) -> bool, call: 
 unsafe fn raw_call(number: c_long, arguments: [usize; 6]) -> isize {
     // SAFETY: as the caller promises.
     let call = || unsafe { raw::syscall(number, arguments) };
+    let filters_all_threads = number == SYS_seccomp && arguments[1] as c_ulong & SECCOMP_FILTER_FLAG_TSYNC != 0;
+    let call = || if filters_all_threads { seccomp::filter_all_threads(call) } else { call() };
     aspect_of(number, arguments).map_or_else(call, |aspect| changing(aspect, |result| result >= 0, call))
 }
 

@@ -205,12 +205,23 @@ fn goroutine_worker(section: &Section) -> Worker {
 #[cold]
 fn retire(section: &Section) -> ! {
     let template = goroutine_worker(section).runtime().pool().template();
-    // SAFETY: the slot is never resumed after this.
+    let place = || (goroutine_worker(section).p, goroutine_worker(section).p.switches.get());
+    let mut started_at = place();
+    // SAFETY: the slot never runs a goroutine after this.
     section.outside(|| unsafe { template.run_destructors() });
+    // A `malloc` other than glibc's keeps state in each thread that calls it, which only its destructor lets go of. A
+    // switch may allocate, so the destructors must have had a turn after the last one.
+    while started_at != place() {
+        started_at = place();
+        // SAFETY: as above.
+        section.outside(|| unsafe { template.run_late_destructors() });
+    }
     let worker = goroutine_worker(section);
-    worker.unpin_at_end(section.g());
-    section.g().set_state(GState::Free);
-    worker.runtime().pool().bury(section.g());
+    let g = section.g();
+    worker.unpin_at_end(g);
+    g.set_state(GState::Free);
+    // SAFETY: nothing here belongs to one thread.
+    unsafe { super::with_host_locals(|| worker.runtime().pool().bury(g)) };
     section.switch_to_scheduler(worker.m, None);
     unreachable!("a retired slot was resumed")
 }

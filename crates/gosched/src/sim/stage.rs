@@ -84,7 +84,8 @@ fn abandon(simulation: &Simulation, runtime: &sched::Runtime) {
     // Stopping a runaway by force could leave it holding the allocator's lock or standard output's for ever. So it goes on
     // until its next scheduling point, on CPU time that nobody else wants.
     if let Some(Tid(runaway)) = simulation.running_thread() {
-        let _ = rustix::process::setpriority_process(rustix::process::Pid::from_raw(runaway), 19);
+        let lower_priority = || rustix::process::setpriority_process(rustix::process::Pid::from_raw(runaway), 19);
+        sched::as_thread(|| crate::sys::seccomp::unless_filtered(lower_priority));
     }
     simulation.abandon(runtime);
 }

@@ -95,7 +95,7 @@ impl Arena {
         let mut slots = [Slot { start: 0, chunk: 0, index: 0 }; BATCH];
         let count = self.reserve(&mut slots)?;
         let guarded = count > 1 && self.prime(&slots[..count]);
-        // SAFETY: a vacant slot is zeroed and ours alone, and `release` takes it through the three steps.
+        // SAFETY: a vacant slot is ours alone and zeroed above its stack, and `release` takes it through the three steps.
         let build =
             |&slot| unsafe { self.finish(slot, self.template.build(self.thread_pointer(slot)), entry, guarded) };
         slots[1..count].iter().rev().flat_map(build).for_each(spare);
@@ -238,7 +238,12 @@ impl Arena {
             // SAFETY: the slot was released and glibc has been outwaited, so nothing refers to it.
             unsafe {
                 self.template.free(self.thread_pointer(slot));
-                memory::discard(slot.start + GUARD_BYTES..slot.start + self.stride);
+                let stack = self.stack(slot);
+                let end = slot.start + self.stride;
+                if !memory::discard(stack.start..end) {
+                    // Locked pages stay, and only what lies above the stack must be zero for the next slot.
+                    std::ptr::write_bytes(stack.end as *mut u8, 0, end - stack.end);
+                }
             }
             let emptied = self.chunks.lock().vacate(slot);
             drop(emptied);

@@ -54,19 +54,42 @@ impl Destructors {
     /// # Safety
     /// The caller must be a slot that never runs user code again.
     pub(super) unsafe fn run(&self) {
-        // SAFETY: this is glibc's own order at a thread's exit, and the blocks are ours to free once it is done.
+        // SAFETY: as the caller promises. Thread-locals come before keys in glibc too.
         unsafe {
             (self.thread_locals)();
             self.free_messages();
+            self.run_rounds();
+        }
+    }
+
+    /// Runs destructors until none is left. The keys' come last, since a replaced `malloc` may have one of them.
+    ///
+    /// # Safety
+    /// As for [`Self::run`].
+    pub(super) unsafe fn run_rounds(&self) {
+        // SAFETY: as the caller promises, and each value goes to its own key's destructor.
+        unsafe {
             for _ in 0..ROUNDS {
-                if !self.run_key_destructors() {
-                    break;
+                free_libc_state();
+                (self.thread_locals)();
+                if !self.take_key_values(|destructor, value| destructor(value)) {
+                    return;
                 }
             }
-            for block in 1..(KEYS / KEYS_PER_BLOCK) as isize {
-                libc::free(*word(thread_pointer(), self.value_blocks_offset + 8 * block) as *mut c_void);
-            }
+            // Like glibc, we give up on values that are set again every time.
+            self.take_key_values(|_, _| ());
             free_libc_state();
+        }
+    }
+
+    /// Frees the blocks in which the slot at `tp` kept the values of its keys.
+    ///
+    /// # Safety
+    /// The slot must have ended.
+    pub(super) unsafe fn free_value_blocks(&self, tp: usize) {
+        for block in 1..(KEYS / KEYS_PER_BLOCK) as isize {
+            // SAFETY: each entry is null, or a block that only this slot used.
+            unsafe { libc::free(*word(tp, self.value_blocks_offset + 8 * block) as *mut c_void) };
         }
     }
 
@@ -89,9 +112,10 @@ impl Destructors {
         }
     }
 
-    /// Returns whether any ran.
-    unsafe fn run_key_destructors(&self) -> bool {
-        let mut ran = false;
+    /// Clears each of the caller's keys that has a value and a destructor, and gives those to `take`. Says whether there
+    /// were any.
+    unsafe fn take_key_values(&self, take: impl Fn(unsafe extern "C" fn(*mut c_void), *mut c_void)) -> bool {
+        let mut found = false;
         // SAFETY: the table has this many entries. Keys are handed out lowest first, so the used ones come first.
         let entries = (0..KEYS).map(|key| (key as _, unsafe { (self.keys as *const Key).add(key).read_volatile() }));
         for (key, entry) in entries.take_while(|(_, entry)| entry.sequence != 0) {
@@ -100,12 +124,12 @@ impl Destructors {
                 let value = libc::pthread_getspecific(key);
                 if let Some(destructor) = entry.destructor.filter(|_| !value.is_null()) {
                     libc::pthread_setspecific(key, null_mut());
-                    destructor(value);
-                    ran = true;
+                    take(destructor, value);
+                    found = true;
                 }
             }
         }
-        ran
+        found
     }
 }
 
@@ -132,6 +156,7 @@ unsafe fn free_libc_state() {
     unsafe {
         if (*__res_state()).options & RES_INIT != 0 {
             __res_nclose(__res_state());
+            (*__res_state()).options = 0;
         }
         libc::dlerror();
         libc::dlerror();

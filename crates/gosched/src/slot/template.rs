@@ -251,6 +251,7 @@ impl Template {
         unsafe {
             if *word(tp, DTV) != 0 {
                 (self.deallocate_tls)(tp, false);
+                self.destructors.free_value_blocks(tp);
             }
             let state = self.random_offset.map(|offset| *word(tp, offset)).filter(|&state| state != 0);
             self.random_states.lock().extend(state);
@@ -264,6 +265,15 @@ impl Template {
     pub(crate) unsafe fn run_destructors(&self) {
         // SAFETY: as the caller promises.
         unsafe { self.destructors.run() }
+    }
+
+    /// Runs those that have come due since [`Self::run_destructors`]. With none due, it calls no allocator.
+    ///
+    /// # Safety
+    /// As for that.
+    pub(crate) unsafe fn run_late_destructors(&self) {
+        // SAFETY: as the caller promises.
+        unsafe { self.destructors.run_rounds() }
     }
 }
 

@@ -76,18 +76,14 @@ impl Drop for Mapping {
     }
 }
 
-/// Gives the pages back; they read as zeros afterwards.
+/// Gives the pages back, so that they read as zeros, and says whether it could. It cannot if the program has locked
+/// them in memory.
 ///
 /// # Safety
 /// The range must be ours and out of use.
-pub(crate) unsafe fn discard(range: Range<usize>) {
-    // SAFETY: as the caller promises. If it fails the pages are locked in memory, and zeroing them has to do.
-    unsafe {
-        if mm::madvise(range.start as *mut c_void, range.len(), Advice::LinuxDontNeed).is_err() {
-            let _ = mm::munlock(range.start as *mut c_void, range.len());
-            let _ = mm::madvise(range.start as *mut c_void, range.len(), Advice::LinuxDontNeed);
-        }
-    }
+pub(crate) unsafe fn discard(range: Range<usize>) -> bool {
+    // SAFETY: as the caller promises.
+    unsafe { mm::madvise(range.start as *mut c_void, range.len(), Advice::LinuxDontNeed) }.is_ok()
 }
 
 /// Makes the range fault, or stop faulting, at the price of splitting its mapping.
@@ -113,7 +109,7 @@ pub(crate) unsafe fn mark_guard(range: Range<usize>) -> io::Result<()> {
 }
 
 /// As [`mark_guard`] for each of `guards`, and faults each of `pages` in, with two system calls in all. Says whether
-/// the guards are in place. Needs Linux 6.15.
+/// the guards are in place. Needs Linux 6.15, and no seccomp filter.
 ///
 /// # Safety
 /// All the ranges must be ours, and the guards must hold nothing.
@@ -126,11 +122,14 @@ pub(crate) unsafe fn prime(guards: &[libc::iovec], pages: &[libc::iovec]) -> boo
             syscall(libc::SYS_process_madvise, arguments) as usize == ranges.iter().map(|r| r.iov_len).sum::<usize>()
         }
     };
-    let guarded = advise(guards, MADV_GUARD_INSTALL);
-    if guarded {
-        advise(pages, libc::MADV_POPULATE_WRITE as usize);
-    }
-    guarded
+    let guarded = super::seccomp::unless_filtered(|| {
+        let guarded = advise(guards, MADV_GUARD_INSTALL);
+        if guarded {
+            advise(pages, libc::MADV_POPULATE_WRITE as usize);
+        }
+        guarded
+    });
+    guarded == Some(true)
 }
 
 /// Whether [`mark_guard`] takes effect. An emulator may accept the advice and ignore it.

@@ -11,6 +11,7 @@ pub(crate) mod loader;
 pub(crate) mod memory;
 pub(crate) mod pointer;
 pub(crate) mod raw;
+pub(crate) mod seccomp;
 pub(crate) mod signal;
 pub(crate) mod spin;
 pub(crate) mod text;

@@ -178,10 +178,10 @@ impl Tid {
         Some(!stat.rsplit(|&byte| byte == b')').next()?.starts_with(b" R"))
     }
 
-    /// Only a hint, and left alone on a thread that has a real-time policy.
+    /// Only a hint. It is not given under a seccomp filter, or for a thread that has a real-time policy.
     pub(crate) fn set_kernel_slice(self, slice: KernelSlice) {
         // SAFETY: zeros are valid attributes, and the kernel writes and reads one set of them.
-        unsafe {
+        super::seccomp::unless_filtered(|| unsafe {
             let mut attributes: libc::sched_attr = std::mem::zeroed();
             let (tid, address) = (self.0 as usize, &raw mut attributes as usize);
             let known = syscall(libc::SYS_sched_getattr, [tid, address, size_of::<libc::sched_attr>(), 0]) == 0;
@@ -189,7 +189,7 @@ impl Tid {
                 attributes.sched_runtime = slice as u64;
                 syscall(libc::SYS_sched_setattr, [tid, &raw const attributes as usize, 0]);
             }
-        }
+        });
     }
 
     /// Sends `signal` now, with `tag` as its value. It may interrupt a system call.

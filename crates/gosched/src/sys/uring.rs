@@ -10,6 +10,7 @@ use io_uring::types::Fd;
 use io_uring::{EnterFlags, IoUring, cqueue, opcode, squeue};
 
 use super::pointer::Ref;
+use super::seccomp::unless_filtered;
 
 /// The most calls that can be made at once.
 pub(crate) const CAPACITY: usize = 32;
@@ -62,11 +63,9 @@ impl Uring {
     /// None before Linux 5.19, where io_uring is switched off, and under a seccomp filter, which could kill us for
     /// asking and would not see the calls.
     pub(crate) fn new() -> Option<Uring> {
-        // SAFETY: it only reports. In strict mode we could not have come this far.
-        let is_filtered = unsafe { super::raw::syscall(libc::SYS_prctl, [libc::PR_GET_SECCOMP as usize]) } > 0;
         // The second setting came in the release that began to report what a receive has left.
         let build = || IoUring::builder().dontfork().setup_submit_all().setup_coop_taskrun().build(CAPACITY as u32);
-        (!is_filtered).then(build)?.ok().map(Uring)
+        unless_filtered(build)?.ok().map(Uring)
     }
 
     /// Makes the calls in order. If it returns false, those with no result have not been made, and the ring must be
@@ -79,7 +78,8 @@ impl Uring {
         // SAFETY: as the caller promises, and no call outlasts this one.
         let queued = transfers.take_while(|transfer| unsafe { queue.push(&transfer.entry()) }.is_ok()).count();
         drop(queue);
-        let made = self.0.submit().unwrap_or(0);
+        // A filter may have come since the ring was made.
+        let Some(Ok(made)) = unless_filtered(|| self.0.submit()) else { return false };
         while self.0.completion().len() < made {
             // Only if some kernel defers one after all. This submits nothing more.
             // SAFETY: there is no argument.

@@ -5,7 +5,9 @@ use std::os::fd::AsRawFd;
 
 use rustix::fs::{Mode, OFlags};
 
+use crate::sched::as_thread;
 use crate::sys::raw::syscall;
+use crate::sys::seccomp::unless_filtered;
 
 /// It divides every page size, so a block is readable as a whole or not at all.
 const BLOCK_BYTES: usize = 1024;
@@ -50,9 +52,11 @@ impl Memory {
             let (to, from) = ([self.block.as_mut_ptr() as usize, BLOCK_BYTES], [start, BLOCK_BYTES]);
             let arguments = [std::process::id() as usize, to.as_ptr() as usize, 1, from.as_ptr() as usize, 1, 0];
             // SAFETY: the kernel writes at most one block, to ours.
-            let copied = unsafe { syscall(libc::SYS_process_vm_readv, arguments) };
-            let is_refused = [libc::ENOSYS, libc::EPERM].contains(&(-copied as i32));
-            let copied = if is_refused { self.copy_through_proc(start) } else { copied };
+            let copy = || unsafe { syscall(libc::SYS_process_vm_readv, arguments) };
+            let copied = match as_thread(|| unless_filtered(copy)) {
+                Some(copied) if ![libc::ENOSYS, libc::EPERM].contains(&(-copied as i32)) => copied,
+                _ => self.copy_through_proc(start),
+            };
             self.block_at = (copied == BLOCK_BYTES as isize).then_some(start);
         }
         self.block_at.map(|start| self.block[(address - start) / WORD])
