@@ -2,6 +2,7 @@
 //! the kernel with what is left. Futexes that are shared between processes are left to the kernel.
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::SeqCst;
 
 use libc::{
     EAGAIN, ETIMEDOUT, FUTEX_CLOCK_REALTIME, FUTEX_CMP_REQUEUE, FUTEX_PRIVATE_FLAG, FUTEX_REQUEUE, FUTEX_WAIT,
@@ -9,7 +10,7 @@ use libc::{
 };
 
 use super::futex_kernel as kernel;
-use super::futex_table::{self as table, ANY, Word};
+use super::futex_table::{self as table, ANY, Word, deferred};
 use super::sleep::{Deadline, duration};
 use super::{can_park_to_lock, keeping_errno, to_libc};
 use crate::sched::{self, G};
@@ -41,7 +42,7 @@ pub(super) unsafe extern "C" fn futex(
     val3: u32,
 ) -> isize {
     // Most calls are wake-ups that find no goroutine, and those need no frame.
-    // SAFETY: the arguments are the caller's, and a wake-up reads the word only if somebody waits on it.
+    // SAFETY: the arguments are the caller's, and a wake-up does not read the word.
     unsafe {
         if let (PRIVATE_WAKE, Some(word)) = (op, Word::new(uaddr))
             && !word.seems_to_have_waiters()
@@ -111,11 +112,10 @@ impl Call {
     /// None if the call is the kernel's alone, or one that it will refuse.
     #[inline]
     unsafe fn in_table(&self) -> Option<isize> {
-        let g = G::current();
         if self.op & FUTEX_PRIVATE_FLAG == 0 || sched::is_forked() {
             return None;
         }
-        // SAFETY: the caller's words stay valid for the call, which is as long as they are in the table.
+        // SAFETY: the caller's words are valid whenever the kernel would read them.
         let word = |address| unsafe { Word::new(address) };
         const WAIT_UNTIL_TIME_OF_DAY: c_int = FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME;
         // SAFETY: they are the caller's arguments.
@@ -124,7 +124,6 @@ impl Call {
                 FUTEX_WAIT | FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if !can_park_to_lock() => {
                     Some(kernel::wait_as_thread(word(self.uaddr)?, || self.in_kernel()))
                 }
-                _ if g.is_in_runtime() => None,
                 FUTEX_WAIT => self.wait(word(self.uaddr)?, ANY, false),
                 FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if self.val3 != 0 => {
                     self.wait(word(self.uaddr)?, self.val3, true)
@@ -158,7 +157,7 @@ impl Call {
     #[inline]
     unsafe fn wake(&self, word: Word, bitset: u32) -> Option<isize> {
         let most = at_least_one(self.val);
-        let woken = if word.may_have_waiters() { keeping_errno(|| table::wake(word, most, bitset)) } else { 0 };
+        let woken = if word.may_have_waiters() { wake_goroutines(word, most, bitset) } else { 0 };
         // SAFETY: they are the caller's arguments, with a smaller count.
         let rest = || unsafe { Call { val: (most - woken) as u32, ..*self }.in_kernel() }.max(0);
         Some(match woken {
@@ -173,7 +172,7 @@ impl Call {
     unsafe fn requeue(&self, from: Word, to: Word) -> Option<isize> {
         let (to_wake, to_move) = (usize::try_from(self.val as i32).ok()?, usize::try_from(self.val2 as i32).ok()?);
         let expected = (self.op & !FUTEX_PRIVATE_FLAG == FUTEX_CMP_REQUEUE).then_some(self.val3);
-        let Some((woken, moved)) = keeping_errno(|| table::requeue(from, to, expected, to_wake, to_move)) else {
+        let Some((woken, moved)) = requeue_goroutines(from, to, expected, to_wake, to_move) else {
             return Some(-EAGAIN as isize);
         };
         // SAFETY: they are the caller's arguments, with smaller counts.
@@ -203,6 +202,28 @@ impl Call {
     }
 }
 
+/// Wakes up to `most` goroutines, and says how many.
+#[inline]
+fn wake_goroutines(word: Word, most: usize, bitset: u32) -> usize {
+    if G::current().is_in_runtime() {
+        return deferred::wake(word, most, bitset);
+    }
+    keeping_errno(|| table::wake(word, most, bitset))
+}
+
+/// As [`table::requeue`], for any caller. One that is inside the runtime wakes those that it was to move, which to them
+/// is a spurious wake-up.
+fn requeue_goroutines(from: Word, to: Word, expected: Option<u32>, wake: usize, most: usize) -> Option<(usize, usize)> {
+    if !G::current().is_in_runtime() {
+        return keeping_errno(|| table::requeue(from, to, expected, wake, most));
+    }
+    if expected.is_some_and(|expected| from.load(SeqCst) != expected) {
+        return None;
+    }
+    let all = if from.may_have_waiters() { deferred::wake(from, wake + most, ANY) } else { 0 };
+    Some((all.min(wake), all.saturating_sub(wake)))
+}
+
 /// The kernel wakes one waiter before it looks at the count.
 fn at_least_one(count: u32) -> usize {
     (count as i32).max(1) as usize
@@ -210,7 +231,6 @@ fn at_least_one(count: u32) -> usize {
 
 /// Carries out `FUTEX_WAKE_OP`'s encoded change, and its test of the old value. None if either is unknown.
 fn apply_operation(word: Word, encoded: u32) -> Option<bool> {
-    use std::sync::atomic::Ordering::SeqCst;
     let signed_12_bits = |bits: u32| (bits << 20) as i32 >> 20;
     let (operand, comparand) = (signed_12_bits(encoded >> 12) as u32, signed_12_bits(encoded));
     let operand = if encoded >> 28 & libc::FUTEX_OP_OPARG_SHIFT as u32 == 0 { operand } else { 1 << (operand & 31) };

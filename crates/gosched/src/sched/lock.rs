@@ -20,6 +20,10 @@ impl<T> Lock<T> {
         self.0.try_lock().unwrap_or_else(|| self.lock_contended())
     }
 
+    pub(crate) fn try_lock<'a>(&'a self, _: &'a Section) -> Option<Guard<'a, T>> {
+        self.0.try_lock()
+    }
+
     #[cold]
     #[inline(never)]
     fn lock_contended(&self) -> Guard<'_, T> {

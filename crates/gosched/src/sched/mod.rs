@@ -89,7 +89,7 @@ pub(crate) use section::{Section, as_thread, scheduling_point, set_as_thread};
 pub(crate) use signaller::leave_sigurg_if_handled;
 pub use states::Priority;
 pub(crate) use states::{GState, MState, PState};
-pub(crate) use sysmon::add_patrol;
+pub(crate) use sysmon::{add_patrol, request_urgent_duty};
 pub(crate) use task::{Options, Task};
 pub(crate) use wait_list::{WaitList, WaitNode, wait_in_list};
 pub(crate) use waiter::{Outcome, Wait, WaitReason, Waiter, Wakeup, Wakeups, sleep};

@@ -113,17 +113,23 @@ impl<T> WaitList<T> {
         }
     }
 
-    /// Moves up to `most` of the oldest waiters to the end of `to`, showing each one's data to `moved`.
-    pub(crate) fn move_to(&mut self, to: &mut WaitList<T>, most: usize, mut moved: impl FnMut(&T)) {
-        for _ in 0..most {
-            let Some(node) = self.head else { return };
+    /// Moves up to `most` of the oldest waiters whose data `accept` takes to the end of `to`. Returns how many.
+    pub(crate) fn move_to(&mut self, to: &mut WaitList<T>, most: usize, mut accept: impl FnMut(&T) -> bool) -> usize {
+        let mut cursor = self.head;
+        let mut moved = 0;
+        while let Some(node) = cursor.filter(|_| moved < most) {
             // SAFETY: the node is linked here, and what keeps it in place holds for whichever list it is in.
             unsafe {
-                self.remove(node.as_ref());
-                to.push_back(node.as_ref());
-                moved(&node.as_ref().data);
+                let node = node.as_ref();
+                cursor = node.next.get();
+                if accept(&node.data) {
+                    self.remove(node);
+                    to.push_back(node);
+                    moved += 1;
+                }
             }
         }
+        moved
     }
 
     /// The waiters from oldest to newest, some of which may have been claimed elsewhere.

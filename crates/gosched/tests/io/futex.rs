@@ -1,14 +1,14 @@
 //! The futex call and the sleeps, beside the same calls on a thread.
 
 use std::ptr::{null, null_mut};
-use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicI64, AtomicU32};
 use std::time::{Duration, Instant};
 
 use libc::*;
 
 use crate::oracle::{beside, later, outcome};
-use crate::support::{eventually, ms, procs, run};
+use crate::support::{eventually, isolated, ms, os_thread, procs, run};
 
 type Word = &'static AtomicU32;
 type Waiter = Box<dyn FnOnce() -> (i64, i32) + Send>;
@@ -17,6 +17,22 @@ const ANY: u32 = u32::MAX;
 
 fn word(value: u32) -> Word {
     Box::leak(Box::new(AtomicU32::new(value)))
+}
+
+/// The value at which a mutex's waiters wait.
+const CONTENDED: u32 = 2;
+
+/// A word on a page of its own.
+fn mapped_word(value: u32) -> Word {
+    let page = unsafe { mmap(null_mut(), 4, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) };
+    let word = unsafe { AtomicU32::from_ptr(page.cast()) };
+    word.store(value, SeqCst);
+    word
+}
+
+/// Makes a read of the word fault, as `munmap` would, but keeps other tests from mapping its page again.
+fn revoke(word: Word) {
+    assert_eq!(unsafe { mprotect(word.as_ptr().cast(), 4, PROT_NONE) }, 0);
 }
 
 fn call(first: *const u32, operation: c_int, value: u32, more: usize, second: *const u32, last: u32) -> (i64, i32) {
@@ -71,13 +87,32 @@ const BAD_TIMES: [timespec; 3] = [
 
 scenarios! {
     parks fn a_word_may_be_unmapped_once_its_waiter_has_been_woken() {
-        let page = unsafe { mmap(null_mut(), 4, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) };
-        let counter = unsafe { AtomicU32::from_ptr(page.cast()) };
-        // The value at which a mutex's waiters wait too.
-        counter.store(2, SeqCst);
-        let [waiter] = waiters(counter, [ANY]);
-        counter.store(3, SeqCst);
-        (wake(counter, 1), unsafe { munmap(page, 4) }, waiter())
+        [0, 1, 3].map(|last_value| {
+            let counter = mapped_word(CONTENDED);
+            let [waiter] = waiters(counter, [ANY]);
+            counter.store(last_value, SeqCst);
+            (wake(counter, 1), revoke(counter), waiter())
+        })
+    }
+
+    parks fn a_word_may_be_unmapped_before_its_waiters_are_woken() {
+        let counter = mapped_word(CONTENDED);
+        let all = waiters(counter, [ANY; 3]);
+        revoke(counter);
+        all.map(|waiter| {
+            wake(counter, 1);
+            waiter()
+        })
+    }
+
+    parks fn waiters_may_be_requeued_to_a_word_that_is_unmapped() {
+        let from = word(0);
+        let to = mapped_word(0);
+        let [waiter] = waiters(from, [ANY]);
+        revoke(to);
+        let moved = call(from.as_ptr(), FUTEX_REQUEUE, 0, 1, to.as_ptr(), 0);
+        wake(to, 1);
+        (moved, waiter())
     }
 
     parks fn a_wake_counts_exactly_those_that_it_woke() {
@@ -206,82 +241,98 @@ fn threads_and_goroutines_on_one_word_are_counted_moved_and_woken_together() {
     });
 }
 
-/// The bit with which std's `RwLock` notes that readers wait.
-const FLAG: u32 = 1 << 30;
-const CROWD: usize = 100;
-
-/// On one P, parks goroutines as a lock's readers park. Each gives the time at which it returned.
-fn readers(word: Word, count: usize) -> Vec<gosched::JoinHandle<Instant>> {
-    word.store(FLAG, SeqCst);
-    let started = self::word(0);
-    let read = move || {
-        started.fetch_add(1, SeqCst);
-        assert_eq!(wait(word, FUTEX_WAIT_BITSET, FLAG, None, ANY).0, 0);
-        Instant::now()
-    };
-    let readers = (0..count).map(|_| gosched::go(read)).collect();
-    eventually(|| started.load(SeqCst) == count as u32);
-    readers
-}
-
-fn release(word: Word) -> i64 {
-    word.store(0, SeqCst);
-    wake(word, i32::MAX)
-}
-
-fn last_to_return(readers: Vec<gosched::JoinHandle<Instant>>) -> Instant {
-    readers.into_iter().map(|reader| reader.join().unwrap()).max().unwrap()
-}
-
-fn on_one_p(f: fn()) {
-    run(procs(1).time_slice(Duration::from_secs(1000)), f);
-}
-
 #[test]
-fn a_crowd_of_readers_counts_as_woken_at_once_and_its_word_is_not_read_again() {
-    on_one_p(|| {
-        let page = unsafe { mmap(null_mut(), 4, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) };
-        let word = unsafe { AtomicU32::from_ptr(page.cast()) };
-        let crowd = readers(word, CROWD);
-        assert_eq!(release(word), CROWD as i64);
-        assert_eq!(unsafe { mprotect(page, 4, PROT_NONE) }, 0);
-        assert_eq!([i32::MAX, 1].map(|count| wake(word, count)), [0, 0]);
-        last_to_return(crowd);
+fn the_recheck_for_raw_wakers_survives_a_word_that_is_unmapped() {
+    run(procs(1), || {
+        let word = mapped_word(0);
+        let [waiter] = waiters(word, [ANY]);
+        word.store(1, SeqCst);
+        revoke(word);
+        rustix::thread::futex::wake(word, rustix::thread::futex::Flags::PRIVATE, 1).unwrap();
+        assert_eq!(waiter().0, 0);
     });
 }
 
-#[test]
-fn a_crowd_of_readers_is_held_back_while_others_have_to_wait_but_not_for_ever() {
-    on_one_p(|| {
-        let word = word(0);
-        let crowd = readers(word, CROWD);
-        let waker = gosched::go(move || (last_to_return(crowd), wake(word, 1)));
-        let released = Instant::now();
-        release(word);
-        word.store(FLAG, SeqCst);
-        assert_eq!(wait(word, FUTEX_WAIT_BITSET, FLAG, None, ANY).0, 0);
-        let (returned, woken) = waker.join().unwrap();
-        assert!(returned - released >= ms(1), "the last returned after {:?}", returned - released);
-        assert_eq!(woken, 1);
-    });
+// The words of the tests below never change, so the recheck cannot stand in for a wake-up that was lost.
+
+fn handle(signal: c_int, handler: extern "C" fn(c_int)) {
+    unsafe { libc::signal(signal, handler as sighandler_t) };
 }
 
 #[test]
-fn a_wake_or_a_requeue_passes_over_readers_that_count_as_woken() {
-    on_one_p(|| {
-        for requeues in [false, true] {
-            let [word, other] = [0, FLAG].map(word);
-            let crowd = readers(word, CROWD);
-            release(word);
-            word.store(FLAG, SeqCst);
-            let wake_one = move || match requeues {
-                false => wake(word, 1),
-                true => call(word.as_ptr(), FUTEX_REQUEUE, 0, 1, other.as_ptr(), 0).0 * wake(other, 1),
-            };
-            let waker = gosched::go(move || eventually(|| wake_one() == 1));
-            assert_eq!(wait(word, FUTEX_WAIT_BITSET, FLAG, None, ANY).0, 0);
-            waker.join().unwrap();
-            last_to_return(crowd);
+fn every_kind_of_wake_in_a_signal_handler_reaches_goroutines_and_counts_them() {
+    static WORD: AtomicU32 = AtomicU32::new(0);
+    static OTHER: AtomicU32 = AtomicU32::new(0);
+    static OPERATION: AtomicI32 = AtomicI32::new(0);
+    static RESULT: AtomicI64 = AtomicI64::new(0);
+    extern "C" fn wake_two(_: c_int) {
+        let operation = OPERATION.load(SeqCst);
+        let last = if operation == FUTEX_WAKE_BITSET { 2 } else { 0 };
+        RESULT.store(call(WORD.as_ptr(), operation, 2, 0, OTHER.as_ptr(), last).0, SeqCst);
+    }
+    isolated(procs(1), || {
+        handle(SIGUSR1, wake_two);
+        let raise_here = || assert_eq!(unsafe { raise(SIGUSR1) }, 0);
+        for operation in [FUTEX_WAKE, FUTEX_WAKE_BITSET, FUTEX_REQUEUE, FUTEX_CMP_REQUEUE, FUTEX_WAKE_OP] {
+            for is_on_a_thread in [false, true] {
+                let mut all = Vec::from(waiters(&WORD, [1, 2, 2]));
+                OPERATION.store(operation, SeqCst);
+                if is_on_a_thread {
+                    std::thread::spawn(raise_here).join().unwrap();
+                } else {
+                    raise_here();
+                }
+                // The count is 0 if the monitor held the lock throughout, and then all three are woken.
+                let left = all.remove(if operation == FUTEX_WAKE_BITSET { 0 } else { 2 });
+                assert!(all.into_iter().all(|waiter| waiter().0 == 0));
+                let counts = (RESULT.load(SeqCst), wake(&WORD, 9));
+                assert!(matches!(counts, (2, 1) | (0, 0)), "operation {operation} gave {counts:?}");
+                assert_eq!(left().0, 0);
+            }
         }
+    });
+}
+
+#[test]
+fn a_wake_in_a_signal_handler_arrives_whatever_the_handler_interrupted() {
+    const ROUNDS: u32 = 300;
+    static WORD: AtomicU32 = AtomicU32::new(0);
+    static STOP: AtomicBool = AtomicBool::new(false);
+    static CALLS: AtomicU32 = AtomicU32::new(0);
+    static CHURNING_THREAD: AtomicI32 = AtomicI32::new(0);
+    extern "C" fn wake_first_kind(_: c_int) {
+        call(WORD.as_ptr(), FUTEX_WAKE_BITSET, i32::MAX as u32, 0, null(), 1);
+        CALLS.fetch_add(1, SeqCst);
+    }
+    /// Keeps a thread in the word's shard, in `malloc` and in the scheduler.
+    fn churn() {
+        while !STOP.load(SeqCst) {
+            CHURNING_THREAD.store(os_thread(), SeqCst);
+            for _ in 0..20 {
+                call(WORD.as_ptr(), FUTEX_WAKE_BITSET, 1, 0, null(), 2);
+                std::hint::black_box(Vec::<u8>::with_capacity(5000));
+            }
+            gosched::go(|| ()).join().unwrap();
+        }
+    }
+    isolated(procs(2), || {
+        handle(SIGUSR1, wake_first_kind);
+        let churner = gosched::go(churn);
+        for _ in 0..ROUNDS {
+            let waiter = gosched::go(|| wait(&WORD, FUTEX_WAIT_BITSET, 0, None, 1));
+            // A wake-up that the last round left to the monitor may end this wait early.
+            while waiting(&WORD) == 0 && !waiter.is_finished() {
+                gosched::yield_now();
+            }
+            let calls = CALLS.load(SeqCst);
+            // The churner's thread may have ended since it gave its id.
+            while CALLS.load(SeqCst) == calls {
+                unsafe { syscall(SYS_tgkill, getpid(), CHURNING_THREAD.load(SeqCst), SIGUSR1) };
+                std::thread::sleep(Duration::from_micros(100));
+            }
+            assert_eq!(waiter.join().unwrap().0, 0);
+        }
+        STOP.store(true, SeqCst);
+        churner.join().unwrap();
     });
 }

@@ -1,21 +1,27 @@
 //! The goroutines that wait on futex words, for the whole process.
+//!
+//! The table loads a word only where the kernel would, as at the start of a wait. A word may be unmapped at any other
+//! time, even while somebody waits on it, so then the table has the kernel compare it, which cannot fault.
 
-mod relay;
+pub(super) mod deferred;
+mod protocol;
 
 use std::alloc::System;
 use std::cell::Cell;
+use std::ffi::c_int;
 use std::ops::Deref;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize, fence};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 use hashbrown::HashTable;
 
-use self::relay::Relay;
+use self::protocol::notices::{Unfinished, WordCount};
 use crate::sched::{
     self, Guard, Lock, Outcome, Runtime, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups,
 };
 use crate::sys::clock::{AtomicTime, Time};
+use crate::sys::raw;
 
 pub(super) const SHARD_COUNT: usize = 256;
 
@@ -25,8 +31,7 @@ pub(super) const ANY: u32 = u32::MAX;
 /// How many words one patrol checks, so that a million parked goroutines do not keep the monitor busy.
 const WORDS_PER_PATROL: usize = 16_384;
 
-/// The states of std's mutex, and of most others.
-const UNLOCKED: u32 = 0;
+/// Two states of std's mutex, and of most others.
 const LOCKED: u32 = 1;
 const CONTENDED: u32 = 2;
 
@@ -39,7 +44,7 @@ impl Word {
     /// None for an address that the kernel would refuse.
     ///
     /// # Safety
-    /// The word must be valid whenever it is dereferenced, and for as long as anybody waits on it.
+    /// The word must be valid whenever it is dereferenced.
     #[inline]
     pub(super) unsafe fn new(address: usize) -> Option<Word> {
         (address != 0 && address.is_multiple_of(4)).then_some(Word(address))
@@ -69,15 +74,29 @@ impl Word {
     /// For a waker that has changed the word.
     #[inline]
     pub(super) fn may_have_waiters(self) -> bool {
-        // Pairs with the fence in `wait`: either we see the waiter, or it sees the change.
-        fence(SeqCst);
-        self.seems_to_have_waiters()
+        self.shard().words.may_have_waiters()
     }
 
     /// The same, if the caller has passed a fence. Otherwise a hint.
     #[inline]
     pub(super) fn seems_to_have_waiters(self) -> bool {
-        self.shard().words.load(Relaxed) != 0
+        self.shard().words.seems_to_have_waiters()
+    }
+
+    /// Has the kernel compare the word with `value`, by a requeue of nobody. The error is `EAGAIN` if they differ, and
+    /// `EFAULT` if the word is gone.
+    fn compare_in_kernel(self, value: u32) -> Result<(), c_int> {
+        let operation = (libc::FUTEX_CMP_REQUEUE | libc::FUTEX_PRIVATE_FLAG) as usize;
+        // SAFETY: the kernel checks the address, and with counts of zero the call changes nothing.
+        match unsafe { raw::syscall(libc::SYS_futex, [self.0, operation, 0, 0, self.0, value as usize]) } {
+            0.. => Ok(()),
+            error => Err(-error as c_int),
+        }
+    }
+
+    /// False for a word that is gone.
+    fn holds(self, value: u32) -> bool {
+        self.compare_in_kernel(value).is_ok()
     }
 }
 
@@ -91,29 +110,12 @@ impl Deref for Word {
     }
 }
 
-/// What a sleeper's waker saw.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Cause {
-    /// The word was as one leaves a mutex.
-    Unlocked,
-    Relay,
-    Other,
-}
-
-/// Its cells change under the shard's lock, and the wake-up publishes them.
 struct Sleeper {
     /// The word whose queue it is in, which a requeue changes.
     word: AtomicUsize,
     bitset: u32,
-    round: Cell<u32>,
-    cause: Cell<Cause>,
-}
-
-impl Sleeper {
-    #[inline]
-    fn new(word: Word, bitset: u32, round: u32) -> Sleeper {
-        Sleeper { word: AtomicUsize::new(word.0), bitset, round: Cell::new(round), cause: Cell::new(Cause::Other) }
-    }
+    /// Whether it has been moved to [`Queues::chosen`]. Used under the shard's lock.
+    is_chosen: Cell<bool>,
 }
 
 struct Queue {
@@ -122,43 +124,50 @@ struct Queue {
     seen: u32,
     has_changed: bool,
     sleepers: WaitList<Sleeper>,
-    relay: Relay,
 }
 
-struct Queues(HashTable<Queue, System>);
+struct Queues {
+    by_word: HashTable<Queue, System>,
+    /// The sleepers that a [`deferred`] wake-up has counted, and that the monitor has yet to make runnable.
+    chosen: WaitList<Sleeper>,
+}
 
 struct Shard {
     queues: Lock<Queues>,
-    /// The length of `queues`, for wakers to read without the lock.
-    words: AtomicUsize,
+    words: WordCount,
+    unfinished: Unfinished,
 }
 
 static SHARDS: [CachePadded<Shard>; SHARD_COUNT] = [const {
-    CachePadded::new(Shard { queues: Lock::new(Queues(HashTable::new_in(System))), words: AtomicUsize::new(0) })
+    CachePadded::new(Shard {
+        queues: Lock::new(Queues { by_word: HashTable::new_in(System), chosen: WaitList::new() }),
+        words: WordCount(AtomicUsize::new(0)),
+        unfinished: Unfinished(AtomicUsize::new(0)),
+    })
 }; _];
 
 impl Queues {
     fn entry(&mut self, word: Word) -> &mut Queue {
-        let words = self.0.len();
-        let entry = self.0.entry(word.hash(), |queue| queue.word == word, |queue| queue.word.hash());
+        let words = self.by_word.len();
+        let entry = self.by_word.entry(word.hash(), |queue| queue.word == word, |queue| queue.word.hash());
         let make = || {
-            word.shard().words.store(words + 1, Relaxed);
-            Queue { word, seen: 0, has_changed: false, sleepers: WaitList::new(), relay: Relay::default() }
+            word.shard().words.set(words + 1);
+            Queue { word, seen: 0, has_changed: false, sleepers: WaitList::new() }
         };
         entry.or_insert_with(make).into_mut()
     }
 
-    fn find(&mut self, word: Word) -> Option<&mut Queue> {
-        self.0.find_mut(word.hash(), |queue| queue.word == word)
+    fn contains(&self, word: Word) -> bool {
+        self.by_word.find(word.hash(), |queue| queue.word == word).is_some()
     }
 
     /// Edits the word's queue if it has one, and drops that if it is left empty.
     fn edit<R>(&mut self, word: Word, edit: impl FnOnce(&mut Queue) -> R) -> Option<R> {
-        let mut entry = self.0.find_entry(word.hash(), |queue| queue.word == word).ok()?;
+        let mut entry = self.by_word.find_entry(word.hash(), |queue| queue.word == word).ok()?;
         let result = edit(entry.get_mut());
         if entry.get().sleepers.is_empty() {
             entry.remove();
-            word.shard().words.store(self.0.len(), Relaxed);
+            word.shard().words.set(self.by_word.len());
         }
         Some(result)
     }
@@ -171,9 +180,7 @@ pub(super) fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> Op
     start_patrol(&section);
     let mut queues = word.shard().queues.lock(&section);
     let queue = queues.entry(word);
-    // Pairs with the fence in `may_have_waiters`.
-    fence(SeqCst);
-    if word.load(Relaxed) != expected {
+    if !word.shard().words.may_sleep(&word, expected) {
         queues.edit(word, |_| ());
         return Some(false);
     }
@@ -181,66 +188,71 @@ pub(super) fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> Op
         (queue.seen, queue.has_changed) = (expected, false);
     }
     let waiter = Waiter::sole(&section, Wait::new(WaitReason::Futex, deadline));
-    let round = queue.enrol(relay::team(expected, bitset, deadline));
-    let node = WaitNode::new(&waiter, 0, Sleeper::new(word, bitset, round));
+    let sleeper = Sleeper { word: AtomicUsize::new(word.0), bitset, is_chosen: Cell::new(false) };
+    let node = WaitNode::new(&waiter, 0, sleeper);
     // SAFETY: the node is new, and we return only after a waker or we ourselves have removed it.
     unsafe { queue.sleepers.push_back(&node) };
     drop(queues);
-    if waiter.park(&section) != Outcome::TimedOut {
-        // Only a mutex's waiter is sure to use the word again. Any other word may be gone by now.
-        let (cause, woken_on) = (node.data.cause.get(), Word(node.data.word.load(Relaxed)));
-        let is_mutex = expected == CONTENDED && cause == Cause::Unlocked && woken_on == word;
-        if is_mutex && deadline == Time::NEVER && !waiter.is_simulated() {
-            outwait_holder(&section, word);
-        } else if cause == Cause::Relay {
-            relay::pass_on(&section, woken_on);
-        }
-        return Some(true);
+    if waiter.park(&section) == Outcome::TimedOut {
+        return leave_after_deadline(&section, &node);
     }
+    if expected == CONTENDED && deadline == Time::NEVER && !waiter.is_simulated() {
+        yield_to_holder(&section, word);
+    }
+    Some(true)
+}
+
+/// Takes a sleeper out of the table, and gives the result of its [`wait`].
+#[inline(never)]
+fn leave_after_deadline(section: &Section, node: &WaitNode<Sleeper>) -> Option<bool> {
     loop {
         // A requeue changes the word only while it holds the old word's shard.
         let word = Word(node.data.word.load(Relaxed));
-        let mut queues = word.shard().queues.lock(&section);
-        if node.data.word.load(Relaxed) == word.0 {
-            // SAFETY: the node is in this word's queue or in none.
-            queues.edit(word, |queue| unsafe { queue.sleepers.remove(&node) });
-            return None;
+        let mut queues = word.shard().queues.lock(section);
+        if node.data.word.load(Relaxed) != word.0 {
+            continue;
         }
+        if node.data.is_chosen.get() {
+            // SAFETY: a chosen node is in this list or in none.
+            unsafe { queues.chosen.remove(node) };
+            return Some(true);
+        }
+        // SAFETY: any other node is in its word's queue or in none.
+        queues.edit(word, |queue| unsafe { queue.sleepers.remove(node) });
+        return None;
     }
 }
 
 /// A woken goroutine that finds its mutex taken again would spin, which is in vain if the holder is queued on the same
 /// P. Yielding a few times costs less. To any other user of a futex it is only a slow wake-up.
+///
+/// Our own wait is over, so the word is our business only while another goroutine still waits on it.
 #[inline(never)]
-fn outwait_holder(section: &Section, word: Word) {
+fn yield_to_holder(section: &Section, word: Word) {
     const YIELDS: usize = 16;
-    (0..YIELDS).all(|_| word.load(Relaxed) == LOCKED && section.yield_now());
+    for _ in 0..YIELDS {
+        let is_awaited = word.seems_to_have_waiters() && word.shard().queues.lock(section).contains(word);
+        if !is_awaited || !word.holds(LOCKED) || !section.yield_now() {
+            return;
+        }
+    }
 }
 
 /// Wakes up to `most` goroutines, and says how many.
 pub(super) fn wake(word: Word, most: usize, bitset: u32) -> usize {
-    let (section, mut wakeups) = (Section::enter(), Wakeups::new());
-    let woken = word.shard().queues.lock(&section).edit(word, |queue| {
-        queue.has_changed = false;
-        queue.start_relay(most, &mut wakeups).unwrap_or_else(|| queue.claim(most, bitset, &mut wakeups))
-    });
+    let section = Section::enter();
+    let mut wakeups = Wakeups::new();
+    word.shard().queues.lock(&section).edit(word, |queue| queue.claim(most, bitset, &mut wakeups));
+    let woken = wakeups.len();
     wakeups.wake(&section);
-    woken.unwrap_or(0)
+    woken
 }
 
 impl Queue {
-    /// Says how many it claimed, apart from those that were owed it.
     #[inline(always)]
-    fn claim(&mut self, most: usize, bitset: u32, wakeups: &mut Wakeups) -> usize {
-        self.end_relay(wakeups);
-        let owed = wakeups.len();
-        let is_unlocked = !self.sleepers.is_empty() && self.word.load(Relaxed) == UNLOCKED;
-        let cause = if is_unlocked { Cause::Unlocked } else { Cause::Other };
-        self.sleepers.claim_many(most, wakeups, |_, sleeper| {
-            sleeper.cause.set(cause);
-            sleeper.bitset & bitset != 0
-        });
-        wakeups.len() - owed
+    fn claim(&mut self, most: usize, bitset: u32, wakeups: &mut Wakeups) {
+        self.has_changed = false;
+        self.sleepers.claim_many(most, wakeups, |_, sleeper| sleeper.bitset & bitset != 0);
     }
 }
 
@@ -252,28 +264,27 @@ pub(super) fn requeue(from: Word, to: Word, expected: Option<u32>, wake: usize, 
     if expected.is_some_and(|expected| from.load(SeqCst) != expected) {
         return None;
     }
-    let (mut moving, mut moved) = (WaitList::new(), 0);
-    let woken = source.edit(from, |queue| {
-        queue.has_changed = false;
-        let woken = queue.claim(wake, ANY, &mut wakeups);
-        queue.sleepers.move_to(&mut moving, most, |_| moved += 1);
-        woken
+    let mut moving = WaitList::new();
+    source.edit(from, |queue| {
+        queue.claim(wake, ANY, &mut wakeups);
+        queue.sleepers.move_to(&mut moving, most, |_| true);
     });
     let target = other.as_deref_mut().unwrap_or(&mut source);
     let queue = target.entry(to);
-    if queue.sleepers.is_empty() {
+    // The kernel does not read the second word, which may be gone. The patrol needs a value to compare it with.
+    if queue.sleepers.is_empty() && !moving.is_empty() && to.compare_in_kernel(queue.seen) == Err(libc::EAGAIN) {
         queue.seen = to.load(Relaxed);
     }
     queue.has_changed = false;
-    let round = queue.enrol(None);
-    moving.move_to(&mut queue.sleepers, moved, |sleeper| {
+    let moved = moving.move_to(&mut queue.sleepers, most, |sleeper| {
         sleeper.word.store(to.0, Relaxed);
-        sleeper.round.set(round);
+        true
     });
     target.edit(to, |_| ());
     drop((source, other));
+    let woken = wakeups.len();
     wakeups.wake(&section);
-    Some((woken.unwrap_or(0), moved))
+    Some((woken, moved))
 }
 
 /// Locks two shards, lower first. The second guard is None if they are one.
@@ -306,13 +317,10 @@ fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
     let (mut checked, mut suspicious, mut wakeups) = (0, false, Wakeups::new());
     for _ in 0..SHARDS.len() {
         let shard = &SHARDS[NEXT_SHARD.fetch_add(1, Relaxed) % SHARDS.len()];
-        let queues = &mut shard.queues.lock(section).0;
+        let queues = &mut shard.queues.lock(section).by_word;
         checked += queues.len();
         queues.retain(|queue| {
-            if queue.has_owed() {
-                return true;
-            }
-            let differs = queue.word.load(Relaxed) != queue.seen;
+            let differs = !queue.word.holds(queue.seen);
             if differs && queue.has_changed {
                 queue.sleepers.claim_many(usize::MAX, &mut wakeups, |waiter, _| !waiter.is_simulated());
             }
@@ -323,7 +331,7 @@ fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
         if queues.capacity() > 64 + 8 * queues.len() {
             queues.shrink_to_fit(|queue| queue.word.hash());
         }
-        shard.words.store(queues.len(), Relaxed);
+        shard.words.set(queues.len());
         if checked > WORDS_PER_PATROL {
             break;
         }
@@ -332,11 +340,13 @@ fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
     if suspicious { now + GRACE } else { Time::NEVER }
 }
 
-/// Whether a patrol is going to wake somebody.
+/// Whether the monitor is going to wake somebody.
 pub(crate) fn any_futex_has_changed(section: &Section) -> bool {
     let has_changed = |queue: &Queue| {
-        (queue.has_owed() || queue.word.load(Relaxed) != queue.seen)
-            && queue.sleepers.iter().any(|(waiter, _)| !waiter.is_simulated())
+        !queue.word.holds(queue.seen) && queue.sleepers.iter().any(|(waiter, _)| !waiter.is_simulated())
     };
-    SHARDS.iter().any(|shard| shard.queues.lock(section).0.iter().any(has_changed))
+    SHARDS.iter().any(|shard| {
+        let queues = shard.queues.lock(section);
+        !shard.unfinished.is_empty() || !queues.chosen.is_empty() || queues.by_word.iter().any(has_changed)
+    })
 }

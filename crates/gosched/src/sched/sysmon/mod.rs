@@ -3,6 +3,7 @@
 //! It looks round every 20 µs just after it has found a thread blocked, and backs off to a millisecond. While every P is
 //! idle it rests, for up to a second at a time.
 
+mod doorbell;
 mod gauge;
 mod housekeeping;
 mod priorities;
@@ -14,9 +15,11 @@ use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+pub(crate) use doorbell::request_urgent_duty;
 pub(crate) use housekeeping::add_patrol;
 pub(super) use housekeeping::flush_idle_procs;
 
+use self::doorbell::Doorbell;
 use super::idle::Spare;
 use super::protocol::claim::Latch;
 use super::{PState, Runtime, Section, Worker};
@@ -38,19 +41,19 @@ const LONGEST_PERIOD: Duration = Duration::from_millis(1);
 
 /// How others reach the monitor.
 pub(super) struct Monitor {
-    doorbell: Latch,
+    doorbell: Doorbell,
     pub(super) thread: OnceLock<Tid>,
     errands: SpinLock<heap::Vec<fn()>>,
 }
 
 impl Monitor {
     pub(super) fn new() -> Monitor {
-        Monitor { doorbell: Latch::new(), thread: OnceLock::new(), errands: SpinLock::new(heap::vec()) }
+        Monitor { doorbell: Doorbell::new(), thread: OnceLock::new(), errands: SpinLock::new(heap::vec()) }
     }
 
     pub(super) fn wake(&self) {
         // SAFETY: the caller's reference keeps it alive.
-        unsafe { Latch::set(&self.doorbell) };
+        unsafe { Latch::set(&*self.doorbell) };
     }
 
     fn run_errands(&self) {
@@ -115,6 +118,7 @@ fn run(runtime: &Arc<Runtime>) {
     let (mut period, mut has_just_acted, mut rest_has_paid) = (ATTENTIVE_PERIOD, false, false);
     loop {
         runtime.monitor.doorbell.reset();
+        doorbell::run_urgent_duty(&section);
         let control = runtime.control.lock();
         let mut round = Round { now: Time::now(), next: Time::NEVER, ..Round::default() };
         if !runtime.is_simulated() {

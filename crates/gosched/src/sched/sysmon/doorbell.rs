@@ -1,0 +1,78 @@
+//! How a monitor is woken, even by a signal handler, which may take no lock and cannot tell which runtimes still exist.
+
+use std::ops::Deref;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+
+use crate::sched::Section;
+use crate::sched::protocol::claim::Latch;
+use crate::sys::heap;
+
+/// Entries are reused and never freed, so a signal handler can walk the list at any moment.
+static FIRST_ENTRY: OnceLock<&'static Entry> = OnceLock::new();
+
+/// Null unless a duty is due.
+static URGENT_DUTY: AtomicPtr<fn(&Section)> = AtomicPtr::new(null_mut());
+
+struct Entry {
+    latch: Latch,
+    is_in_use: AtomicBool,
+    next: OnceLock<&'static Entry>,
+}
+
+/// The latch on which one monitor sleeps.
+pub(super) struct Doorbell(&'static Entry);
+
+impl Doorbell {
+    pub(super) fn new() -> Doorbell {
+        let make = || {
+            let entry = Entry { latch: Latch::new(), is_in_use: AtomicBool::new(false), next: OnceLock::new() };
+            &*heap::Box::leak(heap::boxed(entry))
+        };
+        let mut entry = *FIRST_ENTRY.get_or_init(make);
+        // The flag guards nothing but the latch, and a stray ring of that costs a monitor only a round.
+        while entry.is_in_use.swap(true, Relaxed) {
+            entry = entry.next.get_or_init(make);
+        }
+        Doorbell(entry)
+    }
+}
+
+impl Deref for Doorbell {
+    type Target = Latch;
+
+    fn deref(&self) -> &Latch {
+        &self.0.latch
+    }
+}
+
+impl Drop for Doorbell {
+    fn drop(&mut self) {
+        self.0.is_in_use.store(false, Relaxed);
+    }
+}
+
+/// Wakes every monitor, and the first of them calls `duty`. It is safe in any signal handler.
+///
+/// There is room for one duty, so every caller must name the same.
+pub(crate) fn request_urgent_duty(duty: &'static fn(&Section)) {
+    // Release pairs with the acquire in `run_urgent_duty`. A swap keeps the release of an earlier request in force.
+    URGENT_DUTY.swap(std::ptr::from_ref(duty).cast_mut(), Release);
+    for entry in std::iter::successors(FIRST_ENTRY.get(), |entry| entry.next.get()) {
+        // SAFETY: the latch is never freed.
+        unsafe { Latch::set(&entry.latch) };
+    }
+}
+
+/// For a monitor that has just reset its doorbell.
+pub(super) fn run_urgent_duty(section: &Section) {
+    if URGENT_DUTY.load(Relaxed).is_null() {
+        return;
+    }
+    // SAFETY: it is null or came from a static reference. Acquire pairs with the release in `request_urgent_duty`.
+    if let Some(duty) = unsafe { URGENT_DUTY.swap(null_mut(), Acquire).as_ref() } {
+        duty(section);
+    }
+}
