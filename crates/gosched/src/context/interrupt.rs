@@ -3,7 +3,7 @@
 //! A hook that is about to wait for a descriptor does this, outside any section unless it says otherwise:
 //!
 //! 1. [`Interrupt::current`]. If there is none, it waits as usual.
-//! 2. [`Interrupt::error`]. If there is one, it fails with [`Error::errno`], or returns the bytes already moved.
+//! 2. [`Interrupt::error`]. If there is one, it gives up, or waits as usual if its call is not one that fails.
 //! 3. It waits, until [`Interrupt::deadline`] at the latest, and listens to the [`Interrupt::bell`]. A goroutine calls
 //!    [`Bell::park`] in place of `Waiter::park`, and a plain thread adds [`Bell::descriptor`] to its `poll`.
 //! 4. However that wait ends, it tries its call again, and goes back to 2.
@@ -17,6 +17,8 @@ use std::sync::Arc;
 #[cfg(goroutines)]
 use rustix::event::{EventfdFlags, eventfd};
 
+#[cfg(goroutines)]
+use super::Activity;
 use super::node::Node;
 use super::{Cancel, Context, Error};
 use crate::sched::{Lock, Outcome, Section, WaitList, WaitNode, Waiter};
@@ -26,18 +28,48 @@ use crate::sys::pointer::Ref;
 thread_local!(static INNERMOST: Cell<Option<Ref<Interrupt>>> = const { Cell::new(None) });
 
 impl Context {
-    /// Calls `f`, and makes its waits on sockets and pipes fail once the context has ended, also inside crates that
-    /// know nothing of contexts. The error is `ETIMEDOUT` ([`TimedOut`](std::io::ErrorKind::TimedOut)) for a deadline
-    /// and `ECANCELED` for a cancellation. No data is lost, and the descriptor can be used again.
+    /// Calls `f`, and makes its calls on sockets fail once the context has ended, also inside crates that know nothing
+    /// of contexts. A call that is waiting fails then, and so does any later one, even if it need not wait. The error is
+    /// `ETIMEDOUT` ([`TimedOut`](std::io::ErrorKind::TimedOut)) for a deadline and `ECANCELED` for a cancellation. It
+    /// works on plain threads too.
     ///
-    /// Calls nest, and then the end of any of their contexts interrupts. It works on plain threads too.
+    /// **A stream whose call has failed in this way is dead**, so that nobody can take the answer to an abandoned
+    /// request for their own. Its queued data is discarded, and a TCP peer is reset. Later calls fail, through any
+    /// duplicate and on any thread, and a read never reports the end of the file.
+    ///
+    /// | Descriptor | When the context has ended |
+    /// |---|---|
+    /// | A stream socket | The call fails, and the stream is dead |
+    /// | One that came from `accept` | The same, but a failed read ends only reading, so that a server can still say why |
+    /// | A listener, or a datagram socket | The call fails, and the socket stays usable |
+    /// | A pipe, an eventfd, a terminal, a file, or a standard stream even if it is a socket | Nothing happens |
+    ///
+    /// `poll`, `select` and `epoll_wait` never fail. Instead, the connections in the wait that `f` was the last to write
+    /// to are ended, and the wait reports them. One is spared if `f` had read its answer before it wrote to another of
+    /// them, since it may be back in its pool.
+    ///
+    /// Calls nest, and then the end of any of their contexts interrupts. But a call on
+    /// [`without_cancel`](Self::without_cancel), or on any descendant of it, heeds only its own context. Use that for
+    /// cleanup, and for a socket that requests share, such as a log's.
+    ///
+    /// ```
+    /// use gosched::context::Context;
+    /// use std::io::Write;
+    ///
+    /// # let (mut log, _collector) = std::io::pipe().map(|(reader, writer)| (writer, reader)).unwrap();
+    /// let (request, cancel) = Context::background().with_cancel();
+    /// request.interrupt(|| {
+    ///     cancel.cancel();
+    ///     request.without_cancel().interrupt(|| writeln!(log, "the request was cancelled")).unwrap();
+    /// });
+    /// ```
     ///
     /// It cannot reach:
-    /// - a call that need not wait, or a computation: ask [`err`](Self::err) between steps;
+    /// - a computation: ask [`err`](Self::err) between steps;
     /// - sleeps, locks, joins and channels, which have no way to fail: `select!` on [`done`](Self::done);
+    /// - a child process: kill it from [`after_func`](Self::after_func);
     /// - other goroutines and threads, even those that `f` starts or hands work to;
-    /// - `epoll_wait`, whose callers, Tokio among them, panic if it fails;
-    /// - name resolution, files, and system calls that do not go through libc;
+    /// - name resolution, and system calls that do not go through libc;
     /// - any call at all in a build that has only the thread back end, or in a shared library.
     pub fn interrupt<T>(&self, f: impl FnOnce() -> T) -> T {
         struct Restore(Option<Ref<Interrupt>>);
@@ -46,11 +78,23 @@ impl Context {
                 INNERMOST.set(self.0);
             }
         }
+        let _restore = Restore(INNERMOST.get());
+        if self.shields {
+            INNERMOST.set(None);
+        }
         let Some(node) = self.node.clone() else { return f() };
         let outer = INNERMOST.get();
         let deadline = outer.map_or(node.deadline, |outer| outer.deadline.min(node.deadline));
-        let interrupt = Interrupt { node, outer, deadline, listener: OnceCell::new() };
-        let _restore = Restore(outer);
+        let interrupt = Interrupt {
+            node,
+            outer,
+            deadline,
+            listener: OnceCell::new(),
+            #[cfg(goroutines)]
+            activity: Activity::default(),
+        };
+        // Declared last, so that the pointer is withdrawn before the contexts are dropped.
+        let _withdraw = Restore(outer);
         // SAFETY: the pointer is withdrawn before the frame ends, and only calls made from `f` see it.
         INNERMOST.set(Some(unsafe { Ref::new(NonNull::from(&interrupt)) }));
         f()
@@ -64,6 +108,9 @@ pub(crate) struct Interrupt {
     deadline: Time,
     /// The bell, and for each context a child that rings it.
     listener: OnceCell<(Arc<Bell>, Vec<Cancel>)>,
+    /// Only the outermost call's is used.
+    #[cfg(goroutines)]
+    activity: Activity,
 }
 
 impl Interrupt {
@@ -71,6 +118,17 @@ impl Interrupt {
     #[inline]
     pub(crate) fn current() -> Option<Ref<Interrupt>> {
         INNERMOST.get()
+    }
+
+    /// Leaves every call that the caller is inside.
+    #[cfg(goroutines)]
+    pub(crate) fn abandon() {
+        INNERMOST.set(None);
+    }
+
+    #[cfg(goroutines)]
+    pub(crate) fn activity(&self) -> &Activity {
+        self.outer.as_deref().map_or(&self.activity, Interrupt::activity)
     }
 
     fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {

@@ -18,6 +18,8 @@
 //! assert_eq!(answer, Err(Error::DeadlineExceeded));
 //! ```
 
+#[cfg(goroutines)]
+mod activity;
 mod after;
 mod interrupt;
 mod node;
@@ -28,6 +30,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{fmt, io};
 
+#[cfg(goroutines)]
+pub(crate) use activity::Activity;
 pub use after::AfterFunc;
 pub(crate) use interrupt::{Bell, Interrupt};
 use node::Node;
@@ -47,13 +51,15 @@ pub struct Context {
     /// None if it can never end.
     node: Option<Arc<Node>>,
     values: Values,
+    /// Whether it descends from [`Context::without_cancel`].
+    shields: bool,
 }
 
 impl Context {
     /// The root: it never ends, and has no values.
     #[doc(alias = "TODO")]
     pub const fn background() -> Context {
-        Context { node: None, values: Values::NONE }
+        Context { node: None, values: Values::NONE, shields: false }
     }
 
     /// A child that also ends when its [`Cancel`] is used or dropped.
@@ -88,7 +94,7 @@ impl Context {
 
     fn child(&self, deadline: Time) -> (Context, Cancel) {
         let node = Node::new(self.node.clone(), deadline);
-        (Context { node: Some(node.clone()), values: self.values.clone() }, Cancel(node))
+        (Context { node: Some(node.clone()), values: self.values.clone(), shields: self.shields }, Cancel(node))
     }
 
     /// A child that carries `value`. Its type is its key, so give each value a type of its own.
@@ -102,7 +108,7 @@ impl Context {
     #[doc(alias = "WithValue")]
     #[must_use]
     pub fn with_value<T: Any + Send + Sync>(&self, value: T) -> Context {
-        Context { node: self.node.clone(), values: self.values.with(value) }
+        Context { node: self.node.clone(), values: self.values.with(value), shields: self.shields }
     }
 
     /// The value of this type that was added last.
@@ -110,11 +116,12 @@ impl Context {
         self.values.get()
     }
 
-    /// A child that has this context's values, and never ends.
+    /// A child that has this context's values, and never ends. [`interrupt`](Self::interrupt) on it, or on any
+    /// descendant of it, shields its closure from the calls to `interrupt` around it.
     #[doc(alias = "WithoutCancel")]
     #[must_use]
     pub fn without_cancel(&self) -> Context {
-        Context { node: None, values: self.values.clone() }
+        Context { node: None, values: self.values.clone(), shields: true }
     }
 
     /// A channel that carries no message, and disconnects when the context ends. Its receivers cannot close it.

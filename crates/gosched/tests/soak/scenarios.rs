@@ -157,8 +157,8 @@ fn cancellation(random: &mut Rng) {
     let ((mut near, mut far), mut byte) = (UnixStream::pair().unwrap(), [0]);
     let (context, _cancel) = Context::background().with_timeout(moment(random));
     assert_ne!(context.interrupt(|| near.read_exact(&mut byte)).unwrap_err().kind(), ErrorKind::Interrupted);
-    far.write_all(&[7]).and_then(|()| near.read_exact(&mut byte)).unwrap();
-    assert_eq!(byte, [7]);
+    assert_eq!(far.write_all(&[7]).unwrap_err().kind(), ErrorKind::BrokenPipe);
+    assert_eq!(near.read(&mut byte).unwrap_err().kind(), ErrorKind::ConnectionAborted);
 }
 
 fn sockets(random: &mut Rng) {

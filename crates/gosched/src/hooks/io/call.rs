@@ -5,13 +5,15 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::descriptor::{Descriptor, Facts, Sign};
+use super::descriptor::{Descriptor, Facts, Kind, Sign};
 use super::pause::pause;
 use super::watch::{News, Order, Watch};
 use super::whole::Shareable;
-use super::{Direction, WOULD_BLOCK, failure, probe, streak};
+use super::{Direction, WOULD_BLOCK, failure, interruption, probe, streak};
+use crate::context::Interrupt;
 use crate::sched::{G, WaitReason, as_thread};
 use crate::sys::clock::Time;
+use crate::sys::pointer::Ref;
 
 /// How a system call is to be made.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -135,6 +137,15 @@ impl Call {
     /// Goroutines take turns, so that two do not act on one answer. If a thread or another process gets in first, the
     /// call holds its thread, and is still right.
     pub(super) fn polled(&mut self, never_waits: impl Fn() -> bool, mut system_call: impl FnMut() -> isize) -> isize {
+        self.polled_by_mode(never_waits, |_| system_call())
+    }
+
+    /// The same, for a system call that is told whether it follows such an answer or is left to block.
+    pub(super) fn polled_by_mode(
+        &mut self,
+        never_waits: impl Fn() -> bool,
+        mut system_call: impl FnMut(Mode) -> isize,
+    ) -> isize {
         const FREE: u8 = 0;
         const TAKEN: u8 = 1;
         const WANTED: u8 = 2;
@@ -144,14 +155,14 @@ impl Call {
         let take_turn = || turn.fetch_update(Relaxed, Relaxed, |was| Some(if was == FREE { TAKEN } else { WANTED }));
         self.retry(false, None, Stop::Unwatchable, |mode| {
             if mode == Mode::Plain {
-                return system_call();
+                return system_call(mode);
             }
             let (result, wanted) = as_thread(|| {
                 if take_turn() != Ok(FREE) {
                     return (WOULD_BLOCK, false);
                 }
                 let goes = probe::ready(fd, direction.event()) != 0 || never_waits();
-                (if goes { system_call() } else { WOULD_BLOCK }, turn.swap(FREE, Relaxed) == WANTED)
+                (if goes { system_call(mode) } else { WOULD_BLOCK }, turn.swap(FREE, Relaxed) == WANTED)
             });
             if wanted {
                 descriptor.watchers.pass_on(direction);
@@ -205,6 +216,10 @@ impl Call {
         if self.impatient || !descriptor.known().contains(needed) || !self.watch.seems_registered() {
             self.check(needed)?;
         }
+        let interrupt = match Interrupt::current() {
+            Some(interrupt) => self.heed(interrupt)?,
+            None => None,
+        };
         if self.expires <= now {
             return Err(Stop::Failed(libc::EAGAIN));
         }
@@ -220,7 +235,7 @@ impl Call {
         // SAFETY: the caller's borrow outlasts the pause, and the order is taken back below.
         let order = plain.map(|plain| unsafe { Order::new(&plain.transfer, self.watch.generation()) });
         self.watch.order = order.filter(|_| !self.is_on_another_file() && !G::current().is_pinned());
-        let news = pause(std::slice::from_ref(&self.watch), reason, deadline);
+        let news = pause(std::slice::from_ref(&self.watch), reason, deadline, interrupt.as_deref());
         self.watch.order = None;
         streak::end();
         match news.map_err(Stop::Failed)? {
@@ -233,10 +248,26 @@ impl Call {
         Ok(())
     }
 
-    /// Whether the number has been closed behind our back, and reused, since this call registered it.
+    /// Fails the call if a context has ended and this is a call that it fails. Gives what the wait is to listen to.
+    #[inline(never)]
+    fn heed(&self, interrupt: Ref<Interrupt>) -> Result<Option<Ref<Interrupt>>, Stop> {
+        if !interruption::has_ended(&interrupt) {
+            let is_socket = self.descriptor().kind(self.fd(), self.direction) == Some(Kind::Socket);
+            return Ok(is_socket.then_some(interrupt));
+        }
+        match interruption::fail_if_ended(&interrupt, self.fd(), self.direction) {
+            Some(error) => Err(Stop::Failed(error)),
+            None => Ok(None),
+        }
+    }
+
+    /// Whether the number has been closed behind our back, and reused, since this call registered it. A plain thread
+    /// registers nothing, so the generation tells it nothing.
     #[inline]
     fn is_on_another_file(&self) -> bool {
-        self.checked.contains(Facts::REGISTERED) && self.generation != self.watch.generation()
+        self.checked.contains(Facts::REGISTERED)
+            && self.generation != self.watch.generation()
+            && G::current().can_park()
     }
 
     /// Asks the kernel what the cache does not know, or once patience has run out, all that this call has not asked.

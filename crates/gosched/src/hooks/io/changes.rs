@@ -9,6 +9,7 @@ use libc::socklen_t;
 
 use super::descriptor::{Descriptor, Facts};
 use super::hand_off::handing_off;
+use super::history::{History, Origin};
 use super::{Direction, WOULD_BLOCK, failure, takes_over};
 use crate::hooks::real::real;
 use crate::hooks::{keeping_errno, to_libc};
@@ -24,9 +25,20 @@ fn closing(fd: c_int) {
     if let Some(descriptor) = Descriptor::find(fd) {
         let was_watched = descriptor.known().contains(Facts::REGISTERED) || descriptor.watchers.any();
         descriptor.forget_file();
+        descriptor.history.clear(fd);
+        descriptor.suspicion.clear();
         if was_watched {
             evict_waiters(descriptor);
         }
+    }
+}
+
+/// A hook has seen this socket made, or fail to be.
+pub(super) fn opened(fd: c_int, origin: Origin) {
+    if let Some(descriptor) = Descriptor::get(fd) {
+        descriptor.history.clear(fd);
+        descriptor.suspicion.clear();
+        descriptor.history.set_origin(origin);
     }
 }
 
@@ -59,8 +71,36 @@ unsafe extern "C-unwind" fn fclose(stream: *mut libc::FILE) -> c_int {
 fn replaced(from: c_int, result: c_int) -> c_int {
     if result != from {
         closing(result);
+        duplicated(from, result);
     }
     result
+}
+
+fn duplicated(from: c_int, result: c_int) -> c_int {
+    if result >= 0 {
+        History::note_duplicate(from, result);
+    }
+    result
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn dup(from: c_int) -> c_int {
+    // SAFETY: that is its signature, and the argument is the caller's.
+    duplicated(from, unsafe { real!(dup(c_int) -> c_int)(from) })
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn socketpair(domain: c_int, kind: c_int, protocol: c_int, pair: *mut [c_int; 2]) -> c_int {
+    // SAFETY: that is its signature, and the arguments are the caller's. The pair can be read once it is filled in.
+    unsafe {
+        let result = real!(socketpair(c_int, c_int, c_int, *mut [c_int; 2]) -> c_int)(domain, kind, protocol, pair);
+        if result == 0 && kind & libc::SOCK_NONBLOCK != 0 {
+            for fd in *pair {
+                opened(fd, Origin::NonBlockingPair);
+            }
+        }
+        result
+    }
 }
 
 #[unsafe(no_mangle)]
@@ -91,8 +131,10 @@ unsafe extern "C-unwind" fn fcntl(fd: c_int, command: c_int, argument: usize) ->
                 as c_int;
         }
         let result = real!(fcntl(c_int, c_int, usize) -> c_int)(fd, command, argument);
-        if command == libc::F_SETFL {
-            forget(fd, Facts::BLOCKS);
+        match command {
+            libc::F_SETFL => forget(fd, Facts::BLOCKS),
+            libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => return duplicated(fd, result),
+            _ => {}
         }
         result
     }

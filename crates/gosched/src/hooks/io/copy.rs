@@ -5,13 +5,17 @@ use std::ffi::{c_int, c_uint};
 use libc::{SPLICE_F_NONBLOCK, off64_t};
 
 use super::call::Call;
+use super::interruption::Use;
 use super::probe::{self, file_type, is_blocking};
 use super::whole::{MOST_BYTES, is_broken};
 use super::{Direction, WOULD_BLOCK};
 
 hooks! {
+    #[uses(Use::Copy { from, to })]
     fn sendfile(to: c_int, from: c_int, offset: *mut off64_t, len: usize) -> isize = send_file(to, from, offset, len);
+    #[uses(Use::Copy { from, to })]
     fn sendfile64(to: c_int, from: c_int, offset: *mut off64_t, len: usize) -> isize = send_file(to, from, offset, len);
+    #[uses(Use::Copy { from, to })]
     fn splice(from: c_int, from_at: *mut off64_t, to: c_int, to_at: *mut off64_t, len: usize, flags: c_uint) -> isize =
         splice_between(from, to, len, flags, |len, flags| kernel!(SYS_splice, from, from_at, to, to_at, len, flags));
 }

@@ -12,6 +12,8 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU16, AtomicU64};
 use std::time::Duration;
 
+use super::dead::Suspicion;
+use super::history::History;
 use super::watch::Watchers;
 use super::{Direction, probe};
 use crate::sys::memory::Mapping;
@@ -110,6 +112,8 @@ impl Kind {
 #[repr(align(128))]
 pub(super) struct Descriptor {
     pub(super) watchers: Watchers,
+    pub(super) history: History,
+    pub(super) suspicion: Suspicion,
     known: AtomicU16,
     doublings: AtomicU8,
     kinds: [AtomicU8; 2],
@@ -121,7 +125,15 @@ pub(super) struct Descriptor {
     emptied_at: AtomicU64,
 }
 
+const _: () = assert!(size_of::<Descriptor>() == 128);
+
 impl Descriptor {
+    /// Every number about which something may have been recorded.
+    pub(super) fn numbers() -> impl Iterator<Item = c_int> {
+        let starts = (0..BLOCKS.len()).map(|block| (block * BLOCK_LEN) as c_int);
+        starts.filter(|&start| Descriptor::find(start).is_some()).flat_map(|start| start..start + BLOCK_LEN as c_int)
+    }
+
     /// None if nothing has ever been recorded near this number.
     #[inline]
     pub(super) fn find(fd: c_int) -> Option<&'static Descriptor> {

@@ -14,12 +14,13 @@
 //! On a P with a queue of goroutines, small sends and receives share system calls: see `sched::batch`.
 //!
 //! `descriptor` is the cache, `watch` parks on it, `pause` adds contexts and plain threads, and `call` is the retry loop.
-//! The rest are entry points.
+//! `interruption` decides what an ended context does, from a descriptor's `history`, and `dead` ends streams. The rest are
+//! entry points.
 
 /// Defines libc functions. The body runs only where [`takes_over`] holds, and gives a raw system call's result, or None
-/// to leave the call to libc.
+/// to leave the call to libc. A call that a context can fail says what it `uses`, which is checked on every thread.
 macro_rules! hooks {
-    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
+    ($($(#[uses($uses:expr)])? fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
             #[inline(always)]
@@ -53,8 +54,14 @@ macro_rules! hooks {
                 $name
             };
 
+            $(if let Some(error) = $crate::hooks::io::interruption::before($uses) {
+                return $crate::hooks::fail(error);
+            })?
             // SAFETY: the arguments are the caller's.
-            unsafe { if $crate::hooks::io::takes_over() { ours($($argument),*) } else { libc_own($($argument),*) } }
+            let result =
+                unsafe { if $crate::hooks::io::takes_over() { ours($($argument),*) } else { libc_own($($argument),*) } };
+            $(let result = $crate::hooks::io::interruption::after($uses, result as isize) as $result;)?
+            result
         }
     )*};
 }
@@ -69,15 +76,19 @@ macro_rules! kernel {
 mod call;
 mod changes;
 mod copy;
+mod dead;
 mod descriptor;
 mod exits;
 mod hand_off;
+mod history;
+mod interruption;
 mod pause;
 pub(super) mod probe;
 mod read_write;
 mod readiness;
 mod sockets;
 mod streak;
+mod turn;
 mod watch;
 mod whole;
 

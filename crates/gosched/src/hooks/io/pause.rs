@@ -14,25 +14,24 @@ use crate::sys::heap;
 /// How often a thread looks at its context if the process has no descriptor to spare for the bell.
 const DEAF_PERIOD: Duration = Duration::from_millis(10);
 
-/// Waits for news of the descriptors, or fails with the error number of a context that has already ended.
+/// Waits for news of the descriptors, or for one of the contexts of `interrupt` to end.
 #[inline]
-pub(super) fn pause(watches: &[Watch], reason: WaitReason, deadline: Time) -> Result<News, c_int> {
-    match Interrupt::current() {
-        None => Ok(watch::park(watches, reason, deadline, None)),
-        Some(interrupt) => pause_under(&interrupt, watches, reason, deadline),
+pub(super) fn pause(
+    watches: &[Watch],
+    reason: WaitReason,
+    deadline: Time,
+    interrupt: Option<&Interrupt>,
+) -> Result<News, c_int> {
+    match interrupt {
+        Some(interrupt) => pause_under(interrupt, watches, reason, deadline),
+        None if G::current().can_park() => Ok(watch::park(watches, reason, deadline, None)),
+        None => block_thread(watches, -1, deadline),
     }
 }
 
 #[inline(never)]
 fn pause_under(interrupt: &Interrupt, watches: &[Watch], reason: WaitReason, deadline: Time) -> Result<News, c_int> {
-    if reason == WaitReason::Epoll {
-        // Tokio, for one, panics if this call fails.
-        return Ok(watch::park(watches, reason, deadline, None));
-    }
     keeping_errno(|| {
-        if let Some(error) = interrupt.error() {
-            return Err(error.errno());
-        }
         let (bell, deadline) = (interrupt.bell(), deadline.min(interrupt.deadline()));
         if G::current().can_park() {
             return Ok(watch::park(watches, reason, deadline, Some(bell)));
@@ -44,6 +43,7 @@ fn pause_under(interrupt: &Interrupt, watches: &[Watch], reason: WaitReason, dea
     })
 }
 
+#[inline(never)]
 fn block_thread(watches: &[Watch], bell: c_int, deadline: Time) -> Result<News, c_int> {
     let mut entries = heap::vec();
     let wanted = watches.iter().map(|watch| (watch.fd, watch.events())).chain([(bell, libc::POLLIN)]);

@@ -7,6 +7,9 @@ use std::time::Duration;
 use libc::{SOL_SOCKET, pollfd, timespec};
 
 use super::Direction;
+use crate::hooks::keeping_errno;
+use crate::sched::as_thread;
+use crate::sys::raw::syscall;
 
 /// Which of `events` hold now, along with any error or hang-up.
 pub(super) fn ready(fd: c_int, events: i16) -> i16 {
@@ -89,4 +92,27 @@ pub(super) fn file_type(fd: c_int) -> Option<libc::mode_t> {
 
 pub(super) fn is_blocking(fd: c_int) -> bool {
     flags(fd).is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
+}
+
+/// The device and inode, which two descriptors share if they name one socket.
+pub(super) fn identity(fd: c_int) -> Option<(libc::dev_t, libc::ino_t)> {
+    status(fd).map(|status| (status.st_dev, status.st_ino))
+}
+
+/// Whether it is a Unix socket with no name at either end, as `socketpair` makes.
+pub(super) fn is_unnamed_pair(fd: c_int) -> bool {
+    [libc::SYS_getsockname, libc::SYS_getpeername].into_iter().all(|call| {
+        let mut family: libc::sa_family_t = 0;
+        let mut len = size_of_val(&family) as libc::socklen_t;
+        // SAFETY: the kernel writes at most `len` bytes, and then the address's whole length.
+        let result = unsafe { syscall(call, [fd as usize, &raw mut family as usize, &raw mut len as usize]) };
+        result == 0 && c_int::from(family) == libc::AF_UNIX && len as usize == size_of_val(&family)
+    })
+}
+
+/// The numbers under which descriptors were added to an epoll set. None if `/proc` cannot be read.
+pub(super) fn members(set: c_int) -> Option<Vec<c_int>> {
+    let path = format!("/proc/thread-self/fdinfo/{set}");
+    let text = keeping_errno(|| as_thread(|| std::fs::read_to_string(path).ok()))?;
+    Some(text.lines().filter_map(|line| line.strip_prefix("tfd:")?.split_whitespace().next()?.parse().ok()).collect())
 }

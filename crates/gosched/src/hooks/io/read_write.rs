@@ -7,16 +7,23 @@ use libc::iovec;
 
 use super::call::{Call, Mode};
 use super::descriptor::{Descriptor, Facts, Kind};
+use super::interruption::Use;
 use super::whole::{self, buffer, buffers, transfer_on_socket};
 use super::{Direction, failure, probe};
+use crate::sched::G;
 
 hooks! {
+    #[uses(Use::Read(fd))]
     fn read(fd: c_int, to: *mut c_void, len: usize) -> isize = transfer(fd, Direction::Read, &[buffer(to, len)]);
+    #[uses(Use::Write(fd))]
     fn write(fd: c_int, from: *const c_void, len: usize) -> isize = transfer(fd, Direction::Write, &[buffer(from, len)]);
+    #[uses(Use::Read(fd))]
     fn readv(fd: c_int, to: *const iovec, count: c_int) -> isize =
         transfer(fd, Direction::Read, buffers(to, count as usize)?);
+    #[uses(Use::Write(fd))]
     fn writev(fd: c_int, from: *const iovec, count: c_int) -> isize =
         transfer(fd, Direction::Write, buffers(from, count as usize)?);
+    #[uses(Use::Read(fd))]
     fn __read_chk(fd: c_int, to: *mut c_void, len: usize, room: usize) -> isize =
         (len <= room).then(|| transfer(fd, Direction::Read, &[buffer(to, len)]))?;
 }
@@ -51,6 +58,8 @@ unsafe fn transfer(fd: c_int, direction: Direction, buffers: &[iovec]) -> Option
             // Not through libc, whose wrapper spends two atomic operations on being a cancellation point.
             Kind::File => Some(plainly(fd, direction, buffers)),
             Kind::Socket => on_socket(fd, direction, buffers),
+            // A plain thread is here only to be interrupted, which only sockets are.
+            _ if !G::current().can_park() => None,
             kind => on_stream(fd, direction, buffers, kind),
         }
     }

@@ -7,10 +7,11 @@ use std::time::Duration;
 
 use libc::{POLLIN, POLLOUT, POLLPRI, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
-use super::failure;
 use super::pause::pause;
 use super::probe::poll_now;
 use super::watch::{News, Refusal, Watch};
+use super::{failure, interruption};
+use crate::context::Interrupt;
 use crate::hooks::sleep::duration;
 use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
@@ -65,6 +66,11 @@ fn ask_until<I: Iterator<Item = (c_int, i16)>>(
     wanted: impl FnOnce() -> I,
     mut ask: impl FnMut() -> isize,
 ) -> Option<isize> {
+    // A context reaches these waits only through connections that its caller has written to.
+    let mut interrupt = Interrupt::current().filter(|interrupt| interrupt.activity().has_written());
+    if interrupt.is_none() && !G::current().can_park() {
+        return None;
+    }
     let first = ask();
     if first != 0 {
         return Some(first);
@@ -80,7 +86,14 @@ fn ask_until<I: Iterator<Item = (c_int, i16)>>(
         if answer != 0 || deadline.has_passed() {
             return Some(answer);
         }
-        let news = match pause(&watches, reason, deadline.min(trusted_until)) {
+        if let Some(ended) = interrupt.take_if(|interrupt| interruption::has_ended(interrupt)) {
+            match &watches[..] {
+                [set] if reason == WaitReason::Epoll => interruption::end_connections_in_set(set.fd, ended.activity()),
+                _ => interruption::end_connections_among(watches.iter().map(|watch| watch.fd), ended.activity()),
+            }
+            continue;
+        }
+        let news = match pause(&watches, reason, deadline.min(trusted_until), interrupt.as_deref()) {
             Ok(news) => news,
             Err(error) => return Some(failure(error)),
         };
@@ -122,7 +135,7 @@ unsafe fn poll_until(entries: *mut pollfd, count: nfds_t, deadline: Time) -> Opt
 unsafe fn epoll_until(fd: c_int, events: *mut c_void, most: c_int, deadline: Time) -> Option<isize> {
     // SAFETY: they are the caller's arguments.
     let ask = || unsafe { kernel!(SYS_epoll_pwait, fd, events, most, 0, 0) };
-    G::current().can_park().then(|| ask_until(deadline, WaitReason::Epoll, || [(fd, POLLIN)].into_iter(), ask))?
+    ask_until(deadline, WaitReason::Epoll, || [(fd, POLLIN)].into_iter(), ask)
 }
 
 /// Linux's `select` leaves the time that remains in its argument.

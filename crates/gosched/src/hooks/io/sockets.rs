@@ -7,33 +7,50 @@ use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, mmsghdr, msghdr, sockaddr, sockl
 
 use super::call::{Call, Mode};
 use super::descriptor::{Descriptor, Facts, Kind};
+use super::interruption::Use;
+use super::turn::accept_in_turn;
 use super::whole::{Shareable, buffer, buffers, finish_on_socket, is_broken};
-use super::{Direction, WOULD_BLOCK, failure, probe};
+use super::{Direction, WOULD_BLOCK, dead, failure, interruption, probe};
+use crate::context::Interrupt;
+use crate::hooks::real::real;
 use crate::sched::as_thread;
 
 hooks! {
+    #[uses(Use::Accept(fd))]
     fn accept(fd: c_int, peer: *mut sockaddr, len: *mut socklen_t) -> c_int = accept_one(fd, peer, len, 0);
+    #[uses(Use::Accept(fd))]
     fn accept4(fd: c_int, peer: *mut sockaddr, len: *mut socklen_t, flags: c_int) -> c_int =
         accept_one(fd, peer, len, flags);
+    #[uses(Use::Connect(fd))]
     fn connect(fd: c_int, peer: *const sockaddr, len: socklen_t) -> c_int = connect_to(fd, peer, len);
 
+    #[uses(Use::Read(fd))]
     fn recv(fd: c_int, to: *mut c_void, len: usize, flags: c_int) -> isize =
         receive(fd, to, len, flags, null_mut(), null_mut());
+    #[uses(Use::Read(fd))]
     fn recvfrom(fd: c_int, to: *mut c_void, len: usize, flags: c_int, peer: *mut sockaddr, peer_len: *mut socklen_t)
         -> isize = receive(fd, to, len, flags, peer, peer_len);
+    #[uses(Use::Read(fd))]
     fn __recv_chk(fd: c_int, to: *mut c_void, len: usize, room: usize, flags: c_int) -> isize =
         (len <= room).then(|| receive(fd, to, len, flags, null_mut(), null_mut()))?;
+    #[uses(Use::Read(fd))]
     fn __recvfrom_chk(
         fd: c_int, to: *mut c_void, len: usize, room: usize, flags: c_int, peer: *mut sockaddr, peer_len: *mut socklen_t
     ) -> isize = (len <= room).then(|| receive(fd, to, len, flags, peer, peer_len))?;
+    #[uses(Use::Read(fd))]
     fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize = receive_message(fd, message, flags);
+    #[uses(Use::Read(fd))]
     fn recvmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut timespec) -> c_int =
         timeout.is_null().then(|| receive_messages(fd, messages, count, flags))?;
 
+    #[uses(Use::Write(fd))]
     fn send(fd: c_int, from: *const c_void, len: usize, flags: c_int) -> isize = send_to(fd, from, len, flags, null(), 0);
+    #[uses(Use::Write(fd))]
     fn sendto(fd: c_int, from: *const c_void, len: usize, flags: c_int, peer: *const sockaddr, peer_len: socklen_t)
         -> isize = send_to(fd, from, len, flags, peer, peer_len);
+    #[uses(Use::Write(fd))]
     fn sendmsg(fd: c_int, message: *const msghdr, flags: c_int) -> isize = send_message(fd, message, flags);
+    #[uses(Use::Write(fd))]
     fn sendmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> c_int =
         send_messages(fd, messages, count, flags);
 }
@@ -45,8 +62,12 @@ unsafe fn accept_one(fd: c_int, peer: *mut sockaddr, len: *mut socklen_t, flags:
         flags & !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK) != 0 || probe::number(fd, libc::SO_ACCEPTCONN) != Some(1)
     };
     // SAFETY: they are the caller's arguments.
-    let new =
-        Call::new(fd, Direction::Read)?.polled(is_refused, || unsafe { kernel!(SYS_accept4, fd, peer, len, flags) });
+    let accept = || unsafe { kernel!(SYS_accept4, fd, peer, len, flags) };
+    let mut call = Call::new(fd, Direction::Read)?;
+    let may_have_rivals = call.descriptor().history.is_duplicated() || Interrupt::current().is_some();
+    let new = call.polled_by_mode(is_refused, |mode| {
+        if mode == Mode::Try && may_have_rivals && !is_refused() { accept_in_turn(fd, accept) } else { accept() }
+    });
     if let Some(descriptor) = Descriptor::get(new as c_int) {
         descriptor.forget_file();
         descriptor.set_kinds(Kind::Socket);
@@ -252,4 +273,28 @@ unsafe fn send_messages(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags:
         }
         sent
     }))
+}
+
+/// A caller that connects without blocking, as `connect_timeout` does, learns here why its wait ended.
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn getsockopt(
+    fd: c_int,
+    level: c_int,
+    name: c_int,
+    value: *mut c_void,
+    len: *mut socklen_t,
+) -> c_int {
+    // SAFETY: that is its signature, and the arguments are the caller's. The kernel says how much it has filled in.
+    unsafe {
+        let result =
+            real!(getsockopt(c_int, c_int, c_int, *mut c_void, *mut socklen_t) -> c_int)(fd, level, name, value, len);
+        if (result, level, name) == (0, libc::SOL_SOCKET, libc::SO_ERROR)
+            && *len as usize == size_of::<c_int>()
+            && value.cast::<c_int>().read_unaligned() != 0
+            && dead::is_known_to_be_marked(fd)
+        {
+            value.cast::<c_int>().write_unaligned(interruption::error_of_dead_stream());
+        }
+        result
+    }
 }

@@ -1,0 +1,128 @@
+//! Where a descriptor came from and who last wrote to it, which the kernel does not record and `interrupt` must know.
+//!
+//! Hooks keep this on every thread, goroutine or not. Like the rest of the cache it is a set of hints that order nothing.
+
+use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32};
+
+use super::descriptor::Descriptor;
+use crate::context::Activity;
+
+/// The call that made a socket.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    Other,
+    Accepted,
+    /// `socketpair` with `SOCK_NONBLOCK`, which is how an event loop makes the pipe that its signal handler writes to.
+    NonBlockingPair,
+}
+
+/// When a call to `interrupt` last used a descriptor, in that call's own steps.
+#[derive(Clone, Copy)]
+pub(super) struct Exchange {
+    pub(super) written_at: u32,
+    /// None if it has read nothing since it wrote.
+    pub(super) answered_at: Option<u32>,
+}
+
+/// All zeros is a descriptor of which no hook has seen anything.
+pub(super) struct History {
+    origin: AtomicU8,
+    is_duplicated: AtomicBool,
+    /// One more than the number that it was last duplicated from or to.
+    twin: AtomicI32,
+    /// The id of the activity that wrote last, or zero if that write was outside `interrupt`.
+    writer: AtomicU32,
+    written_at: AtomicU32,
+    answered_at: AtomicU32,
+}
+
+impl History {
+    pub(super) fn origin(&self) -> Origin {
+        [Origin::Other, Origin::Accepted, Origin::NonBlockingPair][self.origin.load(Relaxed) as usize]
+    }
+
+    pub(super) fn set_origin(&self, origin: Origin) {
+        self.origin.store(origin as u8, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn is_duplicated(&self) -> bool {
+        self.is_duplicated.load(Relaxed)
+    }
+
+    /// Another number for the same file, if a hook saw it made and has not seen it closed.
+    #[inline]
+    pub(super) fn twin(&self) -> Option<c_int> {
+        Some(self.twin.load(Relaxed) - 1).filter(|&twin| twin >= 0)
+    }
+
+    /// This history and its twin's.
+    #[inline]
+    fn with_twin(&self) -> impl Iterator<Item = &History> {
+        let twin = self.twin().and_then(Descriptor::find);
+        std::iter::once(self).chain(twin.map(|twin| &twin.history))
+    }
+
+    /// `from` has been duplicated as `to`.
+    pub(super) fn note_duplicate(from: c_int, to: c_int) {
+        let (Some(original), Some(copy)) = (Descriptor::get(from), Descriptor::get(to)) else { return };
+        let (original, copy) = (&original.history, &copy.history);
+        copy.set_origin(original.origin());
+        copy.writer.store(0, Relaxed);
+        for (history, twin) in [(original, to), (copy, from)] {
+            history.is_duplicated.store(true, Relaxed);
+            history.twin.store(twin + 1, Relaxed);
+        }
+    }
+
+    /// The number `fd`, whose history this is, names another file now, or none.
+    #[inline]
+    pub(super) fn clear(&self, fd: c_int) {
+        if let Some(twin) = self.twin().and_then(Descriptor::find) {
+            let _ = twin.history.twin.compare_exchange(fd + 1, 0, Relaxed, Relaxed);
+        }
+        self.set_origin(Origin::Other);
+        self.is_duplicated.store(false, Relaxed);
+        self.twin.store(0, Relaxed);
+        self.writer.store(0, Relaxed);
+    }
+
+    pub(super) fn note_write_by(&self, activity: &Activity) {
+        let step = activity.next_step();
+        for history in self.with_twin() {
+            history.writer.store(activity.id(), Relaxed);
+            history.written_at.store(step, Relaxed);
+            history.answered_at.store(0, Relaxed);
+        }
+    }
+
+    /// It stores nothing unless the write before was inside `interrupt`.
+    #[inline]
+    pub(super) fn note_write_outside_interrupt(&self) {
+        for history in self.with_twin() {
+            if history.writer.load(Relaxed) != 0 {
+                history.writer.store(0, Relaxed);
+            }
+        }
+    }
+
+    pub(super) fn note_read_by(&self, activity: &Activity) {
+        if self.exchange_of(activity).is_some() {
+            let step = activity.next_step();
+            for history in self.with_twin() {
+                history.answered_at.store(step, Relaxed);
+            }
+        }
+    }
+
+    /// None unless `activity` was the last to write.
+    pub(super) fn exchange_of(&self, activity: &Activity) -> Option<Exchange> {
+        if !activity.has_written() || self.writer.load(Relaxed) != activity.id() {
+            return None;
+        }
+        let answered_at = Some(self.answered_at.load(Relaxed)).filter(|&step| step != 0);
+        Some(Exchange { written_at: self.written_at.load(Relaxed), answered_at })
+    }
+}

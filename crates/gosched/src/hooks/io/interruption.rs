@@ -1,0 +1,243 @@
+//! What `Context::interrupt` does to calls: which of them fail, and which streams end with them.
+
+use std::ffi::c_int;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use super::descriptor::Descriptor;
+use super::history::{Exchange, Origin};
+use super::{Direction, dead, probe};
+use crate::context::{Activity, Interrupt};
+use crate::hooks::{fail, keeping_errno};
+use crate::sched::G;
+use crate::sys::heap;
+use crate::sys::pointer::Ref;
+
+/// Whether any call on a descriptor has been made inside `interrupt`. Until then, calls outside it have nothing to note
+/// or to check. It is set before the system call that ends a stream, which orders it for whoever sees that end.
+static IN_USE: AtomicBool = AtomicBool::new(false);
+
+/// What a hooked call does with its descriptors.
+#[derive(Clone, Copy)]
+pub(super) enum Use {
+    Read(c_int),
+    Write(c_int),
+    Copy { from: c_int, to: c_int },
+    Accept(c_int),
+    Connect(c_int),
+}
+
+/// The caller's `interrupt`, unless the call comes from the runtime or from a signal handler.
+#[inline]
+fn current() -> Option<Ref<Interrupt>> {
+    Interrupt::current().filter(|_| !G::current().is_in_runtime())
+}
+
+/// Comes before the call, on every thread. Gives the error number with which it is to fail without being made.
+#[inline(always)]
+pub(super) fn before(call: Use) -> Option<c_int> {
+    if let Use::Connect(fd) = call
+        && let Some(descriptor) = Descriptor::find(fd)
+    {
+        // The number may have been an accepted socket's, and closed unseen.
+        descriptor.history.set_origin(Origin::Other);
+    }
+    if IN_USE.load(Relaxed) | Interrupt::current().is_some() { check(call) } else { None }
+}
+
+#[inline(never)]
+fn check(call: Use) -> Option<c_int> {
+    let interrupt = current();
+    let interrupt = interrupt.as_deref();
+    if interrupt.is_some() && !IN_USE.load(Relaxed) {
+        IN_USE.store(true, Relaxed);
+    }
+    match call {
+        Use::Read(fd) => check_read(interrupt, fd),
+        Use::Write(fd) => check_write(interrupt, fd),
+        Use::Copy { from, to } => check_read(interrupt, from).or_else(|| check_write(interrupt, to)),
+        Use::Accept(fd) => fail_if_ended(interrupt?, fd, Direction::Read),
+        Use::Connect(fd) if dead::is_known_to_be_marked(fd) => Some(error_of_dead_stream()),
+        Use::Connect(fd) => check_write(interrupt, fd),
+    }
+}
+
+fn check_read(interrupt: Option<&Interrupt>, fd: c_int) -> Option<c_int> {
+    if dead::is_known_to_be_marked(fd) {
+        return Some(error_of_dead_stream());
+    }
+    fail_if_ended(interrupt?, fd, Direction::Read)
+}
+
+fn check_write(interrupt: Option<&Interrupt>, fd: c_int) -> Option<c_int> {
+    let Some(interrupt) = interrupt else {
+        Descriptor::find(fd)?.history.note_write_outside_interrupt();
+        return None;
+    };
+    if let Some(descriptor) = Descriptor::get(fd) {
+        descriptor.history.note_write_by(interrupt.activity());
+    }
+    fail_if_ended(interrupt, fd, Direction::Write)
+}
+
+/// Comes after the call, on every thread. It takes libc's result, and gives the caller's.
+#[inline(always)]
+pub(super) fn after(call: Use, result: isize) -> isize {
+    match call {
+        Use::Read(fd) | Use::Copy { from: fd, .. } if IN_USE.load(Relaxed) => after_read(fd, result),
+        Use::Accept(_) => {
+            super::changes::opened(result as c_int, Origin::Accepted);
+            result
+        }
+        _ => result,
+    }
+}
+
+/// The stream may have been ended during the read, or through a duplicate that no hook saw made.
+#[inline(never)]
+fn after_read(fd: c_int, result: isize) -> isize {
+    let is_dead = match result {
+        1.. => dead::is_known_to_be_marked(fd),
+        0 => dead::is_marked(fd),
+        _ => std::io::Error::last_os_error().raw_os_error() != Some(libc::EAGAIN) && dead::is_marked(fd),
+    };
+    if is_dead {
+        return fail(error_of_dead_stream());
+    }
+    if result > 0
+        && let Some(interrupt) = current()
+        && let Some(descriptor) = Descriptor::find(fd)
+    {
+        descriptor.history.note_read_by(interrupt.activity());
+    }
+    result
+}
+
+/// The error of the caller's own context if that has ended, and otherwise `ECONNABORTED`.
+pub(super) fn error_of_dead_stream() -> c_int {
+    current()
+        .and_then(|interrupt| keeping_errno(|| interrupt.error()))
+        .map_or(libc::ECONNABORTED, |error| error.errno())
+}
+
+pub(super) fn has_ended(interrupt: &Interrupt) -> bool {
+    keeping_errno(|| interrupt.error()).is_some()
+}
+
+/// What an ended context does to a descriptor.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Effect {
+    Nothing,
+    FailsCall,
+    EndsStream,
+}
+
+fn effect_on(fd: c_int, direction: Direction, activity: &Activity) -> Effect {
+    let Some(socket_type) = probe::number(fd, libc::SO_TYPE) else { return Effect::Nothing };
+    // std learns through such a pair whether its child reached `exec`, and panics if it cannot.
+    let leads_to_child = socket_type == libc::SOCK_SEQPACKET && activity.has_forked.get() && probe::is_unnamed_pair(fd);
+    // Tokio panics if it cannot read the pair through which it hears of signals.
+    let carries_signals =
+        direction == Direction::Read && origin(fd) == Origin::NonBlockingPair && exchange(fd, activity).is_none();
+    if leads_to_child || carries_signals || is_standard_stream(fd) {
+        return Effect::Nothing;
+    }
+    let has_connection = matches!(socket_type, libc::SOCK_STREAM | libc::SOCK_SEQPACKET);
+    if has_connection && probe::number(fd, libc::SO_ACCEPTCONN) != Some(1) {
+        Effect::EndsStream
+    } else {
+        Effect::FailsCall
+    }
+}
+
+/// Also true for a duplicate of one, since ending that would end the stream itself.
+fn is_standard_stream(fd: c_int) -> bool {
+    let file = probe::identity(fd);
+    (libc::STDIN_FILENO..=libc::STDERR_FILENO).any(|standard| probe::identity(standard) == file)
+}
+
+fn origin(fd: c_int) -> Origin {
+    Descriptor::find(fd).map_or(Origin::Other, |descriptor| descriptor.history.origin())
+}
+
+fn exchange(fd: c_int, activity: &Activity) -> Option<Exchange> {
+    Descriptor::find(fd)?.history.exchange_of(activity)
+}
+
+/// If a context has ended and this call is one that it fails, ends the stream and gives the error number.
+pub(super) fn fail_if_ended(interrupt: &Interrupt, fd: c_int, direction: Direction) -> Option<c_int> {
+    let error = keeping_errno(|| interrupt.error())?;
+    match effect_on(fd, direction, interrupt.activity()) {
+        Effect::Nothing => return None,
+        Effect::FailsCall => {}
+        Effect::EndsStream => end_stream(fd, direction, interrupt.activity()),
+    }
+    Some(error.errno())
+}
+
+fn end_stream(fd: c_int, failed: Direction, activity: &Activity) {
+    if let Some(exchange) = exchange(fd, activity) {
+        activity.moved_on_at.set(activity.moved_on_at.get().max(exchange.written_at));
+    }
+    if failed == Direction::Read && origin(fd) == Origin::Accepted {
+        dead::end_reading(fd);
+    } else {
+        dead::end(fd);
+    }
+}
+
+/// Ends those of a wait's descriptors that are connections on which the caller has a request in progress.
+///
+/// Those are the ones that it was the last to write to. But a wait may also cover a pool's idle connections. So one is
+/// spared if the caller read its answer, and only then went on to write to another that is ended.
+pub(super) fn end_connections_among(awaited: impl Iterator<Item = c_int>, activity: &Activity) {
+    let mut connections = heap::vec();
+    for fd in awaited {
+        if let Some(exchange) = exchange(fd, activity)
+            && effect_on(fd, Direction::Write, activity) == Effect::EndsStream
+        {
+            connections.push((fd, exchange));
+        }
+    }
+    let writes = connections.iter().map(|(_, exchange)| exchange.written_at);
+    let moved_on_at = writes.fold(activity.moved_on_at.get(), u32::max);
+    for &(fd, exchange) in connections.iter() {
+        if exchange.answered_at.is_none_or(|answered_at| answered_at > moved_on_at) {
+            let has_room = probe::ready(fd, libc::POLLOUT) & libc::POLLOUT != 0;
+            end_stream(fd, if has_room { Direction::Read } else { Direction::Write }, activity);
+        }
+    }
+}
+
+/// The same for an epoll set.
+pub(super) fn end_connections_in_set(set: c_int, activity: &Activity) {
+    match probe::members(set) {
+        Some(members) => end_connections_among(members.into_iter(), activity),
+        None => {
+            // With no /proc to say what is in the set, the non-blocking sockets that await an answer stand in for it.
+            let is_awaited = |&fd: &c_int| {
+                exchange(fd, activity).is_some_and(|exchange| exchange.answered_at.is_none()) && !probe::is_blocking(fd)
+            };
+            end_connections_among(Descriptor::numbers().filter(is_awaited), activity);
+        }
+    }
+}
+
+/// A child of `fork` shares its parent's sockets, and must not end them on the way to `exec`.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static WATCH_FOR_FORKS: extern "C" fn() = {
+    extern "C" fn in_parent() {
+        if let Some(interrupt) = Interrupt::current() {
+            interrupt.activity().has_forked.set(true);
+        }
+    }
+    extern "C" fn in_child() {
+        Interrupt::abandon();
+    }
+    extern "C" fn register() {
+        // SAFETY: both handlers only touch the caller's own thread-local.
+        unsafe { libc::pthread_atfork(None, Some(in_parent), Some(in_child)) };
+    }
+    register
+};

@@ -1,0 +1,39 @@
+//! Taking turns at a listener that has several numbers.
+//!
+//! `accept` has no flag that keeps it from blocking. Of two callers that both see one connection waiting, the second
+//! would sleep in the kernel, out of its context's reach.
+
+use std::ffi::c_int;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::{WOULD_BLOCK, probe};
+use crate::sys::clock::Time;
+use crate::sys::raw::yield_cpu;
+
+/// The inodes of the listeners at which somebody has the turn, and zeros. They guard no memory.
+static TURNS: [AtomicU64; 61] = [const { AtomicU64::new(0) }; _];
+
+/// A turn is held for two system calls. One that lasts this long was held when the process was forked.
+const LONGEST_TURN: Duration = Duration::from_secs(1);
+
+/// Calls `accept` if the listener has a connection that no other caller of this function is taking.
+pub(super) fn accept_in_turn(listener: c_int, accept: impl FnOnce() -> isize) -> isize {
+    let Some((_, inode)) = probe::identity(listener) else { return accept() };
+    let turn = &TURNS[inode as usize % TURNS.len()];
+    let is_ready = || probe::ready(listener, libc::POLLIN) != 0;
+    let gives_up = Time::after(LONGEST_TURN);
+    while let Err(holder) = turn.compare_exchange(0, inode, Relaxed, Relaxed) {
+        if !is_ready() {
+            return WOULD_BLOCK;
+        }
+        if holder != inode || gives_up.has_passed() {
+            return accept();
+        }
+        yield_cpu();
+    }
+    let result = if is_ready() { accept() } else { WOULD_BLOCK };
+    turn.store(0, Relaxed);
+    result
+}
