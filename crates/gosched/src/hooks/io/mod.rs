@@ -58,8 +58,9 @@ macro_rules! hooks {
                 return $crate::hooks::fail(error);
             })?
             // SAFETY: the arguments are the caller's.
-            let result =
-                unsafe { if $crate::hooks::io::takes_over() { ours($($argument),*) } else { libc_own($($argument),*) } };
+            let result = unsafe {
+                if $crate::hooks::io::takes_over() { ours($($argument),*) } else { libc_own($($argument),*) }
+            };
             $(let result = $crate::hooks::io::interruption::after($uses, result as isize) as $result;)?
             result
         }
