@@ -54,6 +54,7 @@ mod allocator;
 pub mod chan;
 #[cfg(doctest)]
 mod compile_fail;
+mod contain;
 pub mod context;
 pub mod debug;
 mod goroutine;

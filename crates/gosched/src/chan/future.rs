@@ -12,6 +12,7 @@ use std::task::{Context, Poll, Waker};
 use super::raw::Handle;
 use super::state::{Direction, Put, Request, Role, Take};
 use super::{Receiver, RecvError, RecvTimeoutError, SendError, Sender, TrySendError};
+use crate::contain::TaskWaker;
 use crate::sched::{Section, Wait, WaitNode, WaitReason, Waiter};
 use crate::sys::clock::Time;
 
@@ -27,7 +28,7 @@ struct Registration<M> {
     direction: Direction,
     /// Not a `Box`, because the channel points into it.
     entry: NonNull<Entry<M>>,
-    waker: Waker,
+    waker: TaskWaker,
 }
 
 // SAFETY: the entry is shared only under the channel's lock, and only the message belongs to the caller.
@@ -37,9 +38,12 @@ unsafe impl<M: Send> Sync for Registration<M> {}
 
 impl<M> Registration<M> {
     /// Prepares a place that is not yet in the list. It must end in [`Registration::leave`] or be leaked.
-    fn new(channel: Handle, direction: Direction, message: M, waker: &Waker, wait: Wait) -> Self {
-        let (waker, waiter) = (waker.clone(), Waiter::for_task(waker.clone(), wait));
-        let message = UnsafeCell::new(ManuallyDrop::new(message));
+    ///
+    /// It calls `message` only once the waker has been cloned, so that a panic in that loses no message.
+    fn new(channel: Handle, direction: Direction, message: impl FnOnce() -> M, waker: &Waker, wait: Wait) -> Self {
+        let waiter = Waiter::for_task(TaskWaker::clone_of(waker), wait);
+        let waker = TaskWaker::clone_of(waker);
+        let message = UnsafeCell::new(ManuallyDrop::new(message()));
         let entry = Box::into_raw(Box::new(Entry { waiter, node: MaybeUninit::uninit(), message }));
         let role = if direction == Direction::Send { Role::Direct } else { Role::RecvTask };
         // SAFETY: the entry is new, and stays where it is.
@@ -111,6 +115,8 @@ impl<'a, T> SendFuture<'a, T> {
     /// Joins the list of senders if the channel is still full.
     fn register(&mut self, message: T, waker: &Waker) -> bool {
         let channel = self.sender.channel;
+        self.message = Some(message);
+        let message = || self.message.take().expect("it has just been put there");
         let registration = Registration::new(channel, Direction::Send, message, waker, self.wait);
         let node = self.registration.insert(registration).node();
         let section = Section::enter();
@@ -205,7 +211,7 @@ impl<'a, T> RecvFuture<'a, T> {
                 channel.unlock(state, &section);
                 drop(section);
                 self.unregister();
-                promise.notify(waker.clone(), self.wait);
+                promise.notify(waker, self.wait);
                 Some(Poll::Pending)
             }
             Take::Empty => {
@@ -228,7 +234,7 @@ impl<'a, T> RecvFuture<'a, T> {
     }
 
     /// A task has no deadline to park with, so a goroutine waits in its place.
-    fn remind(&mut self, due: Time, waker: Waker) {
+    fn remind(&mut self, due: Time, waker: TaskWaker) {
         let (keep, cancelled) = super::bounded::<()>(0);
         crate::go(move || {
             if cancelled.recv_deadline(due.to_instant()) == Err(RecvTimeoutError::Timeout) {
@@ -244,19 +250,22 @@ impl<T> Future for RecvFuture<'_, T> {
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
         let (Some(channel), waker) = (self.receiver.channel, context.waker()) else { return Poll::Pending };
-        if self.registration.as_ref().is_some_and(|registration| registration.is_waiting_with(waker))
-            && !self.reminder.as_ref().is_some_and(|(due, _)| due.has_passed())
-        {
+        let needs_reminder = match &self.reminder {
+            Some((due, _)) => due.has_passed(),
+            // The last poll may have panicked before it could set one.
+            None => channel.due() != Time::NEVER,
+        };
+        if !needs_reminder && self.registration.as_ref().is_some_and(|place| place.is_waiting_with(waker)) {
             return Poll::Pending;
         }
         self.unregister();
         loop {
             match self.attempt(channel, waker) {
-                None => self.registration = Some(Registration::new(channel, Direction::Recv, (), waker, self.wait)),
+                None => self.registration = Some(Registration::new(channel, Direction::Recv, || (), waker, self.wait)),
                 Some(Poll::Pending) => {
                     let due = channel.due();
                     if due != Time::NEVER {
-                        self.remind(due, waker.clone());
+                        self.remind(due, TaskWaker::clone_of(waker));
                     }
                     return Poll::Pending;
                 }

@@ -1,11 +1,13 @@
 //! Sending in two steps, for a select's send arm: first it wins, then user code produces its message.
 
 use std::mem::ManuallyDrop;
+use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 use std::task::Waker;
 
 use super::raw::{Channel, Handle};
 use super::state::{Request, Role, State, transfer};
+use crate::contain::TaskWaker;
 use crate::sched::{Section, Wait, Waiter, Wakeup};
 
 /// A receiver that has been claimed, and waits for one particular sender.
@@ -120,10 +122,17 @@ impl Promise {
         request.served.get()
     }
 
-    /// Has the sender queue its message and then call `waker`.
-    pub(super) fn notify(self, waker: Waker, wait: Wait) {
+    /// Has the sender queue its message and then call `waker`. If cloning the waker panics, the sender still goes on.
+    pub(super) fn notify(self, waker: &Waker, wait: Wait) {
+        let (waker, panic) = match catch_unwind(AssertUnwindSafe(|| TaskWaker::clone_of(waker))) {
+            Ok(waker) => (waker, None),
+            Err(panic) => (TaskWaker::clone_of(Waker::noop()), Some(panic)),
+        };
         let waiter = Waiter::for_task(waker, wait);
         self.grant(&Section::enter(), &waiter, None);
+        if let Some(panic) = panic {
+            resume_unwind(panic);
+        }
     }
 
     fn grant(self, section: &Section, receiver: &Waiter, request: Option<NonNull<Request>>) {

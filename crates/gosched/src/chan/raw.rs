@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::queue::Queue;
 use super::state::{Direction, Put, Request, Role, State, Take, transfer};
 use super::timer::Alarm;
+use crate::contain::contain;
 use crate::sched::{G, Guard, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeup, Wakeups};
 use crate::sys::clock::Time;
 
@@ -433,7 +434,7 @@ impl Handle {
     }
 
     /// Drops the messages that nobody can receive any more, as they may hold what others are waiting for. If
-    /// destructors panic, the rest still run, and then the first panic goes on.
+    /// destructors panic, the rest still run, and then the first panic goes on, unless the caller is unwinding.
     ///
     /// # Safety
     /// Call it once, when the last receiver goes. `drop_message` must drop one of the channel's messages in place.
@@ -458,8 +459,12 @@ impl Handle {
         let (mut queue, mut panic) = (unsafe { self.state.lock(&Section::enter()).queue.detach() }, None);
         while let Some(message) = queue.pop_front(queue.item_size()) {
             // SAFETY: the message has left the queue, and the function is its destructor.
-            let dropped = catch_unwind(|| unsafe { drop_message(message) });
-            panic = panic.or(dropped.err());
+            let drop_it = || unsafe { drop_message(message) };
+            if panic.is_none() && !std::thread::panicking() {
+                panic = catch_unwind(drop_it).err();
+            } else {
+                contain(drop_it);
+            }
         }
         drop(queue);
         if self.state.lock(&Section::enter()).disown() {

@@ -15,6 +15,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use super::interrupt::Bell;
 use super::{Cause, Error};
 use crate::chan::{self, Receiver};
+use crate::contain::discard;
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -59,6 +60,16 @@ struct State {
 struct Ending {
     at: Time,
     cause: Option<Cause>,
+}
+
+/// The last share in a cause may go in the middle of ending a tree, or of dropping a chain of nodes.
+impl Drop for Ending {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(cause) = self.cause.take() {
+            discard(cause);
+        }
+    }
 }
 
 impl Node {

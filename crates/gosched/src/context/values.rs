@@ -3,6 +3,8 @@
 use std::any::Any;
 use std::sync::Arc;
 
+use crate::contain::discard;
+
 #[derive(Clone, Default)]
 pub(super) struct Values(Option<Arc<Entry>>);
 
@@ -30,6 +32,7 @@ impl Drop for Values {
     fn drop(&mut self) {
         while let Some(mut entry) = self.0.take().and_then(Arc::into_inner) {
             self.0 = entry.older.0.take();
+            discard(entry.value);
         }
     }
 }

@@ -3,7 +3,7 @@
 //! The goroutine and its handle share it. Whichever lets go last, as [`Stage`] tells, frees it.
 
 use std::cell::UnsafeCell;
-use std::mem::{ManuallyDrop, forget};
+use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
@@ -11,6 +11,7 @@ use std::task::{Poll, Waker};
 use std::thread::Result;
 
 use super::scope::Census;
+use crate::contain::{TaskWaker, discard};
 use crate::sched::{G, Lock, Options, Section, Task, Wait, WaitReason, Waiter, Wakeup};
 use crate::sync::graph::{self, Me, Target, Waiting};
 use crate::sys::clock::Time;
@@ -80,9 +81,13 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
         drop(stage);
         if let Some(joiner) = joiner {
             joiner.wake(section);
+            if let Stage::Awaited(_) = before {
+                // The task's waker may have used a lock.
+                Me::get().leave(section);
+            }
         } else if let Stage::Detached = before {
             // SAFETY: the handle has gone, so the packet is ours.
-            section.outside(|| discard(unjoined(unsafe { Self::into_result(task) }, scope)));
+            section.outside(|| discard_unjoined(unsafe { Self::into_result(task) }, scope));
             if std::mem::needs_drop::<T>() || panicked {
                 // Its destructor may have used a lock.
                 Me::get().leave(section);
@@ -101,21 +106,17 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
     }
 }
 
-/// Passes on a result that nobody has joined. A panic in it fails a simulation, unless a scope will raise it.
+/// Drops a result that nobody has joined. A panic in it fails a simulation, unless a scope will raise it.
 #[inline(always)]
 #[cfg_attr(not(feature = "sim"), expect(unused_variables))]
-fn unjoined<T>(result: Result<T>, scope: Option<Ref<Census>>) -> Result<T> {
+fn discard_unjoined<T>(result: Result<T>, scope: Option<Ref<Census>>) {
     #[cfg(feature = "sim")]
     if let (Err(panic), None) = (&result, scope) {
         crate::sched::simulated::note_unjoined_panic(&**panic);
     }
-    result
-}
-
-/// Drops a result that nobody wants. A panic in its destructor has been printed, and has nowhere else to go.
-fn discard<T>(result: T) {
-    if let Err(panic) = catch_unwind(AssertUnwindSafe(|| drop(result))) {
-        catch_unwind(AssertUnwindSafe(|| drop(panic))).unwrap_or_else(forget);
+    match result {
+        Ok(value) => discard(value),
+        Err(panic) => discard(panic),
     }
 }
 
@@ -180,7 +181,7 @@ impl<T> Share<T> {
 
     /// Has `waker` called when the goroutine finishes, unless it already has.
     pub(super) fn poll(&mut self, waker: &Waker) -> Poll<()> {
-        let waiter = Waiter::for_task(waker.clone(), Wait::new(WaitReason::Join, Time::NEVER));
+        let waiter = Waiter::for_task(TaskWaker::clone_of(waker), Wait::new(WaitReason::Join, Time::NEVER));
         let waiter = NonNull::from(Box::leak(Box::new(waiter)));
         let finished = advance(&self.header, Stage::Awaited(waiter));
         self.replace_polled(Some(waiter));
@@ -215,7 +216,7 @@ impl<T> Drop for Share<T> {
         if finished {
             let scope = self.header.scope;
             // SAFETY: the goroutine has let go, and this was the only share.
-            drop(unjoined(unsafe { (self.into_result)(self.header.as_ptr().cast()) }, scope));
+            discard_unjoined(unsafe { (self.into_result)(self.header.as_ptr().cast()) }, scope);
         }
     }
 }

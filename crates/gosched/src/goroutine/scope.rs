@@ -10,6 +10,7 @@ use std::{fmt, io, thread};
 use super::runtime::current;
 use super::spawn::expect_spawned;
 use super::{Builder, GoroutineId, JoinHandle};
+use crate::contain::discard;
 use crate::sched::{Lock, Section, Wait, WaitReason};
 use crate::sync::graph::{Target, Waiting};
 use crate::sys::clock::Time;
@@ -38,7 +39,10 @@ where
     scope.census.wait_until_empty(Wait::new(WaitReason::Scope, Time::NEVER));
     match result {
         Err(panic) => resume_unwind(panic),
-        Ok(_) if scope.census.unseen_panics.load(Relaxed) > 0 => panic!("a scoped goroutine panicked"),
+        Ok(value) if scope.census.unseen_panics.load(Relaxed) > 0 => {
+            discard(value);
+            panic!("a scoped goroutine panicked")
+        }
         Ok(value) => value,
     }
 }

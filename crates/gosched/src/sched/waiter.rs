@@ -7,7 +7,6 @@
 use std::cell::Cell;
 use std::panic::Location;
 use std::ptr::NonNull;
-use std::task::Waker;
 
 #[cfg(goroutines)]
 use super::probe::{self, Topic};
@@ -15,6 +14,7 @@ use super::protocol::claim::{Claim, Latch, block_thread};
 #[cfg(goroutines)]
 use super::timers::Timer;
 use super::{G, GState, Section, registry};
+use crate::contain::TaskWaker;
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::Ref;
 use crate::sys::spin::{Courtesy, spin_until};
@@ -110,7 +110,7 @@ pub(super) const TIMED_OUT: usize = usize::MAX - 1;
 enum Owner {
     Goroutine(Ref<G>),
     Thread(Latch),
-    Task(Cell<Option<Waker>>),
+    Task(Cell<Option<TaskWaker>>),
 }
 
 /// One wait by a goroutine, a plain thread or an async task.
@@ -149,7 +149,7 @@ impl Waiter {
 
     /// A waiter for an async task. It never parks and has no deadline. A claim moves the waker out, so the task may
     /// drop the waiter as soon as it has held the lock under which claims are made; it must drop it outside a section.
-    pub(crate) fn for_task(waker: Waker, wait: Wait) -> Waiter {
+    pub(crate) fn for_task(waker: TaskWaker, wait: Wait) -> Waiter {
         Waiter {
             claim: Claim::new(),
             contested: true,
@@ -296,7 +296,7 @@ pub(crate) fn sleep(wait: Wait) {
 enum Target {
     Goroutine(Ref<G>),
     Thread(NonNull<Latch>),
-    Task(Waker),
+    Task(TaskWaker),
 }
 
 /// The duty to wake a claimed waiter. It may be kept for any time, inside or outside a section; if it is forgotten,
@@ -309,7 +309,7 @@ unsafe impl Send for Wakeup {}
 
 impl Wakeup {
     /// Wakes the waiter, and publishes to it all that the caller wrote. Hold no lock: an async waker is user code,
-    /// and runs outside the section.
+    /// and runs outside the section. This never unwinds.
     #[inline]
     pub(crate) fn wake(self, section: &Section) {
         match self.0 {

@@ -6,6 +6,7 @@ use std::sync::{Arc, PoisonError};
 
 use super::graph::Payload;
 use super::{Mutex, MutexGuard, Permit, Semaphore, WaitGroup};
+use crate::contain::discard;
 use crate::context::{Cancel, Context};
 
 /// Goroutines that work on parts of one task, like Go's `errgroup`. The first error or panic cancels their context.
@@ -41,6 +42,17 @@ struct Shared<E> {
 struct Failures<E> {
     error: Option<E>,
     panic: Option<Payload>,
+}
+
+impl<E> Drop for Failures<E> {
+    fn drop(&mut self) {
+        if let Some(error) = self.error.take() {
+            discard(error);
+        }
+        if let Some(panic) = self.panic.take() {
+            discard(panic);
+        }
+    }
 }
 
 /// A place under the limit that is not tied to a borrow.
@@ -113,11 +125,12 @@ impl<E: Send + 'static> Group<E> {
         self.members.go(move || {
             let _place = place;
             // Whatever comes too late is dropped last, outside the lock.
-            let _late = match catch_unwind(AssertUnwindSafe(f)) {
+            let mut late = Failures { error: None, panic: None };
+            match catch_unwind(AssertUnwindSafe(f)) {
                 Ok(Ok(())) => return,
-                Ok(Err(error)) => (keep_first(&mut shared.failures().error, error), None),
-                Err(panic) => (None, keep_first(&mut shared.failures().panic, panic)),
-            };
+                Ok(Err(error)) => late.error = keep_first(&mut shared.failures().error, error),
+                Err(panic) => late.panic = keep_first(&mut shared.failures().panic, panic),
+            }
             shared.cancel.cancel();
         });
     }
@@ -130,10 +143,10 @@ impl<E: Send + 'static> Group<E> {
     pub fn wait(&self) -> Result<(), E> {
         self.members.wait();
         self.shared.cancel.cancel();
-        let failures = std::mem::replace(&mut *self.shared.failures(), Failures { error: None, panic: None });
-        match failures.panic {
+        let mut failures = std::mem::replace(&mut *self.shared.failures(), Failures { error: None, panic: None });
+        match failures.panic.take() {
             Some(panic) => resume_unwind(panic),
-            None => failures.error.map_or(Ok(()), Err),
+            None => failures.error.take().map_or(Ok(()), Err),
         }
     }
 }

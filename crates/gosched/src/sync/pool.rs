@@ -3,7 +3,6 @@
 use std::fmt;
 use std::mem::ManuallyDrop;
 use std::ops::{Deref, DerefMut};
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, LazyLock, Weak};
@@ -11,6 +10,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+use crate::contain::discard;
 use crate::sched::{self, G, Lock, Section, registry};
 use crate::sys::clock::Time;
 use crate::sys::spin::SpinLock;
@@ -63,6 +63,18 @@ struct Stack<T> {
     values: heap::Vec<T>,
     /// How many at the bottom have not been used since the last trim.
     stale: usize,
+}
+
+impl<T> Drop for Top<T> {
+    fn drop(&mut self) {
+        discard(self.value.take());
+    }
+}
+
+impl<T> Drop for Stack<T> {
+    fn drop(&mut self) {
+        self.values.drain(..).for_each(discard);
+    }
 }
 
 impl<T: Send + 'static> Pool<T> {
@@ -178,8 +190,7 @@ impl<T: Send> Trim for Store<T> {
         }
         let stays_listed = has_values && !self.is_listed.swap(true, Relaxed);
         drop(section);
-        // A destructor's panic has been printed, and must not keep the others from running.
-        stale.into_iter().for_each(|value| drop(catch_unwind(AssertUnwindSafe(|| drop(value)))));
+        stale.into_iter().for_each(discard);
         stays_listed
     }
 }
@@ -210,8 +221,7 @@ fn trim_until_all_are_empty() {
         futex::sleep_until(Time::after(TRIM_EVERY));
         let mut stores = LISTED.lock(&Section::enter()).replace(heap::vec()).unwrap_or_else(heap::vec);
         // If the pool has gone meanwhile, its last values are dropped here.
-        let trim = |store: &Weak<dyn Trim>| store.upgrade().is_some_and(|store| store.trim());
-        stores.retain(|store| catch_unwind(AssertUnwindSafe(|| trim(store))).unwrap_or(false));
+        stores.retain(|store| store.upgrade().is_some_and(|store| store.trim()));
         let section = Section::enter();
         let mut listed = LISTED.lock(&section);
         listed.iter_mut().for_each(|listed| listed.append(&mut stores));

@@ -6,6 +6,8 @@ mod entry;
 mod futures;
 mod memory;
 mod model;
+#[cfg(panic = "unwind")]
+mod panics;
 mod pipelines;
 mod races;
 mod selects;
