@@ -1,11 +1,14 @@
 //! Sets `cfg(goroutines)` where the full back end can be built. Elsewhere the crate has only the thread back end.
-//! Also sets `cfg(debug_build)` where the program is likely to be unoptimised.
+//! Also sets `cfg(debug_build)` where the program is likely to be unoptimised, and `cfg(sanitized)` under a sanitizer.
 
 use std::env::{var, var_os};
 
 fn main() {
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(goroutines, debug_build)");
+    println!("cargo::rustc-check-cfg=cfg(goroutines, debug_build, sanitized)");
+    if var_os("CARGO_CFG_SANITIZE").is_some() {
+        println!("cargo::rustc-cfg=sanitized");
+    }
     // `PROFILE` is the whole program's, even where its manifest has dependencies optimised.
     if var("PROFILE").as_deref() == Ok("debug") || var("OPT_LEVEL").as_deref() == Ok("0") {
         println!("cargo::rustc-cfg=debug_build");

@@ -43,7 +43,7 @@ fn choose() -> io::Result<Option<&'static Template>> {
     if demanded == Some(Backend::Threads) {
         return Ok(None);
     }
-    match sched::initialize() {
+    match sched::without_lineage(sched::initialize) {
         Ok(template) => Ok(Some(template)),
         Err(obstacle) if demanded.is_some() => {
             let message = format!("GOSCHED_BACKEND asks for goroutines, but {obstacle}");

@@ -92,14 +92,14 @@ pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
 #[track_caller]
 #[doc(alias = "NumGoroutine")]
 pub fn num_goroutines() -> usize {
-    expect_started(current()).goroutines()
+    expect_started(current()).all_goroutines()
 }
 
 /// How many goroutines the caller's runtime runs at once.
 #[track_caller]
 #[doc(alias = "GOMAXPROCS")]
 pub fn procs() -> usize {
-    expect_started(current()).procs()
+    expect_started(current()).first().procs()
 }
 
 /// Changes [`procs`], briefly stopping the world, and returns its previous value. From then on it no longer follows
@@ -111,7 +111,7 @@ pub fn procs() -> usize {
 #[doc(alias = "GOMAXPROCS")]
 pub fn set_procs(procs: usize) -> usize {
     let procs = expect_started(valid_procs(procs).ok_or_else(|| refusal("`procs`", procs, PROCS.allowed)));
-    expect_started(current()).set_procs(procs)
+    expect_started(current()).set_all_procs(procs)
 }
 
 /// Keeps the calling goroutine on its present OS thread, and all others off it, until the guard drops. For libraries

@@ -13,7 +13,7 @@ fn settings(procs: Option<usize>) -> RuntimeBuilder {
 #[track_caller]
 pub fn main<T: Termination>(procs: Option<usize>, body: impl FnOnce() -> T + Send) -> ExitCode {
     match default_runtime(settings(procs)) {
-        Ok(runtime) => runtime.run(|| body().report()),
+        Ok(runtime) => runtime.run_program(|| body().report()),
         Err(error) => {
             eprintln!("gosched: {error}");
             ExitCode::from(2)

@@ -1,5 +1,6 @@
 //! Runtimes: the default one, and those that a program builds.
 
+use std::mem::ManuallyDrop;
 use std::panic::resume_unwind;
 use std::sync::OnceLock;
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::{fmt, io};
 
 use super::settings::{PROCS, STACK_SIZE, refusal, valid_procs, valid_stack_size};
 use super::{Builder, JoinHandle, backend};
-use crate::sched::{self, Config, G, Hold, OnDeadlock};
+use crate::sched::{self, Config, G, Hold, OnDeadlock, StandIn};
 
 /// Unoptimised code has far larger frames, so a debug build gives a goroutine as much as std gives a thread.
 const DEFAULT_STACK_BYTES: usize = if cfg!(any(debug_assertions, debug_build)) { 2 << 20 } else { 1 << 20 };
@@ -47,11 +48,22 @@ impl Runtime {
     /// As [`run`], on this runtime.
     #[track_caller]
     pub fn run<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
+        self.run_for(&StandIn::new(), f)
+    }
+
+    /// Runs the whole of a program. A signal that it has left blocked and pending must not get to end the process.
+    #[track_caller]
+    pub(super) fn run_program<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
+        self.run_for(&ManuallyDrop::new(StandIn::new()), f)
+    }
+
+    #[track_caller]
+    fn run_for<T: Send>(&self, stand_in: &StandIn, f: impl FnOnce() -> T + Send) -> T {
         let builder = Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(self.0.stack_bytes));
         #[cfg(goroutines)]
         let _runner = crate::debug::deadlock::Runner::new(&self.0);
         // SAFETY: we wait for it below, and that wait cannot unwind.
-        let main = unsafe { builder.spawn(&self.0, None, f) };
+        let main = unsafe { builder.spawn(&self.0, None, || stand_in.stand_for(f)) };
         super::spawn::expect_spawned(main).join_without_unwinding().unwrap_or_else(|panic| resume_unwind(panic))
     }
 
@@ -72,7 +84,7 @@ impl Runtime {
 
 impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Runtime").field("procs", &self.0.procs()).field("goroutines", &self.0.goroutines()).finish()
+        f.debug_struct("Runtime").field("procs", &self.0.procs()).field("goroutines", &self.0.all_goroutines()).finish()
     }
 }
 
@@ -88,6 +100,7 @@ pub struct RuntimeBuilder {
     stack_size: Option<usize>,
     max_threads: Option<usize>,
     on_deadlock: OnDeadlock,
+    is_default: bool,
 }
 
 impl RuntimeBuilder {
@@ -151,7 +164,14 @@ impl RuntimeBuilder {
         }
         match self.max_threads.unwrap_or(10_000) {
             0 => Err(refusal("`max_threads`", 0, "at least 1")),
-            max_threads => Ok(Config { procs, time_slice, stack_bytes, max_threads, on_deadlock: self.on_deadlock }),
+            max_threads => Ok(Config {
+                procs,
+                time_slice,
+                stack_bytes,
+                max_threads,
+                is_default: self.is_default,
+                on_deadlock: self.on_deadlock,
+            }),
         }
     }
 }
@@ -180,7 +200,7 @@ pub(super) fn default_runtime(settings: RuntimeBuilder) -> io::Result<&'static R
     let _starting = STARTING.lock();
     match DEFAULT.get() {
         Some(runtime) => Ok(runtime),
-        None => settings.build().map(|runtime| DEFAULT.get_or_init(|| runtime)),
+        None => RuntimeBuilder { is_default: true, ..settings }.build().map(|runtime| DEFAULT.get_or_init(|| runtime)),
     }
 }
 

@@ -18,6 +18,8 @@ const LARGE_STACK_BYTES: usize = 8 << 20;
 /// From start to end it has its thread-locals and its `ThreadId` to itself, whichever OS thread it is on. Like a job
 /// on a thread pool, it may inherit the values that an ended goroutine left in them. A panic ends only this goroutine.
 ///
+/// As a thread would, it inherits the caller's sandbox, namespaces, credentials, signal mask, affinity and nice value.
+///
 /// ```
 /// let squares: Vec<_> = (1..=3).map(|n| gosched::go(move || n * n)).collect();
 /// assert_eq!(squares.into_iter().map(|square| square.join().unwrap()).sum::<i32>(), 14);
@@ -137,7 +139,10 @@ impl Builder {
         let share = unsafe {
             Share::new(f, options, scope, |task| {
                 if self.os_thread || !runtime.has_slots() || sched::is_forked() {
-                    return start_thread(runtime, task, stack);
+                    return start_thread(runtime.first(), task, stack);
+                }
+                if !runtime.is_home_of_caller() {
+                    return spawn_where_it_inherits(runtime, task);
                 }
                 Section::enter().spawn(runtime, task);
                 Ok(())
@@ -145,6 +150,22 @@ impl Builder {
         };
         share.map(JoinHandle::new)
     }
+}
+
+/// Queues a goroutine on the scheduler whose threads are like the caller's.
+///
+/// # Safety
+/// As for [`Section::spawn`].
+#[inline(never)]
+unsafe fn spawn_where_it_inherits(runtime: &sched::Runtime, task: Ref<Task>) -> io::Result<()> {
+    let explain = |error: io::Error| {
+        let message = format!("the caller's thread has been changed, and cannot start another like it: {error}");
+        io::Error::new(error.kind(), message)
+    };
+    let sibling = runtime.sibling_for_caller().map_err(explain)?;
+    // SAFETY: as the caller promises. Each of a runtime's schedulers keeps the first alive.
+    unsafe { Section::enter().spawn(sibling.as_deref().unwrap_or(runtime.first()), task) };
+    Ok(())
 }
 
 /// # Safety
@@ -158,6 +179,7 @@ unsafe fn start_thread(runtime: &sched::Runtime, task: Ref<Task>, stack: StackCl
         thread = thread.name(name.replace('\0', "\\0"));
     }
     let hold = runtime.hold();
+    runtime.count_own_mask();
     runtime.admit(&task);
     // SAFETY: as the caller promises.
     let started = unsafe {

@@ -11,13 +11,17 @@ mod io;
 mod mutex;
 #[cfg(feature = "sim")]
 pub(crate) mod parking_lot;
+mod pause;
 mod pthread;
+mod ptrace;
 mod real;
 mod signal;
 #[cfg(feature = "sim")]
 pub(crate) mod simulated;
 mod sleep;
 mod syscall;
+#[cfg(not(sanitized))]
+mod thread_start;
 mod thread_state;
 
 use std::ffi::c_int;

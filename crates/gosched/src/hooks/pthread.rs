@@ -6,8 +6,7 @@ use std::ffi::{c_char, c_int, c_void};
 use libc::{clockid_t, cpu_set_t, pthread_attr_t, pthread_t, sched_param, sigval, size_t};
 
 use super::real::real;
-use super::thread_state::changing;
-use crate::sched::{Aspect, G, as_host, host_pthread};
+use crate::sched::{Aspect, G, as_host, change_host, host_pthread};
 use crate::slot::GUARD_BYTES;
 
 fn is_caller(thread: pthread_t) -> bool {
@@ -18,7 +17,7 @@ fn is_caller(thread: pthread_t) -> bool {
 fn on_host(thread: pthread_t, aspect: Option<Aspect>, call: impl FnOnce(pthread_t) -> c_int) -> c_int {
     match aspect {
         _ if !is_caller(thread) => call(thread),
-        Some(aspect) => changing(aspect, |error| error == 0, || call(host_pthread())),
+        Some(aspect) => change_host(aspect, |error| error == 0, || call(host_pthread())),
         None => as_host(|| call(host_pthread())),
     }
 }
@@ -41,8 +40,8 @@ host_hooks! {
     pthread_getschedparam(policy: *mut c_int, parameters: *mut sched_param) changes None;
     pthread_sigqueue(signal: c_int, value: sigval) changes None;
     pthread_setaffinity_np(bytes: size_t, cpus: *const cpu_set_t) changes Some(Aspect::Affinity);
-    pthread_setschedparam(policy: c_int, parameters: *const sched_param) changes Some(Aspect::Other);
-    pthread_setschedprio(priority: c_int) changes Some(Aspect::Other);
+    pthread_setschedparam(policy: c_int, parameters: *const sched_param) changes Some(Aspect::Sandbox);
+    pthread_setschedprio(priority: c_int) changes Some(Aspect::Sandbox);
 }
 
 #[unsafe(no_mangle)]
@@ -61,7 +60,7 @@ unsafe extern "C-unwind" fn pthread_kill(thread: pthread_t, signal: c_int) -> c_
 unsafe extern "C" fn pthread_setname_np(thread: pthread_t, name: *const c_char) -> c_int {
     // SAFETY: the arguments are the caller's, as libc takes them. For the caller itself, glibc needs no id.
     let call = || unsafe { real!(pthread_setname_np(pthread_t, *const c_char) -> c_int)(thread, name) };
-    changing(Aspect::Name, |_| true, call)
+    change_host(Aspect::Name, |_| true, call)
 }
 
 #[unsafe(no_mangle)]

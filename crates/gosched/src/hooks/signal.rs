@@ -54,7 +54,9 @@ unsafe extern "C-unwind" fn relay(signal: c_int, info: *mut siginfo_t, context: 
     as_host(|| {
         let blocked = (relayed.0 & Relayed::IS_UNBLOCKED != 0).then(|| Mask::of(signal).change(libc::SIG_UNBLOCK));
         // SAFETY: the application installed it. One that takes only the signal number ignores the other registers.
-        unsafe { std::mem::transmute::<usize, Handler>(relayed.handler())(signal, info, context) };
+        let handler = || unsafe { std::mem::transmute::<usize, Handler>(relayed.handler())(signal, info, context) };
+        // SAFETY: the relay is installed with `SA_SIGINFO`, so the kernel passes a description.
+        super::pause::around_handler(signal, unsafe { &*info }, handler);
         blocked.into_iter().for_each(Mask::apply);
     });
 }

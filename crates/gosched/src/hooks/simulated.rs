@@ -133,7 +133,7 @@ unsafe extern "C" fn getentropy(buffer: *mut c_void, len: usize) -> c_int {
 
 /// If the caller is a simulated goroutine in user code, fails its run and says so. The call should then return an
 /// error, which lets the goroutine give up its locks on the way to its next scheduling point.
-fn refuses(escape: Escape) -> bool {
+pub(super) fn refuses(escape: Escape) -> bool {
     let simulation = simulated::current().filter(|_| G::current().can_park());
     simulation.inspect(|simulation| keeping_errno(|| simulation.fail(Failure::Escaped(escape)))).is_some()
 }
@@ -159,24 +159,6 @@ fn is_storage(fd: c_int) -> bool {
         libc::S_IFCHR => NULL_AND_ZERO.contains(&status.st_rdev),
         kind => matches!(kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK),
     })
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C" fn pthread_create(
-    thread: *mut c_void,
-    attributes: *const c_void,
-    entry: *const c_void,
-    argument: *mut c_void,
-) -> c_int {
-    if refuses(Escape::Thread) {
-        return libc::EPERM;
-    }
-    // SAFETY: the arguments are the caller's, as libc takes them.
-    unsafe {
-        real!(pthread_create(*mut c_void, *const c_void, *const c_void, *mut c_void) -> c_int)(
-            thread, attributes, entry, argument,
-        )
-    }
 }
 
 /// Static futex words on which a wait for outsiders has come to nothing.

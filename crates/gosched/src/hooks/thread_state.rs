@@ -1,9 +1,7 @@
 //! Calls that change the kernel's or the processor's state for the calling thread. Each pins a goroutine for as long
 //! as its change lasts. A call that fails, only asks, or concerns another thread changes nothing.
 
-use std::cell::Cell;
 use std::ffi::{c_int, c_long, c_void};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Once;
 
 use libc::*;
@@ -12,8 +10,11 @@ use super::real::real;
 use super::to_libc;
 use crate::sched::{Aspect, change_host};
 use crate::sys::signal::Mask;
-use crate::sys::thread::{self, Tid};
-use crate::sys::{arch, raw, seccomp};
+use crate::sys::thread::Tid;
+use crate::sys::{raw, seccomp};
+
+/// Changes a thread's SELinux or AppArmor label, since Linux 6.8.
+const SYS_LSM_SET_SELF_ATTR: c_long = 460;
 
 /// The system calls for which `syscall` must come to [`kernel_call`], one bit each.
 pub(super) static CONCERNED: [u64; 8] = {
@@ -23,6 +24,7 @@ pub(super) static CONCERNED: [u64; 8] = {
         SYS_seccomp, SYS_landlock_restrict_self, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr,
         SYS_ioprio_set, SYS_set_mempolicy, SYS_personality, SYS_capset, SYS_keyctl, SYS_setfsuid, SYS_setfsgid,
         SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setgroups,
+        SYS_ptrace, SYS_LSM_SET_SELF_ATTR,
     ];
     let (mut bits, mut index) = ([0; _], 0);
     while index < numbers.len() {
@@ -44,14 +46,15 @@ fn aspect_of(number: c_long, [first, second, ..]: [usize; 6]) -> Option<Aspect> 
         SYS_setpriority => (Aspect::Nice, first_int == PRIO_PROCESS as c_int),
         SYS_prctl if first_int == PR_SET_NAME => (Aspect::Name, true),
         SYS_prctl if first_int == PR_SET_TIMERSLACK => (Aspect::TimerSlack, true),
-        SYS_prctl => (Aspect::Other, prctl_changes_thread(first_int, second_int)),
-        SYS_unshare => (Aspect::Other, first_int != 0),
-        SYS_seccomp => (Aspect::Other, first as c_uint <= SECCOMP_SET_MODE_FILTER),
-        SYS_sched_setscheduler | SYS_sched_setparam | SYS_sched_setattr => (Aspect::Other, is_caller(first_int)),
-        SYS_ioprio_set => (Aspect::Other, first_int == IOPRIO_WHO_PROCESS && is_caller(second_int)),
-        SYS_personality | SYS_setfsuid | SYS_setfsgid => (Aspect::Other, first_int != -1),
-        SYS_keyctl => (Aspect::Other, first as u32 == KEYCTL_JOIN_SESSION_KEYRING),
-        _ => (Aspect::Other, true),
+        SYS_prctl if first_int == PR_SET_PDEATHSIG => (Aspect::NotInherited, true),
+        SYS_prctl => (Aspect::Sandbox, prctl_changes_thread(first_int, second_int)),
+        SYS_unshare => (Aspect::Sandbox, first_int != 0),
+        SYS_seccomp => (Aspect::Sandbox, first as c_uint <= SECCOMP_SET_MODE_FILTER),
+        SYS_sched_setscheduler | SYS_sched_setparam | SYS_sched_setattr => (Aspect::Sandbox, is_caller(first_int)),
+        SYS_ioprio_set => (Aspect::Sandbox, first_int == IOPRIO_WHO_PROCESS && is_caller(second_int)),
+        SYS_personality | SYS_setfsuid | SYS_setfsgid => (Aspect::Sandbox, first_int != -1),
+        SYS_keyctl => (Aspect::Sandbox, first as u32 == KEYCTL_JOIN_SESSION_KEYRING),
+        _ => (Aspect::Sandbox, true),
     };
     changes.then_some(aspect)
 }
@@ -68,45 +71,10 @@ fn prctl_changes_thread(option: c_int, command: c_int) -> bool {
         PR_CAP_AMBIENT => command != PR_CAP_AMBIENT_IS_SET,
         PR_SCHED_CORE => command != PR_SCHED_CORE_GET,
         PR_SET_SECCOMP | PR_SET_NO_NEW_PRIVS | PR_SET_KEEPCAPS | PR_SET_SECUREBITS | PR_CAPBSET_DROP => true,
-        PR_SET_PDEATHSIG | PR_SET_TSC | PR_MCE_KILL => true,
+        PR_SET_TSC | PR_MCE_KILL => true,
         SET_SPECULATION_CTRL | SET_IO_FLUSHER | SET_SYSCALL_USER_DISPATCH => true,
         _ => false,
     }
-}
-
-/// The state of an aspect that we can read. It leaves `errno` alone.
-fn digest(aspect: Aspect) -> u64 {
-    fn hash(state: impl Hash) -> u64 {
-        let mut hasher = DefaultHasher::new();
-        state.hash(&mut hasher);
-        hasher.finish()
-    }
-    match aspect {
-        Aspect::SignalMask => Mask::current().0,
-        Aspect::AlternateStack => {
-            let mut stack = stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
-            // SAFETY: the kernel writes one `stack_t`.
-            unsafe { raw::syscall(SYS_sigaltstack, [0, &raw mut stack as usize]) };
-            hash((stack.ss_sp, stack.ss_flags, stack.ss_size))
-        }
-        Aspect::FloatSettings => arch::float_settings(),
-        Aspect::Affinity => hash(rustix::thread::sched_getaffinity(None).ok()),
-        Aspect::Nice => hash(rustix::process::getpriority_process(None).ok()),
-        Aspect::Name => hash(thread::Name::current()),
-        Aspect::TimerSlack => hash(rustix::thread::current_timer_slack().ok()),
-        Aspect::Other => 0,
-    }
-}
-
-/// Makes a `call` that may change `aspect`. Where we cannot read that, `succeeded` must tell.
-pub(super) fn changing<R: Copy>(aspect: Aspect, succeeded: fn(R) -> bool, call: impl FnOnce() -> R) -> R {
-    let changed = Cell::new(false);
-    let state = || if let Aspect::Other = aspect { changed.get().into() } else { digest(aspect) };
-    change_host(aspect, state, || {
-        let result = call();
-        changed.set(succeeded(result));
-        result
-    })
 }
 
 /// Makes one of the [`CONCERNED`] system calls, and returns the kernel's result.
@@ -118,13 +86,19 @@ unsafe fn raw_call(number: c_long, arguments: [usize; 6]) -> isize {
     let call = || unsafe { raw::syscall(number, arguments) };
     let filters_all_threads = number == SYS_seccomp && arguments[1] as c_ulong & SECCOMP_FILTER_FLAG_TSYNC != 0;
     let call = || if filters_all_threads { seccomp::filter_all_threads(call) } else { call() };
-    aspect_of(number, arguments).map_or_else(call, |aspect| changing(aspect, |result| result >= 0, call))
+    aspect_of(number, arguments).map_or_else(call, |aspect| change_host(aspect, |result| result >= 0, call))
 }
 
 /// `syscall`, for the [`CONCERNED`] numbers. None of them takes a sixth argument.
 pub(super) unsafe extern "C" fn kernel_call(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize) -> isize {
     // SAFETY: the arguments are the caller's.
-    to_libc(unsafe { raw_call(number, [a, b, c, d, e, 0]) })
+    to_libc(unsafe {
+        if number == SYS_ptrace {
+            super::ptrace::kernel_call([a, b, c, d])
+        } else {
+            raw_call(number, [a, b, c, d, e, 0])
+        }
+    })
 }
 
 /// Functions that are a system call and nothing else.
@@ -179,7 +153,7 @@ macro_rules! aspect_hooks {
         unsafe extern "C" fn $name(argument: $type) -> c_int {
             $($prepare();)?
             // SAFETY: the argument is the caller's, as libc takes it.
-            changing(Aspect::$aspect, |_| true, || unsafe { real!($name($type) -> c_int)(argument) })
+            change_host(Aspect::$aspect, |_| true, || unsafe { real!($name($type) -> c_int)(argument) })
         }
     )*};
 }

@@ -13,7 +13,7 @@ use crate::sched::{MState, PState, Runtime, registry};
 pub fn snapshot() -> Snapshot {
     #[cfg(feature = "sim")]
     let _unscheduled = crate::sched::simulated::Unscheduled::new();
-    let runtimes: Vec<_> = registry::runtimes().iter().map(|runtime| RuntimeSnapshot::of(runtime)).collect();
+    let runtimes: Vec<_> = registry::first_schedulers().map(|runtime| RuntimeSnapshot::of(&runtime)).collect();
     let totals = registry::totals();
     let sum = |figure: fn(&RuntimeSnapshot) -> usize| runtimes.iter().map(figure).sum();
     Snapshot {
@@ -170,7 +170,8 @@ pub struct RuntimeSnapshot {
     pub id: u32,
     /// Its goroutines.
     pub goroutines: Goroutines,
-    /// Its Ps. The thread back end has none.
+    /// Its Ps, with a further set for each sandbox or signal mask that its goroutines have inherited. The thread back
+    /// end has none.
     pub procs: Vec<ProcSnapshot>,
     /// Its Ms: the threads that goroutines share.
     pub threads: Vec<ThreadSnapshot>,

@@ -43,6 +43,7 @@ pub(crate) struct MachineGauges {
 }
 
 impl Runtime {
+    /// The gauges of the whole runtime. Its siblings' Ps follow the first scheduler's.
     pub(crate) fn gauges(&self) -> Gauges {
         let (mut thread_backed, mut thread_backed_waiting) = (0, 0);
         for_each_thread_backed(|seen| {
@@ -50,7 +51,7 @@ impl Runtime {
             thread_backed_waiting += usize::from(seen.runtime_id == self.id && seen.wait.is_some());
         });
         let mut gauges = Gauges {
-            goroutines: self.goroutines(),
+            goroutines: self.all_goroutines(),
             procs: heap::vec(),
             machines: heap::vec(),
             global_queue: 0,
@@ -59,7 +60,7 @@ impl Runtime {
             slots: 0,
             stack_bytes: 0,
         };
-        self.read_gauges(&mut gauges);
+        self.for_each_scheduler(|scheduler| scheduler.add_gauges_to(&mut gauges));
         gauges
     }
 }

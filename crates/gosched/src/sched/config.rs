@@ -8,12 +8,15 @@ pub(crate) const MAX_PROCS: usize = 4096;
 pub(crate) const MIN_STACK_BYTES: usize = 16 << 10;
 pub(crate) const MAX_STACK_BYTES: usize = 4 << 30;
 
+#[derive(Clone)]
 pub(crate) struct Config {
     /// None follows the CPUs that the process may use.
     pub(crate) procs: Option<usize>,
     pub(crate) time_slice: Duration,
     pub(crate) stack_bytes: usize,
     pub(crate) max_threads: usize,
+    /// Whether it is the process's default runtime.
+    pub(crate) is_default: bool,
     pub(crate) on_deadlock: super::OnDeadlock,
 }
 

@@ -275,6 +275,7 @@ fn dispatch(section: &Section, worker: Worker, runnable: Runnable) {
 
 fn resume(section: &Section, worker: Worker, g: Ref<G>) {
     let runtime = worker.runtime();
+    worker.m.unblock_signals();
     match runtime.pool().take_fiber(g) {
         Ok(()) => section.run(worker, g, runtime.ranking.priority_of(g)),
         Err(error) => runtime.pool().postpone(Runnable::Resume(g), &error),

@@ -1,19 +1,21 @@
 //! A goroutine's *host*: the OS thread that it is on, which has state of its own in the kernel and the processor.
 //!
 //! That state cannot follow a goroutine. So one that changes it is pinned until it changes it back, and if it ends
-//! first, the thread exits with it.
+//! first, the thread exits with it. Every change is also noted in the thread's [`Lineage`], for its spawns to inherit.
 
 use std::cell::Cell;
 use std::ffi::{c_int, c_void};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Once;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicUsize, compiler_fence};
 
-use super::{G, Section, preempt, signaller};
-use crate::sys::arch;
+use super::{G, Lineage, Section, preempt, remote, signal_masks, signaller};
 use crate::sys::signal::{self, Mask};
+use crate::sys::{arch, raw, thread};
 
 /// A part of a thread's state.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Aspect {
     SignalMask,
     AlternateStack,
@@ -22,13 +24,47 @@ pub(crate) enum Aspect {
     Nice,
     Name,
     TimerSlack,
-    /// Everything that cannot be changed back, or of which we could not tell.
-    Other,
+    /// All that a new thread inherits but that we cannot read back: filters, namespaces, credentials and policies.
+    Sandbox,
+    /// All that we cannot read back and that a new thread does not inherit, such as being a tracer.
+    NotInherited,
+}
+
+impl Aspect {
+    const COUNT: usize = Aspect::NotInherited as usize + 1;
+
+    fn is_readable(self) -> bool {
+        !matches!(self, Aspect::Sandbox | Aspect::NotInherited)
+    }
+
+    /// A number that changes with the aspect's state in the calling thread, if that is readable. It leaves `errno` alone.
+    pub(super) fn digest(self) -> u64 {
+        fn hash(state: impl Hash) -> u64 {
+            let mut hasher = DefaultHasher::new();
+            state.hash(&mut hasher);
+            hasher.finish()
+        }
+        match self {
+            Aspect::SignalMask => Mask::current().0,
+            Aspect::AlternateStack => {
+                let mut stack = libc::stack_t { ss_sp: std::ptr::null_mut(), ss_flags: 0, ss_size: 0 };
+                // SAFETY: the kernel writes one `stack_t`.
+                unsafe { raw::syscall(libc::SYS_sigaltstack, [0, &raw mut stack as usize]) };
+                hash((stack.ss_sp, stack.ss_flags, stack.ss_size))
+            }
+            Aspect::FloatSettings => arch::float_settings(),
+            Aspect::Affinity => hash(rustix::thread::sched_getaffinity(None).ok()),
+            Aspect::Nice => hash(rustix::process::getpriority_process(None).ok()),
+            Aspect::Name => hash(thread::Name::current()),
+            Aspect::TimerSlack => hash(rustix::thread::current_timer_slack().ok()),
+            Aspect::Sandbox | Aspect::NotInherited => 0,
+        }
+    }
 }
 
 /// For each aspect that an M's pinned goroutine has changed, a digest of what it was.
 #[derive(Default)]
-pub(super) struct Changes([Cell<Option<u64>>; Aspect::Other as usize + 1]);
+pub(super) struct Changes([Cell<Option<u64>>; Aspect::COUNT]);
 
 impl Changes {
     pub(super) fn forget(&self) {
@@ -87,22 +123,39 @@ pub(crate) fn before_jump(restored: Option<Mask>) {
     }
 }
 
-/// Makes a `call` that may change one aspect of the caller's thread, of which `digest` tells the present state.
-pub(crate) fn change_host<R>(aspect: Aspect, digest: impl Fn() -> u64, call: impl FnOnce() -> R) -> R {
-    if !G::current().can_park() {
+/// Makes a `call` that may change one aspect of the caller's thread. Where that cannot be read, `succeeded` must tell.
+pub(crate) fn change_host<R: Copy>(aspect: Aspect, succeeded: fn(R) -> bool, call: impl FnOnce() -> R) -> R {
+    let g = G::current();
+    if g.is_in_runtime() {
+        // A signal handler's change to the mask ends with it, and a child of `vfork` has its parent's records.
         return call();
     }
+    if !g.is_on_an_m() {
+        let result = call();
+        if succeeded(result) {
+            Lineage::note_change(aspect);
+            if aspect == Aspect::SignalMask {
+                super::as_thread(signal_masks::follow_change);
+            }
+        }
+        return result;
+    }
     as_host(|| {
-        let m = G::current().m.get().filter(|_| matches!(aspect, Aspect::Nice | Aspect::Other));
+        let m = G::current().m.get().filter(|_| matches!(aspect, Aspect::Nice | Aspect::Sandbox));
         m.inspect(|m| *m.is_changing.lock() = true);
-        let (before, result) = (digest(), call());
+        let before = aspect.digest();
+        let result = call();
         m.inspect(|m| *m.is_changing.lock() = false);
-        note_change(aspect, before, digest());
+        let after = if aspect.is_readable() { aspect.digest() } else { succeeded(result).into() };
+        note_change(aspect, before, after);
+        if aspect == Aspect::SignalMask && after != before {
+            signal_masks::follow_change();
+        }
         result
     })
 }
 
-/// The caller must be unable to leave its thread.
+/// Pins or unpins the calling goroutine, which must be unable to leave its thread.
 fn note_change(aspect: Aspect, before: u64, after: u64) {
     let Some(m) = G::current().m.get() else { return };
     let original = &m.private.changes.0[aspect as usize];
@@ -110,12 +163,21 @@ fn note_change(aspect: Aspect, before: u64, after: u64) {
         None if after != before => {
             original.set(Some(before));
             Section::enter().pin();
+            if aspect == Aspect::SignalMask {
+                m.begin_own_mask();
+            }
         }
-        Some(digest) if after == digest && !matches!(aspect, Aspect::Other) => {
+        Some(digest) if after == digest && aspect.is_readable() => {
             original.set(None);
             Section::enter().unpin();
+            if aspect == Aspect::SignalMask {
+                m.end_own_mask();
+            }
         }
         _ => {}
+    }
+    if after != before {
+        Lineage::note_change(aspect);
     }
 }
 
@@ -134,9 +196,11 @@ pub(crate) fn host_pthread() -> libc::pthread_t {
 
 static GLIBC_SETXID: AtomicUsize = AtomicUsize::new(0);
 
+/// Puts our handler in front of glibc's for `setuid`. The process must have started a thread.
 pub(super) fn install() {
+    static INSTALLED: Once = Once::new();
     // SAFETY: the handler calls glibc's.
-    unsafe { signal::wrap_setxid(on_setxid, &GLIBC_SETXID) };
+    INSTALLED.call_once(|| unsafe { signal::wrap_setxid(on_setxid, &GLIBC_SETXID) });
 }
 
 /// `setuid` signals each thread until the handler has ticked it off in that thread's own control block.
@@ -146,6 +210,13 @@ pub(super) unsafe extern "C" fn on_setxid(number: c_int, info: *mut libc::siginf
     unsafe {
         if signaller::has_sent(&*info) {
             return preempt::on_signal(&mut *context.cast());
+        }
+        if remote::has_sent(&*info) {
+            return remote::serve(&mut *context.cast());
+        }
+        if !G::current().is_on_an_m() {
+            // On the thread back end the processor may be unable to change the thread pointer.
+            return std::mem::transmute::<usize, signal::Handler>(GLIBC_SETXID.load(Relaxed))(number, info, context);
         }
         arch::call_with_thread_pointer(host_thread_pointer(), GLIBC_SETXID.load(Relaxed), arguments);
     }

@@ -10,11 +10,12 @@ use super::probe::Tally;
 use super::protocol::claim::Latch;
 use super::protocol::lease::Lease;
 use super::queue::Runnable;
+use super::signal_masks::MaskInUse;
 use super::signaller::NO_TIMER;
-use super::{G, MState, P, Runtime, Seat, Section};
+use super::{G, Lineage, MState, P, Runtime, Seat, Section};
 use crate::sys::arch::stack_pointer;
 use crate::sys::pointer::{AtomicRef, Ref};
-use crate::sys::signal::{Mask, set_alternate_stack};
+use crate::sys::signal::set_alternate_stack;
 use crate::sys::spin::SpinLock;
 use crate::sys::thread::{self, KernelSlice, Tid};
 
@@ -35,6 +36,7 @@ pub(super) struct Private {
     /// Set when a goroutine ended while pinned, and may have left the thread changed.
     pub(super) tainted: Cell<bool>,
     pub(super) changes: super::host::Changes,
+    pub(super) lineage: Cell<Lineage>,
     /// None while it has no thread, and if all were taken.
     pub(super) seat: Cell<Option<Seat>>,
 }
@@ -48,6 +50,8 @@ pub(crate) struct M {
     pub(super) current: AtomicRef<G>,
     /// False for a thread made past the limit, which only finishes what others started.
     pub(super) may_start: AtomicBool,
+    /// A [`MaskInUse`].
+    pub(super) mask_in_use: AtomicU8,
     state: AtomicU8,
     pub(super) private: Private,
     pub(super) runtime: Ref<Runtime>,
@@ -85,6 +89,7 @@ impl M {
             p: AtomicRef::none(),
             current: AtomicRef::none(),
             may_start: AtomicBool::new(true),
+            mask_in_use: AtomicU8::new(MaskInUse::Blocking as u8),
             state: AtomicU8::new(MState::Unborn as u8),
             private: Private {
                 scheduler: Cell::new(None),
@@ -92,6 +97,7 @@ impl M {
                 pinned: Cell::new(None),
                 tainted: Cell::new(false),
                 changes: Default::default(),
+                lineage: Cell::new(Lineage::UNCHANGED),
                 seat: Cell::new(None),
             },
             runtime,
@@ -160,13 +166,14 @@ impl Ref<M> {
         self.start_timer();
         self.private.scheduler.set(Some(g));
         self.private.seat.set(Seat::take());
+        self.private.lineage.set(Lineage::current());
         g.m.set(Some(self));
-        self.runtime.signal_mask.apply();
+        self.block_signals();
         section
     }
 
     fn abandon_thread(self) {
-        Mask::ALL.apply();
+        self.give_up_signals();
         G::current().m.set(None);
         self.private.seat.take().into_iter().for_each(Seat::vacate);
         self.stop_timer();

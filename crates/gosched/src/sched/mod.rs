@@ -14,6 +14,7 @@
 //! | `timers`, `wheel`, `pool` | Deadlines, and free slots |
 //! | `sysmon`, `preempt`, `signaller`, `pin`, `world` | Taking control from a goroutine or an M |
 //! | `host`, `overflow`, `process` | What a goroutine does to its thread, its stack and its process |
+//! | `inheritance`, `family`, `signal_masks`, `remote` | Passing a thread's state on to its spawns, and keeping our threads out of its signals |
 //! | `simulated` | With the feature `sim`: a seed's choices and a virtual clock in place of the P's |
 //! | `probe`, `tally`, `registry`, `census`, `roll_call`, `debugger` | Being watched: counts, events, and lists of runtimes and goroutines |
 //! | `protocol` | The lock-free parts, model-checked |
@@ -29,10 +30,12 @@ mod chores;
 mod config;
 mod debugger;
 mod dispatch;
+mod family;
 mod g;
 mod hold;
 mod host;
 mod idle;
+mod inheritance;
 mod links;
 mod lock;
 mod m;
@@ -49,11 +52,13 @@ mod protocol;
 mod queue;
 mod ranking;
 pub(crate) mod registry;
+pub(crate) mod remote;
 mod roll_call;
 mod runtime;
 mod search;
 mod seat;
 mod section;
+mod signal_masks;
 mod signaller;
 #[cfg(feature = "sim")]
 pub(crate) mod simulated;
@@ -77,6 +82,9 @@ pub(crate) use config::{Config, MAX_PROCS, MAX_STACK_BYTES, MIN_STACK_BYTES, Sta
 pub(crate) use g::G;
 pub(crate) use hold::Hold;
 pub(crate) use host::{Aspect, as_host, before_jump, change_host, host_pthread};
+#[allow(unused_imports)]
+pub(crate) use inheritance::sandbox_id;
+pub(crate) use inheritance::{Lineage, without_lineage};
 pub(crate) use lock::{Guard, Lock};
 pub(crate) use m::M;
 pub use on_deadlock::OnDeadlock;
@@ -86,6 +94,7 @@ use ranking::PerPriority;
 pub(crate) use runtime::Runtime;
 pub(crate) use seat::{Seat, with_host_locals, with_seat};
 pub(crate) use section::{Section, as_thread, scheduling_point, set_as_thread};
+pub(crate) use signal_masks::{FAULTS, StandIn};
 pub(crate) use signaller::leave_sigurg_if_handled;
 pub use states::Priority;
 pub(crate) use states::{GState, MState, PState};

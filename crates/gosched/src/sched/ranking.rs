@@ -105,10 +105,13 @@ impl Runtime {
     pub(crate) fn lend_priority(&self, to: &Task, priority: Priority) -> bool {
         let raised = to.priority() < priority && to.priority.fetch_max(priority as u8, Relaxed) < priority as u8;
         if raised {
-            self.ranking.notice(priority);
-            // The monitor's latch publishes both.
-            self.ranking.misfiled.store(true, Relaxed);
-            self.monitor.wake();
+            // The goroutine may be queued on any of the runtime's schedulers.
+            self.for_each_scheduler(|scheduler| {
+                scheduler.ranking.notice(priority);
+                // The monitor's latch publishes both.
+                scheduler.ranking.misfiled.store(true, Relaxed);
+                scheduler.monitor.wake();
+            });
         }
         raised
     }

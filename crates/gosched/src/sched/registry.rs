@@ -44,9 +44,22 @@ pub(super) struct ThreadBacked {
     pub(super) thread: Option<(Tid, Ref<Blockage>)>,
 }
 
-/// Every runtime that has not shut down, oldest first. A forked child has only those that it started itself.
+/// Every scheduler that has not shut down, siblings too. A forked child has only those that it started itself.
 pub(crate) fn runtimes() -> heap::Vec<Arc<Runtime>> {
     RUNTIMES.lock(&Section::enter()).clone()
+}
+
+/// The first scheduler of each runtime, which speaks for its siblings.
+pub(crate) fn first_schedulers() -> impl Iterator<Item = Arc<Runtime>> {
+    runtimes().into_iter().filter(|runtime| std::ptr::eq(runtime.first(), &**runtime))
+}
+
+/// The scheduler with the next higher serial number. It allocates nothing.
+#[cfg(goroutines)]
+pub(super) fn next_after(serial: u32) -> Option<Arc<Runtime>> {
+    let section = Section::enter();
+    let runtimes = RUNTIMES.lock(&section);
+    runtimes.iter().filter(|runtime| runtime.serial > serial).min_by_key(|runtime| runtime.serial).cloned()
 }
 
 /// The counts of the whole process. None ever falls.
@@ -68,7 +81,7 @@ impl Runtime {
         let section = Section::enter();
         let mut runtimes = RUNTIMES.lock(&section);
         self.add_counts_to(&SHARED_TALLY);
-        runtimes.retain(|runtime| runtime.id != self.id);
+        runtimes.retain(|runtime| !std::ptr::eq(&**runtime, self));
     }
 
     /// Lists an admitted goroutine that is about to get a thread.

@@ -9,6 +9,7 @@ use super::world::Stopped;
 use super::{G, GState, M, MState, Runtime, Section, Task};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
+use crate::sys::thread::Tid;
 use crate::sys::{futex, heap};
 
 /// A roll call stops the world for this long at a time, and lets it run for as long between.
@@ -18,24 +19,31 @@ const PAUSE: Duration = Duration::from_millis(1);
 const STRAGGLING: Duration = Duration::from_micros(50);
 
 impl Runtime {
-    pub(super) fn read_gauges(&self, gauges: &mut Gauges) {
-        let _section = Section::enter();
+    /// Whether `thread` is one of this scheduler's Ms.
+    pub(crate) fn has_thread(&self, _: &Section, thread: Tid) -> bool {
+        self.idle.lock().machines.iter().any(|m| m.state() != MState::Unborn && m.tid() == thread)
+    }
+
+    /// The caller must be inside the runtime.
+    pub(super) fn add_gauges_to(&self, gauges: &mut Gauges) {
+        let first_proc = gauges.procs.len();
         gauges.procs.extend(self.active_procs().map(|p| ProcGauges {
             state: p.state(),
             thread: p.m.get().map(|m| m.tid()),
             queued: p.queued(),
             switches: p.switches.get(),
         }));
-        gauges.machines.extend(self.idle.lock().machines.iter().filter_map(|m| m.gauges()));
-        gauges.global_queue = self.priorities().map(|priority| self.global[priority].len()).sum();
+        gauges.machines.extend(self.idle.lock().machines.iter().filter_map(|m| m.gauges(first_proc)));
+        gauges.global_queue += self.priorities().map(|priority| self.global[priority].len()).sum::<usize>();
         if self.has_slots() {
-            (gauges.slots, gauges.stack_bytes) = (self.pool().slots(), self.pool().stack_bytes(self.stack_bytes));
+            gauges.slots += self.pool().slots();
+            gauges.stack_bytes += self.pool().stack_bytes(self.stack_bytes);
         }
     }
 }
 
 impl M {
-    fn gauges(&self) -> Option<MachineGauges> {
+    fn gauges(&self, first_proc: usize) -> Option<MachineGauges> {
         // An M learns that its P was taken only when it next enters the runtime.
         let p = self.p.get().filter(|p| p.m.get().is_some_and(|m| std::ptr::eq(&*m, self)));
         let state = match self.state() {
@@ -47,7 +55,7 @@ impl M {
         let top = self.stack_top.load(Relaxed);
         // A frame may begin a little above the one that noted the top. The thread's control block is up there.
         let own_stack = top.saturating_sub(super::m::STACK_BYTES)..top + 1024;
-        Some(MachineGauges { tid: self.tid(), state, proc: p.map(|p| p.index), has_goroutine, own_stack })
+        Some(MachineGauges { tid: self.tid(), state, proc: p.map(|p| first_proc + p.index), has_goroutine, own_stack })
     }
 }
 

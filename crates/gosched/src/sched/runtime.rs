@@ -9,6 +9,7 @@ use std::time::Duration;
 
 use crossbeam_utils::CachePadded;
 
+use super::family::Family;
 use super::idle::Idle;
 use super::netpoll::Poller;
 use super::pool::SlotPool;
@@ -16,6 +17,7 @@ use super::probe::{Count, IdleLock, Tally};
 use super::protocol::searchers::Searchers;
 use super::queue::GlobalQueue;
 use super::ranking::Ranking;
+use super::signal_masks::{self, Takers};
 use super::sysmon::{self, Monitor};
 use super::{Config, Hold, MAX_PROCS, P, PerPriority, Section};
 use crate::slot::Template;
@@ -50,6 +52,7 @@ pub(crate) struct Runtime {
     pub(crate) on_deadlock: super::OnDeadlock,
     /// What every M blocks: what the runtime's maker did, less the signals that we need.
     pub(super) signal_mask: Mask,
+    pub(super) takers: Takers,
     /// Only ever grows, so that it can be read without a lock.
     proc_table: [OnceLock<heap::Box<ProcBlock>>; MAX_PROCS / PROCS_PER_BLOCK],
     /// None on the thread back end, where there are no Ps or Ms either.
@@ -62,6 +65,7 @@ pub(crate) struct Runtime {
     pub(super) control: SpinLock<()>,
     pub(super) monitor: Monitor,
     pub(super) heritage: Heritage,
+    pub(super) family: Family,
     pub(super) spawned_outside: AtomicU64,
     pub(super) ended_outside: AtomicU64,
     pub(super) holds: AtomicUsize,
@@ -75,11 +79,19 @@ impl Runtime {
     /// Starts a runtime. Without a template it belongs to the thread back end, and only keeps settings and counts.
     #[doc(alias = "schedinit")]
     pub(crate) fn start(config: &Config, template: Option<&'static Template>) -> io::Result<Hold> {
+        Runtime::start_in(Family::new(config), config, template)
+    }
+
+    /// Starts a scheduler whose threads inherit from the caller's.
+    pub(super) fn start_in(family: Family, config: &Config, template: Option<&'static Template>) -> io::Result<Hold> {
         static NEXT_ID: AtomicU32 = AtomicU32::new(1);
         let procs = config.procs.unwrap_or_else(|| cpus::available().min(MAX_PROCS));
         let serial = NEXT_ID.fetch_add(1, Relaxed);
         let runtime = Hold(Arc::new(Runtime {
-            id: serial,
+            id: match &family {
+                Family::First(_) => serial,
+                Family::Sibling(first) => first.id,
+            },
             serial,
             stopping: AtomicBool::new(false),
             follows_cpus: AtomicBool::new(config.procs.is_none()),
@@ -90,7 +102,8 @@ impl Runtime {
             stack_bytes: config.stack_bytes,
             max_threads: config.max_threads,
             on_deadlock: config.on_deadlock,
-            signal_mask: Mask::current().without(libc::SIGURG).without(libc::SIGSEGV).without(libc::SIGPROF),
+            signal_mask: signal_masks::for_machines(Mask::current()),
+            takers: Takers::default(),
             proc_table: [const { OnceLock::new() }; _],
             pool: template.map(|template| SlotPool::new(template, config.stack_bytes)),
             poller: CachePadded::new(Poller::new()),
@@ -100,6 +113,7 @@ impl Runtime {
             control: SpinLock::new(()),
             monitor: Monitor::new(),
             heritage: Heritage::current(),
+            family,
             spawned_outside: AtomicU64::new(0),
             ended_outside: AtomicU64::new(0),
             holds: AtomicUsize::new(1),

@@ -102,6 +102,7 @@ impl Ref<M> {
         self.set_computing(false);
         let mut events = Events::new();
         loop {
+            self.update_signal_mask();
             if runtime.poller.is_attended() && runtime.idle.lock().polling == Some(self) {
                 let deadline = if self.alarm.is_set() { Time::ZERO } else { deadline };
                 runtime.poller.wait(deadline, &mut events);

@@ -60,7 +60,30 @@ impl Runtime {
         self.procs.load(Relaxed)
     }
 
-    pub(crate) fn set_procs(&self, procs: usize) -> usize {
+    /// A thread inherits from its spawner by itself, so a runtime needs no siblings.
+    pub(crate) fn first(&self) -> &Runtime {
+        self
+    }
+
+    pub(super) fn for_each_scheduler(&self, mut visit: impl FnMut(&Runtime)) {
+        visit(self);
+    }
+
+    pub(crate) fn is_home_of_caller(&self) -> bool {
+        false
+    }
+
+    pub(crate) fn sibling_for_caller(&self) -> io::Result<Option<Hold>> {
+        Ok(None)
+    }
+
+    pub(crate) fn count_own_mask(&self) {}
+
+    pub(crate) fn all_goroutines(&self) -> usize {
+        self.goroutines()
+    }
+
+    pub(crate) fn set_all_procs(&self, procs: usize) -> usize {
         self.procs.swap(procs, Relaxed)
     }
 
@@ -74,7 +97,7 @@ impl Runtime {
         totals.add(Count::Spawned, self.spawned_outside.load(Relaxed));
     }
 
-    pub(super) fn read_gauges(&self, _: &mut Gauges) {}
+    pub(super) fn add_gauges_to(&self, _: &mut Gauges) {}
 
     /// Starting the thread is what finds out.
     pub(crate) fn check_room(&self, _: StackClass) -> io::Result<()> {
@@ -158,6 +181,23 @@ impl Section {
     pub(crate) unsafe fn spawn(&self, _: &Runtime, _: Ref<Task>) {
         unreachable!("only a runtime with slots has queues")
     }
+}
+
+/// Without hooks, nothing sees a goroutine change its signal mask.
+pub(crate) struct StandIn;
+
+impl StandIn {
+    pub(crate) fn new() -> StandIn {
+        StandIn
+    }
+
+    pub(crate) fn stand_for<T>(&self, f: impl FnOnce() -> T) -> T {
+        f()
+    }
+}
+
+pub(crate) fn without_lineage<T>(f: impl FnOnce() -> T) -> T {
+    f()
 }
 
 pub(crate) fn scheduling_point() {}

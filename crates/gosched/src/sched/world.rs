@@ -132,7 +132,7 @@ impl Runtime {
     }
 
     /// Sets the number of Ps, which from then on no longer follows the CPUs. Returns the previous number.
-    pub(crate) fn set_procs(&self, procs: usize) -> usize {
+    pub(super) fn set_procs(&self, procs: usize) -> usize {
         self.follows_cpus.store(false, Relaxed);
         if !self.has_slots() {
             return self.procs.swap(procs, Relaxed);

@@ -74,6 +74,12 @@ pub(crate) fn read_file(path: &CStr) -> Option<heap::Vec<u8>> {
     }
 }
 
+/// The number after `name` on its line of a `status` file in `/proc`.
+pub(crate) fn field(status: &[u8], name: &str) -> Option<u64> {
+    let value = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()))?;
+    str::from_utf8(value).ok()?.trim().parse().ok()
+}
+
 /// The first `N` words of a file, as numbers.
 pub(crate) fn read_numbers<const N: usize>(path: &CStr) -> Option<[u64; N]> {
     let contents = read_file(path)?;

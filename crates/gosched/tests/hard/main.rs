@@ -13,12 +13,15 @@ mod sandbox;
 mod cxx;
 mod exhaustion;
 mod hosts;
+mod inheritance;
 mod libraries;
 mod process;
 mod retirement;
+mod signal_masks;
 mod signals;
 mod stacks;
 mod thread_state;
+mod tracing_processes;
 
 use std::sync::Barrier;
 

@@ -10,6 +10,15 @@ const MADV_GUARD_INSTALL: u32 = 102;
 
 /// Makes a system call fail in every thread: always, or only with a given third argument.
 pub fn deny(number: c_long, third_argument: Option<u32>, error: c_int) {
+    install_filter(number, third_argument, error, libc::SECCOMP_FILTER_FLAG_TSYNC);
+}
+
+/// Makes a system call fail with `EPERM` in the calling thread and its descendants.
+pub fn deny_to_caller(number: c_long) {
+    install_filter(number, None, libc::EPERM, 0);
+}
+
+fn install_filter(number: c_long, third_argument: Option<u32>, error: c_int, flags: libc::c_ulong) {
     assert!(is_child());
     let step = |code: u32, k, skip_unless| sock_filter { code: code as u16, jt: 0, jf: skip_unless, k };
     let (offset, value) = third_argument.map_or((0, number as u32), |value| (32, value));
@@ -24,8 +33,7 @@ pub fn deny(number: c_long, third_argument: Option<u32>, error: c_int) {
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
     unsafe {
         assert_eq!(libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-        let every_thread = libc::SECCOMP_FILTER_FLAG_TSYNC;
-        assert_eq!(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, every_thread, &program), 0);
+        assert_eq!(libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &program), 0);
     }
 }
 

@@ -18,8 +18,13 @@ unsafe extern "C" {
 const TO_NEAREST: c_int = 0;
 const UPWARD: c_int = if cfg!(target_arch = "x86_64") { 0x800 } else { 0x40_0000 };
 
+#[allow(dead_code)]
+pub fn round_upward() -> c_int {
+    fesetround(UPWARD)
+}
+
 /// All that a new thread inherits, as the caller has it.
-fn inheritance() -> String {
+pub fn inheritance() -> String {
     let _pin = gosched::pin_thread();
     let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
     let fields = ["Name", "Uid", "Gid", "SigBlk", "NoNewPrivs", "Seccomp", "Cpus_allowed"];
@@ -57,7 +62,7 @@ fn one_cpu() -> libc::cpu_set_t {
 const CPU_SET_BYTES: usize = size_of::<libc::cpu_set_t>();
 
 /// Each returns a negative number if it fails.
-fn changes() -> Vec<fn() -> c_int> {
+pub fn changes() -> Vec<fn() -> c_int> {
     let mut changes: Vec<fn() -> c_int> = unsafe {
         vec![
             || libc::nice(1),

@@ -108,7 +108,7 @@ impl Collector {
 
     /// Charges `time` to every call that now holds a thread without a P.
     fn charge_held_threads(&mut self, time: Duration, stop: &Stop) {
-        for m in registry::runtimes().iter().flat_map(|runtime| runtime.gauges().machines) {
+        for m in registry::first_schedulers().flat_map(|runtime| runtime.gauges().machines) {
             let sleep = (m.state == MState::Detached && m.has_goroutine).then(|| Sleep::of(m.tid)).flatten();
             // Since the gauges were read, the call may have returned and the M gone to sleep for want of work.
             let sleep = sleep.filter(|sleep| sleep.stack_pointer().is_some_and(|sp| !m.own_stack.contains(&sp)));

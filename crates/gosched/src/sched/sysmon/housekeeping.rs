@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use super::Round;
+use crate::sched::family::Family;
 use crate::sched::idle::Idle;
 use crate::sched::{MAX_PROCS, Runtime, Section};
 use crate::sys::clock::Time;
@@ -89,10 +90,12 @@ fn trim(runtime: &Runtime) {
 }
 
 fn follow_cpus(runtime: &Runtime) {
-    if runtime.follows_cpus.load(Relaxed) {
-        let procs = cpus::available().min(MAX_PROCS);
-        if procs != runtime.procs() {
-            runtime.while_stopped(|_| runtime.resize(procs));
-        }
+    let procs = match runtime.family {
+        Family::First(_) if runtime.follows_cpus.load(Relaxed) => cpus::available().min(MAX_PROCS),
+        Family::First(_) => return,
+        Family::Sibling(_) => runtime.procs_of_sibling(),
+    };
+    if procs != runtime.procs() {
+        runtime.while_stopped(|_| runtime.resize(procs));
     }
 }

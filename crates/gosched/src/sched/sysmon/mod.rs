@@ -97,6 +97,14 @@ impl Round {
 
 /// Starts the monitor, and the first M so that a runtime never lacks one.
 pub(super) fn start(runtime: &Arc<Runtime>) -> io::Result<()> {
+    // A thread starts with its maker's mask, and these must take no signal before they have set their own.
+    let mask = Mask::ALL.change(libc::SIG_BLOCK);
+    let started = start_threads(runtime);
+    mask.apply();
+    started
+}
+
+fn start_threads(runtime: &Arc<Runtime>) -> io::Result<()> {
     let (first, own) = (runtime.idle.lock().conceive(runtime), runtime.clone());
     runtime.idle.lock().spare.push(Spare { m: first, since: Time::now() });
     first.launch(runtime.clone())?;
@@ -107,7 +115,6 @@ pub(super) fn start(runtime: &Arc<Runtime>) -> io::Result<()> {
 #[doc(alias = "sysmon")]
 fn run(runtime: &Arc<Runtime>) {
     let section = Section::enter();
-    Mask::ALL.apply();
     runtime.monitor.thread.get_or_init(Tid::current);
     let _ = rustix::thread::set_name(c"gosched-monitor");
     thread::set_timer_slack(Duration::from_micros(1));
@@ -129,6 +136,7 @@ fn run(runtime: &Arc<Runtime>) {
             }
         }
         threads.tend(runtime, &mut round);
+        round.again_by(runtime.leave_family_if_empty(&section, round.now));
         let finished = housekeeping.tend(runtime, &mut round);
         drop(control);
         if finished {
@@ -142,7 +150,9 @@ fn run(runtime: &Arc<Runtime>) {
         period = if is_alert { SHORTEST_PERIOD } else { (2 * period).min(longest_period(runtime, &round)) };
         // Being woken costs more than a round, so after a rest that was cut short we wait for a whole round of quiet.
         let rests = !round.busy && (rest_has_paid || !round.switched) && rest(runtime, &mut round, period);
-        if !rests {
+        if rests {
+            runtime.update_signal_masks();
+        } else {
             round.again_by(round.now + period);
         }
         // After the decision to rest, which no goroutine can then precede unseen.

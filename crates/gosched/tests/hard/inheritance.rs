@@ -1,0 +1,207 @@
+//! A goroutine inherits what a thread would from its spawner, and from nobody else.
+
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::sync::Barrier;
+use std::thread;
+
+use gosched::sync::WaitGroup;
+use gosched::{Builder, Priority, chan, go, scope, sleep};
+
+use crate::sandbox::deny_to_caller;
+use crate::support::{Child, alone_on_both_back_ends, eventually, is_emulated, isolated, ms, procs, threads};
+use crate::thread_state::{changes, inheritance};
+
+/// Two calls that the runtime never makes, each standing for a sandbox.
+const FIRST: libc::c_long = libc::SYS_getppid;
+const SECOND: libc::c_long = libc::SYS_getegid;
+
+/// Whether each of the two is denied to the caller.
+fn denied() -> [bool; 2] {
+    [FIRST, SECOND].map(|number| unsafe { libc::syscall(number) } < 0)
+}
+
+/// What `look` gives in a spawn of each kind.
+fn in_every_kind_of_spawn<T: Send + 'static>(look: fn() -> T) -> Vec<T> {
+    let group = WaitGroup::new();
+    let (tx, rx) = chan::bounded(1);
+    group.go(move || tx.send(look()).unwrap_or_else(|_| panic!("the receiver has gone")));
+    vec![
+        rx.recv().unwrap(),
+        go(look).join().unwrap(),
+        scope(|s| s.go(look).join().unwrap()),
+        Builder::new().priority(Priority::Low).stack_size(256 << 10).go(look).unwrap().join().unwrap(),
+        Builder::new().os_thread().go(move || go(look).join().unwrap()).unwrap().join().unwrap(),
+        go(move || go(look).join().unwrap()).join().unwrap(),
+        go(move || (gosched::blocking(|| sleep(ms(2))), look()).1).join().unwrap(),
+        thread::spawn(move || go(look).join().unwrap()).join().unwrap(),
+        go(move || thread::spawn(move || gosched::run(look)).join().unwrap()).join().unwrap(),
+    ]
+}
+
+#[test]
+fn every_change_reaches_every_kind_of_spawn_and_nobody_else() {
+    /// Some spawns name their threads.
+    fn but_for_the_name() -> String {
+        inheritance().split_once(',').unwrap().1.to_owned()
+    }
+    fn change_and_spawn(change: fn() -> libc::c_int) {
+        assert!(change() >= 0);
+        let expected = but_for_the_name();
+        assert_eq!(in_every_kind_of_spawn(but_for_the_name), vec![expected; 9]);
+    }
+    /// An M never blocks the runtime's own three signals.
+    fn is_for_all_signals(change: fn() -> libc::c_int) -> bool {
+        thread::spawn(move || (change(), but_for_the_name().contains("SigBlk:\\tfff")).1).join().unwrap()
+    }
+    alone_on_both_back_ends(procs(2), || {
+        let usual = but_for_the_name();
+        for change in changes().into_iter().filter(|&change| !is_for_all_signals(change)) {
+            go(move || change_and_spawn(change)).join().unwrap();
+            thread::spawn(move || change_and_spawn(change)).join().unwrap();
+            assert_eq!(in_every_kind_of_spawn(but_for_the_name), vec![usual.clone(); 9]);
+        }
+    });
+}
+
+#[test]
+fn sandboxes_nest_and_cover_only_later_spawns() {
+    if is_emulated() {
+        return;
+    }
+    alone_on_both_back_ends(procs(2), || {
+        let (release, released) = chan::bounded::<()>(0);
+        let later = || {
+            let released = released.clone();
+            go(move || (released.recv(), in_every_kind_of_spawn(denied)).1)
+        };
+        let before = later();
+        deny_to_caller(FIRST);
+        let between = later();
+        let nested = go(|| (deny_to_caller(SECOND), in_every_kind_of_spawn(denied)).1);
+        assert_eq!(nested.join().unwrap(), [[true, true]; 9]);
+        drop(release);
+        assert_eq!(before.join().unwrap(), [[false, false]; 9]);
+        assert_eq!(between.join().unwrap(), [[true, false]; 9]);
+    });
+}
+
+#[test]
+fn the_thread_that_happens_to_start_the_default_runtime_confines_nobody_else() {
+    if is_emulated() {
+        return;
+    }
+    let output = Child::new().run(|| {
+        let starter = thread::spawn(|| (deny_to_caller(FIRST), go(denied).join().unwrap()).1);
+        assert_eq!(starter.join().unwrap(), [true, false]);
+        assert_eq!(in_every_kind_of_spawn(denied), [[false, false]; 9]);
+    });
+    output.assert_success();
+}
+
+#[test]
+fn a_runtime_that_was_built_in_a_sandbox_keeps_it_and_adds_the_spawners() {
+    if is_emulated() {
+        return;
+    }
+    let output = Child::new().run(|| {
+        // The whole process has a restriction, as under a service manager.
+        assert_eq!(unsafe { libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) }, 0);
+        let runtime = thread::spawn(|| (deny_to_caller(FIRST), procs(1).build().unwrap()).1).join().unwrap();
+        assert_eq!(runtime.run(denied), [true, false]);
+        assert_eq!(runtime.run(|| (deny_to_caller(SECOND), go(denied).join().unwrap()).1), [true, true]);
+        deny_to_caller(SECOND);
+        assert!(runtime.run(denied)[1]);
+    });
+    output.assert_success();
+}
+
+#[test]
+fn sandboxed_goroutines_share_a_few_threads_and_count_as_their_runtimes() {
+    if is_emulated() {
+        return;
+    }
+    isolated(procs(2), || {
+        const CROWD: usize = 1000;
+        deny_to_caller(FIRST);
+        let barrier = Barrier::new(CROWD + 1);
+        scope(|s| {
+            for _ in 0..CROWD {
+                s.go(|| {
+                    barrier.wait();
+                    barrier.wait();
+                    assert_eq!((denied(), gosched::procs()), ([true, false], 3));
+                });
+            }
+            barrier.wait();
+            let runtimes = gosched::metrics::snapshot().runtimes;
+            let counts = (gosched::num_goroutines(), runtimes.len(), gosched::debug::dump().goroutines().len());
+            let (threads, procs_before) = (threads(), gosched::set_procs(3));
+            barrier.wait();
+            assert_eq!((counts, procs_before), ((CROWD + 1, 1, CROWD + 1), 2));
+            assert!(threads < 30, "{threads} threads");
+        });
+    });
+}
+
+#[test]
+fn a_sandbox_for_each_request_leaves_no_thread_behind() {
+    if is_emulated() {
+        return;
+    }
+    isolated(procs(2), || {
+        let before = threads();
+        for _ in 0..100 {
+            go(|| (deny_to_caller(FIRST), assert_eq!(go(denied).join().unwrap(), [true, false]))).join().unwrap();
+        }
+        eventually(|| threads() <= before + 2);
+    });
+}
+
+#[test]
+fn no_batch_or_poller_moves_data_for_a_goroutine_that_may_not() {
+    if is_emulated() {
+        return;
+    }
+    isolated(procs(1), || {
+        const CROWD: usize = 64;
+        let echo = |mut socket: UnixStream| while socket.read(&mut [0]).unwrap() == 1 && socket.write(b"x").is_ok() {};
+        scope(|s| {
+            for _ in 0..CROWD {
+                let (mut near, far) = UnixStream::pair().unwrap();
+                s.go(move || echo(far));
+                s.go(move || (0..200).for_each(|_| near.write_all(b"x").and(near.read_exact(&mut [0])).unwrap()));
+            }
+            s.go(|| {
+                deny_to_caller(libc::SYS_sendto);
+                crate::in_slots(CROWD, |_| {
+                    let (near, _far) = std::os::unix::net::UnixDatagram::pair().unwrap();
+                    for _ in 0..50 {
+                        let sent = rustix::io::Errno::from_io_error(&send(&near).unwrap_err());
+                        assert_eq!(sent, Some(rustix::io::Errno::PERM));
+                        gosched::yield_now();
+                    }
+                });
+            });
+        });
+    });
+}
+
+fn send(socket: &impl std::os::fd::AsRawFd) -> std::io::Result<isize> {
+    let sent = unsafe { libc::send(socket.as_raw_fd(), c"x".as_ptr().cast(), 1, libc::MSG_NOSIGNAL) };
+    if sent < 0 { Err(std::io::Error::last_os_error()) } else { Ok(sent) }
+}
+
+#[test]
+fn a_spawner_that_may_not_make_threads_gets_an_error_as_on_threads() {
+    if is_emulated() {
+        return;
+    }
+    alone_on_both_back_ends(procs(1), || {
+        deny_to_caller(libc::SYS_clone3);
+        deny_to_caller(libc::SYS_clone);
+        let error = Builder::new().go(|| ()).unwrap_err();
+        assert_eq!(error.kind(), std::io::ErrorKind::PermissionDenied, "{error}");
+        assert_eq!(gosched::num_goroutines(), 1);
+    });
+}
