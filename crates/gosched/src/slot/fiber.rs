@@ -1,29 +1,25 @@
 //! The switch from one stack and thread pointer to another.
 
 use std::cell::UnsafeCell;
-use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32};
 
 use super::donor::word;
+use super::protocol::occupancy::Occupancy;
 use super::template::Obstacle;
 use crate::sys::arch::{self, Context};
-use crate::sys::fence;
 
 /// A flow of control that can be suspended: a slot, or an OS thread's own stack. It is a thread-local, so its
 /// address gives its thread pointer.
 #[repr(C)]
 pub(crate) struct Fiber {
     context: UnsafeCell<Context>,
-    /// Set from just before it is resumed until it has fully left the CPU. A goroutine can be made runnable before
-    /// then, so whoever resumes it must look here first.
-    pub(super) on_cpu: AtomicBool,
-    /// Set while its stack has no guard, and must not be run.
-    pub(super) unguarded: AtomicBool,
+    pub(super) occupancy: Occupancy,
     /// Its place among the slots that hold a movable guard.
     pub(super) guard_index: AtomicU32,
 }
 
-// SAFETY: `on_cpu` hands the context from one thread to the next.
+// SAFETY: `occupancy` hands the context from one thread to the next.
 unsafe impl Sync for Fiber {}
 
 /// Distances from a fiber to the things that a switch needs. Written once, before there is any slot.
@@ -46,13 +42,12 @@ pub(super) fn configure(fiber_offset: isize, mut malloc_words: impl Iterator<Ite
 }
 
 impl Fiber {
-    pub(crate) const ON_CPU_OFFSET: usize = std::mem::offset_of!(Fiber, on_cpu);
+    pub(crate) const ON_CPU_OFFSET: usize = std::mem::offset_of!(Fiber, occupancy.on_cpu);
 
     pub(crate) const fn new() -> Fiber {
         Fiber {
             context: UnsafeCell::new(Context::EMPTY),
-            on_cpu: AtomicBool::new(false),
-            unguarded: AtomicBool::new(false),
+            occupancy: Occupancy { on_cpu: AtomicBool::new(false), unguarded: AtomicBool::new(false) },
             guard_index: AtomicU32::new(0),
         }
     }
@@ -83,24 +78,13 @@ impl Fiber {
 
     #[inline]
     pub(crate) fn is_on_cpu(&self) -> bool {
-        // Acquire pairs with the release in `arch::switch`.
-        self.on_cpu.load(Acquire)
+        self.occupancy.is_on_cpu()
     }
 
     /// Takes a suspended fiber in order to run it. Fails if it has yet to leave another CPU, or has no guard.
     #[inline]
     pub(crate) fn try_take(&self) -> bool {
-        if self.is_on_cpu() {
-            return false;
-        }
-        self.on_cpu.store(true, Relaxed);
-        // Pairs with the heavy fence in `guard`: either it sees that we run, or we see that it takes the guard.
-        fence::light();
-        if self.unguarded.load(Relaxed) {
-            self.on_cpu.store(false, std::sync::atomic::Ordering::Release);
-            return false;
-        }
-        true
+        self.occupancy.try_take()
     }
 
     /// How far below the fiber its stack pointer was when it was suspended. Only for whoever has taken it.
@@ -130,7 +114,7 @@ impl Fiber {
         // SAFETY: both are thread-locals of blocks with one layout, and neither is in use on another CPU.
         unsafe {
             self.pass_malloc_caches(to);
-            arch::switch(self.context.get(), &self.on_cpu, to.context.get(), to.thread_pointer());
+            arch::switch(self.context.get(), &self.occupancy.on_cpu, to.context.get(), to.thread_pointer());
         }
     }
 

@@ -10,9 +10,10 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::Fiber;
+use super::protocol::occupancy::Occupancy;
 use crate::sys::pointer::Ref;
 use crate::sys::spin::{Backoff, SpinLock};
-use crate::sys::{fence, heap, memory, text};
+use crate::sys::{heap, memory, text};
 
 /// Large enough that C code, which may not probe its frames page by page, does not step over it.
 pub(crate) const GUARD_BYTES: usize = 64 << 10;
@@ -57,7 +58,7 @@ pub(super) fn marks_work() -> bool {
 pub(super) unsafe fn install(fiber: &Fiber, guard: Range<usize>) {
     // SAFETY: as the caller promises. Marking fails on locked memory even where it otherwise works.
     let marked = marks_work() && unsafe { memory::mark_guard(guard) }.is_ok();
-    fiber.unguarded.store(!marked, Relaxed);
+    fiber.occupancy.set_unguarded(!marked);
 }
 
 /// Takes a suspended slot in order to run it, waiting for it to leave its last CPU and moving a guard to it.
@@ -72,7 +73,7 @@ pub(super) unsafe fn take_guarded(fiber: Ref<Fiber>, guard_start: usize) -> io::
             continue;
         }
         let mut movable = MOVABLE.lock();
-        if fiber.unguarded.load(Relaxed) {
+        if fiber.occupancy.is_unguarded() {
             movable.grant(Holder { fiber, guard_start })?;
         }
     }
@@ -105,7 +106,7 @@ impl Movable {
             holder.protect(true)?;
         }
         holder.fiber.guard_index.store(self.holders.len() as u32, Relaxed);
-        holder.fiber.unguarded.store(false, Relaxed);
+        holder.fiber.occupancy.set_unguarded(false);
         self.holders.push(holder);
         Ok(())
     }
@@ -115,15 +116,14 @@ impl Movable {
         let start = if self.hand < self.holders.len() { self.hand } else { 0 };
         let batch = start..self.holders.len().min(start + EVICTION_BATCH);
         self.hand = batch.end;
-        self.holders[batch.clone()].iter().for_each(|holder| holder.fiber.unguarded.store(true, Relaxed));
-        // Pairs with the light fence in `Fiber::try_take`.
-        let fenced = fence::heavy();
+        let fibers = self.holders[batch.clone()].iter().map(|holder| &holder.fiber.occupancy);
+        let fenced = Occupancy::begin_taking_guards(fibers);
         for index in batch.rev() {
             let holder = self.holders[index];
             if fenced && !holder.fiber.is_on_cpu() && holder.protect(false).is_ok() {
                 self.remove(index);
             } else {
-                holder.fiber.unguarded.store(false, Relaxed);
+                holder.fiber.occupancy.set_unguarded(false);
             }
         }
     }

@@ -16,6 +16,7 @@ mod donor;
 mod fiber;
 mod guard;
 mod layout;
+mod protocol;
 mod segment;
 mod template;
 

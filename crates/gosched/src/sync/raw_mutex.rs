@@ -11,9 +11,9 @@ use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::time::Duration;
 
 use super::graph::{Me, Payload, Target, Token};
-use super::protocol::ownership::Ownership;
+use super::protocol::ownership::{Line, Ownership};
 use super::queue::{Queue, Request, Ticket};
-use crate::sched::{G, Lock, Priority, Section, Wait, WaitReason, scheduling_point};
+use crate::sched::{G, Lock, Priority, Section, Wait, WaitReason, Wakeup, scheduling_point};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -40,11 +40,32 @@ pub(super) fn spin(mut attempt: impl FnMut() -> bool) -> bool {
     })
 }
 
-impl Queue {
-    /// Whether a release has to wake somebody. One that is already awake will see to the rest.
+impl Line for Queue {
+    type Wakeup = Wakeup;
+
+    const IN_TRANSIT: u64 = Token::ANONYMOUS.0;
+
+    /// A waiter that is already awake will see to the rest.
     #[inline]
     fn needs_wakeup(&self) -> bool {
         self.front().is_some_and(|front| front.is_starving || self.woken < self.top())
+    }
+
+    #[inline]
+    fn must_hand_over(&self) -> bool {
+        // One that needs a loan to run at all can get that only as the owner.
+        self.front().zip(self.top()).is_some_and(|(front, top)| front.is_starving || front.token.is_outranked_by(top))
+    }
+
+    #[inline]
+    fn claim_next(&mut self, is_granted: bool) -> Option<(Wakeup, u64)> {
+        let (wakeup, ticket) = self.claim(|_| true)?;
+        ticket.is_granted.set(is_granted);
+        let Ticket { token, priority, .. } = *ticket;
+        if !is_granted {
+            self.woken = Some(priority);
+        }
+        Some((wakeup, token.0))
     }
 }
 
@@ -124,8 +145,7 @@ impl RawMutex {
             if was_woken {
                 queue.woken = None;
             }
-            if self.ownership.try_acquire(token.0) || self.ownership.acquire_or_watch(token.0) {
-                self.ownership.set_watched(queue.needs_wakeup());
+            if self.ownership.acquire_in_line(token.0, &*queue) {
                 let top = queue.top();
                 drop(queue);
                 top.inspect(|&top| self.lend_to_owner(&section, top));
@@ -133,7 +153,7 @@ impl RawMutex {
             }
             let mut ticket = Ticket::new(&section, token);
             (ticket.is_first, ticket.is_starving) = (was_woken, is_starving);
-            let queued = |queue: &Queue| self.ownership.set_watched(queue.needs_wakeup());
+            let queued = |queue: &Queue| self.ownership.note_line(queue);
             let lend = |priority| self.lend_to_owner(&section, priority);
             // SAFETY: it is this lock's guard, and the target is this mutex.
             if unsafe { Queue::wait(&section, (&self.queue, queue), (request, ticket), queued, lend) }? {
@@ -199,27 +219,12 @@ impl RawMutex {
     /// Wakes the first waiter of a mutex that has been released.
     fn pass_on(&self, section: &Section) {
         let mut queue = self.queue.lock(section);
-        let Some((front, top)) = queue.front().zip(queue.top()).filter(|_| queue.needs_wakeup()) else {
-            return self.ownership.set_watched(false);
-        };
-        // One that needs a loan to run at all can get that only as the owner.
-        let hands_over = front.is_starving || front.token.is_outranked_by(top);
-        if hands_over && !self.ownership.acquire_or_watch(Token::ANONYMOUS.0) {
-            return;
-        }
-        let next = queue.claim(|_| true).map(|(wakeup, ticket)| {
-            ticket.is_granted.set(hands_over);
-            (wakeup, ticket.token, ticket.priority)
-        });
-        match &next {
-            next if hands_over => self.ownership.transfer(next.as_ref().map_or(0, |(_, token, _)| token.0)),
-            Some((_, _, priority)) => queue.woken = Some(*priority),
-            None => {}
-        }
-        self.ownership.set_watched(queue.needs_wakeup());
-        let top = queue.top().filter(|_| hands_over);
+        let Some(next) = self.ownership.pass_on(&mut *queue) else { return };
+        let top = queue.top();
         drop(queue);
-        top.inspect(|&top| self.lend_to_owner(section, top));
-        next.into_iter().for_each(|(wakeup, ..)| wakeup.wake(section));
+        if let Some(top) = top.filter(|_| next.is_owner) {
+            self.lend_to_owner(section, top);
+        }
+        next.wakeup.wake(section);
     }
 }

@@ -1,7 +1,9 @@
 //! The machine, as loom models it.
 
 pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
-use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::Ordering::{AcqRel, SeqCst};
+
+use loom::thread::{self, ThreadId};
 
 #[derive(Clone, Copy, PartialEq)]
 pub struct Time(bool);
@@ -12,12 +14,43 @@ impl Time {
     pub const SOMETIME: Time = Time(true);
 }
 
-/// The pair is specified to act as two full fences.
+/// No model has more.
+const THREADS: usize = 3;
+
+/// A light fence orders its thread with heavy fences and with nothing else. So each thread has a word that its light
+/// fences update, and a heavy fence updates them all.
+#[derive(Default)]
+struct Fences {
+    threads: std::sync::Mutex<Vec<ThreadId>>,
+    words: [AtomicU32; THREADS],
+}
+
+loom::lazy_static! {
+    static ref FENCES: Fences = Fences::default();
+}
+
+/// Comes before any spawn: loom's first use of a static would otherwise order the threads.
+pub fn prepare() {
+    drop(FENCES.threads.lock());
+    futex::prepare();
+}
+
 pub fn light_fence() {
-    fence(SeqCst);
+    let me = thread::current().id();
+    let mut threads = FENCES.threads.lock().unwrap();
+    if !threads.contains(&me) {
+        threads.push(me);
+    }
+    let index = threads.iter().position(|&thread| thread == me).unwrap();
+    drop(threads);
+    FENCES.words[index].swap(0, AcqRel);
 }
 
 pub fn heavy_fence() -> bool {
+    fence(SeqCst);
+    for word in &FENCES.words {
+        word.swap(0, AcqRel);
+    }
     fence(SeqCst);
     true
 }
@@ -35,8 +68,7 @@ pub mod futex {
         static ref KERNEL: (Mutex<()>, Condvar) = (Mutex::new(()), Condvar::new());
     }
 
-    /// Call it before spawning: loom's first use of a static would otherwise order the threads.
-    pub fn prepare() {
+    pub(super) fn prepare() {
         drop(KERNEL.0.lock());
     }
 

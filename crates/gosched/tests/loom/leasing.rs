@@ -5,6 +5,7 @@ use std::sync::Arc;
 use loom::cell::UnsafeCell;
 use loom::thread;
 
+use crate::guarded::{Guarded, beside};
 use crate::lease::{Lease, Requests};
 use crate::model;
 
@@ -46,5 +47,33 @@ fn the_monitor_races_an_m_that_enters_twice() {
         let kept_so_far = shared.visit() && shared.visit();
         let taken = monitor.join().unwrap();
         assert_eq!(kept_so_far && shared.visit(), !taken);
+    });
+}
+
+#[test]
+fn an_m_sees_what_was_written_for_it_with_a_request() {
+    model(|| {
+        let lease = Guarded::new(Lease::new());
+        let monitor = beside(&lease, |lease| {
+            lease.write();
+            lease.request(Requests::YIELD);
+        });
+        if lease.take_requests().any(Requests::YIELD) {
+            lease.read();
+        }
+        monitor.join().unwrap();
+    });
+}
+
+#[test]
+fn an_m_that_lost_its_p_sees_what_the_monitor_noted_first() {
+    model(|| {
+        let lease = Guarded::new(Lease::new());
+        lease.leave();
+        let monitor = beside(&lease, |lease| lease.revoke(Requests::YIELD, || lease.write() > 0));
+        if lease.enter() && lease.take_requests().any(Requests::REVOKED) {
+            lease.read();
+        }
+        monitor.join().unwrap();
     });
 }

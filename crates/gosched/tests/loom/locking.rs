@@ -1,92 +1,175 @@
-//! The locks' protocols: a mutex loses no waiter, and a writer never meets a reader.
+//! The mutex: it has one owner at a time and loses no waiter, whether a release wakes one or hands the mutex over.
+//! Loom fails a model in which a thread sleeps for ever.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
-use loom::cell::UnsafeCell;
-use loom::thread;
+use loom::sync::{Mutex, mpsc};
 
+use crate::claim::Claim;
+use crate::guarded::{Guarded, beside};
 use crate::model;
-use crate::ownership::Ownership;
-use crate::readers::{Readers, Slot};
+use crate::ownership::{Line, Ownership};
 
-/// A protocol, and what it guards. Loom fails on a race for that.
+#[derive(Clone, Copy, PartialEq)]
+enum Policy {
+    Wake,
+    HandOver,
+    /// The shipped one, if a millisecond passes in each wait.
+    HandOverAfterALoss,
+}
+
+struct Waiter {
+    name: u64,
+    is_starving: bool,
+    claim: Arc<Claim>,
+    /// Takes whether the waiter is granted the mutex.
+    wake: mpsc::Sender<bool>,
+}
+
 #[derive(Default)]
-struct Guarded<P>(P, UnsafeCell<usize>);
+struct Queue {
+    waiters: VecDeque<Waiter>,
+    has_woken_one: bool,
+}
 
-// SAFETY: it is what the models check.
-unsafe impl<P> Sync for Guarded<P> {}
+impl Line for Queue {
+    type Wakeup = mpsc::Sender<bool>;
 
-impl<P> Guarded<P> {
-    fn read(&self) -> usize {
-        // SAFETY: as above.
-        self.1.with(|value| unsafe { *value })
+    const IN_TRANSIT: u64 = u64::MAX;
+
+    fn needs_wakeup(&self) -> bool {
+        self.waiters.front().is_some_and(|front| front.is_starving || !self.has_woken_one)
     }
 
-    fn write(&self) {
-        // SAFETY: as above.
-        self.1.with_mut(|value| unsafe { *value += 1 });
+    fn must_hand_over(&self) -> bool {
+        self.waiters.front().is_some_and(|front| front.is_starving)
+    }
+
+    fn claim_next(&mut self, is_granted: bool) -> Option<(Self::Wakeup, u64)> {
+        let waiter = self.waiters.pop_front()?;
+        waiter.claim.take_unopposed(0);
+        self.has_woken_one |= !is_granted;
+        Some((waiter.wake, waiter.name))
     }
 }
 
-#[test]
-fn a_waiter_takes_the_mutex_or_its_release_finds_it_watched() {
+/// `RawMutex`, without its spinning and its priorities.
+#[derive(Default)]
+struct Lock {
+    ownership: Ownership,
+    queue: Mutex<Queue>,
+}
+
+impl Lock {
+    fn lock(&self, name: u64, policy: Policy) {
+        if self.ownership.try_acquire(name) {
+            return;
+        }
+        self.ownership.prepare_to_watch();
+        let mut was_woken = false;
+        loop {
+            let mut queue = self.queue.lock().unwrap();
+            queue.has_woken_one &= !was_woken;
+            if self.ownership.acquire_in_line(name, &*queue) {
+                return;
+            }
+            let (wake, woken) = mpsc::channel();
+            let is_starving = policy == Policy::HandOver || policy == Policy::HandOverAfterALoss && was_woken;
+            let place = if was_woken { 0 } else { queue.waiters.len() };
+            queue.waiters.insert(place, Waiter { name, is_starving, claim: Arc::new(Claim::new()), wake });
+            self.ownership.note_line(&*queue);
+            drop(queue);
+            if woken.recv().unwrap() {
+                return;
+            }
+            was_woken = true;
+        }
+    }
+
+    fn unlock(&self) {
+        if self.ownership.release() && self.ownership.is_watched() {
+            let next = self.ownership.pass_on(&mut *self.queue.lock().unwrap());
+            if let Some(next) = next {
+                next.wakeup.send(next.is_owner).unwrap();
+            }
+        }
+    }
+}
+
+fn write_under(lock: &Guarded<Lock>, name: u64, policy: Policy) {
+    lock.lock(name, policy);
+    assert_eq!(lock.ownership.owner(), name);
+    lock.write();
+    lock.unlock();
+}
+
+/// The first owner releases the mutex and then comes back `returns` times, while `waiters` others want it once.
+fn check(policy: Policy, waiters: u64, returns: usize) {
     for was_contended in [false, true] {
         model(move || {
-            let mutex = Arc::new(Guarded::<Ownership>::default());
-            was_contended.then(|| mutex.0.prepare_to_watch());
-            assert!(mutex.0.try_acquire(1));
-            let waiter = thread::spawn({
-                let mutex = mutex.clone();
-                move || {
-                    mutex.0.prepare_to_watch();
-                    mutex.0.acquire_or_watch(2).then(|| mutex.write()).is_some()
-                }
-            });
-            mutex.write();
-            let wakes = mutex.0.release() && mutex.0.is_watched();
-            assert!(waiter.join().unwrap() || wakes);
-        });
-    }
-}
-
-const NAME: u64 = 5;
-
-#[test]
-fn a_writer_shuts_out_a_reader_or_is_told_when_it_leaves() {
-    for is_biased in [false, true] {
-        model(move || {
-            let lock = Arc::new(Guarded::<(Readers, Slot)>::default());
-            let (readers, slot) = &lock.0;
-            assert!(readers.try_enter(NAME, None, |_| is_biased) && !readers.leave(None));
-            let reader = thread::spawn({
-                let lock = lock.clone();
-                move || {
-                    let (readers, slot) = &lock.0;
-                    let entered =
-                        readers.try_enter_biased(|| NAME, slot) || readers.try_enter(NAME, Some(slot), |_| false);
-                    entered && (lock.read(), readers.leave(Some(slot))).1
-                }
-            });
-            let must_wait = readers.bar(|| NAME, || std::iter::once(slot));
-            if !must_wait {
-                lock.write();
-                assert!(readers.try_admit(0));
+            let lock = Guarded::new(Lock::default());
+            if was_contended {
+                lock.ownership.prepare_to_watch();
             }
-            assert!(reader.join().unwrap() || !must_wait);
-            assert!(!readers.has_readers() && slot.is_empty());
+            lock.lock(1, policy);
+            let start = |name| beside(&lock, move |lock| write_under(lock, name, policy));
+            let others: Vec<_> = (2..2 + waiters).map(start).collect();
+            lock.write();
+            lock.unlock();
+            for _ in 0..returns {
+                write_under(&lock, 1, policy);
+            }
+            for other in others {
+                other.join().unwrap();
+            }
+            assert_eq!(lock.read(), 1 + returns + waiters as usize);
+            assert_eq!(lock.ownership.owner(), 0);
         });
     }
 }
 
 #[test]
-fn a_writer_that_is_leaving_sees_a_queued_reader() {
+fn a_waiter_races_an_owner_that_comes_back() {
+    for policy in [Policy::Wake, Policy::HandOver, Policy::HandOverAfterALoss] {
+        check(policy, 1, 1);
+    }
+}
+
+#[test]
+fn two_waiters_are_woken_in_turn() {
+    check(Policy::Wake, 2, 0);
+}
+
+#[test]
+fn a_hand_over_races_a_newcomer() {
+    check(Policy::HandOver, 2, 0);
+}
+
+/// Otherwise the deadlock detector would find a waiter that waits for itself.
+#[test]
+fn a_waiter_that_is_named_as_the_owner_is_seen_to_be_claimed() {
     model(|| {
-        let readers = Arc::new(Readers::default());
-        assert!(!readers.bar(|| NAME, std::iter::empty));
-        let reader = thread::spawn({
-            let readers = readers.clone();
-            move || readers.queue_reader()
+        let ownership = Arc::new(Ownership::default());
+        let claim = Arc::new(Claim::new());
+        let waiter = Waiter { name: 2, is_starving: true, claim: claim.clone(), wake: mpsc::channel().0 };
+        let mut queue = Queue { waiters: [waiter].into(), has_woken_one: false };
+        let detector = beside(&ownership, move |ownership| assert!(ownership.owner() != 2 || claim.winner().is_some()));
+        assert!(ownership.pass_on(&mut queue).is_some_and(|next| next.is_owner));
+        detector.join().unwrap();
+    });
+}
+
+#[test]
+fn a_waiter_that_finds_the_mutex_prepared_knows_that_it_is_contended() {
+    model(|| {
+        let ownership = Arc::new(Ownership::default());
+        let second = beside(&ownership, |ownership| {
+            ownership.prepare_to_watch();
+            assert!(ownership.contended.load(Relaxed));
         });
-        assert_ne!(readers.try_admit(0), reader.join().unwrap());
+        ownership.prepare_to_watch();
+        second.join().unwrap();
     });
 }

@@ -1,4 +1,9 @@
 //! Model checks of the lock-free protocols. The modules below are the shipped files, compiled against loom.
+//!
+//! `.ci/mutants` checks that some model here fails when any one of their orderings is weakened.
+//!
+//! Loom runs a model's first thread first, and may never try the other order of a load in that thread and a later
+//! thread's load and update of the same word. So the side that only looks belongs in a spawned thread.
 
 // loom ends its threads by unwinding.
 #![cfg(panic = "unwind")]
@@ -6,8 +11,14 @@
 
 #[path = "../../src/sched/protocol/claim.rs"]
 mod claim;
+#[path = "../../src/sched/protocol/duty.rs"]
+mod duty;
 #[path = "../../src/sched/protocol/lease.rs"]
 mod lease;
+#[path = "../../src/hooks/futex_table/protocol/notices.rs"]
+mod notices;
+#[path = "../../src/slot/protocol/occupancy.rs"]
+mod occupancy;
 #[path = "../../src/sync/protocol/ownership.rs"]
 mod ownership;
 #[path = "../../src/sync/protocol/readers.rs"]
@@ -18,10 +29,14 @@ mod ring;
 mod searchers;
 
 mod env;
+mod futex_table;
+mod guarded;
 mod idling;
 mod leasing;
 mod locking;
+mod parking;
 mod queueing;
+mod reading;
 mod waiting;
 
 /// Explores every execution of `f` that has at most three preemptions.
@@ -30,6 +45,7 @@ fn model(f: impl Fn() + Send + Sync + 'static) {
     builder.preemption_bound = Some(3);
     builder.check(move || {
         assert!(start.elapsed().as_secs() < 120, "the model ran out of time");
+        env::prepare();
         f();
     });
 }

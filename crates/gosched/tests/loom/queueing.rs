@@ -6,6 +6,7 @@ use std::sync::Arc;
 use loom::cell::UnsafeCell;
 use loom::thread;
 
+use crate::guarded::{Guarded, beside};
 use crate::model;
 use crate::ring::Ring;
 
@@ -125,5 +126,97 @@ fn at_every_fill_level_a_thief_takes_the_older_half_and_order_is_kept() {
             assert_eq!(steal(&queue), (0..len.div_ceil(2)).collect::<Vec<_>>());
             assert_eq!(drain(&queue), (len.div_ceil(2)..len).collect::<Vec<_>>());
         }
+    });
+}
+
+/// A queue that holds the jobs from 1 to `count`.
+fn filled(count: usize) -> Arc<Queue> {
+    let queue = Arc::new(Queue::new());
+    for number in 1..=count {
+        push(&queue, job(number), &mut Vec::new());
+    }
+    queue
+}
+
+fn pop(queue: &Queue) -> Vec<usize> {
+    queue.pop().map(run).into_iter().collect()
+}
+
+/// The two ways in which others take from a ring.
+const TAKERS: [fn(&Queue) -> Vec<usize>; 2] = [pop, steal];
+
+#[test]
+fn a_taker_races_an_owner_that_keeps_emptying_the_ring() {
+    for (take, jobs_at_start) in TAKERS.into_iter().flat_map(|take| [(take, 0), (take, 1)]) {
+        model(move || {
+            let queue = filled(jobs_at_start);
+            let taker = in_background(&queue, take);
+            let mut ran = Vec::new();
+            for number in jobs_at_start + 1..=2 {
+                push(&queue, job(number), &mut ran);
+                ran.extend(drain(&queue));
+            }
+            assert_each_ran_once(2, [ran, taker.join().unwrap()]);
+            assert!(queue.is_empty());
+        });
+    }
+}
+
+#[test]
+fn a_job_is_stolen_from_its_thief() {
+    model(|| {
+        let victim = filled(1);
+        let own = filled(0);
+        let second_thief = in_background(&own, steal);
+        // SAFETY: only this thread adds to the queue.
+        unsafe { own.producer() }.steal_half(&victim);
+        assert_each_ran_once(1, [second_thief.join().unwrap(), drain(&own)]);
+    });
+}
+
+/// Loom never lets a load see a later store, as a processor may. So this checks the order that rules that out.
+#[test]
+fn a_cell_is_reused_only_after_its_taker_has_read_it() {
+    let refills: [fn(&Queue) -> bool; 2] = [
+        // SAFETY: only the owner adds to the queue.
+        |queue| unsafe { queue.producer() }.push(job(5)),
+        // SAFETY: as above.
+        |queue| unsafe { queue.producer() }.steal_half(&filled(1)) > 0,
+    ];
+    for (take, refill) in TAKERS.into_iter().flat_map(|take| refills.map(|refill| (take, refill))) {
+        model(move || {
+            let queue = Guarded::new(filled(4));
+            let owner = beside(&queue, move |queue| {
+                if refill(queue) {
+                    queue.write();
+                }
+            });
+            queue.read();
+            take(&queue);
+            owner.join().unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_ring_that_always_holds_a_job_never_looks_empty() {
+    model(|| {
+        let queue = Guarded::new(filled(1));
+        let observer = beside(&queue, |queue| assert!(!queue.is_empty()));
+        push(&queue, job(2), &mut Vec::new());
+        assert_eq!(pop(&queue), [1]);
+        observer.join().unwrap();
+    });
+}
+
+#[test]
+fn a_ring_that_overflows_never_looks_empty() {
+    model(|| {
+        let queue = Guarded::new(filled(2));
+        let observer = beside(&queue, |queue| assert!(queue.backlog() > 0));
+        for number in 3..=5 {
+            push(&queue, job(number), &mut Vec::new());
+        }
+        observer.join().unwrap();
     });
 }

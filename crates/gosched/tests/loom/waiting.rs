@@ -6,7 +6,8 @@ use loom::cell::UnsafeCell;
 use loom::thread;
 
 use crate::claim::{Claim, Latch, block_thread};
-use crate::env::{Time, futex};
+use crate::env::Time;
+use crate::guarded::{Guarded, beside};
 use crate::model;
 
 const TIMED_OUT: usize = 99;
@@ -22,7 +23,6 @@ unsafe impl Sync for Waiter {}
 
 fn check(wakers: usize, deadline: Time) {
     model(move || {
-        futex::prepare();
         let waiter = Arc::new(Waiter { claim: Claim::new(), latch: Latch::new(), message: UnsafeCell::new(None) });
         let wake = |(token, waiter): (usize, Arc<Waiter>)| {
             thread::spawn(move || {
@@ -53,4 +53,22 @@ fn two_wakers_race() {
 #[test]
 fn two_wakers_race_the_deadline() {
     check(2, Time::SOMETIME);
+}
+
+#[test]
+fn a_sleeper_that_polls_or_resets_its_latch_sees_what_the_waker_wrote() {
+    for finds_it_set in [Latch::is_set, Latch::reset] {
+        model(move || {
+            let latch = Guarded::new(Latch::new());
+            let waker = beside(&latch, |latch| {
+                latch.write();
+                // SAFETY: we keep the latch alive.
+                unsafe { Latch::set(&**latch) };
+            });
+            if finds_it_set(&latch) {
+                latch.read();
+            }
+            waker.join().unwrap();
+        });
+    }
 }

@@ -54,7 +54,7 @@ impl Latch {
     pub(crate) unsafe fn set(this: *const Latch) {
         // SAFETY: the latch is alive until the swap has taken effect, and after that we use only its address.
         let word = unsafe { &raw const (*this).0 };
-        // SAFETY: as above. Release pairs with the acquire in `is_set` and `wait`.
+        // SAFETY: as above. Release pairs with the acquires in `is_set`, `wait` and `reset`.
         if unsafe { (*word).swap(Self::SET, Release) } == Self::SLEEPING {
             futex::wake(word);
         }
@@ -68,7 +68,7 @@ impl Latch {
     /// Sleeps until the latch is set, and says whether that came before `deadline`.
     pub(crate) fn wait(&self, deadline: Time) -> bool {
         // Acquire pairs with the release in `set`.
-        while self.0.compare_exchange(Self::CLEAR, Self::SLEEPING, Acquire, Acquire) != Err(Self::SET) {
+        while self.0.compare_exchange(Self::CLEAR, Self::SLEEPING, Relaxed, Acquire) != Err(Self::SET) {
             if !futex::wait(&self.0, Self::SLEEPING, deadline) {
                 return self.is_set();
             }

@@ -10,7 +10,7 @@
 //! Either the monitor sees that the M is inside and gives up, or the M sees the request. Then both race to change
 //! the same word, and the P is the winner's. The M's side is two plain stores and a load.
 
-use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::env::{AtomicBool, AtomicU32, heavy_fence, light_fence};
 
@@ -67,7 +67,7 @@ impl Lease {
 
     pub(crate) fn take_requests(&self) -> Requests {
         // Acquire pairs with the release in `request` and `revoke`.
-        Requests(self.requests.swap(0, AcqRel))
+        Requests(self.requests.swap(0, Acquire))
     }
 
     pub(crate) fn requests(&self) -> Requests {
@@ -87,7 +87,7 @@ impl Lease {
         let free = heavy_fence() && !self.inside.load(Acquire) && holds_it();
         let verdict = if free { Requests::REVOKED.or(also).0 } else { 0 };
         let settle = |now| Requests(now).any(Requests::REVOKING).then_some(now & !Requests::REVOKING.0 | verdict);
-        // Release pairs with the acquire in `take_requests`.
-        self.requests.fetch_update(AcqRel, Relaxed, settle).is_ok() && free
+        // Release pairs with the acquire in `take_requests`, and publishes what `holds_it` wrote.
+        self.requests.fetch_update(Release, Relaxed, settle).is_ok() && free
     }
 }

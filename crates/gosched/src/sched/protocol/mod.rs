@@ -3,6 +3,8 @@
 
 pub(crate) mod claim;
 #[cfg(goroutines)]
+pub(crate) mod duty;
+#[cfg(goroutines)]
 pub(crate) mod lease;
 #[cfg(goroutines)]
 pub(crate) mod ring;

@@ -58,14 +58,11 @@ impl<T, const N: usize> Ring<T, N> {
 
     /// True only if the ring and `next` were both empty at one instant.
     pub(crate) fn is_empty(&self) -> bool {
-        loop {
-            // Each acquire pairs with the release that last wrote the same field, and keeps the loads in order.
-            let (head, tail, next) = (self.head.load(Acquire), self.tail.load(Acquire), self.next.load(Acquire));
-            // Otherwise an entry may have joined the ring, and the one in `next` left, between our loads.
-            if tail == self.tail.load(Acquire) {
-                return head == tail && next.is_null();
-            }
-        }
+        // Each acquire pairs with the release that last wrote the same field, and keeps the loads in order.
+        let head = self.head.load(Acquire);
+        let next = self.next.load(Acquire);
+        // If `tail` is still at the old `head`, the ring has been empty all the while.
+        next.is_null() && self.tail.load(Relaxed) == head
     }
 
     #[inline]
@@ -100,12 +97,13 @@ impl<T, const N: usize> Ring<T, N> {
     /// Takes the oldest entry.
     #[inline]
     pub(crate) fn pop(&self) -> Option<NonNull<T>> {
-        // Acquire on `head` pairs with the release below, and on `tail` with the release in `push`.
+        // Acquire on `head` pairs with the release below, so that we never see a `tail` that is behind it. Acquire on
+        // `tail` pairs with the release in `push`.
         let mut head = self.head.load(Acquire);
         while head != self.tail.load(Acquire) {
             let entry = self.cell(head).load(Relaxed);
             // Release pairs with the producer's acquire: we have finished reading the cell that it will reuse.
-            match self.head.compare_exchange(head, head.wrapping_add(1), AcqRel, Acquire) {
+            match self.head.compare_exchange(head, head.wrapping_add(1), Release, Acquire) {
                 Ok(_) => return NonNull::new(entry),
                 Err(moved) => head = moved,
             }
@@ -149,7 +147,7 @@ impl<T, const N: usize> Producer<'_, T, N> {
         let (ring, half) = (self.0, N as u32 / 2);
         let head = ring.tail.load(Relaxed).wrapping_sub(N as u32);
         // Only the producer writes cells, so it may claim them first. Release pairs with the acquire in `backlog`.
-        let claimed = ring.head.compare_exchange(head, head.wrapping_add(half), AcqRel, Relaxed).map_or(0, |_| half);
+        let claimed = ring.head.compare_exchange(head, head.wrapping_add(half), Release, Relaxed).map_or(0, |_| half);
         (0..claimed).filter_map(move |offset| NonNull::new(ring.cell(head.wrapping_add(offset)).load(Relaxed)))
     }
 
@@ -170,7 +168,7 @@ impl<T, const N: usize> Producer<'_, T, N> {
                 let entry = victim.cell(head.wrapping_add(offset)).load(Relaxed);
                 ring.cell(tail.wrapping_add(offset)).store(entry, Relaxed);
             }
-            if victim.head.compare_exchange(head, head.wrapping_add(count), AcqRel, Relaxed).is_ok() {
+            if victim.head.compare_exchange(head, head.wrapping_add(count), Release, Relaxed).is_ok() {
                 // As in `push`.
                 ring.tail.store(tail.wrapping_add(count), Release);
                 return count as usize;

@@ -1,20 +1,20 @@
 //! How a monitor is woken, even by a signal handler, which may take no lock and cannot tell which runtimes still exist.
 
 use std::ops::Deref;
-use std::ptr::null_mut;
+use std::ptr::{NonNull, null_mut};
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
 
 use crate::sched::Section;
 use crate::sched::protocol::claim::Latch;
+use crate::sched::protocol::duty::Duty;
 use crate::sys::heap;
 
 /// Entries are reused and never freed, so a signal handler can walk the list at any moment.
 static FIRST_ENTRY: OnceLock<&'static Entry> = OnceLock::new();
 
-/// Null unless a duty is due.
-static URGENT_DUTY: AtomicPtr<fn(&Section)> = AtomicPtr::new(null_mut());
+static URGENT_DUTY: Duty<fn(&Section)> = Duty(AtomicPtr::new(null_mut()));
 
 struct Entry {
     latch: Latch,
@@ -58,8 +58,7 @@ impl Drop for Doorbell {
 ///
 /// There is room for one duty, so every caller must name the same.
 pub(crate) fn request_urgent_duty(duty: &'static fn(&Section)) {
-    // Release pairs with the acquire in `run_urgent_duty`. A swap keeps the release of an earlier request in force.
-    URGENT_DUTY.swap(std::ptr::from_ref(duty).cast_mut(), Release);
+    URGENT_DUTY.post(NonNull::from(duty));
     for entry in std::iter::successors(FIRST_ENTRY.get(), |entry| entry.next.get()) {
         // SAFETY: the latch is never freed.
         unsafe { Latch::set(&entry.latch) };
@@ -68,11 +67,8 @@ pub(crate) fn request_urgent_duty(duty: &'static fn(&Section)) {
 
 /// For a monitor that has just reset its doorbell.
 pub(super) fn run_urgent_duty(section: &Section) {
-    if URGENT_DUTY.load(Relaxed).is_null() {
-        return;
-    }
-    // SAFETY: it is null or came from a static reference. Acquire pairs with the release in `request_urgent_duty`.
-    if let Some(duty) = unsafe { URGENT_DUTY.swap(null_mut(), Acquire).as_ref() } {
-        duty(section);
+    if let Some(duty) = URGENT_DUTY.take() {
+        // SAFETY: it came from a static reference.
+        unsafe { duty.as_ref()(section) };
     }
 }

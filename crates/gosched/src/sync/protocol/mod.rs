@@ -5,7 +5,8 @@ pub(super) mod ownership;
 pub(super) mod readers;
 
 mod env {
-    use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+    use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+    use std::sync::atomic::compiler_fence;
     pub(super) use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, fence};
 
     pub(super) use crate::sys::fence::{heavy as heavy_fence, light as light_fence};
@@ -19,7 +20,9 @@ mod env {
 
     #[inline(always)]
     pub(super) fn rationed_light_fence() {
-        // The heavy fence that follows the last addition publishes it.
+        // The heavy fence that follows the last addition publishes it. One that interrupts us after we have read the
+        // count must find our earlier stores made.
+        compiler_fence(SeqCst);
         if SPENT.load(Relaxed) >= RATION { full_fence() } else { light_fence() }
     }
 
@@ -30,14 +33,14 @@ mod env {
     }
 
     pub(super) fn rationed_heavy_fence() -> bool {
-        // Acquire pairs with the release below.
-        if ALL_KNOW_IT_IS_SPENT.load(Acquire) {
+        // The fence that follows pairs with the heavy one that came before the flag was set.
+        if ALL_KNOW_IT_IS_SPENT.load(Relaxed) {
             full_fence();
             return true;
         }
         let (is_spent, fenced) = (SPENT.fetch_add(1, Relaxed) + 1 >= RATION, heavy_fence());
         if is_spent && fenced {
-            ALL_KNOW_IT_IS_SPENT.store(true, Release);
+            ALL_KNOW_IT_IS_SPENT.store(true, Relaxed);
         }
         fenced
     }

@@ -66,7 +66,7 @@ impl Readers {
         // Pairs with the heavy fence in `bar`.
         light_fence();
         // The acquires pair with the releases in `admit` and `count_in`. If the swap fails, a writer has counted us.
-        self.state.load(Acquire) & BIASED != 0 || slot.0.compare_exchange(value, 0, AcqRel, Acquire).is_err()
+        self.state.load(Acquire) & BIASED != 0 || slot.0.compare_exchange(value, 0, Relaxed, Acquire).is_err()
     }
 
     /// Counts a reader in unless there is a writer. `is_long` judges a streak.
@@ -133,12 +133,12 @@ impl Readers {
 
     fn count_in(&self, name: u64, slot: &Slot) {
         let is_uncounted = |value: u64| value & !Slot::ORPHANED == name << Slot::NAME_SHIFT;
-        // The acquires pair with the release in `leave`.
+        // The acquires pair with every release of the slot, and the release with the acquires of its reader.
         if is_uncounted(slot.0.load(Acquire)) {
             self.state.fetch_add(1, Relaxed);
             if slot
                 .0
-                .fetch_update(AcqRel, Acquire, |value| is_uncounted(value).then_some(value | Slot::COUNTED))
+                .fetch_update(Release, Acquire, |value| is_uncounted(value).then_some(value | Slot::COUNTED))
                 .is_err()
             {
                 self.state.fetch_sub(1, Relaxed);

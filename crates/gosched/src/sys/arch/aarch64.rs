@@ -25,7 +25,7 @@ pub(super) unsafe extern "C" fn stack_root() -> ! {
 pub(crate) unsafe fn switch(from: *mut Context, on_cpu: &AtomicBool, to: *const Context, to_tp: usize) {
     // SAFETY: whoever resumes `from` does so here, restoring the three registers that are not declared clobbered.
     // The C ABI's clobbers include the link register and every vector register. Branch target identification lets a
-    // jump through x16 land on `bti c`. The store-release pairs with the acquire in `Fiber::is_on_cpu`.
+    // jump through x16 land on `bti c`. The store-release pairs with the acquire in `Occupancy::is_on_cpu`.
     unsafe {
         asm!(
             "mov x4, sp",

@@ -1,8 +1,8 @@
 //! The lock-free part of the futex table. It reaches the machine only through `env`, so that `tests/loom` compiles this
-//! very file against loom's primitives.
+//! very file against loom's primitives. Its fields are visible because loom's atomics have no `const` constructors.
 
 pub(super) mod notices;
 
 mod env {
-    pub(super) use std::sync::atomic::{AtomicU32, AtomicUsize, Ordering, fence};
+    pub(super) use std::sync::atomic::{AtomicU32, AtomicUsize, fence};
 }

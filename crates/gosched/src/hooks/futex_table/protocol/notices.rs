@@ -11,7 +11,8 @@
 //!
 //! The fences are totally ordered, so either the waiter sees the change or the waker sees the count.
 
-use super::env::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+
 use super::env::{AtomicU32, AtomicUsize, fence};
 
 /// How many of a shard's words have waiters. It starts at zero.
