@@ -13,7 +13,7 @@ use crate::{FEW_THREADS, at_once, within_threads};
 /// Ten times what a second's wait should take. One client after another would take far longer.
 const SLOW: Duration = Duration::from_secs(20);
 
-fn server(variable: &str) -> String {
+pub fn server(variable: &str) -> String {
     std::env::var(variable).unwrap_or_else(|_| panic!("{variable} is not set: run this suite with .ci/compat"))
 }
 

@@ -2,6 +2,7 @@
 //! process of its own and counts OS threads. `.ci/compat` starts the servers that `databases` needs.
 
 mod databases;
+mod interrupted;
 mod local;
 #[path = "../../../../crates/gosched/tests/support/mod.rs"]
 mod support;

@@ -40,18 +40,23 @@ fn get(agent: &ureq::Agent, url: String) -> String {
     agent.get(url).call().unwrap().body_mut().read_to_string().unwrap()
 }
 
-fn three_hundred_handshakes() {
+/// Settings for a server on loopback, and for a client that trusts it.
+pub fn tls_settings() -> (Arc<ServerConfig>, TlsConfig) {
     let identity = rcgen::generate_simple_self_signed(["127.0.0.1".to_owned()]).unwrap();
     let (certificate, key) = (identity.cert.der(), PrivateKeyDer::Pkcs8(identity.signing_key.serialize_der().into()));
     #[expect(deprecated, reason = "ring builds far faster than aws-lc, and the cipher is not under test")]
     let ring = Arc::new(rustls::crypto::ring::default_provider());
     let server = ServerConfig::builder_with_provider(ring.clone()).with_safe_default_protocol_versions().unwrap();
     let server = Arc::new(server.with_no_client_auth().with_single_cert(vec![certificate.clone()], key).unwrap());
+    let roots = RootCerts::new_with_certs(&[Certificate::from_der(certificate).to_owned()]);
+    (server, TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(ring).build())
+}
+
+fn three_hundred_handshakes() {
+    let (server, tls) = tls_settings();
     let address = serve(300, move |socket, everyone| {
         echo_path(StreamOwned::new(ServerConnection::new(server.clone()).unwrap(), socket), everyone);
     });
-    let roots = RootCerts::new_with_certs(&[Certificate::from_der(certificate).to_owned()]);
-    let tls = TlsConfig::builder().root_certs(roots).unversioned_rustls_crypto_provider(ring).build();
     let agent = ureq::Agent::config_builder().proxy(None).tls_config(tls).build().new_agent();
     fetch_paths(300, &format!("https://{address}"), |url| get(&agent, url));
 }
