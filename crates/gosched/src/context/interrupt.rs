@@ -10,7 +10,7 @@
 
 use std::cell::{Cell, OnceCell};
 #[cfg(goroutines)]
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -23,6 +23,8 @@ use super::node::Node;
 use super::{Cancel, Context, Error};
 use crate::sched::{Lock, Outcome, Section, WaitList, WaitNode, Waiter};
 use crate::sys::clock::Time;
+#[cfg(goroutines)]
+use crate::sys::hidden::Hidden;
 use crate::sys::pointer::Ref;
 
 thread_local!(static INNERMOST: Cell<Option<Ref<Interrupt>>> = const { Cell::new(None) });
@@ -161,7 +163,7 @@ impl Interrupt {
 pub(crate) struct Bell {
     state: Lock<BellState>,
     #[cfg(goroutines)]
-    event: std::sync::OnceLock<OwnedFd>,
+    event: std::sync::OnceLock<Hidden>,
 }
 
 #[derive(Default)]
@@ -212,17 +214,17 @@ impl Bell {
     /// A descriptor that is readable once the bell has rung. It is made on first use, which fails if the process has
     /// no descriptor to spare.
     #[cfg(goroutines)]
-    pub(crate) fn descriptor(&self) -> rustix::io::Result<BorrowedFd<'_>> {
+    pub(crate) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
         if let Some(event) = self.event.get() {
-            return Ok(event.as_fd());
+            return Some(event.as_fd());
         }
-        let event = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let event = Hidden::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).ok())?;
         let event = self.event.get_or_init(|| event);
         // The lock orders us with `ring`: either it sees the descriptor, or we see that it has rung.
         if self.state.lock(&Section::enter()).rung {
             self.signal_event();
         }
-        Ok(event.as_fd())
+        Some(event.as_fd())
     }
 }
 

@@ -81,6 +81,13 @@ impl Poller {
         Ok(self.epoll.get_or_init(|| Epoll { epoll, interrupt, timer, handler }).epoll.as_fd())
     }
 
+    /// Takes a descriptor out of the set, if it is there.
+    pub(crate) fn remove(&self, descriptor: BorrowedFd<'_>) {
+        if let Some(open) = self.epoll.get() {
+            let _ = epoll::delete(&open.epoll, descriptor);
+        }
+    }
+
     /// Whether events could be waiting with nobody to see them.
     #[inline]
     pub(super) fn wants_polling(&self) -> bool {

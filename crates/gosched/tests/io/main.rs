@@ -9,6 +9,7 @@ mod support;
 mod oracle;
 
 mod cache;
+mod classes;
 mod futex;
 mod hand_off;
 mod interrupt;
@@ -18,4 +19,5 @@ mod poller;
 mod random;
 mod readiness;
 mod shortcuts;
+mod shutdown;
 mod sockets;

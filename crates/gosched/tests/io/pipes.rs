@@ -27,7 +27,7 @@ fn terminal() -> (File, File) {
     }
 }
 
-fn named_pipe() -> (File, File) {
+pub fn named_pipe() -> (File, File) {
     let directory = directory_in_memory();
     let path = directory.path().join("pipe");
     rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
@@ -44,7 +44,7 @@ fn file_of(bytes: &[u8]) -> File {
     file
 }
 
-fn splice(from: &impl AsRawFd, to: &impl AsRawFd, len: usize) -> (i64, i32) {
+pub fn splice(from: &impl AsRawFd, to: &impl AsRawFd, len: usize) -> (i64, i32) {
     outcome(|| unsafe { libc::splice(from.as_raw_fd(), null_mut(), to.as_raw_fd(), null_mut(), len, 0) })
 }
 

@@ -82,19 +82,20 @@ fn the_rest_of_a_large_write_never_goes_to_a_file_that_has_taken_over_its_number
 }
 
 #[test]
-fn a_reader_of_packets_catches_up_under_steady_traffic() {
-    run(procs(1), || {
-        let ((mut reader, mut writer), (answer, answers)) = (pipe().unwrap(), gosched::chan::unbounded());
+fn a_packet_that_follows_a_short_read_is_read_without_waiting() {
+    run(procs(1).time_slice(Duration::from_secs(1000)), || {
+        let (mut reader, mut writer) = pipe().unwrap();
+        let (answer, answers) = gosched::chan::unbounded();
         assert_eq!(unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETFL, libc::O_DIRECT) }, 0);
         go(move || while reader.read(&mut [0; 64]).unwrap() > 0 && answer.send(()).is_ok() {});
-        let exchange = |packets| {
-            (0..packets).for_each(|_| writer.write_all(b"x").unwrap());
+        for packets in [1; 10].into_iter().chain([3]) {
+            pause();
+            for _ in 0..packets {
+                writer.write_all(b"x").unwrap();
+            }
+            // With one P, we run again only when the reader has parked.
             answers.recv().unwrap();
-            answers.len()
-        };
-        // Each answer is to the oldest packet, so the writer never has to stop for the one that was left behind.
-        // An answer to spare shows that the reader has read all that was written.
-        let most_to_spare = [1; 10].into_iter().chain([2]).chain([1; 200]).map(exchange).max();
-        assert_eq!(most_to_spare, Some(1));
+            assert_eq!(answers.len(), packets - 1);
+        }
     });
 }

@@ -20,12 +20,12 @@ pub fn recv(socket: &impl AsRawFd, len: usize, flags: i32) -> ((i64, i32), Vec<u
     receiving(len, |to| unsafe { libc::recv(socket.as_raw_fd(), to, len, flags) })
 }
 
-fn connect(socket: &OwnedFd, port: u16) -> (i64, i32) {
+pub fn connect(socket: &OwnedFd, port: u16) -> (i64, i32) {
     let peer = loopback(port);
     outcome(|| unsafe { libc::connect(socket.as_raw_fd(), (&raw const peer).cast(), size_of_val(&peer) as u32) })
 }
 
-fn tcp_socket() -> OwnedFd {
+pub fn tcp_socket() -> OwnedFd {
     rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap()
 }
 

@@ -5,8 +5,10 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::descriptor::{Descriptor, Facts, Kind, Sign};
-use super::pause::pause;
+use super::class::Class;
+use super::descriptor::{Descriptor, Facts, Kind};
+use super::hand_off::handing_off;
+use super::pause::{pause, pause_on_thread};
 use super::watch::{News, Order, Watch};
 use super::whole::Shareable;
 use super::{Direction, WOULD_BLOCK, failure, interruption, probe, streak};
@@ -36,14 +38,29 @@ impl Mode {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Stop {
     NonBlocking,
+    /// The call as the caller wrote it returns at once, with an answer that a try does not give.
+    NeverWaits,
     /// We cannot wait for it, so the kernel must.
     Unwatchable,
     Failed(c_int),
 }
 
-/// The gaps between tries at something that sends no event. They grow with the time that has been spent.
-pub(super) fn next_look(started: Time, now: Time) -> Time {
-    now + ((now - started) / 8).clamp(Duration::from_micros(50), Duration::from_secs(1))
+/// The gaps between looks at something that sends no event. They grow with the time that has been spent.
+#[derive(Clone, Copy)]
+pub(super) struct Gaps {
+    pub(super) least: Duration,
+    pub(super) most: Duration,
+}
+
+impl Gaps {
+    /// For what never sends an event.
+    const NO_EVENT: Gaps = Gaps { least: Duration::from_micros(50), most: Duration::from_secs(1) };
+    /// For what sends one for all but a rare ending.
+    pub(super) const RARE_ENDING: Gaps = Gaps { least: Duration::from_millis(10), most: Duration::from_secs(1) };
+
+    pub(super) fn next_look(self, started: Time, now: Time) -> Time {
+        now + ((now - started) / 8).clamp(self.least, self.most)
+    }
 }
 
 /// One blocking call on one descriptor. It may take several system calls, which share its timeout.
@@ -56,6 +73,8 @@ pub(super) struct Call {
     checked: Facts,
     /// Whether it has parked on the cache's word for as long as it may.
     impatient: bool,
+    /// Whether it waits in the kernel's `poll`, since the poller cannot watch the socket.
+    holds_thread: bool,
     generation: u32,
     /// When it first had to wait.
     started: Time,
@@ -72,6 +91,7 @@ impl Call {
             unannounced: false,
             checked: Facts::NONE,
             impatient: false,
+            holds_thread: false,
             generation: 0,
             started: Time::NEVER,
             expires: Time::NEVER,
@@ -118,16 +138,10 @@ impl Call {
         system_call: impl FnMut(Mode) -> isize,
     ) -> isize {
         self.watch.look();
-        let (is_empty, seen) = (len > 0 && self.descriptor().is_empty_at(self.watch.seen), self.watch.seen);
-        let result =
-            self.retry(is_empty && !self.descriptor().wants_spot_check(seen), plain, Stop::NonBlocking, system_call);
-        if is_empty && result > 0 && self.watch.seen == seen {
-            self.descriptor().note_unannounced_data();
-        }
-        if (1..len as isize).contains(&result) {
-            self.descriptor().note_emptied(self.fd(), self.watch.seen, Sign::ShortRead);
-        } else if plain.is_some_and(|plain| plain.transfer.left_nothing.get()) {
-            self.descriptor().note_emptied(self.fd(), self.watch.seen, Sign::NothingReported);
+        let is_empty = len > 0 && self.descriptor().is_empty_at(self.watch.seen);
+        let result = self.retry(is_empty, plain, Stop::NonBlocking, system_call);
+        if (1..len as isize).contains(&result) || plain.is_some_and(|plain| plain.transfer.left_nothing.get()) {
+            self.descriptor().note_emptied(self.fd(), self.watch.seen);
         }
         result
     }
@@ -153,7 +167,7 @@ impl Call {
         // It guards no memory. One that finds it taken is woken through the watchers' lock.
         let turn = &descriptor.turns[direction as usize];
         let take_turn = || turn.fetch_update(Relaxed, Relaxed, |was| Some(if was == FREE { TAKEN } else { WANTED }));
-        self.retry(false, None, Stop::Unwatchable, |mode| {
+        self.retry(false, None, Stop::NeverWaits, |mode| {
             if mode == Mode::Plain {
                 return system_call(mode);
             }
@@ -189,8 +203,8 @@ impl Call {
                         None => (self.watch.look(), system_call(Mode::Try)).1,
                     };
                 if result != WOULD_BLOCK {
-                    if was_woken && self.watch.takes && self.descriptor().watchers.any() {
-                        self.descriptor().watchers.pass_on(self.direction);
+                    if was_woken {
+                        self.wake_next_taker();
                     }
                     return result;
                 }
@@ -201,10 +215,28 @@ impl Call {
                 Err(_) if skip => {}
                 Err(Stop::NonBlocking) => return WOULD_BLOCK,
                 Err(Stop::Failed(error)) => return failure(error),
-                Err(Stop::Unwatchable) => return system_call(Mode::Plain),
+                Err(Stop::NeverWaits) => {
+                    self.wake_next_taker();
+                    return system_call(Mode::Plain);
+                }
+                Err(Stop::Unwatchable) => return block_in_kernel(system_call),
             }
             skip = false;
         }
+    }
+
+    #[inline]
+    fn wake_next_taker(&self) {
+        if self.watch.takes && self.descriptor().watchers.any() {
+            self.descriptor().watchers.pass_on(self.direction);
+        }
+    }
+
+    /// Whether it reads a socket that has been shut down. A try at a datagram socket does not report that.
+    #[inline]
+    fn reads_past_shutdown(&self) -> bool {
+        let may_be = self.descriptor().watchers.has_seen_more_than_data() || !G::current().can_park();
+        may_be && self.direction == Direction::Read && probe::ready(self.fd(), libc::POLLRDHUP) & libc::POLLRDHUP != 0
     }
 
     /// Waits until another try is worth making.
@@ -220,6 +252,9 @@ impl Call {
             Some(interrupt) => self.heed(interrupt)?,
             None => None,
         };
+        if self.reads_past_shutdown() {
+            return Err(Stop::NeverWaits);
+        }
         if self.expires <= now {
             return Err(Stop::Failed(libc::EAGAIN));
         }
@@ -229,13 +264,21 @@ impl Call {
             deadline = deadline.min(self.started + descriptor.patience().min(timeout.unwrap_or(Duration::MAX)));
         }
         if self.unannounced {
-            deadline = deadline.min(next_look(self.started, now));
+            deadline = deadline.min(Gaps::NO_EVENT.next_look(self.started, now));
+        } else if self.direction == Direction::Write && descriptor.known_class() == Some(Class::Unix) {
+            // No event says that a full Unix socket has been shut down for sending.
+            deadline = deadline.min(Gaps::RARE_ENDING.next_look(self.started, now));
         }
         let reason = [WaitReason::IoRead, WaitReason::IoWrite][self.direction as usize];
         // SAFETY: the caller's borrow outlasts the pause, and the order is taken back below.
         let order = plain.map(|plain| unsafe { Order::new(&plain.transfer, self.watch.generation()) });
         self.watch.order = order.filter(|_| !self.is_on_another_file() && !G::current().is_pinned());
-        let news = pause(std::slice::from_ref(&self.watch), reason, deadline, interrupt.as_deref());
+        let watches = std::slice::from_ref(&self.watch);
+        let news = if self.holds_thread {
+            pause_on_thread(watches, reason, deadline, interrupt.as_deref())
+        } else {
+            pause(watches, reason, deadline, interrupt.as_deref())
+        };
         self.watch.order = None;
         streak::end();
         match news.map_err(Stop::Failed)? {
@@ -291,7 +334,14 @@ impl Call {
             })?;
         }
         if asked.contains(Facts::REGISTERED) {
-            self.watch.register().map_err(|_| Stop::Unwatchable).inspect_err(|_| descriptor.forget_file())?;
+            if self.watch.register().is_err() {
+                descriptor.forget_file();
+                // The blocking call would be deaf to the caller's context.
+                self.holds_thread = Interrupt::current().is_some() && probe::file_type(fd) == Some(libc::S_IFSOCK);
+                if !self.holds_thread {
+                    return Err(Stop::Unwatchable);
+                }
+            }
             self.generation = self.watch.generation();
         }
         if asked.contains(Facts::timeout(direction)) {
@@ -309,7 +359,7 @@ impl Call {
     fn check_mode(&self) -> Result<(), Stop> {
         let flags = probe::flags(self.fd()).ok_or(Stop::Failed(libc::EBADF))?;
         if flags & libc::O_ACCMODE == [libc::O_WRONLY, libc::O_RDONLY][self.direction as usize] {
-            return Err(Stop::Unwatchable);
+            return Err(Stop::NeverWaits);
         }
         if flags & libc::O_NONBLOCK != 0 {
             return Err(Stop::NonBlocking);
@@ -317,4 +367,10 @@ impl Call {
         self.descriptor().learn(Facts::blocks(self.direction));
         Ok(())
     }
+}
+
+#[cold]
+#[inline(never)]
+fn block_in_kernel(mut system_call: impl FnMut(Mode) -> isize) -> isize {
+    handing_off(|| system_call(Mode::Plain))
 }

@@ -76,9 +76,19 @@ fn replaced(from: c_int, result: c_int) -> c_int {
     result
 }
 
+/// A duplicate shares the mark, and an accepted socket starts with its listener's.
+pub(super) fn inherit_low_water_mark(from: c_int, to: c_int) {
+    if Descriptor::find(from).is_some_and(|original| original.known().contains(Facts::LOW_WATER_MARK))
+        && let Some(descriptor) = Descriptor::get(to)
+    {
+        descriptor.learn(Facts::LOW_WATER_MARK);
+    }
+}
+
 fn duplicated(from: c_int, result: c_int) -> c_int {
     if result >= 0 {
         History::note_duplicate(from, result);
+        inherit_low_water_mark(from, result);
     }
     result
 }
@@ -169,6 +179,11 @@ unsafe extern "C-unwind" fn setsockopt(
         real!(setsockopt(c_int, c_int, c_int, *const c_void, socklen_t) -> c_int)(fd, level, name, value, len)
     };
     match (result, level, name) {
+        (0, libc::IPPROTO_TCP, libc::TCP_ULP) => {
+            if let Some(descriptor) = Descriptor::find(fd) {
+                descriptor.note_upper_layer();
+            }
+        }
         (0, libc::SOL_SOCKET, libc::SO_RCVTIMEO) => forget(fd, Facts::timeout(Direction::Read)),
         (0, libc::SOL_SOCKET, libc::SO_SNDTIMEO) => forget(fd, Facts::timeout(Direction::Write)),
         (0, libc::SOL_SOCKET, libc::SO_RCVLOWAT) if super::probe::number(fd, name) == Some(1) => {

@@ -85,19 +85,27 @@ fn splice_between(
 /// A result that no system call gives.
 const SINK_IS_FULL: isize = isize::MIN;
 
+/// What a socket takes in one piece if it has any room at all.
+const LEAST_STEP: usize = 4096;
+
 /// Has `step` send up to `len` bytes to a blocking stream socket, for as long as there `is_more`.
 fn fill_socket(to: c_int, len: usize, is_more: impl Fn() -> bool, step: impl Fn(usize) -> isize) -> Option<isize> {
     let mut call = Call::new(to, Direction::Write).filter(|_| probe::is_stream(to) && is_blocking(to))?;
+    if !call.descriptor().class(to).parks(libc::POLLOUT) {
+        return None;
+    }
     let (len, mut done) = (len.min(MOST_BYTES), 0);
+    // A socket polls as writable only when much of its buffer is free, but a send goes on for as long as any is.
+    let never_waits = || probe::room_to_send(to).is_some_and(|room| room > 0) || probe::refuses_to_send(to);
     loop {
-        let moved = call.polled(
-            || false,
-            || {
-                // A socket polls as writable when at least a third of its buffer is free.
-                let room = probe::number(to, libc::SO_SNDBUF).map_or(len, |size| size as usize / 4);
-                if done > 0 && is_broken(to, Direction::Write) { 0 } else { step(room.min(len - done)) }
-            },
-        );
+        let moved = call.polled(never_waits, || {
+            if done > 0 && (is_broken(to, Direction::Write) || probe::refuses_to_send(to)) {
+                return 0;
+            }
+            // Half, because the kernel's overhead counts too.
+            let fits = (probe::room_to_send(to).unwrap_or(0) / 2).max(LEAST_STEP);
+            step(fits.min(len - done))
+        });
         done += moved.max(0) as usize;
         if moved <= 0 || done == len || !is_more() {
             return Some(if done == 0 { moved } else { done as isize });

@@ -98,7 +98,7 @@ pub(super) fn end(fd: c_int) {
 
 /// Connecting to no address empties both queues and resets the peer, which so cannot take half a message for a whole
 /// one. False if it is not TCP, or the kernel refuses.
-fn reset_tcp(fd: c_int) -> bool {
+pub(super) fn reset_tcp(fd: c_int) -> bool {
     let nowhere = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
     probe::number(fd, libc::SO_PROTOCOL) == Some(libc::IPPROTO_TCP)
         // SAFETY: the address has that size.

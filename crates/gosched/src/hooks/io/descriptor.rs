@@ -12,10 +12,12 @@ use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
 use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU16, AtomicU64};
 use std::time::Duration;
 
+use super::class::Class;
 use super::dead::Suspicion;
 use super::history::History;
 use super::watch::Watchers;
 use super::{Direction, probe};
+use crate::hooks::keeping_errno;
 use crate::sys::memory::Mapping;
 
 const BLOCK_LEN: usize = 1 << 13;
@@ -36,13 +38,10 @@ impl Facts {
     pub(super) const NONE: Facts = Facts(0);
     /// It is in the poller.
     pub(super) const REGISTERED: Facts = Facts(1);
-    /// Which signs of an empty descriptor hold has been looked up.
-    const SIGNS: Facts = Facts(2);
-    /// A short read always empties it.
+    /// Whether it [`DRAINS`](Self::DRAINS) has been looked up.
+    const ASKED_IF_DRAINS: Facts = Facts(2);
+    /// A read that stops short, or after which io_uring reports nothing more, has emptied it.
     const DRAINS: Facts = Facts(4);
-    /// These two signs hold as a rule, and are believed until a read finds data that no event had announced.
-    const DRAINS_AS_A_RULE: Facts = Facts(256);
-    const REPORTS_REST: Facts = Facts(512);
     /// A read waits for more than one byte.
     pub(super) const LOW_WATER_MARK: Facts = Facts(8);
     pub(super) const BLOCKS: Facts = Facts(Facts::blocks(Direction::Read).0 | Facts::blocks(Direction::Write).0);
@@ -71,15 +70,6 @@ impl BitOr for Facts {
     fn bitor(self, other: Facts) -> Facts {
         Facts(self.0 | other.0)
     }
-}
-
-/// What suggests that a read took all there was.
-#[derive(Clone, Copy)]
-pub(super) enum Sign {
-    /// On TCP it stops short otherwise only at urgent data or at the end, and the poller tells us of those.
-    ShortRead,
-    /// io_uring did not say that there is more.
-    NothingReported,
 }
 
 /// How to read or write a descriptor without blocking.
@@ -117,6 +107,7 @@ pub(super) struct Descriptor {
     known: AtomicU16,
     doublings: AtomicU8,
     kinds: [AtomicU8; 2],
+    class: AtomicU8,
     /// In nanoseconds, and zero for none.
     timeouts: [AtomicU64; 2],
     /// Who is between polling it and using it: see `Call::polled`.
@@ -181,6 +172,7 @@ impl Descriptor {
     pub(super) fn forget_file(&self) {
         self.known.store(0, Relaxed);
         self.kinds.iter().for_each(|kind| kind.store(0, Relaxed));
+        self.class.store(0, Relaxed);
         self.emptied_at.store(0, Relaxed);
         self.lose_patience();
     }
@@ -197,6 +189,27 @@ impl Descriptor {
 
     pub(super) fn lose_patience(&self) {
         self.doublings.store(0, Relaxed);
+    }
+
+    #[inline]
+    pub(super) fn known_class(&self) -> Option<Class> {
+        Class::ALL.get(usize::from(self.class.load(Relaxed)).checked_sub(1)?).copied()
+    }
+
+    #[inline]
+    pub(super) fn class(&self, fd: c_int) -> Class {
+        self.known_class().unwrap_or_else(|| self.look_up_class(fd))
+    }
+
+    #[inline(never)]
+    pub(super) fn look_up_class(&self, fd: c_int) -> Class {
+        let class = keeping_errno(|| Class::of(fd));
+        self.set_class(class);
+        class
+    }
+
+    pub(super) fn set_class(&self, class: Class) {
+        self.class.store(class as u8, Relaxed);
     }
 
     /// None if the number is not open.
@@ -233,35 +246,33 @@ impl Descriptor {
         self.learn(Facts::timeout(direction));
     }
 
-    /// Notes that a read which began at this count of events seems to have emptied it.
+    /// Notes that a read which began at this count of events stopped short, or left nothing according to io_uring.
+    ///
+    /// That proves it empty only on TCP, which stops short otherwise only at urgent data or at the end, and the poller
+    /// tells us of those. A pipe also stops at the end of a packet, a Unix socket at passed descriptors, and the kernel's
+    /// TLS at a record.
     #[inline]
-    pub(super) fn note_emptied(&self, fd: c_int, events: u32, sign: Sign) {
+    pub(super) fn note_emptied(&self, fd: c_int, events: u32) {
         let known = self.known();
-        let holds = match sign {
-            Sign::ShortRead => known.contains(Facts::DRAINS) || known.contains(Facts::DRAINS_AS_A_RULE),
-            Sign::NothingReported => known.contains(Facts::REPORTS_REST),
-        };
-        if holds {
+        if known.contains(Facts::DRAINS) {
             self.emptied_at.store(u64::from(events) + 1, Relaxed);
-        } else if known.contains(Facts::REGISTERED) && !known.contains(Facts::SIGNS) && events > 1 {
+        } else if known.contains(Facts::REGISTERED) && !known.contains(Facts::ASKED_IF_DRAINS) && events > 1 {
             // Not at the first event, since many connections see only one.
-            self.learn(Facts::SIGNS | signs_that_hold(fd));
+            self.ask_if_drains(fd);
         }
     }
 
-    /// Whether to try a read that seems to be in vain. Under steady traffic, each new event would hide a wrong belief.
-    #[inline]
-    pub(super) fn wants_spot_check(&self, events: u32) -> bool {
-        /// A prime, since a message may bring several events.
-        const INTERVAL: u32 = 61;
-        events.is_multiple_of(INTERVAL)
-            && self.known().without(Facts::DRAINS_AS_A_RULE | Facts::REPORTS_REST) != self.known()
+    #[inline(never)]
+    fn ask_if_drains(&self, fd: c_int) {
+        self.learn(Facts::ASKED_IF_DRAINS);
+        if self.known_class() == Some(Class::Tcp) && !probe::has_upper_layer(fd) {
+            self.learn(Facts::DRAINS);
+        }
     }
 
-    /// A read found data where there seemed to be none, with no event to say so. The event may only have been on its way.
-    #[cold]
-    pub(super) fn note_unannounced_data(&self) {
-        self.forget(Facts::DRAINS_AS_A_RULE | Facts::REPORTS_REST);
+    /// A protocol such as the kernel's TLS has been put on top of it.
+    pub(super) fn note_upper_layer(&self) {
+        self.forget(Facts::ASKED_IF_DRAINS | Facts::DRAINS);
         self.emptied_at.store(0, Relaxed);
     }
 
@@ -269,18 +280,5 @@ impl Descriptor {
     #[inline]
     pub(super) fn is_empty_at(&self, events: u32) -> bool {
         self.emptied_at.load(Relaxed) == u64::from(events) + 1 && !self.watchers.has_seen_more_than_data()
-    }
-}
-
-/// A read also stops short at the end of a packet in a pipe, and on a Unix socket where descriptors were sent along or
-/// the sender changed. The kernel's TLS does not report what is left. Each is rare, and is soon found out.
-#[inline(never)]
-fn signs_that_hold(fd: c_int) -> Facts {
-    match probe::number(fd, libc::SO_PROTOCOL) {
-        None if probe::file_type(fd) == Some(libc::S_IFIFO) => Facts::DRAINS_AS_A_RULE,
-        Some(_) if !probe::is_stream(fd) => Facts::NONE,
-        Some(libc::IPPROTO_TCP) => Facts::DRAINS | Facts::REPORTS_REST,
-        Some(_) if probe::number(fd, libc::SO_DOMAIN) == Some(libc::AF_UNIX) => Facts::DRAINS_AS_A_RULE,
-        _ => Facts::NONE,
     }
 }

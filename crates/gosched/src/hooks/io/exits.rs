@@ -1,17 +1,20 @@
-//! Waiting for a child process or a plain thread to end. A pidfd says when, on kernels that have one for it; and since
-//! it does not tell of everything, such as a traced child's stop, we also look now and then.
+//! Waiting for a child process or a plain thread to end. A pidfd says when, if the kernel has one for it and there are
+//! not too many already. Since it does not tell of everything, such as a traced child's stop, we also look now and then.
 
 use std::ffi::{c_int, c_uint, c_void};
-use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
 use std::ptr::null_mut;
+use std::time::Duration;
 
 use libc::{WNOHANG, id_t, idtype_t, pid_t, pthread_t, rusage, siginfo_t};
 
-use super::call::next_look;
+use super::call::Gaps;
+use super::class::Class;
 use super::hand_off::handing_off;
 use super::watch::{self, Watch};
 use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
+use crate::sys::hidden::Hidden;
 
 hooks! {
     fn wait(status: *mut c_int) -> pid_t = wait_for_child(-1, status, 0, null_mut());
@@ -32,28 +35,34 @@ fn until_exit(
         return answer;
     }
     let ((pid, flags), started) = (open(), Time::now());
-    // SAFETY: the call touches no memory, and a descriptor that it returns is ours.
-    let pidfd = unsafe {
-        Some(kernel!(SYS_pidfd_open, pid, flags)).filter(|&fd| fd >= 0).map(|fd| OwnedFd::from_raw_fd(fd as c_int))
-    };
-    let watch = pidfd.as_ref().and_then(|pidfd| Watch::new(pidfd.as_raw_fd(), libc::POLLIN, false));
+    let pidfd = Hidden::open(|| {
+        // SAFETY: the call touches no memory, and a descriptor that it returns is ours.
+        unsafe {
+            let fd = kernel!(SYS_pidfd_open, pid, flags) as c_int;
+            (fd >= 0).then(|| OwnedFd::from_raw_fd(fd))
+        }
+    });
+    let watch = pidfd.as_ref().and_then(|pidfd| Watch::new(pidfd.as_fd().as_raw_fd(), libc::POLLIN, false));
+    if let Some(watch) = &watch {
+        watch.descriptor.set_class(Class::Notifier);
+    }
     let mut watch = watch.filter(|watch| watch.register().is_ok());
     loop {
         watch.iter_mut().for_each(Watch::look);
         if let Some(answer) = ask() {
             return answer;
         }
-        let now = Time::now();
-        let look_again = match watch {
-            Some(_) => now + (now - started).clamp(SELDOM, 100 * SELDOM),
-            None => next_look(started, now).min(now + SELDOM),
-        };
-        watch::park(watch.as_slice(), reason, look_again, None);
+        let gaps = if watch.is_some() { Gaps::RARE_ENDING } else { WITHOUT_PIDFD };
+        watch::park(watch.as_slice(), reason, gaps.next_look(started, Time::now()), None);
     }
 }
 
-/// The shortest gap between looks when there is a pidfd, and the longest when there is none.
-const SELDOM: std::time::Duration = std::time::Duration::from_millis(10);
+const WITHOUT_PIDFD: Gaps = Gaps { least: Duration::from_micros(50), most: Duration::from_millis(100) };
+
+/// A pinned goroutine has a thread to itself anyway, and may be a tracer, whose child's stops no pidfd announces.
+fn parks_for_child() -> bool {
+    !G::current().is_pinned()
+}
 
 unsafe fn wait_for_child(pid: pid_t, status: *mut c_int, options: c_int, usage: *mut rusage) -> Option<isize> {
     // SAFETY: they are the caller's arguments.
@@ -61,7 +70,7 @@ unsafe fn wait_for_child(pid: pid_t, status: *mut c_int, options: c_int, usage: 
     let ask = || Some(wait(WNOHANG)).filter(|&answer| answer != 0);
     match options {
         _ if options & WNOHANG != 0 || !G::current().can_park() => None,
-        0 if pid > 0 => Some(until_exit(WaitReason::Child, || (pid, 0), ask)),
+        0 if pid > 0 && parks_for_child() => Some(until_exit(WaitReason::Child, || (pid, 0), ask)),
         _ => ask().or_else(|| Some(handing_off(|| wait(0)))),
     }
 }
@@ -73,7 +82,9 @@ unsafe fn wait_by_id(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_
         let ask = || Some(wait(WNOHANG)).filter(|&answer| answer != 0 || (*info).si_pid() != 0);
         match options & !libc::WNOWAIT {
             _ if options & WNOHANG != 0 || info.is_null() || !G::current().can_park() => None,
-            libc::WEXITED if kind == libc::P_PID => Some(until_exit(WaitReason::Child, || (id as pid_t, 0), ask)),
+            libc::WEXITED if kind == libc::P_PID && parks_for_child() => {
+                Some(until_exit(WaitReason::Child, || (id as pid_t, 0), ask))
+            }
             _ => ask().or_else(|| Some(handing_off(|| wait(0)))),
         }
     }

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::descriptor::Descriptor;
 use super::history::{Exchange, Origin};
-use super::{Direction, dead, probe};
+use super::{Direction, changes, dead, probe};
 use crate::context::{Activity, Interrupt};
 use crate::hooks::{fail, keeping_errno};
 use crate::sched::G;
@@ -85,8 +85,9 @@ fn check_write(interrupt: Option<&Interrupt>, fd: c_int) -> Option<c_int> {
 pub(super) fn after(call: Use, result: isize) -> isize {
     match call {
         Use::Read(fd) | Use::Copy { from: fd, .. } if IN_USE.load(Relaxed) => after_read(fd, result),
-        Use::Accept(_) => {
-            super::changes::opened(result as c_int, Origin::Accepted);
+        Use::Accept(listener) => {
+            changes::opened(result as c_int, Origin::Accepted);
+            changes::inherit_low_water_mark(listener, result as c_int);
             result
         }
         _ => result,

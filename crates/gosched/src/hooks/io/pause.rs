@@ -4,6 +4,8 @@ use std::ffi::c_int;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
+use super::call::Gaps;
+use super::hand_off::handing_off;
 use super::watch::{self, News, Watch};
 use crate::context::Interrupt;
 use crate::hooks::keeping_errno;
@@ -11,8 +13,8 @@ use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::heap;
 
-/// How often a thread looks at its context if the process has no descriptor to spare for the bell.
-const DEAF_PERIOD: Duration = Duration::from_millis(10);
+/// How often a thread looks at its context if it cannot listen to the bell.
+pub(super) const DEAF: Gaps = Gaps { least: Duration::from_millis(5), most: Duration::from_millis(100) };
 
 /// Waits for news of the descriptors, or for one of the contexts of `interrupt` to end.
 #[inline]
@@ -36,11 +38,28 @@ fn pause_under(interrupt: &Interrupt, watches: &[Watch], reason: WaitReason, dea
         if G::current().can_park() {
             return Ok(watch::park(watches, reason, deadline, Some(bell)));
         }
-        match bell.descriptor() {
-            Ok(bell) => block_thread(watches, bell.as_raw_fd(), deadline),
-            Err(_) => block_thread(watches, -1, deadline.min(Time::after(DEAF_PERIOD))),
+        if let Some(bell) = bell.descriptor() {
+            return block_thread(watches, bell.as_raw_fd(), deadline);
+        }
+        let started = Time::now();
+        loop {
+            let news = block_thread(watches, -1, deadline.min(DEAF.next_look(started, Time::now())))?;
+            if news != News::Deadline || deadline.has_passed() || interrupt.error().is_some() {
+                return Ok(news);
+            }
         }
     })
+}
+
+/// The same, in the kernel's `poll` and without a P.
+#[cold]
+pub(super) fn pause_on_thread(
+    watches: &[Watch],
+    reason: WaitReason,
+    deadline: Time,
+    interrupt: Option<&Interrupt>,
+) -> Result<News, c_int> {
+    handing_off(|| pause(watches, reason, deadline, interrupt))
 }
 
 #[inline(never)]

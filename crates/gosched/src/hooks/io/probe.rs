@@ -6,25 +6,18 @@ use std::time::Duration;
 
 use libc::{SOL_SOCKET, pollfd, timespec};
 
-use super::Direction;
-use crate::hooks::keeping_errno;
-use crate::sched::as_thread;
+use super::{Direction, failure};
+use crate::sys::heap;
 use crate::sys::raw::syscall;
+use crate::sys::text::{Line, read_file};
 
 /// Which of `events` hold now, along with any error or hang-up.
 pub(super) fn ready(fd: c_int, events: i16) -> i16 {
     let mut entry = pollfd { fd, events, revents: 0 };
-    // SAFETY: it is one entry.
-    unsafe { poll_now(&raw mut entry, 1) };
-    entry.revents
-}
-
-/// # Safety
-/// The entries must be valid for poll(2).
-pub(super) unsafe fn poll_now(entries: *mut pollfd, count: usize) -> isize {
     let mut now = timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: as the caller promises.
-    unsafe { kernel!(SYS_ppoll, entries, count, &raw mut now) }
+    // SAFETY: it is one entry.
+    unsafe { kernel!(SYS_ppoll, &raw mut entry, 1, &raw mut now) };
+    entry.revents
 }
 
 /// The file's status flags and access mode.
@@ -41,29 +34,51 @@ pub(in crate::hooks) fn status(fd: c_int) -> Option<libc::stat> {
 
 /// # Safety
 /// Any bytes must be a valid `T`.
-unsafe fn option<T>(fd: c_int, name: c_int) -> Option<T> {
+unsafe fn option<T>(fd: c_int, level: c_int, name: c_int) -> Option<T> {
     let (mut value, mut len) = (MaybeUninit::<T>::zeroed(), size_of::<T>() as libc::socklen_t);
     // SAFETY: the kernel writes at most `len` bytes.
     unsafe {
-        (kernel!(SYS_getsockopt, fd, SOL_SOCKET, name, value.as_mut_ptr(), &raw mut len) == 0)
-            .then(|| value.assume_init())
+        (kernel!(SYS_getsockopt, fd, level, name, value.as_mut_ptr(), &raw mut len) == 0).then(|| value.assume_init())
     }
 }
 
 /// A socket's numeric option. None for what is no socket.
 pub(super) fn number(fd: c_int, name: c_int) -> Option<c_int> {
     // SAFETY: it is an integer.
-    unsafe { option(fd, name) }
+    unsafe { option(fd, SOL_SOCKET, name) }
 }
 
 pub(super) fn is_stream(fd: c_int) -> bool {
     number(fd, libc::SO_TYPE) == Some(libc::SOCK_STREAM)
 }
 
+/// Whether a protocol such as the kernel's TLS sits on top of a TCP socket.
+pub(super) fn has_upper_layer(fd: c_int) -> bool {
+    // SAFETY: it is the first byte of a name.
+    unsafe { option::<u8>(fd, libc::IPPROTO_TCP, libc::TCP_ULP) }.is_some_and(|initial| initial != 0)
+}
+
+/// How much of a socket's send buffer is free, counting the kernel's overhead. A send waits only when none is.
+pub(super) fn room_to_send(fd: c_int) -> Option<usize> {
+    // SAFETY: they are integers.
+    let memory = unsafe { option::<[u32; 6]>(fd, SOL_SOCKET, libc::SO_MEMINFO) }?;
+    let [size, in_flight, queued] =
+        [libc::SK_MEMINFO_SNDBUF, libc::SK_MEMINFO_WMEM_ALLOC, libc::SK_MEMINFO_WMEM_QUEUED]
+            .map(|at| memory[at as usize]);
+    Some(size.saturating_sub(in_flight.max(queued)) as usize)
+}
+
+/// Whether a stream has been shut down for sending, at either end. A full Unix socket does not poll so.
+pub(super) fn refuses_to_send(fd: c_int) -> bool {
+    // SAFETY: no bytes are read.
+    unsafe { kernel!(SYS_sendto, fd, 0, 0, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) == failure(libc::EPIPE) }
+}
+
 /// Zero if there is none.
 pub(super) fn timeout(fd: c_int, direction: Direction) -> Duration {
     // SAFETY: it is two integers.
-    let time = unsafe { option::<libc::timeval>(fd, [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO][direction as usize]) };
+    let time =
+        unsafe { option::<libc::timeval>(fd, SOL_SOCKET, [libc::SO_RCVTIMEO, libc::SO_SNDTIMEO][direction as usize]) };
     time.map_or(Duration::ZERO, |time| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000))
 }
 
@@ -75,15 +90,21 @@ pub(super) fn unread(fd: c_int) -> usize {
     bytes as usize
 }
 
-/// Whether it is a terminal whose reads end by a count or a timer of its own, of which `poll` knows nothing.
-pub(super) fn is_timed_terminal(fd: c_int) -> bool {
+fn terminal_settings(fd: c_int) -> Option<libc::termios> {
     // SAFETY: zero is valid for it, and the kernel's structure is a prefix of libc's.
     unsafe {
         let mut settings = std::mem::zeroed::<libc::termios>();
-        kernel!(SYS_ioctl, fd, libc::TCGETS, &raw mut settings) == 0
-            && settings.c_lflag & libc::ICANON == 0
-            && settings.c_cc[libc::VMIN] != 1
+        (kernel!(SYS_ioctl, fd, libc::TCGETS, &raw mut settings) == 0).then_some(settings)
     }
+}
+
+pub(super) fn is_terminal(fd: c_int) -> bool {
+    terminal_settings(fd).is_some()
+}
+
+/// Whether it is a terminal whose reads end by a count or a timer of its own, of which `poll` knows nothing.
+pub(super) fn is_timed_terminal(fd: c_int) -> bool {
+    terminal_settings(fd).is_some_and(|settings| settings.c_lflag & libc::ICANON == 0 && settings.c_cc[libc::VMIN] != 1)
 }
 
 pub(super) fn file_type(fd: c_int) -> Option<libc::mode_t> {
@@ -111,8 +132,10 @@ pub(super) fn is_unnamed_pair(fd: c_int) -> bool {
 }
 
 /// The numbers under which descriptors were added to an epoll set. None if `/proc` cannot be read.
-pub(super) fn members(set: c_int) -> Option<Vec<c_int>> {
-    let path = format!("/proc/thread-self/fdinfo/{set}");
-    let text = keeping_errno(|| as_thread(|| std::fs::read_to_string(path).ok()))?;
-    Some(text.lines().filter_map(|line| line.strip_prefix("tfd:")?.split_whitespace().next()?.parse().ok()).collect())
+pub(super) fn members(set: c_int) -> Option<heap::Vec<c_int>> {
+    let text = read_file(Line::<48>::new(format_args!("/proc/thread-self/fdinfo/{set}")).as_c_str())?;
+    let number = |line: &str| line.strip_prefix("tfd:")?.split_whitespace().next()?.parse::<c_int>().ok();
+    let mut members = heap::vec();
+    members.extend(str::from_utf8(&text).ok()?.lines().filter_map(number));
+    Some(members)
 }

@@ -2,15 +2,19 @@
 
 use std::cell::Cell;
 use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::os::fd::AsRawFd;
 
 use libc::iovec;
+use rustix::fs::OFlags;
 
 use super::call::{Call, Mode};
 use super::descriptor::{Descriptor, Facts, Kind};
+use super::hand_off::handing_off;
 use super::interruption::Use;
 use super::whole::{self, buffer, buffers, transfer_on_socket};
-use super::{Direction, failure, probe};
+use super::{Direction, WOULD_BLOCK, failure, probe};
 use crate::sched::G;
+use crate::sys::text::Line;
 
 hooks! {
     #[uses(Use::Read(fd))]
@@ -60,6 +64,11 @@ unsafe fn transfer(fd: c_int, direction: Direction, buffers: &[iovec]) -> Option
             Kind::Socket => on_socket(fd, direction, buffers),
             // A plain thread is here only to be interrupted, which only sockets are.
             _ if !G::current().can_park() => None,
+            _ if !descriptor.class(fd).parks(direction.event()) => {
+                // Reads of a device are mostly waits.
+                let waits = direction == Direction::Read && probe::is_blocking(fd);
+                waits.then(|| handing_off(|| plainly(fd, direction, buffers)))
+            }
             kind => on_stream(fd, direction, buffers, kind),
         }
     }
@@ -152,8 +161,15 @@ unsafe fn when_ready(call: &mut Call, buffers: &[iovec]) -> isize {
     let early = Cell::new(None);
     let never_waits = || {
         // SAFETY: as `transfer`'s caller promises.
-        let has_answer = || unsafe { read_pipe_now(fd, buffers) }.inspect(|&read| early.set(Some(read))).is_some();
-        direction == Direction::Read && (probe::is_timed_terminal(fd) || has_answer())
+        let answer = unsafe {
+            match direction {
+                Direction::Read if probe::is_timed_terminal(fd) => return true,
+                Direction::Read => read_pipe_now(fd, buffers),
+                Direction::Write => write_pipe_now(fd, buffers),
+            }
+        };
+        early.set(answer);
+        answer.is_some()
     };
     // SAFETY: as above.
     call.polled(never_waits, || early.take().unwrap_or_else(|| unsafe { plainly(fd, direction, buffers) }))
@@ -166,4 +182,19 @@ unsafe fn read_pipe_now(fd: c_int, buffers: &[iovec]) -> Option<isize> {
     // SAFETY: as `transfer`'s caller promises.
     Some(unsafe { kernel!(SYS_vmsplice, fd, buffers.as_ptr(), buffers.len(), libc::SPLICE_F_NONBLOCK) })
         .filter(|&read| read >= 0)
+}
+
+/// A pipe polls as full once its last page is in use, though a small write may still fit there. A second opening of it
+/// can be non-blocking without anybody else seeing that. None if the write would wait.
+unsafe fn write_pipe_now(fd: c_int, buffers: &[iovec]) -> Option<isize> {
+    let flags =
+        probe::flags(fd).filter(|flags| flags & libc::O_ACCMODE != libc::O_RDONLY && flags & libc::O_DIRECT == 0);
+    if flags.is_none() || whole::total(buffers) >= libc::PIPE_BUF || probe::file_type(fd) != Some(libc::S_IFIFO) {
+        return None;
+    }
+    let path = Line::<48>::new(format_args!("/proc/thread-self/fd/{fd}"));
+    let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
+    let again = rustix::fs::open(path.as_c_str(), flags, rustix::fs::Mode::empty()).ok()?;
+    // SAFETY: as `transfer`'s caller promises.
+    Some(unsafe { plainly(again.as_raw_fd(), Direction::Write, buffers) }).filter(|&written| written != WOULD_BLOCK)
 }

@@ -7,15 +7,18 @@ use std::time::Duration;
 
 use libc::{POLLIN, POLLOUT, POLLPRI, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
 
-use super::pause::pause;
-use super::probe::poll_now;
-use super::watch::{News, Refusal, Watch};
-use super::{failure, interruption};
+use super::call::Gaps;
+use super::class::Class;
+use super::hand_off::handing_off;
+use super::pause::{DEAF, pause};
+use super::watch::{News, Unwatchable, Watch};
+use super::{failure, interruption, probe};
 use crate::context::Interrupt;
 use crate::hooks::sleep::duration;
 use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::heap;
+use crate::sys::pointer::Ref;
 
 hooks! {
     fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int = poll_until(entries, count, in_ms(timeout)?);
@@ -58,20 +61,21 @@ unsafe fn after(timeout: *const timespec, mask: *const sigset_t) -> Option<Time>
     }
 }
 
-/// Repeats `ask` until it gives something other than zero, or `deadline` has passed. `wanted` lists the descriptors and
-/// their events, and is called only once `ask` has vouched for them. None if they cannot be watched.
+/// Repeats `ask` until it gives something other than zero, or `deadline` has passed. `ask` is the real call, and takes
+/// the time until which it may block. `wanted` lists the descriptors and their events, and is called only once `ask` has
+/// vouched for them. None if the call is libc's to make.
 fn ask_until<I: Iterator<Item = (c_int, i16)>>(
     deadline: Time,
     reason: WaitReason,
     wanted: impl FnOnce() -> I,
-    mut ask: impl FnMut() -> isize,
+    mut ask: impl FnMut(Time) -> isize,
 ) -> Option<isize> {
     // A context reaches these waits only through connections that its caller has written to.
-    let mut interrupt = Interrupt::current().filter(|interrupt| interrupt.activity().has_written());
+    let interrupt = Interrupt::current().filter(|interrupt| interrupt.activity().has_written());
     if interrupt.is_none() && !G::current().can_park() {
         return None;
     }
-    let first = ask();
+    let first = ask(Time::ZERO);
     if first != 0 {
         return Some(first);
     }
@@ -79,62 +83,116 @@ fn ask_until<I: Iterator<Item = (c_int, i16)>>(
     for (fd, events) in wanted().filter(|&(fd, _)| fd >= 0) {
         watches.push(Watch::new(fd, events, false)?);
     }
-    let mut trusted_until = register(&mut watches, true)?;
-    loop {
-        watches.iter_mut().for_each(Watch::look);
-        let answer = ask();
-        if answer != 0 || deadline.has_passed() {
-            return Some(answer);
-        }
-        if let Some(ended) = interrupt.take_if(|interrupt| interruption::has_ended(interrupt)) {
-            match &watches[..] {
-                [set] if reason == WaitReason::Epoll => interruption::end_connections_in_set(set.fd, ended.activity()),
-                _ => interruption::end_connections_among(watches.iter().map(|watch| watch.fd), ended.activity()),
+    let mut waiting = Waiting { watches, reason, deadline, interrupt };
+    Some(waiting.park(&mut ask).unwrap_or_else(|Unwatchable| waiting.block(&mut ask)))
+}
+
+/// A call that has found nothing ready.
+struct Waiting {
+    watches: heap::Vec<Watch>,
+    reason: WaitReason,
+    deadline: Time,
+    /// None once its end has been acted on.
+    interrupt: Option<Ref<Interrupt>>,
+}
+
+impl Waiting {
+    fn park(&mut self, ask: &mut impl FnMut(Time) -> isize) -> Result<isize, Unwatchable> {
+        let mut trusted_until = self.register(true)?;
+        loop {
+            self.heed_context();
+            self.watches.iter_mut().for_each(Watch::look);
+            let answer = ask(Time::ZERO);
+            if answer != 0 || self.deadline.has_passed() {
+                return Ok(answer);
             }
-            continue;
+            match pause(&self.watches, self.reason, self.deadline.min(trusted_until), self.interrupt.as_deref()) {
+                Err(error) => return Ok(failure(error)),
+                Ok(News::Event) => {}
+                Ok(News::Deadline) if self.deadline.has_passed() => {}
+                Ok(News::Deadline | News::Closed) => trusted_until = self.register(false)?,
+            }
         }
-        let news = match pause(&watches, reason, deadline.min(trusted_until), interrupt.as_deref()) {
-            Ok(news) => news,
-            Err(error) => return Some(failure(error)),
-        };
-        match news {
-            News::Event => {}
-            News::Deadline if deadline.has_passed() => {}
-            // If this fails the next answer says why, or else more events are the best that we can hope for.
-            News::Deadline | News::Closed => trusted_until = register(&mut watches, false).unwrap_or(Time::NEVER),
+    }
+
+    /// Makes the real call without a P, in pieces for as long as there is a context to look at.
+    fn block(&mut self, ask: &mut impl FnMut(Time) -> isize) -> isize {
+        let started = Time::now();
+        loop {
+            self.heed_context();
+            let until = match self.interrupt {
+                Some(interrupt) => self.deadline.min(interrupt.deadline()).min(DEAF.next_look(started, Time::now())),
+                None => self.deadline,
+            };
+            let answer = handing_off(|| ask(until));
+            if answer != 0 || self.deadline.has_passed() {
+                return answer;
+            }
         }
+    }
+
+    fn heed_context(&mut self) {
+        let Some(ended) = self.interrupt.take_if(|interrupt| interruption::has_ended(interrupt)) else { return };
+        match &self.watches[..] {
+            [set] if self.reason == WaitReason::Epoll => interruption::end_connections_in_set(set.fd, ended.activity()),
+            watches => interruption::end_connections_among(watches.iter().map(|watch| watch.fd), ended.activity()),
+        }
+    }
+
+    /// Registers the descriptors, less those for which the caller `trusts` the cache, and says for how long it may.
+    fn register(&self, trusts: bool) -> Result<Time, Unwatchable> {
+        let mut patience = Duration::MAX;
+        for watch in self.watches.iter() {
+            if trusts && watch.seems_registered() {
+                patience = patience.min(watch.descriptor.patience());
+                continue;
+            }
+            if !trusts {
+                watch.descriptor.gain_patience();
+            }
+            if self.reason == WaitReason::Epoll {
+                // The call has vouched that it is a set, whatever the number named before.
+                if !matches!(watch.descriptor.known_class(), Some(Class::Set | Class::OpaqueSet)) {
+                    watch.descriptor.set_class(Class::of_set(watch.fd));
+                }
+            }
+            if watch.register().is_err() {
+                if watch.events() != 0 || probe::file_type(watch.fd) != Some(libc::S_IFREG) {
+                    return Err(Unwatchable);
+                }
+                // Nothing is asked of this file, so it is enough to look now and then for an error.
+                patience = patience.min(Gaps::RARE_ENDING.least);
+            }
+        }
+        Ok(Time::after(patience))
     }
 }
 
-/// Registers the descriptors, less those for which the caller `trusts` the cache, and says for how long it may.
-fn register(watches: &mut heap::Vec<Watch>, trusts: bool) -> Option<Time> {
-    let (mut patience, mut refused) = (Duration::MAX, false);
-    watches.retain(|watch| {
-        if trusts && watch.seems_registered() {
-            patience = patience.min(watch.descriptor.patience());
-            return true;
-        }
-        if !trusts {
-            watch.descriptor.gain_patience();
-        }
-        let registered = watch.register();
-        refused |= registered == Err(Refusal::Other);
-        registered.is_ok()
-    });
-    (!refused).then(|| Time::after(patience))
+/// The time from now `until` then, as `ppoll` and `pselect` take it.
+fn time_left(until: Time) -> timespec {
+    let left = if until == Time::ZERO { Duration::ZERO } else { until - Time::now() };
+    (Time::ZERO + left).to_timespec()
 }
 
 unsafe fn poll_until(entries: *mut pollfd, count: nfds_t, deadline: Time) -> Option<isize> {
     // SAFETY: they are the caller's entries, which can be read once the kernel has accepted them.
     unsafe {
         let wanted = || (0..count as usize).map(|index| *entries.add(index)).map(|entry| (entry.fd, entry.events));
-        ask_until(deadline, WaitReason::IoPoll, wanted, || poll_now(entries, count as usize))
+        let ask = |until| kernel!(SYS_ppoll, entries, count, std::ptr::from_mut(&mut time_left(until)));
+        ask_until(deadline, WaitReason::IoPoll, wanted, ask)
     }
 }
 
 unsafe fn epoll_until(fd: c_int, events: *mut c_void, most: c_int, deadline: Time) -> Option<isize> {
-    // SAFETY: they are the caller's arguments.
-    let ask = || unsafe { kernel!(SYS_epoll_pwait, fd, events, most, 0, 0) };
+    let ask = |until: Time| {
+        let timeout = match until {
+            Time::ZERO => 0,
+            Time::NEVER => -1,
+            _ => (until - Time::now()).as_nanos().div_ceil(1_000_000).try_into().unwrap_or(c_int::MAX),
+        };
+        // SAFETY: they are the caller's arguments.
+        unsafe { kernel!(SYS_epoll_pwait, fd, events, most, timeout, 0) }
+    };
     ask_until(deadline, WaitReason::Epoll, || [(fd, POLLIN)].into_iter(), ask)
 }
 
@@ -173,11 +231,11 @@ unsafe fn select_until(count: c_int, sets: [*mut fd_set; 3], deadline: Time) -> 
         questions.iter().zip([POLLIN, POLLOUT, POLLPRI]).filter(|(set, _)| asked(set)).map(|(_, event)| event).sum()
     };
     let wanted = || (0..count).map(|fd| (fd as c_int, events_for(fd))).filter(|&(_, events)| events != 0);
-    let ask = || {
+    let ask = |until| {
         restore();
-        let mut now = Time::ZERO.to_timespec();
+        let mut left = time_left(until);
         // SAFETY: they are the caller's sets.
-        unsafe { kernel!(SYS_pselect6, count, sets[0], sets[1], sets[2], &raw mut now) }
+        unsafe { kernel!(SYS_pselect6, count, sets[0], sets[1], sets[2], &raw mut left) }
     };
     let answer = ask_until(deadline, WaitReason::IoPoll, wanted, ask);
     if answer.is_none_or(|answer| answer < 0) {

@@ -3,13 +3,15 @@
 use std::ffi::{c_int, c_uint, c_void};
 use std::ptr::{null, null_mut};
 
-use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, mmsghdr, msghdr, sockaddr, socklen_t, timespec};
+use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, cmsghdr, mmsghdr, msghdr, sockaddr, socklen_t, timespec};
 
 use super::call::{Call, Mode};
+use super::class::Class;
 use super::descriptor::{Descriptor, Facts, Kind};
+use super::hand_off::handing_off;
 use super::interruption::Use;
 use super::turn::accept_in_turn;
-use super::whole::{Shareable, buffer, buffers, finish_on_socket, is_broken};
+use super::whole::{Shareable, buffer, buffers, finish, finish_on_socket, is_broken};
 use super::{Direction, WOULD_BLOCK, dead, failure, interruption, probe};
 use crate::context::Interrupt;
 use crate::hooks::real::real;
@@ -71,6 +73,9 @@ unsafe fn accept_one(fd: c_int, peer: *mut sockaddr, len: *mut socklen_t, flags:
     if let Some(descriptor) = Descriptor::get(new as c_int) {
         descriptor.forget_file();
         descriptor.set_kinds(Kind::Socket);
+        if let Some(class) = call.descriptor().known_class() {
+            descriptor.set_class(class);
+        }
         if flags & libc::SOCK_NONBLOCK == 0 {
             descriptor.learn(Facts::BLOCKS);
         }
@@ -90,25 +95,57 @@ unsafe fn connect_to(fd: c_int, peer: *const sockaddr, len: socklen_t) -> Option
             result
         })
     };
-    let (call, first) = (Call::new(fd, Direction::Write)?, connect(Mode::Try));
-    if first == WOULD_BLOCK && probe::number(fd, libc::SO_DOMAIN) == Some(libc::AF_UNIX) {
-        // The listener's queue is full, and nothing tells us when it no longer is.
-        return Some(call.unannounced(true).run(connect));
+    let mut call = Call::new(fd, Direction::Write)?;
+    let class = call.descriptor().look_up_class(fd);
+    match class {
+        Class::Tcp => {}
+        // It waits only while the listener's queue is full, and nothing tells us when that no longer is.
+        Class::Unix => return Some(call.unannounced(true).run(connect)),
+        Class::Udp | Class::Netlink => return None,
+        // The blocking call would be deaf to the caller's context.
+        _ if Interrupt::current().is_some() => {}
+        // SAFETY: they are the caller's arguments.
+        _ => return Some(handing_off(|| unsafe { kernel!(SYS_connect, fd, peer, len) })),
     }
+    let first = connect(Mode::Try);
     if first != failure(libc::EINPROGRESS) && first != failure(libc::EALREADY) {
         return Some(first);
     }
-    // Once the handshake is over, connecting again reports how it went.
-    // SAFETY: as above.
-    let result = { call }.polled(|| false, || unsafe { kernel!(SYS_connect, fd, peer, len) });
+    let result = call.polled_by_mode(
+        || false,
+        // SAFETY: as above.
+        |mode| if mode == Mode::Try { unsafe { finish_connecting(fd, class, peer, len) } } else { connect(mode) },
+    );
     Some(if result == WOULD_BLOCK { first } else { result })
 }
+
+/// Reports how a handshake that is over went.
+///
+/// Only `connect` itself takes a TCP socket out of its connecting state. Left in it, the socket would give the caller's
+/// next `connect` another answer than after a blocking one. Other protocols would begin a second handshake.
+unsafe fn finish_connecting(fd: c_int, class: Class, peer: *const sockaddr, len: socklen_t) -> isize {
+    let error = probe::number(fd, libc::SO_ERROR).unwrap_or(libc::EBADF);
+    match (class, error) {
+        // SAFETY: they are the caller's arguments.
+        (Class::Tcp, 0) => unsafe { kernel!(SYS_connect, fd, peer, len) },
+        (Class::Tcp, _) => {
+            dead::reset_tcp(fd);
+            failure(error)
+        }
+        _ => failure(error),
+    }
+}
+
+/// The flags with which tries add up to the blocking call. Others do not: each send with `MSG_ZEROCOPY`, for one, takes a
+/// number by which its buffer is released.
+const RECEIVE_FLAGS: c_int =
+    MSG_PEEK | MSG_WAITALL | libc::MSG_TRUNC | libc::MSG_CMSG_CLOEXEC | libc::MSG_WAITFORONE | libc::MSG_NOSIGNAL;
+const SEND_FLAGS: c_int = libc::MSG_NOSIGNAL | libc::MSG_MORE | libc::MSG_EOR | libc::MSG_DONTROUTE | libc::MSG_CONFIRM;
 
 /// None if the receive never blocks, or waits for something that we cannot.
 #[inline]
 fn receiving(fd: c_int, flags: c_int) -> Option<Call> {
-    let is_ours = flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_ERRQUEUE) == 0
-        && flags & (MSG_PEEK | MSG_WAITALL) != MSG_PEEK | MSG_WAITALL;
+    let is_ours = flags & !RECEIVE_FLAGS == 0 && flags & (MSG_PEEK | MSG_WAITALL) != MSG_PEEK | MSG_WAITALL;
     Call::new(fd, Direction::Read).filter(|call| is_ours && !call.descriptor().known().contains(Facts::LOW_WATER_MARK))
 }
 
@@ -149,22 +186,57 @@ unsafe fn receive_message(fd: c_int, message: *mut msghdr, flags: c_int) -> Opti
     let mut call = receiving(fd, flags)?;
     // SAFETY: they are the caller's arguments, and the header can be read once the kernel has accepted it.
     unsafe {
+        let room_for_control = message.as_ref()?.msg_controllen;
         let first = call.run(|mode| kernel!(SYS_recvmsg, fd, message, flags | mode.flag(MSG_DONTWAIT)));
-        // The kernel too stops at descriptors that were sent along.
-        let goes_on = wants_all(fd, flags, first) && !carries_descriptors(&*message);
-        match goes_on.then(|| buffers((*message).msg_iov, (*message).msg_iovlen)).flatten() {
-            Some(buffers) => Some(finish_on_socket(&mut call, buffers, first, flags)),
-            None => Some(first),
-        }
+        let message = &mut *message;
+        let wanted = wants_all(fd, flags, first).then(|| buffers(message.msg_iov, message.msg_iovlen));
+        let Some(buffers) = wanted.flatten() else { return Some(first) };
+        Some(finish(buffers, first, |rest| {
+            // The kernel too stops at descriptors that were sent along.
+            if message.msg_flags & libc::MSG_CTRUNC != 0 || controls(message).any(is_descriptors) {
+                return 0;
+            }
+            let mut piece = msghdr {
+                msg_iov: rest.as_ptr().cast_mut(),
+                msg_iovlen: rest.len(),
+                msg_control: message.msg_control,
+                msg_controllen: room_for_control,
+                ..std::mem::zeroed()
+            };
+            let received = call.run(|mode| {
+                if is_broken(fd, Direction::Read) {
+                    return 0;
+                }
+                kernel!(SYS_recvmsg, fd, &raw mut piece, flags | mode.flag(MSG_DONTWAIT))
+            });
+            if received > 0 {
+                message.msg_controllen = piece.msg_controllen;
+                message.msg_flags |= piece.msg_flags;
+            }
+            received
+        }))
     }
 }
 
-unsafe fn carries_descriptors(message: &msghdr) -> bool {
-    // SAFETY: the kernel has filled in the control messages and their length.
+/// # Safety
+/// The control buffer must have the length that the header gives.
+unsafe fn controls(message: &msghdr) -> impl Iterator<Item = &cmsghdr> {
+    // SAFETY: as the caller promises.
     unsafe {
-        std::iter::successors(libc::CMSG_FIRSTHDR(message).as_ref(), |&last| libc::CMSG_NXTHDR(message, last).as_ref())
-            .any(|control| (control.cmsg_level, control.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS))
+        let first = if message.msg_control.is_null() { None } else { libc::CMSG_FIRSTHDR(message).as_ref() };
+        std::iter::successors(first, |&last| libc::CMSG_NXTHDR(message, last).as_ref())
     }
+}
+
+fn is_descriptors(control: &cmsghdr) -> bool {
+    (control.cmsg_level, control.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS)
+}
+
+/// Whether a message means the same if only its first piece has its control data. Credentials, or the type of a TLS
+/// record, cover every byte of a stream's.
+unsafe fn can_be_split(fd: c_int, message: &msghdr) -> bool {
+    // SAFETY: it is the caller's message.
+    unsafe { controls(message).all(is_descriptors) || !probe::is_stream(fd) }
 }
 
 unsafe fn receive_messages(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> Option<isize> {
@@ -201,7 +273,7 @@ fn in_batches(least: c_uint, mut batch: impl FnMut(c_uint) -> isize) -> isize {
 /// that it is `addressed` to is full.
 #[inline]
 fn sending(fd: c_int, flags: c_int, addressed: bool) -> Option<Call> {
-    let is_ours = flags & (MSG_DONTWAIT | libc::MSG_OOB | libc::MSG_FASTOPEN) == 0;
+    let is_ours = flags & !SEND_FLAGS == 0;
     Some(Call::new(fd, Direction::Write).filter(|_| is_ours)?.unannounced(addressed))
 }
 
@@ -237,6 +309,9 @@ unsafe fn send_message(fd: c_int, message: *const msghdr, flags: c_int) -> Optio
     // SAFETY: they are the caller's arguments.
     unsafe {
         let mut call = sending(fd, flags, !message.as_ref()?.msg_name.is_null())?;
+        if !can_be_split(fd, &*message) {
+            return None;
+        }
         let once = |mode: Mode| kernel!(SYS_sendmsg, fd, message, flags | mode.flag(MSG_DONTWAIT));
         let first = call.run(|mode| still_connecting_would_block(once(mode)));
         Some(finish_message(&mut call, &*message, first, flags).0)
@@ -257,6 +332,10 @@ unsafe fn finish_message(call: &mut Call, message: &msghdr, first: isize, flags:
 
 unsafe fn send_messages(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> Option<isize> {
     let (mut call, count, mut whole) = (sending(fd, flags, true)?, count.min(libc::UIO_MAXIOV as c_uint), true);
+    // SAFETY: they are the caller's messages.
+    if messages.is_null() || !(0..count as usize).all(|at| unsafe { can_be_split(fd, &(*messages.add(at)).msg_hdr) }) {
+        return None;
+    }
     // SAFETY: they are the rest of the caller's messages, and those that the kernel has sent can be read.
     Some(in_batches(count, |done| unsafe {
         if !whole || done > 0 && is_broken(fd, Direction::Write) {

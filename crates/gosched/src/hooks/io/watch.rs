@@ -16,10 +16,13 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
 use super::Direction;
+use super::class::Class;
 use super::descriptor::{Descriptor, Facts};
 use crate::context::Bell;
 use crate::hooks::keeping_errno;
-use crate::sched::{G, Lock, Outcome, Reader, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups};
+use crate::sched::{
+    G, Lock, Outcome, Reader, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, registry,
+};
 use crate::sys::clock::Time;
 use crate::sys::heap;
 use crate::sys::pointer::Ref;
@@ -156,14 +159,19 @@ fn on_event(section: &Section, token: u64, flags: EventFlags) -> Option<Reader> 
     Descriptor::find(token as c_int)?.watchers.announce(section, Some((token >> 32) as u32), flags)
 }
 
-/// Why a descriptor cannot be watched.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Refusal {
-    /// It is a file, whose readiness never changes.
-    NeverChanges,
-    /// It is not open, or the process is at one of the kernel's limits.
-    Other,
+/// Takes a descriptor out of every poller, and has those that wait for it register it again.
+pub(super) fn unregister(fd: c_int, descriptor: &Descriptor) {
+    descriptor.forget(Facts::REGISTERED);
+    for runtime in registry::runtimes().iter() {
+        // SAFETY: it is not negative, and the kernel checks that it is open.
+        runtime.poller.remove(unsafe { BorrowedFd::borrow_raw(fd) });
+    }
+    descriptor.watchers.evict(&Section::enter());
 }
+
+/// A descriptor cannot be watched: it is of no class that parks, or is not open, or the process is at one of the
+/// kernel's limits.
+pub(super) struct Unwatchable;
 
 /// How a wait ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -214,11 +222,33 @@ impl Watch {
 
     /// Makes sure that it will. If the descriptor is ready already, an event follows.
     #[inline(never)]
-    pub(super) fn register(&self) -> Result<(), Refusal> {
+    pub(super) fn register(&self) -> Result<(), Unwatchable> {
+        if !self.parks() {
+            return Err(Unwatchable);
+        }
         if !G::current().can_park() {
             // A thread does its own polling.
             return Ok(());
         }
+        self.enter_in_poller().map_err(|_| Unwatchable)?;
+        // The number may have turned out to name another file.
+        if !self.parks() {
+            keeping_errno(|| unregister(self.fd, self.descriptor));
+            return Err(Unwatchable);
+        }
+        Ok(())
+    }
+
+    fn parks(&self) -> bool {
+        let class = match self.descriptor.known_class() {
+            // Asking again costs little beside a thread, and the number may have been closed unseen.
+            None | Some(Class::Other) => self.descriptor.look_up_class(self.fd),
+            Some(class) => class,
+        };
+        class.parks(self.events())
+    }
+
+    fn enter_in_poller(&self) -> rustix::io::Result<()> {
         keeping_errno(|| {
             let (section, watchers) = (Section::enter(), &self.descriptor.watchers);
             let runtime = G::current().runtime().ok_or(Errno::INVAL)?;
@@ -233,7 +263,6 @@ impl Watch {
             self.descriptor.learn(Facts::REGISTERED);
             Ok(())
         })
-        .map_err(|error: Errno| if error == Errno::PERM { Refusal::NeverChanges } else { Refusal::Other })
     }
 
     /// Says whether the number turned out to name another file than last time.

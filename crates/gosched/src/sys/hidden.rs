@@ -1,0 +1,47 @@
+//! Descriptors that a wait opens for itself, which the program does not know of.
+//!
+//! They count against the program's limit, so only a few may be open at once. A wait that gets none looks now and then.
+
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::process::{Resource, getrlimit};
+
+const MOST: u64 = 32;
+
+/// Under a low limit, they take no more than one descriptor in this many.
+const SHARE: u64 = 16;
+
+/// It guards no memory.
+static OPEN: AtomicU64 = AtomicU64::new(0);
+
+/// One of the count in [`OPEN`].
+struct Place;
+
+impl Drop for Place {
+    fn drop(&mut self) {
+        OPEN.fetch_sub(1, Relaxed);
+    }
+}
+
+pub(crate) struct Hidden {
+    descriptor: OwnedFd,
+    _place: Place,
+}
+
+impl Hidden {
+    /// None if there are too many already, or `open` fails.
+    pub(crate) fn open(open: impl FnOnce() -> Option<OwnedFd>) -> Option<Hidden> {
+        let allowed = getrlimit(Resource::Nofile).current.map_or(MOST, |limit| MOST.min(limit / SHARE));
+        OPEN.fetch_update(Relaxed, Relaxed, |count| (count < allowed).then_some(count + 1)).ok()?;
+        let place = Place;
+        Some(Hidden { descriptor: open()?, _place: place })
+    }
+}
+
+impl AsFd for Hidden {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.descriptor.as_fd()
+    }
+}
