@@ -17,14 +17,12 @@ use std::sync::Arc;
 #[cfg(goroutines)]
 use rustix::event::{EventfdFlags, eventfd};
 
-#[cfg(goroutines)]
-use super::Activity;
 use super::node::Node;
+#[cfg(goroutines)]
+use super::{Activity, Hidden};
 use super::{Cancel, Context, Error};
 use crate::sched::{Lock, Outcome, Section, WaitList, WaitNode, Waiter};
 use crate::sys::clock::Time;
-#[cfg(goroutines)]
-use crate::sys::hidden::Hidden;
 use crate::sys::pointer::Ref;
 
 thread_local!(static INNERMOST: Cell<Option<Ref<Interrupt>>> = const { Cell::new(None) });

@@ -21,6 +21,8 @@
 #[cfg(goroutines)]
 mod activity;
 mod after;
+#[cfg(goroutines)]
+mod hidden;
 mod interrupt;
 mod node;
 mod values;
@@ -33,6 +35,8 @@ use std::{fmt, io};
 #[cfg(goroutines)]
 pub(crate) use activity::Activity;
 pub use after::AfterFunc;
+#[cfg(goroutines)]
+pub(crate) use hidden::Hidden;
 pub(crate) use interrupt::{Bell, Interrupt};
 use node::Node;
 use values::Values;

@@ -12,9 +12,9 @@ use super::call::Gaps;
 use super::class::Class;
 use super::hand_off::handing_off;
 use super::watch::{self, Watch};
+use crate::context::Hidden;
 use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
-use crate::sys::hidden::Hidden;
 
 hooks! {
     fn wait(status: *mut c_int) -> pid_t = wait_for_child(-1, status, 0, null_mut());
