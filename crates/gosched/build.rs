@@ -25,6 +25,9 @@ fn main() {
         "the C library is not glibc"
     } else if target("FEATURE").split(',').any(|feature| feature == "crt-static") {
         "the program is linked statically"
+    } else if var("CARGO_CFG_SANITIZE").is_ok_and(|list| list.split(',').any(|sanitizer| sanitizer == "thread")) {
+        // It defines the same libc functions as our hooks, and calls them before instrumented code can run.
+        "the program is built for ThreadSanitizer"
     } else {
         return println!("cargo::rustc-cfg=goroutines");
     };
