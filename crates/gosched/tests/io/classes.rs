@@ -20,7 +20,7 @@ use crate::oracle::*;
 use crate::pipes::{named_pipe, read};
 use crate::readiness::{epoll_wait, poll};
 use crate::sockets::recv;
-use crate::support::{eventually, is_emulated, isolated, ms, procs};
+use crate::support::{eventually, is_emulated, isolated, ms, os_thread, procs};
 
 fn new_set() -> OwnedFd {
     epoll::create(epoll::CreateFlags::CLOEXEC).unwrap()
@@ -266,21 +266,28 @@ fn a_pinned_tracer_waits_for_its_childs_stops_in_the_kernel() {
             return;
         }
         let _pinned = gosched::pin_thread();
+        let (gate, mut opener) = pipe().unwrap();
         let child = libc::fork();
         if child == 0 {
+            drop(opener);
             libc::ptrace(libc::PTRACE_TRACEME, 0, 0, 0);
-            for _ in 0..30_000 {
-                libc::kill(libc::getpid(), libc::SIGUSR1);
-            }
+            libc::read(gate.as_raw_fd(), [0u8].as_mut_ptr().cast(), 1);
+            libc::kill(libc::getpid(), libc::SIGUSR1);
             libc::_exit(3);
         }
-        // Looking for each stop only now and then would outlast the time limit.
-        let mut stops = 0;
+        let current_call = format!("/proc/self/task/{}/syscall", os_thread());
+        let watcher = thread::spawn(move || {
+            eventually(|| {
+                std::fs::read_to_string(&current_call).unwrap().starts_with(&format!("{} ", libc::SYS_wait4))
+            });
+            opener.write_all(b"x").unwrap();
+        });
         let mut status = 0;
-        while libc::waitpid(child, &mut status, 0) == child && libc::WIFSTOPPED(status) {
-            stops += 1;
-            assert_eq!(libc::ptrace(libc::PTRACE_CONT, child, 0, 0), 0);
-        }
-        assert_eq!((stops, libc::WEXITSTATUS(status)), (30_000, 3));
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
+        assert!(libc::WIFSTOPPED(status));
+        assert_eq!(libc::ptrace(libc::PTRACE_CONT, child, 0, 0), 0);
+        assert_eq!(libc::waitpid(child, &mut status, 0), child);
+        assert_eq!(libc::WEXITSTATUS(status), 3);
+        watcher.join().unwrap();
     });
 }

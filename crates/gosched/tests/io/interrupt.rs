@@ -187,17 +187,11 @@ everywhere! {
     }
 
     fn each_kind_of_wait_ends_the_connection_that_the_caller_wrote_to_and_no_other() {
-        let waits: [fn([i32; 2]) -> i64; 3] = [
+        let waits: [fn([i32; 2]) -> i64; 4] = [
             |sockets| poll(sockets.map(|socket| (socket, POLLIN)), -1).0.0,
             |sockets| select(sockets, null_mut()).0.0,
-            |sockets| {
-                let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
-                for socket in sockets {
-                    let socket = unsafe { std::os::fd::BorrowedFd::borrow_raw(socket) };
-                    epoll::add(&set, socket, epoll::EventData::new_u64(0), epoll::EventFlags::IN).unwrap();
-                }
-                epoll_wait(set.as_raw_fd(), 1, -1).0.0
-            },
+            |sockets| epoll_wait(set_of(sockets).as_raw_fd(), 1, -1).0.0,
+            |sockets| poll([(set_of(sockets).as_raw_fd(), POLLIN)], -1).0.0,
         ];
         for wait in waits {
             let [(busy, _server), (pooled, pooled_server)] = streams();
@@ -245,6 +239,15 @@ everywhere! {
         send(&server, b"!");
         assert_eq!(read(&client, 1).1, b"!");
     }
+}
+
+fn set_of(sockets: [i32; 2]) -> OwnedFd {
+    let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+    for socket in sockets {
+        let socket = unsafe { std::os::fd::BorrowedFd::borrow_raw(socket) };
+        epoll::add(&set, socket, epoll::EventData::new_u64(0), epoll::EventFlags::IN).unwrap();
+    }
+    set
 }
 
 fn tcp_pair_outside(request: &Context) -> (TcpStream, TcpStream) {

@@ -13,7 +13,7 @@ use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType};
 
 use crate::oracle::*;
 use crate::readiness::poll;
-use crate::sockets::{connect, full_listener, recv, tcp_socket};
+use crate::sockets::{connect, full_listener, headers, pieces, recv, tcp_socket};
 use crate::support::{eventually, isolated, ms, os_thread, procs};
 
 type Pair = fn() -> (OwnedFd, OwnedFd);
@@ -118,7 +118,9 @@ const READS: &[(&str, Call)] = &[
     ("peek", |socket| recv(socket, 8, libc::MSG_PEEK).0),
     ("waitall", |socket| recv(socket, 8, libc::MSG_WAITALL).0),
     ("recvmmsg", |socket| unsafe {
-        let mut messages = [std::mem::zeroed(); 2];
+        let mut bytes = [0; 16];
+        let mut buffers = pieces(&mut bytes, 8);
+        let mut messages = headers(&mut buffers);
         outcome(|| libc::recvmmsg(socket.as_raw_fd(), messages.as_mut_ptr(), 2, 0, null_mut()))
     }),
     ("poll", |socket| {

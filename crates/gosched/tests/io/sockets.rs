@@ -57,12 +57,12 @@ fn udp_pair() -> (UdpSocket, UdpSocket) {
     (a, b)
 }
 
-fn headers(buffers: &mut [libc::iovec]) -> Vec<libc::mmsghdr> {
+pub fn headers(buffers: &mut [libc::iovec]) -> Vec<libc::mmsghdr> {
     let header = |buffer| libc::msghdr { msg_iov: buffer, msg_iovlen: 1, ..unsafe { zeroed() } };
     buffers.iter_mut().map(|buffer| libc::mmsghdr { msg_hdr: header(buffer), msg_len: 0 }).collect()
 }
 
-fn pieces(bytes: &mut [u8], each: usize) -> Vec<libc::iovec> {
+pub fn pieces(bytes: &mut [u8], each: usize) -> Vec<libc::iovec> {
     bytes
         .chunks_mut(each)
         .map(|piece| libc::iovec { iov_base: piece.as_mut_ptr().cast(), iov_len: piece.len() })

@@ -5,6 +5,7 @@ use std::ffi::{c_int, c_uint};
 use libc::{SPLICE_F_NONBLOCK, off64_t};
 
 use super::call::Call;
+use super::class::Class;
 use super::interruption::Use;
 use super::probe::{self, file_type, is_blocking};
 use super::whole::{MOST_BYTES, is_broken};
@@ -91,15 +92,17 @@ const LEAST_STEP: usize = 4096;
 /// Has `step` send up to `len` bytes to a blocking stream socket, for as long as there `is_more`.
 fn fill_socket(to: c_int, len: usize, is_more: impl Fn() -> bool, step: impl Fn(usize) -> isize) -> Option<isize> {
     let mut call = Call::new(to, Direction::Write).filter(|_| probe::is_stream(to) && is_blocking(to))?;
-    if !call.descriptor().class(to).parks(libc::POLLOUT) {
+    let class = call.descriptor().class(to);
+    if !class.parks(libc::POLLOUT) {
         return None;
     }
+    let is_shut_down = || class == Class::Unix && probe::refuses_to_send(to);
     let (len, mut done) = (len.min(MOST_BYTES), 0);
     // A socket polls as writable only when much of its buffer is free, but a send goes on for as long as any is.
-    let never_waits = || probe::room_to_send(to).is_some_and(|room| room > 0) || probe::refuses_to_send(to);
+    let never_waits = || probe::room_to_send(to).is_some_and(|room| room > 0) || is_shut_down();
     loop {
         let moved = call.polled(never_waits, || {
-            if done > 0 && (is_broken(to, Direction::Write) || probe::refuses_to_send(to)) {
+            if done > 0 && (is_broken(to, Direction::Write) || is_shut_down()) {
                 return 0;
             }
             // Half, because the kernel's overhead counts too.

@@ -4,6 +4,7 @@ use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::class::Class;
 use super::descriptor::Descriptor;
 use super::history::{Exchange, Origin};
 use super::{Direction, changes, dead, probe};
@@ -187,13 +188,22 @@ fn end_stream(fd: c_int, failed: Direction, activity: &Activity) {
     }
 }
 
-/// Ends those of a wait's descriptors that are connections on which the caller has a request in progress.
+/// Ends the connections on which the caller has a request in progress, among a wait's descriptors and the members of its
+/// epoll sets.
 ///
 /// Those are the ones that it was the last to write to. But a wait may also cover a pool's idle connections. So one is
 /// spared if the caller read its answer, and only then went on to write to another that is ended.
 pub(super) fn end_connections_among(awaited: impl Iterator<Item = c_int>, activity: &Activity) {
-    let mut connections = heap::vec();
+    let mut descriptors = heap::vec();
     for fd in awaited {
+        let class = Descriptor::find(fd).and_then(Descriptor::known_class);
+        match class {
+            Some(Class::Set | Class::OpaqueSet) => descriptors.extend(members_of(fd, activity)),
+            _ => descriptors.push(fd),
+        }
+    }
+    let mut connections = heap::vec();
+    for fd in descriptors {
         if let Some(exchange) = exchange(fd, activity)
             && effect_on(fd, Direction::Write, activity) == Effect::EndsStream
         {
@@ -210,18 +220,16 @@ pub(super) fn end_connections_among(awaited: impl Iterator<Item = c_int>, activi
     }
 }
 
-/// The same for an epoll set.
-pub(super) fn end_connections_in_set(set: c_int, activity: &Activity) {
-    match probe::members(set) {
-        Some(members) => end_connections_among(members.into_iter(), activity),
-        None => {
-            // With no /proc to say what is in the set, the non-blocking sockets that await an answer stand in for it.
-            let is_awaited = |&fd: &c_int| {
-                exchange(fd, activity).is_some_and(|exchange| exchange.answered_at.is_none()) && !probe::is_blocking(fd)
-            };
-            end_connections_among(Descriptor::numbers().filter(is_awaited), activity);
-        }
-    }
+/// With no `/proc` to say what is in the set, the non-blocking sockets that await an answer stand in for its members.
+fn members_of(set: c_int, activity: &Activity) -> heap::Vec<c_int> {
+    probe::members(set).unwrap_or_else(|| {
+        let is_awaited = |&fd: &c_int| {
+            exchange(fd, activity).is_some_and(|exchange| exchange.answered_at.is_none()) && !probe::is_blocking(fd)
+        };
+        let mut members = heap::vec();
+        members.extend(Descriptor::numbers().filter(is_awaited));
+        members
+    })
 }
 
 /// A child of `fork` shares its parent's sockets, and must not end them on the way to `exec`.

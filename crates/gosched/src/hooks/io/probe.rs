@@ -68,7 +68,7 @@ pub(super) fn room_to_send(fd: c_int) -> Option<usize> {
     Some(size.saturating_sub(in_flight.max(queued)) as usize)
 }
 
-/// Whether a stream has been shut down for sending, at either end. A full Unix socket does not poll so.
+/// Whether a Unix stream has been shut down for sending, at either end. A full one does not poll so.
 pub(super) fn refuses_to_send(fd: c_int) -> bool {
     // SAFETY: no bytes are read.
     unsafe { kernel!(SYS_sendto, fd, 0, 0, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) == failure(libc::EPIPE) }

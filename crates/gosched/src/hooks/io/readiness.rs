@@ -132,10 +132,8 @@ impl Waiting {
     }
 
     fn heed_context(&mut self) {
-        let Some(ended) = self.interrupt.take_if(|interrupt| interruption::has_ended(interrupt)) else { return };
-        match &self.watches[..] {
-            [set] if self.reason == WaitReason::Epoll => interruption::end_connections_in_set(set.fd, ended.activity()),
-            watches => interruption::end_connections_among(watches.iter().map(|watch| watch.fd), ended.activity()),
+        if let Some(ended) = self.interrupt.take_if(|interrupt| interruption::has_ended(interrupt)) {
+            interruption::end_connections_among(self.watches.iter().map(|watch| watch.fd), ended.activity());
         }
     }
 
