@@ -2,6 +2,7 @@
 
 mod address;
 mod client;
+mod format;
 mod output;
 mod profile;
 mod text;
@@ -11,11 +12,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 
 use address::Address;
 use client::{BINARY, Client, TEXT};
+use format::Format;
 use output::Output;
 
 const ADDRESS_VARIABLE: &str = "GOSCHED_DEBUG_ADDR";
@@ -84,16 +86,22 @@ fn run(arguments: Arguments) -> Result<()> {
 
 fn address_from_environment() -> Result<Address> {
     let value = std::env::var_os(ADDRESS_VARIABLE).unwrap_or_default();
+    // The word that switches a program's server off must not be looked up as a host.
+    let is_off = ["off", "false", "no", "n", "none", "disable", "disabled"]
+        .contains(&value.to_string_lossy().to_lowercase().trim());
+    ensure!(!is_off, "{ADDRESS_VARIABLE} is {value:?}: give the program's address as an argument");
     value.to_string_lossy().parse().with_context(|| format!("{ADDRESS_VARIABLE} is {value:?}"))
 }
 
 fn dump(client: &Client, options: DumpOptions) -> Result<()> {
+    Format::choose(&options.output, &[Format::Text])?;
     let (output, query) = (Output::check(&options.output)?, [("debug", if options.all { "2" } else { "1" })]);
     let dump = client.get("/debug/pprof/goroutine", &query, Duration::ZERO, TEXT)?;
     output.write(text::lines(&String::from_utf8_lossy(&dump)).as_bytes())
 }
 
 fn trace(client: &Client, options: TraceOptions) -> Result<()> {
+    Format::choose(&options.output, &[Format::Perfetto])?;
     let output = Output::check_binary(&options.output)?;
     let trace = client.record("/debug/pprof/trace", &[], options.seconds, BINARY)?;
     output.deliver(&trace, "", "at https://ui.perfetto.dev")

@@ -2,7 +2,8 @@
 
 use std::fs::{self, File, Permissions};
 use std::io::{self, IsTerminal, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::fd::AsFd;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -12,7 +13,7 @@ use crate::text;
 
 pub enum Output {
     Standard,
-    /// A pipe or a device, which has nothing to lose and must not be replaced.
+    /// A pipe, a device, or a file that the shell has opened for us. It is added to, and never replaced.
     Stream(File),
     File(PathBuf),
 }
@@ -39,12 +40,24 @@ impl Output {
         if path == Path::new("-") {
             return Ok(Output::Standard);
         }
+        if let Ok(named) = fs::metadata(path) {
+            if copy_if_same(io::stdout(), &named).is_some() {
+                return Ok(Output::Standard);
+            }
+            if let Some(stream) = copy_if_same(io::stderr(), &named) {
+                return Ok(Output::Stream(stream));
+            }
+        }
         let path = match File::options().append(true).open(path) {
-            Ok(file) if !file.metadata()?.is_file() => return Ok(Output::Stream(file)),
-            // A symbolic link stays one.
-            Ok(_) => path.canonicalize()?,
+            Ok(file) => {
+                let target = follow_links(path)?;
+                if !file.metadata()?.is_file() || is_descriptor(&target) {
+                    return Ok(Output::Stream(file));
+                }
+                target
+            }
             Err(error) if error.kind() == io::ErrorKind::NotFound && !path.to_string_lossy().ends_with('/') => {
-                std::path::absolute(path)?
+                follow_links(path)?
             }
             Err(error) => return Err(error),
         };
@@ -55,7 +68,7 @@ impl Output {
     pub fn write(self, bytes: &[u8]) -> Result<()> {
         match self {
             Output::Standard => print(bytes),
-            Output::Stream(mut stream) => stream.write_all(bytes).context("cannot write the output"),
+            Output::Stream(stream) => send(stream, bytes).context("cannot write the output"),
             Output::File(path) => replace(&path, bytes).with_context(|| format!("cannot write {}", path.display())),
         }
     }
@@ -70,12 +83,41 @@ impl Output {
     }
 }
 
-/// A reader such as `head` may leave when it has seen enough.
 pub fn print(bytes: &[u8]) -> Result<()> {
-    match io::stdout().write_all(bytes).and_then(|()| io::stdout().flush()) {
+    send(io::stdout(), bytes).context("cannot write to standard output")
+}
+
+/// A reader such as `head` may leave when it has seen enough.
+fn send(mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
+    match stream.write_all(bytes).and_then(|()| stream.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        result => result.context("cannot write to standard output"),
+        result => result,
     }
+}
+
+/// A second descriptor for `stream`, if that is open on the file `named`.
+fn copy_if_same(stream: impl AsFd, named: &fs::Metadata) -> Option<File> {
+    let copy = File::from(stream.as_fd().try_clone_to_owned().ok()?);
+    let opened = copy.metadata().ok()?;
+    ((opened.dev(), opened.ino()) == (named.dev(), named.ino())).then_some(copy)
+}
+
+/// The file or descriptor that `path` leads to, which need not exist. Writing there leaves a symbolic link a link.
+fn follow_links(path: &Path) -> io::Result<PathBuf> {
+    let path = std::path::absolute(path)?;
+    let (Some(directory), Some(name)) = (path.parent(), path.file_name()) else { return Ok(path) };
+    let directory = directory.canonicalize()?;
+    let path = directory.join(name);
+    match fs::read_link(&path) {
+        // The caller's attempt to open it has ruled out a loop.
+        Ok(target) if !is_descriptor(&path) => follow_links(&directory.join(target)),
+        _ => Ok(path),
+    }
+}
+
+/// Whether it is `/dev/fd/N`, or what that leads to on Linux.
+fn is_descriptor(path: &Path) -> bool {
+    path.starts_with("/dev/fd") || (path.starts_with("/proc") && path.parent().is_some_and(|it| it.ends_with("fd")))
 }
 
 fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
@@ -85,11 +127,15 @@ fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
     let mut draft = draft_beside(path)?;
-    // The umask narrowed them when the draft was made.
     if let Ok(old) = fs::metadata(path) {
+        // Only root may give a file away. For anybody else the new one is theirs, as with an editor.
+        _ = fchown(&draft, Some(old.uid()), Some(old.gid()));
+        // The umask narrowed them when the draft was made.
         draft.as_file().set_permissions(old.permissions())?;
     }
     draft.write_all(bytes)?;
+    // Some file systems report a full disk only now.
+    draft.as_file().sync_all()?;
     draft.persist(path)?;
     Ok(())
 }

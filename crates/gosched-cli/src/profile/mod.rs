@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 
 use crate::client::{BINARY, CHECK_PORT, Client, TEXT};
+use crate::format::Format;
 use crate::output::Output;
 use crate::parse_duration;
 use stacks::{Stacks, Unit};
@@ -20,7 +21,8 @@ pub struct Options {
     /// How long to record, such as 30 or 2m. A goroutine profile is of one moment
     #[arg(long, short, default_value = "10", value_parser = parse_duration)]
     seconds: Duration,
-    /// The flame graph's file [default: KIND.svg]. One that ends in .pprof, .prof or .gz gets pprof's format instead
+    /// The flame graph's file [default: KIND.svg]. One that ends in .pprof, .pb or .gz gets pprof's format instead, and
+    /// one that ends in .folded gets folded stacks
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
     /// Divide the graph by goroutine name
@@ -60,6 +62,7 @@ impl Kind {
 pub fn run(client: &Client, options: Options) -> Result<()> {
     let (name, title, nothing) = options.kind.words();
     let path = options.output.unwrap_or_else(|| format!("{name}.svg").into());
+    let format = Format::choose(&path, &[Format::FlameGraph, Format::Pprof, Format::Folded])?;
     let output = Output::check_binary(&path)?;
     let fetch = |format: &str, content_type| {
         let path = format!("/debug/pprof/{}", if options.kind == Kind::Cpu { "profile" } else { name });
@@ -69,7 +72,7 @@ pub fn run(client: &Client, options: Options) -> Result<()> {
             _ => client.record(&path, &query, options.seconds, content_type),
         }
     };
-    if path.extension().is_some_and(|end| ["pprof", "prof", "gz"].iter().any(|raw| end.eq_ignore_ascii_case(raw))) {
+    if format == Format::Pprof {
         return output.deliver(&fetch("pprof", BINARY)?, "", "with `go tool pprof`");
     }
 
@@ -81,6 +84,11 @@ pub fn run(client: &Client, options: Options) -> Result<()> {
     let stacks = Stacks::parse(&String::from_utf8_lossy(&folded), unit)
         .with_context(|| format!("{} did not send a profile: {CHECK_PORT}", client.address))?;
     ensure!(stacks.total() > 0, "{nothing}{when}, so {} was not written", path.display());
+    let summary = format!("{title}{when}: {}", stacks.table());
+    if format == Format::Folded {
+        let folded = crate::text::lines(&String::from_utf8_lossy(&folded));
+        return output.deliver(folded.as_bytes(), &summary, "with a flame graph tool");
+    }
     let svg = stacks.flame_graph(format!("{title}{when} at {}", client.address))?;
-    output.deliver(&svg, &format!("{title}{when}: {}", stacks.table()), "in a browser")
+    output.deliver(&svg, &summary, "in a browser")
 }

@@ -99,3 +99,42 @@ fn a_dump_is_only_text_whatever_the_server_sends() {
     let dump = printed(command().args(["dump", &address.to_string()]).output().unwrap());
     assert_eq!(dump, "a\\u{1b}[2J\\u{9b}\\u{202e}\n\tb é\n");
 }
+
+#[test]
+fn a_log_that_the_shell_opened_is_added_to() {
+    for redirection in ["/dev/stdout >>", "/dev/stderr 2>>", "/dev/fd/5 5>>", "link 5>>", "log >>"] {
+        let directory = tempfile::tempdir().unwrap();
+        fs::write(directory.path().join("log"), "old\n").unwrap();
+        symlink("/dev/fd/5", directory.path().join("link")).unwrap();
+        let address = answering(vec![answer("200 OK", "text/plain", "new\n")]);
+        let script = format!("\"$0\" dump {address} -o {redirection} log");
+        let mut shell = Command::new("sh");
+        printed(shell.args(["-c", &script, env!("CARGO_BIN_EXE_gosched")]).current_dir(&directory).output().unwrap());
+        assert_eq!(fs::read_to_string(directory.path().join("log")).unwrap(), "old\nnew\n", "{redirection}");
+    }
+}
+
+#[test]
+fn a_link_to_a_file_that_is_yet_to_be_made_stays_a_link() {
+    let directory = tempfile::tempdir().unwrap();
+    symlink("file", directory.path().join("link")).unwrap();
+    let address = answering(vec![answer("200 OK", BINARY, "new")]).to_string();
+    printed(gosched(directory.path(), &["trace", &address, "-o", "link"]));
+    assert_eq!(fs::read_to_string(directory.path().join("file")).unwrap(), "new");
+}
+
+#[test]
+fn a_file_gets_the_format_that_its_name_says_or_is_refused() {
+    let directory = tempfile::tempdir().unwrap();
+    for (file, content_type) in [("x.pb", BINARY), ("x.PB.gz", BINARY), ("cpu.out", BINARY), ("x.folded", "text/plain")]
+    {
+        let address = answering(vec![answer("200 OK", content_type, "main 1\n")]).to_string();
+        printed(gosched(directory.path(), &["profile", &address, "-o", file]));
+        assert_eq!(fs::read_to_string(directory.path().join(file)).unwrap(), "main 1\n", "{file}");
+    }
+    let address = answering(Vec::new()).to_string();
+    for (name, file) in [("profile", "x.png"), ("profile", "x.svg.gz"), ("dump", "x.pb"), ("trace", "x.json")] {
+        let complaint = complaint(gosched(directory.path(), &[name, &address, "-o", file]));
+        assert!(complaint.contains(&format!("{file} is named for another format")), "{complaint}");
+    }
+}
