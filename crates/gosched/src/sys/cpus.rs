@@ -1,4 +1,4 @@
-//! How many CPUs this process may use.
+//! How many CPUs a thread may use.
 //!
 //! `std::thread::available_parallelism` rounds a quota down and uses the global allocator, which the monitor may not.
 
@@ -7,21 +7,41 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use super::heap;
+use super::raw::syscall;
 use super::text::{Line, read_file, read_numbers};
 
 type Path = Line<4096>;
 
-/// The CPUs in the process's affinity mask, limited by its cgroups' quota.
+/// The CPUs in the calling thread's affinity mask, limited by the cgroups' quota. A runtime asks on the thread that
+/// starts it and later on its monitor, because its threads inherit their masks from those.
 pub(crate) fn available() -> usize {
-    let affinity = rustix::thread::sched_getaffinity(Some(rustix::process::getpid()));
-    limit(affinity.map_or(1, |cpus| cpus.count() as usize), || quota(c"/proc/self/cgroup", c"/proc/self/mountinfo"))
+    limit(in_own_mask(), || quota(c"/proc/self/cgroup", c"/proc/self/mountinfo"))
+}
+
+fn in_own_mask() -> usize {
+    // SAFETY: the kernel writes no more than the size that it is given.
+    count_mask(|mask| unsafe {
+        syscall(libc::SYS_sched_getaffinity, [0, size_of_val(mask), mask.as_mut_ptr() as usize])
+    })
+}
+
+/// The CPUs in the mask that `read` fills in. The kernel refuses a buffer that is too small for all of the host's.
+fn count_mask(read: impl Fn(&mut [u64]) -> isize) -> usize {
+    let mut mask = heap::vec();
+    for cpus in (10..=20).map(|power| 1 << power) {
+        mask.resize(cpus / 64, 0);
+        if read(&mut mask) != -libc::EINVAL as isize {
+            break;
+        }
+    }
+    mask.iter().map(|word| word.count_ones() as usize).sum::<usize>().max(1)
 }
 
 /// Whether another thread can be running while the caller spins, as of the first time that anybody asked.
 pub(crate) fn are_several() -> bool {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     if COUNT.load(Relaxed) == 0 {
-        COUNT.store(rustix::thread::sched_getaffinity(None).map_or(1, |cpus| cpus.count()), Relaxed);
+        COUNT.store(in_own_mask() as u32, Relaxed);
     }
     COUNT.load(Relaxed) > 1
 }
@@ -107,6 +127,21 @@ mod tests {
         let tree = format!("{}/the\\040tree", directory.path().display());
         let mounts = format!("1 0 8:1 / / rw - ext4 sda rw\n2 1 0:9 {mount_root} {tree} rw shared:4 - {filesystem}\n");
         limit(16, || quota(&write("cgroup", cgroups), &write("mountinfo", &mounts)))
+    }
+
+    #[test]
+    fn a_mask_of_any_size_is_counted() {
+        for cpus in [64, 1024, 1088, 8192] {
+            let kernel = |mask: &mut [u64]| match mask.get_mut(..cpus / 64) {
+                Some(words) => {
+                    words.fill(u64::MAX);
+                    size_of_val(words) as isize
+                }
+                None => -libc::EINVAL as isize,
+            };
+            assert_eq!(count_mask(kernel), cpus);
+        }
+        assert_eq!(count_mask(|_| -libc::EPERM as isize), 1);
     }
 
     #[test]

@@ -56,12 +56,17 @@ fn the_p_count_follows_the_affinity_mask_unless_it_is_set() {
     use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
     let child = Child::new().env("GOSCHED_PROCS", "").env("GOMAXPROCS", "").env("GOSCHED_BACKEND", "goroutines");
     let output = child.run(|| {
-        let (process, mut one) = (Some(rustix::process::getpid()), CpuSet::new());
+        let mut one = CpuSet::new();
         let (following, set) = (Runtime::new().unwrap(), Runtime::builder().procs(3).build().unwrap());
-        let (allowed, at_first) = (sched_getaffinity(process).unwrap(), following.run(gosched::procs));
+        let (allowed, at_first) = (sched_getaffinity(None).unwrap(), following.run(gosched::procs));
         one.set((0..CpuSet::MAX_CPU).find(|&cpu| allowed.is_set(cpu)).unwrap());
+        sched_setaffinity(Some(rustix::process::getpid()), &one).unwrap();
+        assert_eq!(Runtime::new().unwrap().run(gosched::procs), at_first, "only the main thread is pinned");
         for (mask, procs) in [(one, 1), (allowed, at_first)] {
-            sched_setaffinity(process, &mask).unwrap();
+            // As `taskset --all-tasks` does. A thread may have ended since it was listed.
+            for thread in crate::support::threads_named("") {
+                _ = sched_setaffinity(rustix::process::Pid::from_raw(thread), &mask);
+            }
             crate::support::eventually(|| following.run(gosched::procs) == procs);
         }
         assert_eq!((set.run(gosched::procs), gosched::backend()), (3, Backend::Goroutines));
