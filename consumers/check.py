@@ -1,6 +1,6 @@
 """Has go tool pprof, promtool, Perfetto's schema, gdb and perf look at the program in src/main.rs.
 
-usage: check.py PROGRAM. `.ci/consumers` installs the tools, and runs this.
+usage: check.py PROGRAM PROGRAM_WITH_LINES. `.ci/consumers` installs the tools, and runs this.
 """
 
 import collections
@@ -16,6 +16,7 @@ import urllib.request
 from perfetto.protos.perfetto.trace.perfetto_trace_pb2 import Trace, TrackEvent
 
 PROGRAM = os.path.abspath(sys.argv.pop(1))
+PROGRAM_WITH_LINES = os.path.abspath(sys.argv.pop(1))
 GDB_SCRIPT = pathlib.Path(__file__).resolve().parent.parent / "crates/gosched/gosched-gdb.py"
 TIME_LIMIT = 300
 
@@ -30,10 +31,14 @@ class Consumers(unittest.TestCase):
     def setUp(self):
         scratch = tempfile.TemporaryDirectory()
         self.addCleanup(scratch.cleanup)
-        self.scratch, pipe = scratch.name, subprocess.PIPE
-        environment = {**os.environ, "GOSCHED_DEBUG_ADDR": "0", "GOSCHED_BACKEND": "goroutines"}
-        self.program = subprocess.Popen([PROGRAM], stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=environment)
+        self.scratch = scratch.name
+        self.start(PROGRAM)
         self.addCleanup(self.stop)
+
+    def start(self, program):
+        pipe = subprocess.PIPE
+        environment = {**os.environ, "GOSCHED_DEBUG_ADDR": "0", "GOSCHED_BACKEND": "goroutines"}
+        self.program = subprocess.Popen([program], stdin=pipe, stdout=pipe, stderr=pipe, text=True, env=environment)
         self.url = re.search(r"http://[\d.:]+", self.program.stderr.readline())[0]
         self.assertEqual(self.program.stdout.readline(), "ready\n")
 
@@ -43,9 +48,9 @@ class Consumers(unittest.TestCase):
         finally:
             self.program.kill()
 
-    def get(self, path):
+    def get(self, path, body=None):
         direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
-        return direct.open(self.url + path, timeout=TIME_LIMIT).read()
+        return direct.open(self.url + path, body, timeout=TIME_LIMIT).read()
 
     def pprof(self, profile, *options):
         environment = {**os.environ, "PPROF_TMPDIR": self.scratch}
@@ -59,6 +64,36 @@ class Consumers(unittest.TestCase):
     def test_pprof_finds_the_hot_function_and_its_goroutine(self):
         shares = self.shares("profile?seconds=1", "-tagfocus=goroutine=hot", "-relative_percentages")
         self.assertGreater(min(shares["hot_function"], shares["hot_caller"]), 80, shares)
+
+    def test_pprof_can_leave_out_inlined_calls(self):
+        self.stop()
+        self.start(PROGRAM_WITH_LINES)
+        self.assertRegex(self.pprof("profile?seconds=1", "-top"), r"inlined_loop \(inline\)")
+        without = self.pprof("profile?seconds=1", "-top", "-noinlines")
+        self.assertIn("hot_function", without)
+        self.assertNotIn("inlined_loop", without)
+
+    def test_pprof_disassembles_the_hot_function(self):
+        self.assertRegex(self.pprof("profile?seconds=1", "-disasm=hot_function"), r"\d+m?s +[\d.]+m?s +[0-9a-f]+: ")
+
+    def test_pprof_names_a_stripped_program_from_the_file_with_its_build_id(self):
+        self.stop()
+        run("strip", "-o", f"{self.scratch}/stripped", PROGRAM_WITH_LINES)
+        self.start(f"{self.scratch}/stripped")
+        build_id = re.search(r"Build ID: (\w+)", run("readelf", "--notes", PROGRAM_WITH_LINES))[1]
+        self.assertIn(f"Build ID: {build_id}", self.pprof("goroutine", "-top"))
+        self.assertIn("hot_caller", self.pprof("profile?seconds=1", "-top", PROGRAM_WITH_LINES))
+        self.assertIn("contended_lock", self.pprof("mutex?seconds=1", "-top", PROGRAM_WITH_LINES))
+
+    def test_the_addresses_in_a_profile_can_be_posted_for_their_names(self):
+        raw = self.pprof("goroutine", "-raw")
+        address = re.search(r"(0x[0-9a-f]+) M=1 gosched_consumers::parked_function", raw)[1]
+        self.assertIn(f"{address} gosched_consumers::parked_function", self.get("/debug/pprof/symbol", address.encode()).decode())
+
+    def test_pprof_gets_the_change_in_goroutines(self):
+        top = self.pprof("goroutine?seconds=1", "-top")
+        self.assertRegex(top, r"Duration: [\d.]+m?s")
+        self.assertNotIn("parked_function", top)
 
     def test_pprof_finds_the_contended_lock(self):
         self.assertGreater(self.shares("mutex?seconds=1")["contended_lock"], 90)

@@ -12,6 +12,11 @@ const MILLISECOND: Duration = Duration::from_millis(1);
 
 #[inline(never)]
 fn hot_function() {
+    inlined_loop();
+}
+
+#[inline(always)]
+fn inlined_loop() {
     let mut state = 1u64;
     for _ in 0..60_000_000 {
         state = black_box(state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1));

@@ -3,18 +3,15 @@
 #[path = "../../crates/gosched/tests/support/mod.rs"]
 mod support;
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use gosched::debug::in_current_span;
 use gosched::{go, sleep};
 use opentelemetry::metrics::MeterProvider;
 use opentelemetry::trace::{SpanId, Tracer, TracerProvider};
 use opentelemetry_sdk::error::OTelSdkResult;
-use opentelemetry_sdk::metrics::data::{AggregatedMetrics, MetricData, ResourceMetrics};
-use opentelemetry_sdk::metrics::exporter::PushMetricExporter;
-use opentelemetry_sdk::metrics::{SdkMeterProvider, Temporality};
+use opentelemetry_sdk::metrics::SdkMeterProvider;
 use opentelemetry_sdk::trace::{SdkTracerProvider, SpanData, SpanExporter};
 use support::{eventually, isolated, ms, on_both_back_ends, procs};
 use tracing_subscriber::registry::{LookupSpan, Registry};
@@ -74,59 +71,32 @@ fn a_tracing_span_follows_a_go_and_is_not_left_behind() {
     });
 }
 
-/// The latest figures, by name and label.
-#[derive(Clone, Default)]
-struct Figures(Arc<Mutex<HashMap<String, f64>>>);
-
-impl PushMetricExporter for Figures {
-    async fn export(&self, metrics: &ResourceMetrics) -> OTelSdkResult {
-        for metric in metrics.scope_metrics().flat_map(|scope| scope.metrics()) {
-            let points: Vec<_> = match metric.data() {
-                AggregatedMetrics::U64(MetricData::Gauge(gauge)) => {
-                    gauge.data_points().map(|point| (point.attributes().next(), point.value() as f64)).collect()
-                }
-                AggregatedMetrics::U64(MetricData::Sum(sum)) => {
-                    sum.data_points().map(|point| (point.attributes().next(), point.value() as f64)).collect()
-                }
-                AggregatedMetrics::F64(MetricData::Sum(sum)) => {
-                    sum.data_points().map(|point| (point.attributes().next(), point.value())).collect()
-                }
-                other => panic!("{other:?}"),
-            };
-            for (label, figure) in points {
-                let label = label.map(|label| format!(" {}={}", label.key, label.value)).unwrap_or_default();
-                self.0.lock().unwrap().insert(format!("{}{label}", metric.name()), figure);
-            }
-        }
-        Ok(())
-    }
-
-    fn force_flush(&self) -> OTelSdkResult {
-        Ok(())
-    }
-
-    fn shutdown_with_timeout(&self, _: Duration) -> OTelSdkResult {
-        Ok(())
-    }
-
-    fn temporality(&self) -> Temporality {
-        Temporality::Cumulative
-    }
-}
-
 #[test]
-fn an_exporter_receives_the_metrics() {
+fn the_prometheus_exporter_gives_what_our_own_text_does() {
     isolated(procs(2), || {
-        let exported = Figures::default();
-        let provider = SdkMeterProvider::builder().with_periodic_exporter(exported.clone()).build();
+        let registry = prometheus::Registry::new();
+        let exporter = opentelemetry_prometheus::exporter().with_registry(registry.clone()).without_target_info();
+        let provider = SdkMeterProvider::builder().with_reader(exporter.build().unwrap()).build();
         gosched::metrics::register(&provider.meter("gosched"));
         (0..7).for_each(|_| _ = go(|| sleep(ms(1_000_000))));
         eventually(|| gosched::metrics::snapshot().goroutines.waiting == 7);
-        provider.force_flush().unwrap();
-        let figures = exported.0.lock().unwrap().clone();
-        assert_eq!(figures["gosched.spawned"], 8.0);
-        // The main goroutine too may be waiting, for the flush.
-        assert!((7.0..=8.0).contains(&figures["gosched.goroutines state=waiting"]));
-        assert!(figures["gosched.scheduling_latency_seconds.bucket le=+Inf"] >= 1.0);
+        let before = gosched::metrics::snapshot();
+        // A second collection must not count the same latencies again.
+        registry.gather();
+        let exported = prometheus::TextEncoder::new().encode_to_string(&registry.gather()).unwrap();
+        let after = gosched::metrics::snapshot();
+
+        let types =
+            |text: &str| text.lines().filter(|line| line.starts_with("# TYPE gosched")).map(String::from).collect();
+        let exported_types: BTreeSet<_> = types(&exported);
+        assert_eq!(exported_types, types(&before.to_prometheus()));
+        let figure = |start: &str| {
+            let line = exported.lines().find(|line| line.starts_with(start)).unwrap();
+            line.rsplit(' ').next().unwrap().parse::<u64>().unwrap()
+        };
+        assert_eq!(figure("gosched_spawned_total"), 8);
+        assert_eq!(figure("gosched_goroutines{state=\"waiting\""), 7);
+        let counts = before.scheduling_latency.count().max(1)..=after.scheduling_latency.count();
+        assert!(counts.contains(&figure("gosched_scheduling_latency_seconds_count")), "{exported}");
     });
 }

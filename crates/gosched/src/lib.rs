@@ -37,7 +37,7 @@
 //!
 //! | Variable | Meaning | Default |
 //! |---|---|---|
-//! | `GOSCHED_PROCS`, else `GOMAXPROCS` | How many goroutines run at once | The CPUs that the affinity mask and the cgroup quota allow |
+//! | `GOSCHED_PROCS`, else `GOMAXPROCS` | How many goroutines run at once | The CPUs that the cgroup quota and the affinity mask of the runtime's threads allow |
 //! | `GOSCHED_STACK_SIZE` | Each goroutine's stack, such as `64k` or `8MiB` | 1 MiB, or 2 MiB in a debug build, of which only what is touched takes memory |
 //! | `GOSCHED_BACKEND` | `goroutines`, or `threads` for one OS thread each | See [`backend`] |
 //! | `GOSCHED_SCHEDTRACE` | Prints the scheduler's state this often, in milliseconds; see [`debug`] | Off |
@@ -46,6 +46,10 @@
 //! | `GOSCHED_SEED` | With the feature `sim`, the one seed that `sim::explore` runs | All that it is given |
 //!
 //! A [`RuntimeBuilder`] wins over the environment. Spaces and letter case do not matter, and an empty value is unset.
+//! A program that is set-user-id, set-group-id or has file capabilities ignores all these variables.
+//!
+//! A runtime's threads take their affinity mask from the thread that starts it, so pin that thread only afterwards. To
+//! move a running program and have its number of Ps follow, use `taskset --all-tasks`.
 
 // What the layers share has parts that only the full back end uses.
 #![cfg_attr(not(goroutines), allow(dead_code, unused_imports))]

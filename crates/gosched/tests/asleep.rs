@@ -1,6 +1,8 @@
 //! A process in which nothing can ever run again is reported, and no other is. Each case is a whole process, and they
 //! all run at once, on both back ends.
 
+#[path = "support/dumpable.rs"]
+mod dumpable;
 #[path = "support/mod.rs"]
 mod support;
 
@@ -30,6 +32,10 @@ const CASES: &[Case] = &[
     ("channels_after_socket_use", channels_after_socket_use, &["\"stuck\"", "chan receive", "\"main\"", file!()]),
     ("locks_and_channels_of_std", locks_and_channels_of_std, &["\"locker\"", "\"main\""]),
     ("pinned_and_on_two_runtimes", pinned_and_on_two_runtimes, &["\"pinned\"", "chan send", "join"]),
+    ("not_dumpable", || not_dumpable(|| wait_after(std::mem::forget)), &["\"main\"", "chan receive"]),
+    ("not_dumpable_in_std", || not_dumpable(locks_and_channels_of_std), &["\"locker\"", "\"main\""]),
+    ("not_dumpable_with_a_timeout", || not_dumpable(|| std::thread::park_timeout(LATER)), &[]),
+    ("not_dumpable_and_blocked", || not_dumpable(|| support::block_thread(LATER)), &[]),
     ("a_thread_that_ends_without_waking", || wait_after(|tx| hand_to_thread(tx, std::mem::forget)), &["\"main\""]),
     ("a_thread_wakes_later", || wait_after(|tx| hand_to_thread(tx, drop)), &[]),
     ("a_timer_wakes_later", || wait_after(|tx| drop(go(move || (sleep(LATER), drop(tx))))), &[]),
@@ -45,6 +51,11 @@ fn wait_after(arrange: impl FnOnce(Sender<()>)) {
     let (tx, rx) = chan::bounded(0);
     arrange(tx);
     rx.recv().unwrap_err();
+}
+
+fn not_dumpable(then: fn()) {
+    dumpable::stop_being_dumpable();
+    then();
 }
 
 fn hand_to_thread(tx: Sender<()>, dispose: fn(Sender<()>)) {

@@ -1,15 +1,19 @@
 //! What is set up when the first runtime starts, some of it at the environment's request.
 
+use std::ffi::{OsStr, OsString};
 use std::io;
 use std::sync::OnceLock;
 use std::time::Duration;
 
 use super::{panics, schedtrace};
-use crate::goroutine::settings::Kind;
+use crate::goroutine::settings::{Kind, environment_variable};
 
 const PERIOD: Kind<Duration> = Kind {
     allowed: "a time such as 1000 (milliseconds), 250ms or 2s, or 0 for none",
     parse: |text| {
+        if is_one_of(text.as_ref(), &OFF) {
+            return Some(Duration::ZERO);
+        }
         let in_seconds = text.strip_suffix('s').filter(|_| !text.ends_with("ms"));
         let (number, unit) = in_seconds.map_or((text.trim_end_matches("ms"), 1e-3), |number| (number, 1.0));
         Duration::try_from_secs_f64(number.replace('_', "").parse::<f64>().ok()? * unit).ok()
@@ -33,17 +37,28 @@ pub(crate) fn start() -> io::Result<()> {
 const ADDRESS: &str = "GOSCHED_DEBUG_ADDR";
 const TRACE: &str = "GOSCHED_TRACE";
 
-/// A variable without the spaces round it, unless that leaves nothing.
-fn trimmed(variable: &str) -> Option<std::ffi::OsString> {
-    let value = std::env::var_os(variable)?;
-    Some(value.to_str().map_or_else(|| value.clone(), |text| text.trim_ascii().into()))
-        .filter(|value| !value.is_empty())
+/// The words with which people switch something off.
+const OFF: [&str; 7] = ["off", "false", "no", "n", "none", "disable", "disabled"];
+
+fn is_one_of(value: &OsStr, words: &[&str]) -> bool {
+    words.iter().any(|word| value.eq_ignore_ascii_case(word))
+}
+
+/// The value of `ADDRESS` or `TRACE` without the spaces round it. None if it is empty or says "off".
+fn requested(variable: &str) -> Option<OsString> {
+    let mut value = environment_variable(variable)?;
+    if let Some(text) = value.to_str() {
+        value = text.trim_ascii().into();
+    }
+    // As an address, 0 asks for any free port.
+    let is_off = value.is_empty() || is_one_of(&value, &OFF) || (variable == TRACE && value == "0");
+    if is_off { None } else { Some(value) }
 }
 
 #[cfg(not(all(feature = "inspect", goroutines)))]
 mod inspect {
     pub(super) fn start() -> std::io::Result<()> {
-        for variable in [super::ADDRESS, super::TRACE].into_iter().filter(|name| super::trimmed(name).is_some()) {
+        for variable in [super::ADDRESS, super::TRACE].into_iter().filter(|name| super::requested(name).is_some()) {
             let lack = if cfg!(goroutines) { "gosched's Cargo feature `inspect`" } else { "the goroutine back end" };
             crate::sys::text::report(format_args!("{variable} has no effect without {lack}"));
         }
@@ -58,9 +73,12 @@ mod inspect {
     use std::io;
     use std::sync::Mutex;
 
-    use super::{ADDRESS, TRACE, trimmed};
-    use crate::debug::{Tracer, serve};
+    use super::{ADDRESS, TRACE, is_one_of, requested};
+    use crate::debug::{Tracer, serve, trace};
     use crate::sys::text::report;
+
+    /// The words with which people switch tracing on, without meaning to name a file.
+    const ON: [&str; 7] = ["1", "on", "true", "yes", "y", "enable", "enabled"];
 
     /// With the process that started it, since a forked child runs the same exit handlers.
     static TRACER: Mutex<Option<(u32, Tracer<File>)>> = Mutex::new(None);
@@ -69,12 +87,24 @@ mod inspect {
         let blame = |variable: &str, value: &OsStr, error: io::Error| {
             io::Error::new(error.kind(), format!("{variable} is {value:?}: {error}"))
         };
-        if let Some(address) = trimmed(ADDRESS) {
-            let server = serve(&*address.to_string_lossy()).map_err(|error| blame(ADDRESS, &address, error))?;
-            report(format_args!("serving http://{}/debug/pprof/", server.local_addr()));
-            server.detach();
+        if let Some(address) = requested(ADDRESS) {
+            match serve(&*address.to_string_lossy()) {
+                Ok(server) => {
+                    report(format_args!("serving http://{}/debug/pprof/", server.local_addr()));
+                    server.detach();
+                }
+                // A child inherits the variable from the very process that has the port.
+                Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                    report(format_args!("{}; going on without the debug server", blame(ADDRESS, &address, error)));
+                }
+                Err(error) => return Err(blame(ADDRESS, &address, error)),
+            }
         }
-        trimmed(TRACE).map_or(Ok(()), |path| trace_until_exit(&path).map_err(|error| blame(TRACE, &path, error)))
+        if let Some(value) = requested(TRACE) {
+            let path = if is_one_of(&value, &ON) { OsStr::new("trace.pftrace") } else { &value };
+            trace_until_exit(path).map_err(|error| blame(TRACE, &value, error))?;
+        }
+        Ok(())
     }
 
     fn trace_until_exit(path: &OsStr) -> io::Result<()> {
@@ -90,7 +120,8 @@ mod inspect {
             report(format_args!("{TRACE} has no effect on the thread back end, which has no Ps to trace"));
             return Ok(());
         }
-        let tracer = Tracer::start(File::create(path)?)?;
+        let Some(file) = trace::open_file(path.as_ref())? else { return Ok(()) };
+        let tracer = Tracer::start(file)?;
         if let Ok(mut slot) = TRACER.lock() {
             *slot = Some((std::process::id(), tracer));
         }

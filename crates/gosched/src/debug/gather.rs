@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::facts::{Facts, Found};
-use super::stack::{Frame, Sampler, Sleep, Symbols, Timer, Walker};
+use super::stack::{Frame, HiddenSleep, Sampler, Sleep, Symbols, Timer, Walker};
 use crate::sched::census::{self, Place, RollCall, Sighting, Whereabouts};
 use crate::sched::{G, GState, Runtime, registry};
 use crate::sys::arch::Registers;
@@ -187,8 +187,16 @@ impl Gatherer {
 
     /// Says whether the goroutine is asleep in the kernel, and if so notes where.
     fn catch_asleep(&mut self, id: u64, whereabouts: Whereabouts, is_there: impl Fn(Whereabouts) -> bool) -> bool {
-        let Some(sleep) = Sleep::of(whereabouts.tid) else { return false };
-        let stack = self.walker.as_mut().map_or(Some(&[][..]), |walker| sleep.stack(walker));
+        let inferred;
+        let stack = if let Some(sleep) = Sleep::of(whereabouts.tid) {
+            self.walker.as_mut().map_or(Some(&[][..]), |walker| sleep.stack(walker))
+        } else if let Some(sleep) = HiddenSleep::of(whereabouts.tid) {
+            inferred =
+                self.walker.as_mut().map_or(Some(Vec::new()), |walker| sleep.stack(walker, whereabouts.stack_top));
+            inferred.as_deref()
+        } else {
+            None
+        };
         let Some(stack) = stack.filter(|_| is_there(whereabouts)) else { return false };
         if let Some(facts) = self.findings.set_stack(id, stack).filter(|facts| facts.state == GState::Running) {
             facts.state = GState::Blocking;

@@ -44,10 +44,39 @@ pub(crate) fn refusal(name: &str, value: impl std::fmt::Debug, allowed: &str) ->
     io::Error::new(io::ErrorKind::InvalidInput, format!("{name} is {value:?}, but it must be {allowed}"))
 }
 
+/// One of our variables. All are unset in a program that has more privilege than whoever started it, since they choose
+/// files to write and ports to open.
+pub(crate) fn environment_variable(name: &str) -> Option<OsString> {
+    if is_secure_execution() { None } else { std::env::var_os(name) }
+}
+
+/// Whether the program gained privilege as it started: by set-user-id, set-group-id or file capabilities.
+fn is_secure_execution() -> bool {
+    #[cfg(any(target_os = "linux", target_os = "android"))]
+    {
+        const AT_SECURE: std::ffi::c_ulong = 23;
+        // SAFETY: this is libc's signature, and the function accepts any key.
+        unsafe extern "C" {
+            safe fn getauxval(key: std::ffi::c_ulong) -> std::ffi::c_ulong;
+        }
+        getauxval(AT_SECURE) != 0
+    }
+    #[cfg(all(unix, not(any(target_os = "linux", target_os = "android"))))]
+    {
+        // SAFETY: this is libc's signature on macOS, the BSDs and illumos.
+        unsafe extern "C" {
+            safe fn issetugid() -> std::ffi::c_int;
+        }
+        issetugid() != 0
+    }
+    #[cfg(not(unix))]
+    false
+}
+
 impl<T> Kind<T> {
     /// The value of an environment variable, or None if it is unset or empty.
     pub(crate) fn read(&self, variable: &str) -> io::Result<Option<T>> {
-        self.interpret(variable, std::env::var_os(variable).unwrap_or_default())
+        self.interpret(variable, environment_variable(variable).unwrap_or_default())
     }
 
     fn interpret(&self, variable: &str, value: OsString) -> io::Result<Option<T>> {

@@ -122,7 +122,11 @@ impl Call {
         unsafe {
             match self.op & !FUTEX_PRIVATE_FLAG {
                 FUTEX_WAIT | FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if !can_park_to_lock() => {
-                    Some(kernel::wait_as_thread(word(self.uaddr)?, || self.in_kernel()))
+                    let wait = || match self.val2 {
+                        0 => sched::census::count_endless_futex_wait(|| self.in_kernel()),
+                        _ => self.in_kernel(),
+                    };
+                    Some(kernel::wait_as_thread(word(self.uaddr)?, wait))
                 }
                 FUTEX_WAIT => self.wait(word(self.uaddr)?, ANY, false),
                 FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if self.val3 != 0 => {

@@ -1,8 +1,6 @@
 //! The metrics as monitoring systems see them: names, help and labels.
 
-use std::time::Duration;
-
-use super::{Histogram, ProcState, RuntimeSnapshot, SharedOperations, Snapshot, ThreadState};
+use super::{ProcState, RuntimeSnapshot, SharedOperations, Snapshot, ThreadState};
 
 pub(super) enum Kind {
     Gauge,
@@ -18,6 +16,9 @@ pub(super) enum Reading {
 pub(super) struct Family {
     pub(super) kind: Kind,
     pub(super) name: &'static str,
+    /// As OpenTelemetry writes it: a symbol, or in braces the thing that is counted.
+    #[cfg_attr(not(feature = "otel"), expect(dead_code, reason = "Prometheus has units in names"))]
+    pub(super) unit: &'static str,
     pub(super) help: &'static str,
     reading: Reading,
 }
@@ -37,36 +38,34 @@ impl Family {
 use Kind::{Counter, Gauge};
 use Reading::{By, One};
 
-const fn family(kind: Kind, name: &'static str, help: &'static str, reading: Reading) -> Family {
-    Family { kind, name, help, reading }
+const fn family(kind: Kind, name: &'static str, unit: &'static str, help: &'static str, reading: Reading) -> Family {
+    Family { kind, name, unit, help, reading }
 }
 
+#[rustfmt::skip]
 pub(super) static FAMILIES: [Family; 14] = [
-    family(Gauge, "goroutines", "Goroutines that have not ended.", By("state", goroutines)),
-    family(Gauge, "procs", "Ps, each the right to run one goroutine at a time.", By("state", procs)),
-    family(Gauge, "threads", "OS threads that run goroutines.", By("state", threads)),
-    family(Gauge, "queued_goroutines", "Goroutines in run queues.", By("queue", queues)),
-    family(Gauge, "stacks", "Goroutine stacks that hold memory, in use or pooled.", One(|s| s.stacks as u64)),
-    family(Gauge, "stack_bytes", "The size of those stacks, touched or not.", One(|s| s.stack_bytes as u64)),
-    family(Counter, "spawned", "Goroutines spawned.", One(|s| s.spawned)),
-    family(Counter, "switches", "Times that a P began or resumed a goroutine.", One(|s| s.switches)),
-    family(Counter, "steals", "Times that a P took goroutines from another.", One(|s| s.steals)),
-    family(Counter, "preemptions", "Times that a running goroutine had to give up its P.", One(|s| s.preemptions)),
-    family(Counter, "hand_offs", "Times that a P left a thread that a call was holding.", One(|s| s.hand_offs)),
-    family(Counter, "deadlocks", "Deadlocks found.", One(|s| s.deadlocks)),
-    family(Counter, "world_stops", "Stops of the world.", One(|s| s.world_stops)),
-    family(Counter, "shared_operations", "Scheduler operations on what all Ps share.", By("kind", shared)),
+    family(Gauge, "goroutines", "{goroutine}", "Goroutines that have not ended.", By("state", goroutines)),
+    family(Gauge, "procs", "{proc}", "Ps, each the right to run one goroutine at a time.", By("state", procs)),
+    family(Gauge, "threads", "{thread}", "OS threads that run goroutines.", By("state", threads)),
+    family(Gauge, "queued_goroutines", "{goroutine}", "Goroutines in run queues.", By("queue", queues)),
+    family(Gauge, "stacks", "{stack}", "Goroutine stacks that hold memory, in use or pooled.",
+        One(|s| s.stacks as u64)),
+    family(Gauge, "stack_bytes", "By", "The size of those stacks, touched or not.",
+        One(|s| s.stack_bytes as u64)),
+    family(Counter, "spawned", "{goroutine}", "Goroutines spawned.", One(|s| s.spawned)),
+    family(Counter, "switches", "{switch}", "Times that a P began or resumed a goroutine.", One(|s| s.switches)),
+    family(Counter, "steals", "{steal}", "Times that a P took goroutines from another.", One(|s| s.steals)),
+    family(Counter, "preemptions", "{preemption}", "Times that a running goroutine had to give up its P.",
+        One(|s| s.preemptions)),
+    family(Counter, "hand_offs", "{hand_off}", "Times that a P left a thread that a call was holding.",
+        One(|s| s.hand_offs)),
+    family(Counter, "deadlocks", "{deadlock}", "Deadlocks found.", One(|s| s.deadlocks)),
+    family(Counter, "world_stops", "{stop}", "Stops of the world.", One(|s| s.world_stops)),
+    family(Counter, "shared_operations", "{operation}", "Scheduler operations on what all Ps share.",
+        By("kind", shared)),
 ];
 
 pub(super) const LATENCY_HELP: &str = "How long runnable goroutines waited to run, estimated from samples.";
-
-/// Each bucket's bound in seconds, as text, with the count of that bucket and all below.
-pub(super) fn cumulative(histogram: &Histogram) -> impl Iterator<Item = (String, u64)> {
-    histogram.buckets().scan(0, |total, (bound, count)| {
-        *total += count;
-        Some((if bound == Duration::MAX { "+Inf".to_owned() } else { bound.as_secs_f64().to_string() }, *total))
-    })
-}
 
 fn sum(snapshot: &Snapshot, figure: impl Fn(&RuntimeSnapshot) -> usize) -> u64 {
     snapshot.runtimes.iter().map(figure).sum::<usize>() as u64

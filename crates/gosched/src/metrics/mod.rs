@@ -7,8 +7,8 @@
 //! ```
 //!
 //! With the feature `inspect`, `Snapshot::to_prometheus` and the debug server's `/metrics` give them as Prometheus
-//! text. With `otel`, `register` gives them to OpenTelemetry, where the names have a dot after `gosched` and no
-//! `_total`.
+//! text. With `otel`, `register` gives them to OpenTelemetry, where the names have a dot after `gosched` and end in
+//! neither `_total` nor a unit.
 //!
 //! | Metric | Label | [`Snapshot`]'s field |
 //! |---|---|---|

@@ -1,9 +1,10 @@
 //! Prometheus's text format. Every name and label is our own, so nothing needs escaping.
 
 use std::fmt;
+use std::time::Duration;
 
-use super::Snapshot;
-use super::families::{FAMILIES, Kind, LATENCY_HELP, cumulative};
+use super::families::{FAMILIES, Kind, LATENCY_HELP};
+use super::{Histogram, Snapshot};
 
 impl Snapshot {
     /// In Prometheus's text format, version 0.0.4, which can be appended to a program's own.
@@ -36,4 +37,12 @@ impl fmt::Display for Exposition<'_> {
         cumulative(latency).try_for_each(|(bound, count)| writeln!(f, "{name}_bucket{{le=\"{bound}\"}} {count}"))?;
         writeln!(f, "{name}_sum {}\n{name}_count {}", latency.sum().as_secs_f64(), latency.count())
     }
+}
+
+/// Each bucket's bound in seconds, as text, with the count of that bucket and all below.
+fn cumulative(histogram: &Histogram) -> impl Iterator<Item = (String, u64)> {
+    histogram.buckets().scan(0, |total, (bound, count)| {
+        *total += count;
+        Some((if bound == Duration::MAX { "+Inf".to_owned() } else { bound.as_secs_f64().to_string() }, *total))
+    })
 }

@@ -1,6 +1,8 @@
 //! Looking at a runtime from outside: gauges that disturb nothing, and a roll call of every goroutine.
 
 use std::ops::Range;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 #[cfg(goroutines)]
@@ -93,6 +95,8 @@ pub(crate) enum Place {
 #[derive(Clone, Copy)]
 pub(crate) struct Whereabouts {
     pub(crate) tid: Tid,
+    /// An address a little above the goroutine's stack: that of one of its thread-locals.
+    pub(crate) stack_top: usize,
     /// None for a goroutine that has the thread to itself.
     pub(super) slot: Option<Ref<G>>,
 }
@@ -129,9 +133,32 @@ pub(crate) fn for_each_thread_backed(mut visit: impl FnMut(Sighting<'_>)) {
             }
             None => visit(Sighting {
                 state: GState::Running,
-                place: Place::OnThread(Whereabouts { tid, slot: None }),
+                place: Place::OnThread(Whereabouts {
+                    tid,
+                    stack_top: std::ptr::from_ref(&*blockage).addr(),
+                    slot: None,
+                }),
                 ..seen
             }),
         }
     });
+}
+
+/// Relaxed is enough: its reader also has the kernel confirm, twice over, that the counted threads are asleep.
+static IN_ENDLESS_FUTEX_WAITS: AtomicUsize = AtomicUsize::new(0);
+
+/// Runs `wait`, which sleeps in the kernel on a private futex with no timeout, and counts the caller if it is a goroutine.
+pub(crate) fn count_endless_futex_wait(wait: impl FnOnce() -> isize) -> isize {
+    if G::current().task().is_none() {
+        return wait();
+    }
+    IN_ENDLESS_FUTEX_WAITS.fetch_add(1, Relaxed);
+    let result = wait();
+    IN_ENDLESS_FUTEX_WAITS.fetch_sub(1, Relaxed);
+    result
+}
+
+/// How many goroutines are in [`count_endless_futex_wait`].
+pub(crate) fn endless_futex_waits() -> usize {
+    IN_ENDLESS_FUTEX_WAITS.load(Relaxed)
 }

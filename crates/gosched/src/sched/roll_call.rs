@@ -148,7 +148,9 @@ impl Stopped<'_> {
         if g.fiber.is_on_cpu() {
             let state = if g.state() == GState::Blocking { GState::Blocking } else { GState::Running };
             let tid = g.m.get().map(|m| m.tid());
-            let place = tid.map_or(Place::Unstarted, |tid| Place::OnThread(Whereabouts { tid, slot: Some(g) }));
+            let place = tid.map_or(Place::Unstarted, |tid| {
+                Place::OnThread(Whereabouts { tid, stack_top: std::ptr::from_ref(&*g).addr(), slot: Some(g) })
+            });
             return visit(Sighting { state, tid, place, ..seen });
         }
         let state = match g.state() {

@@ -132,3 +132,86 @@ fn the_debug_address_is_served_or_the_missing_feature_is_named() {
     let expected = if cfg!(feature = "inspect") { "serving http://127.0.0.1:" } else { "Cargo feature `inspect`" };
     assert!(stderr.contains(expected), "{stderr}");
 }
+
+#[test]
+fn a_word_for_off_starts_nothing() {
+    for word in ["0", "off", " OFF\r", "false", "no", "none"] {
+        let directory = (!crate::support::is_child()).then(|| tempfile::tempdir().unwrap());
+        let path = directory.as_ref().map(|directory| directory.path().to_owned()).unwrap_or_default();
+        let address = if word == "0" { "" } else { word };
+        let child = Child::new().env("GOSCHED_TRACE", word).env("GOSCHED_SCHEDTRACE", word);
+        let output = child.env("GOSCHED_DEBUG_ADDR", address).env("DIRECTORY", &path).run(|| {
+            std::env::set_current_dir(std::env::var_os("DIRECTORY").unwrap()).unwrap();
+            gosched::run(|| ());
+        });
+        assert_eq!(output.assert_success().stderr, "", "{word}");
+        assert_eq!(std::fs::read_dir(&path).unwrap().count(), 0, "{word}");
+    }
+}
+
+#[cfg(feature = "inspect")]
+#[test]
+fn a_taken_debug_port_is_only_a_warning() {
+    let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let url = format!("http://{}/debug/pprof/", taken.local_addr().unwrap());
+    let output = Child::new().env("GOSCHED_DEBUG_ADDR", url).run(|| gosched::run(|| ())).assert_success();
+    assert!(output.stderr.contains("going on without the debug server"), "{}", output.stderr);
+}
+
+#[cfg(feature = "inspect")]
+#[test]
+fn a_child_that_inherits_the_variable_traces_to_a_file_of_its_own() {
+    let directory = (!crate::support::is_child()).then(|| tempfile::tempdir().unwrap());
+    let path = directory.as_ref().map(|directory| directory.path().join("run.pftrace")).unwrap_or_default();
+    let output = Child::new().env("GOSCHED_BACKEND", "goroutines").env("GOSCHED_TRACE", &path).run(|| {
+        if std::env::var_os("IS_WORKER").is_some() {
+            return gosched::run(|| named("in the worker", || ()).join().unwrap());
+        }
+        gosched::run(|| named("in the parent", || ()).join().unwrap());
+        eventually(|| has(std::env::var_os("GOSCHED_TRACE").unwrap().as_ref(), "in the parent"));
+        let mut worker = crate::support::this_program();
+        worker.args(std::env::args().skip(1)).env("IS_WORKER", "1");
+        assert!(worker.status().unwrap().success());
+    });
+    output.assert_success();
+    assert!(has(&path, "in the parent") && !has(&path, "in the worker"));
+    let mut files = std::fs::read_dir(directory.as_ref().unwrap()).unwrap();
+    assert!(files.any(|file| has(&file.unwrap().path(), "in the worker")));
+}
+
+#[cfg(feature = "inspect")]
+fn has(file: &std::path::Path, text: &str) -> bool {
+    String::from_utf8_lossy(&std::fs::read(file).unwrap()).contains(text)
+}
+
+#[cfg(feature = "inspect")]
+#[test]
+fn a_trace_replaces_an_earlier_runs_file_and_no_other_data() {
+    use std::os::fd::AsRawFd;
+    let directory = (!crate::support::is_child()).then(|| tempfile::tempdir().unwrap());
+    let path = directory.as_ref().map(|directory| directory.path().join("file")).unwrap_or_default();
+    for (case, is_kept) in [("an earlier run's", false), ("open as a log", true), ("an ended parent's", true)] {
+        if directory.is_some() {
+            std::fs::write(&path, "old contents").unwrap();
+        }
+        let child = Child::new().env("GOSCHED_BACKEND", "goroutines").env("GOSCHED_TRACE", &path);
+        let output = child.env("CASE", case).run(|| {
+            let path = std::env::var_os("GOSCHED_TRACE").unwrap();
+            match &*std::env::var("CASE").unwrap() {
+                "open as a log" => {
+                    let log = std::fs::File::options().append(true).open(path).unwrap();
+                    // SAFETY: standard input is not in use.
+                    assert_eq!(unsafe { libc::dup2(log.as_raw_fd(), 0) }, 0);
+                }
+                "an ended parent's" => {
+                    std::thread::sleep(ms(50));
+                    std::fs::write(path, "old contents").unwrap();
+                }
+                _ => {}
+            }
+            gosched::run(|| ());
+        });
+        output.assert_success();
+        assert_eq!(has(&path, "old contents"), is_kept, "{case}");
+    }
+}

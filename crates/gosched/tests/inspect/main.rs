@@ -1,8 +1,11 @@
 //! Dumps, metrics, profiles, traces and the debug server.
 
+#[path = "../support/dumpable.rs"]
+mod dumpable;
 #[path = "../support/mod.rs"]
 mod support;
 
+mod deployed;
 mod dumps;
 mod environment;
 mod metrics;

@@ -107,7 +107,7 @@ fn it_answers_while_every_p_is_busy_or_stuck_and_top_names_the_busiest() {
 #[test]
 fn a_port_alone_means_loopback_and_a_bad_address_is_refused_by_name() {
     limited(|| {
-        for address in ["0", ":0", " 0\r\n", "LOCALHOST:0", "http://127.0.0.1:0/"] {
+        for address in ["0", ":0", " 0\r\n", "LOCALHOST:0", "http://127.0.0.1:0/", "http://127.0.0.1:0/debug/pprof/"] {
             assert!(serve(address).unwrap().local_addr().ip().is_loopback(), "{address}");
         }
         for address in ["", "localhost", "65536", "127.0.0.1:port"] {
@@ -177,4 +177,31 @@ fn measurements_and_connections_are_bounded_and_a_hang_up_ends_them() {
         assert_eq!(serve(address).unwrap().local_addr(), address);
     };
     Child::new().run(body).assert_success();
+}
+
+#[test]
+fn symbols_are_looked_up_by_post() {
+    limited(|| {
+        let server = serve(0).unwrap();
+        let body = format!("{}{:p}\n", "0x1+".repeat(8000), spin_until as fn(_));
+        let post = |path: &str, length: usize| {
+            let request = format!("POST {path} HTTP/1.1\r\nContent-Length: {length}\r\n\r\n{body}");
+            Reply::read(open(server.local_addr(), &request))
+        };
+        post("/debug/pprof/symbol", body.len()).expect(200, "spin_until\n");
+        post("/debug/pprof/symbol", 1 << 30).expect(413, "at most");
+        post("/metrics", body.len()).expect(405, "GET");
+    });
+}
+
+#[test]
+fn seconds_on_the_goroutine_profile_asks_for_a_difference() {
+    limited(|| {
+        let server = serve(0).unwrap();
+        let start = Instant::now();
+        assert_eq!(get(server.local_addr(), "/debug/pprof/goroutine?seconds=0.5").status, 200);
+        assert!(start.elapsed() >= ms(500));
+        get(server.local_addr(), "/debug/pprof/goroutine?seconds=1&debug=1").expect(400, "difference");
+        get(server.local_addr(), "/debug/pprof/goroutine?seconds=soon").expect(400, "from 0 to 300");
+    });
 }

@@ -11,6 +11,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use super::needs_a_waker;
+use crate::debug::stack::{HiddenSleep, field, switches};
 use crate::sched::census::{self, RollCall, Sighting};
 use crate::sched::{self, G, Lock, Runtime, Section, registry};
 use crate::sys::clock::{AtomicTime, Time};
@@ -168,10 +169,13 @@ impl Picture {
         let (section, runtimes) = (Section::enter(), registry::runtimes());
         let activity = activity(&section, &runtimes).filter(|&activity| activity != ACQUITTED_AT.load(Relaxed))?;
         let mut sleepers = RUNNERS.lock(&section).threads.clone();
+        // Those that we know to be in a wait with no timeout, without asking the kernel.
+        let mut in_our_waits = sleepers.clone();
         let mut is_timed = false;
         census::for_each_thread_backed(|seen| {
             is_timed |= seen.wait.is_some() && !is_helpless(&seen);
             sleepers.extend(seen.tid);
+            in_our_waits.extend(seen.tid.filter(|_| is_helpless(&seen)));
         });
         // Two of our own threads are wakers: one unwinds cycles, and the other runs pooled values' destructors.
         if sleepers.is_empty() || is_timed || sync::graph::is_watching() || sync::is_trimming(&section) {
@@ -184,8 +188,20 @@ impl Picture {
             return None;
         }
         let mut sleeping_threads = heap::vec();
+        // Where the kernel will not say what they sleep in, the futex hook must have seen every one of them.
+        let mut unexplained = 0;
         for thread in sleepers {
-            sleeping_threads.push((thread, switches_if_asleep_for_good(thread)?));
+            let switches = match HiddenSleep::of(thread) {
+                Some(sleep) => {
+                    unexplained += usize::from(!in_our_waits.contains(&thread));
+                    sleep.switches
+                }
+                None => switches_if_asleep_for_good(thread)?,
+            };
+            sleeping_threads.push((thread, switches));
+        }
+        if unexplained > census::endless_futex_waits() {
+            return None;
         }
         Some(Picture { activity, sleeping_threads })
     }
@@ -210,18 +226,11 @@ fn has_signal_handler() -> bool {
 
 /// How often a thread has left its CPU, if it is now waiting with no timeout on a futex that is private to the process.
 fn switches_if_asleep_for_good(thread: Tid) -> Option<u64> {
-    let read = |file| read_file(Line::<48>::new(format_args!("/proc/self/task/{}/{file}", thread.0)).as_c_str());
-    let call = read("syscall")?;
+    let call = read_file(Line::<48>::new(format_args!("/proc/self/task/{}/syscall", thread.0)).as_c_str())?;
     let mut words = str::from_utf8(&call).ok()?.split_ascii_whitespace();
     let is_futex = words.next()?.parse() == Ok(libc::SYS_futex);
     let mut second_next = || u64::from_str_radix(words.nth(1)?.strip_prefix("0x")?, 16).ok();
     let (operation, timeout) = (second_next()? as c_int & !libc::FUTEX_CLOCK_REALTIME, second_next()?);
     let waits = [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET].map(|wait| wait | libc::FUTEX_PRIVATE_FLAG);
-    let status = read("status").filter(|_| is_futex && waits.contains(&operation) && timeout == 0)?;
-    Some(field(&status, "voluntary_ctxt_switches:")? + field(&status, "nonvoluntary_ctxt_switches:")?)
-}
-
-fn field(status: &[u8], name: &str) -> Option<u64> {
-    let value = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()))?;
-    str::from_utf8(value).ok()?.trim().parse().ok()
+    if is_futex && waits.contains(&operation) && timeout == 0 { switches(thread) } else { None }
 }

@@ -7,7 +7,7 @@ use std::time::Duration;
 use super::events::Subscription;
 use super::{Labels, ProfileKind, Weight, printable};
 use crate::debug::helper::Stop;
-use crate::debug::stack::{Sample, Sampler, Sleep, Timer, Walker};
+use crate::debug::stack::{HiddenSleep, Sample, Sampler, Sleep, Timer, Walker};
 use crate::sched::{MState, registry};
 use crate::sys::clock::Time;
 use crate::sys::cpus;
@@ -42,7 +42,7 @@ impl Collection {
             }
         }
         let weight = self.stacks.entry((addresses.into(), labels)).or_default();
-        *weight = Weight { count: weight.count + sample.count, time: weight.time + sample.duration };
+        *weight = Weight { count: weight.count + sample.count as i64, time: weight.time + sample.duration };
     }
 }
 
@@ -109,10 +109,14 @@ impl Collector {
     /// Charges `time` to every call that now holds a thread without a P.
     fn charge_held_threads(&mut self, time: Duration, stop: &Stop) {
         for m in registry::first_schedulers().flat_map(|runtime| runtime.gauges().machines) {
-            let sleep = (m.state == MState::Detached && m.has_goroutine).then(|| Sleep::of(m.tid)).flatten();
+            if m.state != MState::Detached || !m.has_goroutine {
+                continue;
+            }
+            let sleep = Sleep::of(m.tid);
             // Since the gauges were read, the call may have returned and the M gone to sleep for want of work.
             let sleep = sleep.filter(|sleep| sleep.stack_pointer().is_some_and(|sp| !m.own_stack.contains(&sp)));
             let addresses = sleep.and_then(|sleep| sleep.stack(&mut self.walker));
+            let addresses = addresses.or_else(|| HiddenSleep::of(m.tid).map(|_| &[][..]));
             // Whoever finishes the profile holds a thread while it waits for us.
             if !stop.rest(Duration::ZERO) {
                 return;

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 use std::time::Duration;
 
 use super::ProfileKind;
-use crate::debug::stack::{MAX_SAMPLERS, Sample, Sampler, Sleep};
+use crate::debug::stack::{HiddenSleep, MAX_SAMPLERS, Sample, Sampler, Sleep};
 use crate::sched::probe::{Event, Listener, Topic};
 use crate::sched::{G, Lock, Section, Wait, WaitReason};
 use crate::sys::arch::Registers;
@@ -102,7 +102,12 @@ fn on_hand_off(sampler: usize, tid: Tid) {
         return record_caller(sampler, 1, Duration::ZERO, None);
     }
     // The monitor has taken the P. The goroutine could end at any moment, so its name is out of reach.
-    let Some(sleep) = Sleep::of(tid) else { return };
+    let Some(sleep) = Sleep::of(tid) else {
+        if HiddenSleep::of(tid).is_some() {
+            Sampler::record(sampler, |_| Some((Sample::new(None, 1, Duration::ZERO), &[])));
+        }
+        return;
+    };
     Sampler::record(sampler, |walker| Some((Sample::new(None, 1, Duration::ZERO), sleep.stack(walker)?)));
 }
 

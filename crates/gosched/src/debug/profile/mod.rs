@@ -4,7 +4,7 @@ mod collect;
 mod events;
 mod pprof;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fmt::{self, Write};
 use std::io;
 use std::panic::Location;
@@ -25,7 +25,8 @@ pub enum ProfileKind {
     /// Time spent waiting in channels, joins and locks. Sleeps and I/O are left out.
     Block,
     /// The part of that which is spent waiting for a mutex or a reader-writer lock: ours, std's or `parking_lot`'s.
-    /// The stack is the waiter's, where Go gives the holder's.
+    /// The stack is the waiter's, where Go gives the holder's. A stripped program cannot tell the locks of std and
+    /// `parking_lot` from their condition variables and channels, so it lists the waits for all of them.
     Mutex,
     /// The calls that held an OS thread instead of parking: how often each made the scheduler hand a P off, and for
     /// how long it then kept the thread.
@@ -65,12 +66,22 @@ impl Profiler {
         let (kind, (started, since)) = (self.kind, self.started);
         let (collection, mut symbols) = (self.collect(), Symbols::default());
         let duration = Time::real() - since;
+        let has_names = symbols.function_at(Profiler::finish as fn(_) -> _ as usize).is_some();
         let entries = collection.stacks.into_iter().map(|((addresses, labels), weight)| {
             let stack =
                 if kind == ProfileKind::Cpu { symbols.frames(&addresses) } else { symbols.frames_at_rest(&addresses) };
+            // A sample with no stack would not be shown.
+            let stack = if stack.is_empty() { vec![Frame::note("no stack could be read")] } else { stack };
             Entry { stack, labels, weight }
         });
-        let entries = entries.filter(|entry| kind != ProfileKind::Mutex || entry.is_for_a_lock()).collect();
+        let mut entries: Vec<_> = entries.collect();
+        if kind == ProfileKind::Mutex && has_names {
+            entries.retain(Entry::is_for_a_lock);
+        } else if kind == ProfileKind::Mutex {
+            for entry in entries.iter_mut().filter(|entry| entry.is_on_a_futex()) {
+                entry.stack.insert(0, Frame::note("a lock or another futex: the program has no symbols to tell by"));
+            }
+        }
         Profile { kind: Some(kind), started, duration, lost: collection.lost, entries }.sorted()
     }
 
@@ -111,7 +122,8 @@ fn printable(name: &str) -> String {
 
 #[derive(Clone, Copy, Debug, Default)]
 struct Weight {
-    count: u64,
+    /// Negative only in a difference.
+    count: i64,
     time: Duration,
 }
 
@@ -123,6 +135,10 @@ struct Entry {
 }
 
 impl Entry {
+    fn is_on_a_futex(&self) -> bool {
+        self.labels.reason == Some(crate::sched::WaitReason::Futex.name())
+    }
+
     /// A wait on a futex may as well be for a condition variable or a channel. Only its callers tell.
     fn is_for_a_lock(&self) -> bool {
         const LOCKERS: [&str; 7] = [
@@ -135,8 +151,7 @@ impl Entry {
             "lock_upgradable_slow",
         ];
         let is_locker = |name: &str| name.rsplit("::").next().is_some_and(|name| LOCKERS.contains(&name));
-        self.labels.reason != Some(crate::sched::WaitReason::Futex.name())
-            || self.stack.iter().filter_map(Frame::function).any(is_locker)
+        !self.is_on_a_futex() || self.stack.iter().filter_map(Frame::function).any(is_locker)
     }
 }
 
@@ -176,6 +191,22 @@ impl Profile {
         Profile { kind: None, started, duration: Duration::ZERO, lost: 0, entries }.sorted()
     }
 
+    /// How a profile of goroutines differs from an `earlier` one. Stacks whose counts are the same are left out.
+    pub(super) fn since(self, earlier: Profile) -> Profile {
+        // A dump gives stacks that read the same the addresses of any one of them.
+        let mut changes = HashMap::<(Vec<String>, Labels), Entry>::new();
+        for (entries, sign) in [(self.entries, 1), (earlier.entries, -1)] {
+            for entry in entries {
+                let count = entry.weight.count;
+                let key = (entry.stack.iter().map(Frame::to_string).collect(), entry.labels.clone());
+                changes.entry(key).or_insert(Entry { weight: Weight::default(), ..entry }).weight.count += sign * count;
+            }
+        }
+        let entries = changes.into_values().filter(|entry| entry.weight.count != 0).collect();
+        let duration = self.started.duration_since(earlier.started).unwrap_or_default();
+        Profile { duration, entries, ..self }.sorted()
+    }
+
     fn sorted(mut self) -> Profile {
         self.entries.sort_by_key(|entry| std::cmp::Reverse((entry.weight.time, entry.weight.count)));
         self
@@ -201,7 +232,7 @@ impl Profile {
             let frames = root.into_iter().chain(stack.iter().rev().map(Frame::label));
             // The type `[u8; 4]` has the separator in it.
             let names: Vec<_> = frames.map(|frame| frame.replace(';', ",")).collect();
-            let value = if self.kind.is_some() { weight.time.as_micros() } else { weight.count.into() };
+            let value = if self.kind.is_some() { weight.time.as_micros() } else { weight.count.max(0) as u128 };
             *totals.entry(names.join(";")).or_default() += value;
         }
         totals.iter().filter(|(_, total)| **total > 0).fold(String::new(), |mut text, (stack, total)| {

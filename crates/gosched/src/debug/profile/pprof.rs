@@ -10,7 +10,7 @@ use prost::Message;
 
 use super::collect::CPU_PERIOD;
 use super::{Entry, ProfileKind};
-use crate::debug::Frame;
+use crate::debug::stack::{Frame, LoadedObject};
 
 // An `i64` that is not a quantity is an index into the table of strings.
 
@@ -70,8 +70,17 @@ struct Label {
 struct Mapping {
     #[prost(uint64, tag = "1")]
     id: u64,
+    #[prost(uint64, tag = "2")]
+    start: u64,
+    #[prost(uint64, tag = "3")]
+    limit: u64,
+    #[prost(uint64, tag = "4")]
+    file_offset: u64,
     #[prost(int64, tag = "5")]
     file: i64,
+    #[prost(int64, tag = "6")]
+    build_id: i64,
+    /// If it is false, pprof looks for the file and names the addresses itself.
     #[prost(bool, tag = "7")]
     has_functions: bool,
 }
@@ -84,8 +93,9 @@ struct Location {
     mapping: u64,
     #[prost(uint64, tag = "3")]
     address: u64,
-    #[prost(message, optional, tag = "4")]
-    line: Option<Line>,
+    /// Innermost first: each but the last was inlined into the next.
+    #[prost(message, repeated, tag = "4")]
+    lines: Vec<Line>,
 }
 
 #[derive(Message)]
@@ -107,31 +117,26 @@ struct Function {
     file: i64,
 }
 
-/// Everything is named already, so one mapping does for all.
-const MAPPING: u64 = 1;
-
 pub(super) fn encode(profile: &super::Profile) -> Vec<u8> {
     let mut tables = Tables::default();
     tables.string("");
+    for object in LoadedObject::all() {
+        tables.add_mapping(&object);
+    }
     let (counted, timed) = profile.measures();
     let measures = [Some((counted, "count")), timed.map(|timed| (timed, "nanoseconds"))].into_iter().flatten();
     let sample_types: Vec<_> =
         measures.map(|(name, unit)| ValueType { name: tables.string(name), unit: tables.string(unit) }).collect();
     let is_cpu = profile.kind == Some(ProfileKind::Cpu);
-    let executable = std::env::current_exe().unwrap_or_default();
     let message = Profile {
         samples: profile.entries.iter().map(|entry| tables.sample(entry, sample_types.len())).collect(),
-        mappings: vec![Mapping {
-            id: MAPPING,
-            file: tables.string(&executable.to_string_lossy()),
-            has_functions: true,
-        }],
         comments: profile.caveat().iter().map(|caveat| tables.string(caveat)).collect(),
         time_nanos: profile.started.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i64,
         duration_nanos: profile.duration.as_nanos() as i64,
         period_type: Some(sample_types[usize::from(is_cpu)]),
         period: if is_cpu { CPU_PERIOD.as_nanos() as i64 } else { 1 },
         sample_types,
+        mappings: tables.mappings,
         locations: tables.locations.entries,
         functions: tables.functions.entries,
         strings: tables.strings.entries,
@@ -167,7 +172,9 @@ impl<K: Eq + Hash, T> Table<K, T> {
 struct Tables<'a> {
     strings: Table<String, String>,
     functions: Table<(i64, i64), Function>,
-    locations: Table<&'a Frame, Location>,
+    locations: Table<&'a [Frame], Location>,
+    /// The executable's is the first, as pprof expects.
+    mappings: Vec<Mapping>,
 }
 
 impl<'a> Tables<'a> {
@@ -175,20 +182,49 @@ impl<'a> Tables<'a> {
         self.strings.id(text.to_owned(), |_| text.to_owned()) as i64 - 1
     }
 
-    fn location(&mut self, frame: &'a Frame) -> u64 {
-        if let Some(index) = self.locations.indices.get(frame) {
+    /// In whole pages, as the kernel maps it and pprof expects.
+    fn add_mapping(&mut self, object: &LoadedObject) {
+        let page = rustix::param::page_size();
+        let padding = object.code.start % page;
+        let build_id: String = object.build_id.iter().flatten().map(|byte| format!("{byte:02x}")).collect();
+        let mapping = Mapping {
+            id: self.mappings.len() as u64 + 1,
+            start: (object.code.start - padding) as u64,
+            limit: object.code.end.next_multiple_of(page) as u64,
+            file_offset: object.code_offset.saturating_sub(padding) as u64,
+            file: self.string(&object.path.to_string_lossy()),
+            build_id: self.string(&build_id),
+            has_functions: true,
+        };
+        self.mappings.push(mapping);
+    }
+
+    /// `frames` are those at one address.
+    fn location(&mut self, frames: &'a [Frame]) -> u64 {
+        if let Some(index) = self.locations.indices.get(frames) {
             return self.locations.entries[*index].id;
         }
-        let (name, file) = (self.string(&frame.label()), self.string(frame.file().unwrap_or_default()));
-        let function = self.functions.id((name, file), |id| Function { id, name, file });
-        let line = Some(Line { function, line: frame.line().unwrap_or(0).into() });
-        self.locations.id(frame, |id| Location { id, mapping: MAPPING, address: frame.address() as u64, line })
+        let mut lines = Vec::new();
+        for frame in frames {
+            let Some(name) = frame.function() else { continue };
+            let name = self.string(name);
+            let file = self.string(frame.file().unwrap_or_default());
+            let function = self.functions.id((name, file), |id| Function { id, name, file });
+            lines.push(Line { function, line: frame.line().unwrap_or(0).into() });
+        }
+        let address = frames[0].address() as u64;
+        let mut mapping = 0;
+        if let Some(found) = self.mappings.iter_mut().find(|found| (found.start..found.limit).contains(&address)) {
+            found.has_functions &= !lines.is_empty();
+            mapping = found.id;
+        }
+        self.locations.id(frames, |id| Location { id, mapping, address, lines })
     }
 
     fn sample(&mut self, Entry { stack, labels, weight }: &'a Entry, values: usize) -> Sample {
         Sample {
-            locations: stack.iter().map(|frame| self.location(frame)).collect(),
-            values: [weight.count as i64, weight.time.as_nanos() as i64][..values].to_vec(),
+            locations: stack.split_inclusive(|frame| !frame.is_inlined).map(|frames| self.location(frames)).collect(),
+            values: [weight.count, weight.time.as_nanos() as i64][..values].to_vec(),
             labels: labels
                 .pairs()
                 .map(|(key, text)| Label { key: self.string(key), value: self.string(&text) })

@@ -6,7 +6,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr, SocketAddrV4, SocketAddrV
 use crate::goroutine::settings::refusal;
 
 /// Where [`serve`](super::serve) listens: what [`TcpListener::bind`](std::net::TcpListener::bind) takes, or a port
-/// alone, as `6060`, `"6060"` or `":6060"`, which means loopback.
+/// alone, as `6060`, `"6060"` or `":6060"`, which means loopback, or the URL of any of its pages.
 pub trait ListenAddr {
     /// The addresses to try, of which there is at least one.
     #[doc(hidden)]
@@ -31,7 +31,8 @@ impl ListenAddr for u16 {
 impl ListenAddr for str {
     fn resolve(&self) -> io::Result<Vec<SocketAddr>> {
         let text: String = self.to_lowercase().split_whitespace().collect();
-        let text = text.trim_start_matches("http://").trim_end_matches('/');
+        // A URL may name any of the server's pages, as the one that we print does.
+        let text = text.trim_start_matches("http://").split(['/', '?', '#']).next().unwrap_or_default();
         let (host, port) = text.rsplit_once(':').unwrap_or(("", text));
         let Ok(port) = port.parse::<u16>() else {
             return Err(refusal(

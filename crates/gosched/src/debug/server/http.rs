@@ -5,6 +5,8 @@ use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
 
 const MAX_REQUEST_BYTES: usize = 16 << 10;
+/// Room for the addresses of the largest profile.
+const MAX_BODY_BYTES: usize = 4 << 20;
 const MAX_HEADERS: usize = 100;
 const REQUEST_TIME: Duration = Duration::from_secs(5);
 const RESPONSE_TIME: Duration = Duration::from_secs(120);
@@ -19,9 +21,14 @@ pub(super) const FORBIDDEN: Status = "403 Forbidden";
 pub(super) const NOT_FOUND: Status = "404 Not Found";
 const BAD_METHOD: Status = "405 Method Not Allowed";
 const TOO_SLOW: Status = "408 Request Timeout";
+const NO_LENGTH: Status = "411 Length Required";
+const BODY_TOO_LARGE: Status = "413 Content Too Large";
 const TOO_LARGE: Status = "431 Request Header Fields Too Large";
 pub(super) const UNSUPPORTED: Status = "501 Not Implemented";
 pub(super) const UNAVAILABLE: Status = "503 Service Unavailable";
+
+/// The one path that takes POST, by which pprof sends a list of addresses.
+pub(super) const SYMBOL_PATH: &str = "/debug/pprof/symbol";
 
 pub(super) const TEXT: &str = "text/plain; charset=utf-8";
 
@@ -29,6 +36,8 @@ pub(super) struct Request<'a> {
     pub(super) path: String,
     pub(super) query: String,
     pub(super) hosts: Vec<String>,
+    /// Empty unless the method is POST.
+    pub(super) body: Vec<u8>,
     wants_body: bool,
     stream: &'a TcpStream,
 }
@@ -100,15 +109,21 @@ fn read_request(stream: &TcpStream) -> Result<Request<'_>, Refusal> {
     };
     while filled < bytes.len() {
         filled += match timed.read(&mut bytes[filled..]) {
-            Ok(0) => return Err(Refusal(BAD_REQUEST, "the request is incomplete".to_owned())),
+            Ok(0) => return Err(incomplete()),
             Ok(read) => read,
             Err(error) if error.kind() == io::ErrorKind::Interrupted => 0,
-            Err(_) => return Err(Refusal(TOO_SLOW, format!("a request must arrive within {REQUEST_TIME:?}"))),
+            Err(_) => return Err(too_slow()),
         };
         let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut parsed = httparse::Request::new(&mut headers);
         match parsed.parse(&bytes[..filled]) {
-            Ok(httparse::Status::Complete(_)) => return interpret(&parsed, stream),
+            Ok(httparse::Status::Complete(head)) => {
+                let mut request = interpret(&parsed, stream)?;
+                if parsed.method == Some("POST") {
+                    request.body = read_body(&parsed, &bytes[head..filled], timed)?;
+                }
+                return Ok(request);
+            }
             Ok(httparse::Status::Partial) => {}
             Err(httparse::Error::TooManyHeaders) => break,
             Err(error) => return Err(Refusal(BAD_REQUEST, format!("this is not plain HTTP/1: {error}"))),
@@ -117,18 +132,52 @@ fn read_request(stream: &TcpStream) -> Result<Request<'_>, Refusal> {
     Err(too_large())
 }
 
-fn interpret<'a>(parsed: &httparse::Request<'_, '_>, stream: &'a TcpStream) -> Result<Request<'a>, Refusal> {
-    if !matches!(parsed.method, Some("GET" | "HEAD")) {
-        return Err(Refusal(BAD_METHOD, "only GET and HEAD are served".to_owned()));
+fn too_slow() -> Refusal {
+    Refusal(TOO_SLOW, format!("a request must arrive within {REQUEST_TIME:?}"))
+}
+
+fn incomplete() -> Refusal {
+    Refusal(BAD_REQUEST, "the request is incomplete".to_owned())
+}
+
+/// `start` is the part of the body that came with the head.
+fn read_body(parsed: &httparse::Request<'_, '_>, start: &[u8], mut rest: Timed<'_>) -> Result<Vec<u8>, Refusal> {
+    let header = |name: &str| parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
+    let length = match header("content-length") {
+        _ if header("transfer-encoding").is_some() => None,
+        Some(length) => String::from_utf8_lossy(length.value).trim().parse::<usize>().ok(),
+        None => Some(0),
+    };
+    let length = length.ok_or_else(|| Refusal(NO_LENGTH, "a body needs a Content-Length".to_owned()))?;
+    if length > MAX_BODY_BYTES {
+        return Err(Refusal(BODY_TOO_LARGE, format!("a body may have {MAX_BODY_BYTES} bytes at most")));
     }
+    if header("expect").is_some() {
+        rest.write_all(b"HTTP/1.1 100 Continue\r\n\r\n").map_err(|_| too_slow())?;
+    }
+    let mut body = vec![0; length];
+    match start.chain(rest).read_exact(&mut body) {
+        Ok(()) => Ok(body),
+        Err(error) if error.kind() == io::ErrorKind::UnexpectedEof => Err(incomplete()),
+        Err(_) => Err(too_slow()),
+    }
+}
+
+fn interpret<'a>(parsed: &httparse::Request<'_, '_>, stream: &'a TcpStream) -> Result<Request<'a>, Refusal> {
     let target = parsed.path.unwrap_or_default();
     let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    match parsed.method {
+        Some("GET" | "HEAD") => {}
+        Some("POST") if path.trim_end_matches('/') == SYMBOL_PATH => {}
+        _ => return Err(Refusal(BAD_METHOD, format!("only GET and HEAD are served, and POST at {SYMBOL_PATH}"))),
+    }
     let hosts = parsed.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("host"));
     Ok(Request {
         path: path.to_owned(),
         query: query.to_owned(),
         hosts: hosts.map(|header| String::from_utf8_lossy(header.value).into_owned()).collect(),
-        wants_body: parsed.method == Some("GET"),
+        body: Vec::new(),
+        wants_body: parsed.method != Some("HEAD"),
         stream,
     })
 }

@@ -27,14 +27,14 @@ const MAX_CONNECTIONS: usize = 32;
 /// |---|---|---|
 /// | `/metrics` | [Metrics](crate::metrics), as Prometheus text | |
 /// | `/debug/pprof/` | An index | |
-/// | `/debug/pprof/goroutine` | A profile of the goroutines, or a [dump](super::dump) | `debug=1` grouped, `debug=2` one by one |
+/// | `/debug/pprof/goroutine` | A profile of the goroutines, or a [dump](super::dump) | `debug=1` grouped, `debug=2` one by one, `seconds` for the change in that time |
 /// | `/debug/pprof/profile` | A [CPU profile](super::ProfileKind::Cpu) | `seconds=30` |
 /// | `/debug/pprof/block` | A [profile of waits](super::ProfileKind::Block) | `seconds=5` |
 /// | `/debug/pprof/mutex` | A [profile of waits for locks](super::ProfileKind::Mutex) | `seconds=5` |
 /// | `/debug/pprof/handoff`, `/debug/pprof/threadcreate` | A [profile of calls that hold threads](super::ProfileKind::HandOff) | `seconds=5` |
 /// | `/debug/pprof/trace` | A [trace](super::Tracer), of at most 256 MiB | `seconds=1` |
 /// | `/debug/pprof/cmdline` | The arguments, with a zero byte between them | |
-/// | `/debug/pprof/symbol` | The functions at some addresses | `0x1234+0x5678` |
+/// | `/debug/pprof/symbol` | The functions at some addresses | `0x1234+0x5678`, as the query or by POST |
 /// | `/debug/gosched/suspects` | [Long waits](super::suspects), as text | |
 /// | `/debug/gosched/top` | JSON: Ps, Ms, goroutines by state, and the busiest | `seconds=1` |
 ///
@@ -43,7 +43,7 @@ const MAX_CONNECTIONS: usize = 32;
 ///
 /// A port alone means loopback, and there a request that names another host is refused, so that no web page can read
 /// the answers. There is no other authentication: think before giving it a public address. A request must arrive
-/// within 5 seconds and fit in 16 KiB. It serves 32 at once, of which 8 may be measuring.
+/// within 5 seconds and its head must fit in 16 KiB. It serves 32 at once, of which 8 may be measuring.
 ///
 /// ```
 /// let server = gosched::debug::serve(0)?; // any free port on loopback

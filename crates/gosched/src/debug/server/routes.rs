@@ -6,9 +6,11 @@ use std::os::unix::ffi::OsStringExt;
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use super::http::{BAD_REQUEST, FORBIDDEN, NOT_FOUND, Refusal, Request, Response, TEXT, UNAVAILABLE, UNSUPPORTED};
+use super::http::{
+    BAD_REQUEST, FORBIDDEN, NOT_FOUND, Refusal, Request, Response, SYMBOL_PATH, TEXT, UNAVAILABLE, UNSUPPORTED,
+};
 use super::{Quota, Share, top};
-use crate::debug::stack::resolve;
+use crate::debug::stack::Symbols;
 use crate::debug::{Profile, ProfileKind, Profiler, Tracer, dump, suspects};
 use crate::metrics;
 
@@ -62,7 +64,8 @@ impl Routes {
             "/debug/pprof/cmdline" => {
                 Ok(Response::new(TEXT, std::env::args_os().map(OsStringExt::into_vec).collect::<Vec<_>>().join(&0)))
             }
-            "/debug/pprof/symbol" => Ok(Response::new(TEXT, symbols(&request.query))),
+            SYMBOL_PATH if request.body.is_empty() => Ok(Response::new(TEXT, symbols(&request.query))),
+            SYMBOL_PATH => Ok(Response::new(TEXT, symbols(&String::from_utf8_lossy(&request.body)))),
             "/debug/pprof/heap" | "/debug/pprof/allocs" => {
                 Err(Refusal(NOT_FOUND, "gosched does not manage the heap: use your allocator's profiler".to_owned()))
             }
@@ -72,12 +75,7 @@ impl Routes {
 
     /// For how long a request is to measure, and its right to.
     fn admit(&self, request: &Request<'_>, default_seconds: u64) -> Result<(Duration, Share), Refusal> {
-        let parse = |text: &str| {
-            let seconds =
-                text.trim_end_matches('s').parse().ok().filter(|seconds| (0.0..=MAX_SECONDS).contains(seconds));
-            seconds.map(Duration::from_secs_f64).ok_or_else(|| bad_parameter("seconds", text, "a number from 0 to 300"))
-        };
-        let time = request.parameter("seconds").map_or(Ok(Duration::from_secs(default_seconds)), parse)?;
+        let time = seconds(request)?.unwrap_or(Duration::from_secs(default_seconds));
         let busy =
             || Refusal(UNAVAILABLE, format!("{MAX_MEASURING} requests are measuring already, which is the limit"));
         Ok((time, self.measuring.take().ok_or_else(busy)?))
@@ -85,6 +83,9 @@ impl Routes {
 
     fn goroutines(&self, request: &Request<'_>) -> Result<Response, Refusal> {
         let format = Format::of(request)?;
+        if seconds(request)?.is_some_and(|time| !time.is_zero()) {
+            return self.change_in_goroutines(request, format);
+        }
         Ok(self.dumping(|| match format {
             Format::Text => Response::new(TEXT, dump().to_string()),
             Format::FullText => Response::new(TEXT, format!("{:#}", dump())),
@@ -92,7 +93,19 @@ impl Routes {
         }))
     }
 
-    fn dumping(&self, respond: impl FnOnce() -> Response) -> Response {
+    /// As in Go, `seconds` asks for the difference between two profiles that far apart.
+    fn change_in_goroutines(&self, request: &Request<'_>, format: Format) -> Result<Response, Refusal> {
+        if format != Format::Pprof {
+            let reason = "`seconds` asks for a difference, which only pprof's format can hold";
+            return Err(Refusal(BAD_REQUEST, reason.to_owned()));
+        }
+        let (time, _share) = self.admit(request, 0)?;
+        let before = self.dumping(Profile::goroutines);
+        request.wait(time);
+        Ok(format.render(&self.dumping(Profile::goroutines).since(before)))
+    }
+
+    fn dumping<T>(&self, respond: impl FnOnce() -> T) -> T {
         let _turn = self.dumping.lock().unwrap_or_else(PoisonError::into_inner);
         respond()
     }
@@ -148,6 +161,14 @@ impl From<io::Error> for Refusal {
     }
 }
 
+fn seconds(request: &Request<'_>) -> Result<Option<Duration>, Refusal> {
+    let Some(text) = request.parameter("seconds") else { return Ok(None) };
+    match text.trim_end_matches('s').parse() {
+        Ok(seconds) if (0.0..=MAX_SECONDS).contains(&seconds) => Ok(Some(Duration::from_secs_f64(seconds))),
+        _ => Err(bad_parameter("seconds", text, "a number from 0 to 300")),
+    }
+}
+
 fn bad_parameter(name: &str, value: &str, allowed: &str) -> Refusal {
     Refusal(BAD_REQUEST, crate::goroutine::settings::refusal(name, value, allowed).to_string())
 }
@@ -160,10 +181,17 @@ fn is_loopback(host: &str) -> bool {
         || name.parse::<IpAddr>().is_ok_and(|address| address.to_canonical().is_loopback())
 }
 
-fn symbols(query: &str) -> String {
-    let addresses = query.split('+').filter_map(|word| usize::from_str_radix(word.strip_prefix("0x")?, 16).ok());
-    let lines =
-        addresses.filter_map(|at| Some(format!("{at:#x} {}\n", resolve(at.wrapping_add(1)).last()?.function()?)));
+fn symbols(addresses: &str) -> String {
     // pprof takes any number but zero to mean that symbols are available.
-    lines.fold("num_symbols: 1\n".to_owned(), |text, line| text + &line)
+    let mut text = "num_symbols: 1\n".to_owned();
+    let mut symbols = Symbols::default();
+    for word in addresses.split(|c: char| !c.is_ascii_alphanumeric()) {
+        let address = word.strip_prefix("0x").and_then(|digits| usize::from_str_radix(digits, 16).ok());
+        if let Some(address) = address
+            && let Some(function) = symbols.function_at(address)
+        {
+            text += &format!("{address:#x} {function}\n");
+        }
+    }
+    text
 }

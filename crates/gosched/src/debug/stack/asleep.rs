@@ -1,6 +1,9 @@
 //! The stack of a thread that is asleep in the kernel, read without waking it.
 
-use super::Walker;
+use rustix::fs::{Mode, OFlags};
+use rustix::io::Errno;
+
+use super::{Walker, inference};
 use crate::sys::arch::Registers;
 use crate::sys::heap;
 use crate::sys::text::{Line, read_file};
@@ -16,7 +19,7 @@ pub(in crate::debug) struct Sleep {
 impl Sleep {
     /// None if the thread is running or has gone.
     pub(in crate::debug) fn of(tid: Tid) -> Option<Sleep> {
-        let description = read_file(Line::<48>::new(format_args!("/proc/self/task/{}/syscall", tid.0)).as_c_str())?;
+        let description = read_file(path(tid, "syscall").as_c_str())?;
         let mut words = str::from_utf8(&description).ok()?.split_ascii_whitespace().rev();
         let mut address = || usize::from_str_radix(words.next()?.strip_prefix("0x")?, 16).ok();
         let registers = Registers::new(address()?, address()?);
@@ -34,4 +37,46 @@ impl Sleep {
         let walk = unsafe { walker.walk(self.registers, 0..0) };
         (Sleep::of(self.tid)?.description == self.description).then_some(walk.addresses)
     }
+}
+
+/// A thread's sleep in a process that is not dumpable, as one is after `setuid`. The kernel then gives the description
+/// to root alone, and tells us only that the thread is asleep.
+#[derive(PartialEq)]
+pub(in crate::debug) struct HiddenSleep {
+    tid: Tid,
+    /// How often the thread has left its CPU.
+    pub(in crate::debug) switches: u64,
+}
+
+impl HiddenSleep {
+    /// None if the thread is running or has gone, or if its sleep is not hidden.
+    pub(in crate::debug) fn of(tid: Tid) -> Option<HiddenSleep> {
+        let opened = rustix::fs::open(path(tid, "syscall").as_c_str(), OFlags::CLOEXEC, Mode::empty());
+        if opened.err() != Some(Errno::ACCESS) || !tid.is_asleep()? {
+            return None;
+        }
+        Some(HiddenSleep { tid, switches: switches(tid)? })
+    }
+
+    /// The stack that lies below `top`. None if the thread has moved on meanwhile.
+    pub(in crate::debug) fn stack(&self, walker: &mut Walker, top: usize) -> Option<Vec<usize>> {
+        let addresses = inference::infer(walker, top);
+        (HiddenSleep::of(self.tid)? == *self).then_some(addresses)
+    }
+}
+
+/// How often a thread has left its CPU.
+pub(in crate::debug) fn switches(tid: Tid) -> Option<u64> {
+    let status = read_file(path(tid, "status").as_c_str())?;
+    Some(field(&status, "voluntary_ctxt_switches:")? + field(&status, "nonvoluntary_ctxt_switches:")?)
+}
+
+/// A number from a `status` file.
+pub(in crate::debug) fn field(status: &[u8], name: &str) -> Option<u64> {
+    let value = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()))?;
+    str::from_utf8(value).ok()?.trim().parse().ok()
+}
+
+fn path(tid: Tid, file: &str) -> Line<48> {
+    Line::new(format_args!("/proc/self/task/{}/{file}", tid.0))
 }

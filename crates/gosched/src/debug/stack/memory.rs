@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::os::fd::AsRawFd;
 
-use rustix::fs::{Mode, OFlags};
+use rustix::pipe::{PipeFlags, pipe_with};
 
 use crate::sched::as_thread;
 use crate::sys::raw::syscall;
@@ -55,20 +55,22 @@ impl Memory {
             let copy = || unsafe { syscall(libc::SYS_process_vm_readv, arguments) };
             let copied = match as_thread(|| unless_filtered(copy)) {
                 Some(copied) if ![libc::ENOSYS, libc::EPERM].contains(&(-copied as i32)) => copied,
-                _ => self.copy_through_proc(start),
+                _ => self.copy_through_pipe(start),
             };
             self.block_at = (copied == BLOCK_BYTES as isize).then_some(start);
         }
         self.block_at.map(|start| self.block[(address - start) / WORD])
     }
 
-    /// For sandboxes and emulators that do not offer `process_vm_readv`.
+    /// For sandboxes and emulators that do not offer `process_vm_readv`. Unlike `/proc/self/mem`, a pipe also works in
+    /// a process that is not dumpable.
     #[cold]
-    fn copy_through_proc(&mut self, start: usize) -> isize {
-        rustix::fs::open(c"/proc/self/mem", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).map_or(0, |file| {
-            let arguments = [file.as_raw_fd() as usize, self.block.as_mut_ptr() as usize, BLOCK_BYTES, start];
-            // SAFETY: the kernel writes at most one block, to ours.
-            unsafe { syscall(libc::SYS_pread64, arguments) }
-        })
+    fn copy_through_pipe(&mut self, start: usize) -> isize {
+        let Ok((reader, writer)) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK) else { return 0 };
+        // SAFETY: the kernel checks what it reads, and writes at most one block, to ours.
+        unsafe {
+            syscall(libc::SYS_write, [writer.as_raw_fd() as usize, start, BLOCK_BYTES]);
+            syscall(libc::SYS_read, [reader.as_raw_fd() as usize, self.block.as_mut_ptr() as usize, BLOCK_BYTES])
+        }
     }
 }

@@ -4,6 +4,7 @@
 //! |---|---|
 //! | A suspended goroutine's | Its saved context |
 //! | A thread's that is asleep in the kernel | `/proc`, in `asleep` |
+//! | The same, in a process that is not dumpable | What is on the stack, in `inference` |
 //! | A running thread's | A signal that cannot interrupt a system call, in `sampler` |
 //!
 //! A stack is a list of addresses, innermost first, each just past the instruction that it stands for, as a return
@@ -12,9 +13,17 @@
 #[cfg(goroutines)]
 mod asleep;
 #[cfg(goroutines)]
+mod inference;
+#[cfg(goroutines)]
+mod lookup;
+#[cfg(goroutines)]
 mod memory;
 #[cfg(goroutines)]
+mod objects;
+#[cfg(goroutines)]
 mod sampler;
+#[cfg(goroutines)]
+mod symbol_file;
 mod symbols;
 #[cfg(goroutines)]
 mod tables;
@@ -22,14 +31,14 @@ mod tables;
 mod walker;
 
 #[cfg(goroutines)]
-pub(super) use asleep::Sleep;
+pub(super) use asleep::{HiddenSleep, Sleep, field, switches};
+#[cfg(all(feature = "inspect", goroutines))]
+pub(super) use objects::LoadedObject;
 #[cfg(all(feature = "inspect", goroutines))]
 pub(super) use sampler::{MAX_SAMPLERS, Sample};
 #[cfg(goroutines)]
 pub(super) use sampler::{Sampler, Timer};
 pub use symbols::Frame;
-#[cfg(all(feature = "inspect", goroutines))]
-pub(super) use symbols::resolve;
 pub(super) use symbols::{Symbols, is_our_source};
 #[cfg(goroutines)]
 pub(super) use walker::Walker;

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
 
+use backtrace::SymbolName;
+
 use super::MAX_DEPTH;
 use crate::sched::{Lock, Section};
 #[cfg(goroutines)]
@@ -16,9 +18,16 @@ pub struct Frame {
     function: Option<Arc<str>>,
     file: Option<Arc<str>>,
     line: Option<u32>,
+    /// Whether it was inlined into the next frame, and so has the same address.
+    pub(in crate::debug) is_inlined: bool,
 }
 
 impl Frame {
+    pub(super) fn new(address: usize, name: Option<SymbolName<'_>>, file: Option<&str>, line: Option<u32>) -> Frame {
+        let function = name.map(|name| without_arguments(&format!("{name:#}")).into());
+        Frame { address, function, file: file.map(Arc::from), line, is_inlined: false }
+    }
+
     /// An address within the instruction that the frame is at.
     pub fn address(&self) -> usize {
         self.address
@@ -41,7 +50,7 @@ impl Frame {
 
     /// Stands where frames are missing, and says why.
     pub(in crate::debug) fn note(text: &str) -> Frame {
-        Frame { address: 0, function: Some(format!("({text})").into()), file: None, line: None }
+        Frame { function: Some(format!("({text})").into()), ..Frame::new(0, None, None, None) }
     }
 
     /// The function's name, or else its address.
@@ -88,6 +97,9 @@ static KNOWN: Lock<Option<Known>> = Lock::new(None);
 struct Known {
     generation: (u64, u64),
     frames: HashMap<usize, Vec<Frame>>,
+    /// Made when first needed.
+    #[cfg(goroutines)]
+    lookup: Option<super::lookup::Lookup>,
 }
 
 /// No stack is walked in such a build, so no name is ever kept.
@@ -116,11 +128,39 @@ impl Drop for Symbols {
 }
 
 impl Symbols {
+    /// The frames at one address of a stack, innermost first. There is at least one.
+    fn resolve(&mut self, address: usize) -> &[Frame] {
+        self.0.frames.entry(address).or_insert_with(|| {
+            #[cfg(goroutines)]
+            let look_up = || self.0.lookup.get_or_insert_with(super::lookup::Lookup::new).frames(address);
+            #[cfg(not(goroutines))]
+            let look_up = || look_up_by_path(address);
+            // Reading debug information recurses, and the caller may be a goroutine with a small stack.
+            let mut frames = crate::grow_stack(512 << 10, 2 << 20, look_up);
+            let outermost = frames.pop().unwrap_or_else(|| Frame::new(address.wrapping_sub(1), None, None, None));
+            for frame in &mut frames {
+                frame.is_inlined = true;
+            }
+            frames.push(outermost);
+            frames
+        })
+    }
+
+    /// The function that an instruction is in, leaving aside any that were inlined into it.
+    #[cfg(all(feature = "inspect", goroutines))]
+    pub(in crate::debug) fn function_at(&mut self, instruction: usize) -> Option<String> {
+        let address = instruction.wrapping_add(1);
+        let function = self.resolve(address).last()?.function().map(str::to_owned);
+        // A client of the debug server may ask for any number of addresses.
+        self.0.frames.remove(&address);
+        function
+    }
+
     /// The frames of a stack, without those that start a goroutine.
     pub(in crate::debug) fn frames(&mut self, addresses: &[usize]) -> Vec<Frame> {
         let mut frames = Vec::new();
         for &address in addresses {
-            frames.extend_from_slice(self.0.frames.entry(address).or_insert_with(|| resolve(address)));
+            frames.extend_from_slice(self.resolve(address));
         }
         if addresses.len() == MAX_DEPTH {
             frames.push(Frame::note("outer frames left out"));
@@ -151,22 +191,14 @@ impl Symbols {
     }
 }
 
-/// The frames at one address of a stack, innermost first.
-pub(in crate::debug) fn resolve(address: usize) -> Vec<Frame> {
-    let (mut frames, unknown) =
-        (Vec::new(), Frame { address: address.wrapping_sub(1), function: None, file: None, line: None });
-    // Reading debug information recurses, and the caller may be a goroutine with a small stack.
-    crate::grow_stack(512 << 10, 2 << 20, || {
-        backtrace::resolve(address as *mut _, |symbol| {
-            frames.push(Frame {
-                function: symbol.name().map(|name| without_arguments(&format!("{name:#}")).into()),
-                file: symbol.filename().map(|file| file.to_string_lossy().into()),
-                line: symbol.lineno(),
-                ..unknown.clone()
-            });
-        });
+/// The frames at the instruction before `address`, by the file that is now at its object's path.
+pub(super) fn look_up_by_path(address: usize) -> Vec<Frame> {
+    let mut frames = Vec::new();
+    backtrace::resolve(address as *mut _, |symbol| {
+        let file = symbol.filename().map(|file| file.to_string_lossy());
+        frames.push(Frame::new(address.wrapping_sub(1), symbol.name(), file.as_deref(), symbol.lineno()));
     });
-    if frames.is_empty() { vec![unknown] } else { frames }
+    frames
 }
 
 /// Line tables alone call an inlined function by its last name and its generic arguments, which can fill a screen.

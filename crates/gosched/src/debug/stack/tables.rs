@@ -27,6 +27,7 @@ pub(super) struct Rule {
     /// Whether this is the frame that a signal handler returns to.
     pub(super) is_signal: bool,
     pub(super) function: usize,
+    pub(super) function_end: usize,
     module: usize,
 }
 
@@ -79,6 +80,7 @@ impl Tables {
             followed: Registers::FOLLOWED.map(|number| row.register(Register(number))),
             is_signal: entry.is_signal_trampoline(),
             function: entry.initial_address() as usize,
+            function_end: entry.end_address() as usize,
             module: at,
         })
     }

@@ -20,7 +20,7 @@ pub(in crate::debug) struct Walker {
     tables: Arc<Tables>,
     context: UnwindContext<usize>,
     rules: Box<[(usize, Option<Rule>)]>,
-    memory: Box<Memory>,
+    pub(super) memory: Box<Memory>,
     addresses: Box<[usize; MAX_DEPTH]>,
 }
 
@@ -60,17 +60,24 @@ impl Walker {
                 (registers, is_return_address, interrupted) = (behind, false, interrupted.or(Some(depth)));
                 continue;
             };
-            let frame = self.frame_address(&rule, &registers).or_else(|| self.search_for_frame(&rule, &registers));
-            let Some(frame) = frame else { break };
-            self.ascend(&rule, &mut registers, frame);
+            let Some(caller) = self.caller(&rule, registers) else { break };
+            registers = caller;
             is_return_address = !rule.is_signal;
             interrupted = interrupted.or(rule.is_signal.then_some(depth));
         }
         Walk { addresses: &self.addresses[..depth], interrupted: &self.addresses[interrupted.unwrap_or(0)..depth] }
     }
 
+    /// The registers of the frame above.
     #[inline]
-    fn rule_before(&mut self, address: usize) -> Option<Rule> {
+    pub(super) fn caller(&mut self, rule: &Rule, mut registers: Registers) -> Option<Registers> {
+        let frame = self.frame_address(rule, &registers).or_else(|| self.search_for_frame(rule, &registers))?;
+        self.ascend(rule, &mut registers, frame);
+        Some(registers)
+    }
+
+    #[inline]
+    pub(super) fn rule_before(&mut self, address: usize) -> Option<Rule> {
         let cached = &mut self.rules[(address ^ address >> 9) % CACHED_RULES];
         if cached.0 != address {
             *cached = (address, self.tables.rule_at(address.wrapping_sub(1), &mut self.context));

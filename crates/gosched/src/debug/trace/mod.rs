@@ -1,5 +1,6 @@
 //! Execution traces: the scheduler's events are noted in `lanes`, and a thread writes them out for `perfetto`.
 
+mod file;
 mod lanes;
 mod perfetto;
 
@@ -8,6 +9,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use super::helper::{Helper, Stop};
+pub(super) use file::open_file;
 use lanes::Recording;
 use perfetto::Encoder;
 

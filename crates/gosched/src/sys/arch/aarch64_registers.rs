@@ -3,6 +3,7 @@
 use std::arch::asm;
 use std::mem::offset_of;
 
+pub(crate) use super::registers::Exit;
 use super::registers::Numbers;
 use super::{Context, Registers};
 
@@ -66,6 +67,17 @@ pub(crate) fn callee(return_address: usize, mut read: impl FnMut(usize) -> Optio
     let call = return_address.checked_sub(4)?;
     let instruction = (read(call & !7)? >> (8 * (call % 8))) as u32;
     (instruction >> 26 == BL).then(|| call.wrapping_add_signed(((instruction << 6) as i32 >> 4) as isize))
+}
+
+/// How the instruction at `address`, whose bytes begin `code`, may leave its function other than by a call or a return.
+pub(crate) fn exit_at(address: usize, code: &[u8], _read: impl FnMut(usize) -> Option<usize>) -> Option<Exit> {
+    const B: u32 = 0b00_0101;
+    match u32::from_le_bytes(*code.first_chunk()?) {
+        _ if !address.is_multiple_of(4) => None,
+        SVC => Some(Exit::SystemCall),
+        jump if jump >> 26 == B => Some(Exit::Jump(address.wrapping_add_signed(((jump << 6) as i32 >> 4) as isize))),
+        _ => None,
+    }
 }
 
 /// Whether a signal found its thread waiting in a system call, which is now to be restarted or to fail with `EINTR`.

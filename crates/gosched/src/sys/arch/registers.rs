@@ -63,3 +63,9 @@ impl From<Context> for Registers {
         registers
     }
 }
+
+/// A way out of a function that leaves no return address on the stack.
+pub(crate) enum Exit {
+    SystemCall,
+    Jump(usize),
+}

@@ -2,6 +2,7 @@
 
 use std::arch::asm;
 
+pub(crate) use super::registers::Exit;
 use super::registers::Numbers;
 use super::{Context, Registers};
 
@@ -60,6 +61,18 @@ pub(crate) fn callee(return_address: usize, mut read: impl FnMut(usize) -> Optio
     match (prefix, opcode) {
         (_, 0xe8) => Some(target),
         (0xff, 0x15) => read(target),
+        _ => None,
+    }
+}
+
+/// How the instruction at `address`, whose bytes begin `code`, may leave its function other than by a call or a return.
+pub(crate) fn exit_at(address: usize, code: &[u8], mut read: impl FnMut(usize) -> Option<usize>) -> Option<Exit> {
+    let target = |length: usize, offset| (address + length).wrapping_add_signed(i32::from_le_bytes(offset) as isize);
+    match *code {
+        [0x0f, 0x05, ..] => Some(Exit::SystemCall),
+        [0xe9, a, b, c, d, ..] => Some(Exit::Jump(target(5, [a, b, c, d]))),
+        [0x0f, 0x80..=0x8f, a, b, c, d, ..] => Some(Exit::Jump(target(6, [a, b, c, d]))),
+        [0xff, 0x25, a, b, c, d, ..] => read(target(6, [a, b, c, d])).map(Exit::Jump),
         _ => None,
     }
 }
