@@ -101,6 +101,7 @@ fn sleep_without_parking() {
 #[inline(never)]
 fn call_that_has_returned() {
     black_box([0u8; 512]);
+    black_box(fs::read("/proc/self/stat").unwrap());
     block_thread(ms(1));
     black_box(());
 }
@@ -111,7 +112,8 @@ fn a_process_that_is_not_dumpable_shows_a_blocked_call_and_leaves_it_alone() {
         stop_being_dumpable();
         let blocked = go(|| {
             call_that_has_returned();
-            sleep_without_parking();
+            // Through a pointer, so that the call does not say where it went.
+            black_box(sleep_without_parking as fn())();
             black_box(());
         });
         let seen = seen_when(blocked.id(), |goroutine| goroutine.to_string().contains("sleep_without_parking"));

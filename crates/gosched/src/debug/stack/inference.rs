@@ -1,13 +1,14 @@
 //! Working out a sleeping thread's stack without its registers.
 //!
 //! A signal would fetch the registers, but could make the thread's call fail with `EINTR`. So we look at the stack
-//! itself. It holds the live calls, and below them the remains of calls that have returned. We take the deepest chain of
+//! itself. It holds the live calls, and below them the remains of calls that have returned. We look for a chain of
 //! return addresses that unwinds to the end, in which each call goes to the function below it, and which stops at a
-//! system call. Remains that pass all three tests are rare, and then only the innermost frames are wrong.
+//! system call. Remains can pass all three tests, above all below a call through a pointer, so the result is a good guess.
 
+use std::cmp::Ordering;
 use std::collections::HashMap;
 
-use super::{MAX_DEPTH, Walker};
+use super::{INFERRED, MAX_DEPTH, Walker};
 use crate::sys::arch::{self, Exit, Registers};
 
 const WORD: usize = size_of::<usize>();
@@ -18,29 +19,40 @@ const UNUSED_BYTES: usize = 128 << 10;
 /// How many tail calls in a row are followed.
 const MAX_JUMPS: usize = 3;
 
-/// The addresses of the stack that lies below `top`, innermost first. Empty if there is no chain.
+/// The addresses of the stack that lies below `top`, innermost first. The last is [`INFERRED`].
 pub(super) fn infer(walker: &mut Walker, top: usize) -> Vec<usize> {
     // SAFETY: no memory is trusted.
     unsafe { walker.memory.restart(0..0) };
     let mut search = Search { walker, functions: HashMap::new() };
-    let mut without_system_call = Vec::new();
+    let mut chains = Vec::new();
     for (place, word) in search.used_words(top).into_iter().rev() {
-        let Some(mut chain) = search.chain_from(Registers::new(word, place + WORD)) else { continue };
-        // A function that calls nothing leaves no address of its own on the stack.
-        let callee = search.callee(word);
-        if let Some(innermost) = callee.and_then(|callee| search.find(callee, MAX_JUMPS, &|_, it| it.calls_kernel)) {
-            chain.insert(0, innermost + 1);
-            chain.truncate(MAX_DEPTH);
-            return chain;
-        }
-        if search.walker.rule_before(word).is_some_and(|rule| search.function(rule.function).calls_kernel) {
-            return chain;
-        }
-        if without_system_call.is_empty() {
-            without_system_call = chain;
-        }
+        chains.extend(search.chain_from(Registers::new(word, place + WORD)));
     }
-    without_system_call
+    let mut addresses = chains.into_iter().max_by(Chain::compare).map_or_else(Vec::new, |chain| chain.addresses);
+    addresses.push(INFERRED);
+    addresses
+}
+
+#[derive(Default)]
+struct Chain {
+    addresses: Vec<usize>,
+    /// The stack pointer of each frame, innermost first.
+    places: Vec<usize>,
+    ends_in_kernel: bool,
+    /// How many of its calls through a pointer lead to a function that the caller also calls by name. Such a frame is
+    /// probably the remains of that other call.
+    doubts: usize,
+}
+
+impl Chain {
+    /// The greater is the more likely to be live. Where two part, that is the one with the smaller frame, because a live
+    /// frame would have overwritten the remains of a smaller one.
+    fn compare(&self, other: &Chain) -> Ordering {
+        let by_evidence = self.ends_in_kernel.cmp(&other.ends_in_kernel);
+        by_evidence
+            .then(other.doubts.cmp(&self.doubts))
+            .then_with(|| self.places.iter().rev().cmp(other.places.iter().rev()))
+    }
 }
 
 struct Search<'a> {
@@ -52,6 +64,7 @@ struct Search<'a> {
 #[derive(Default)]
 struct Function {
     calls_kernel: bool,
+    calls: Vec<usize>,
     tail_calls: Vec<usize>,
 }
 
@@ -74,19 +87,33 @@ impl Search<'_> {
     }
 
     /// The return addresses from these registers up, if they are a stack in which each call fits the frame below it.
-    fn chain_from(&mut self, mut registers: Registers) -> Option<Vec<usize>> {
-        let mut chain = Vec::new();
-        while chain.len() < MAX_DEPTH {
+    fn chain_from(&mut self, mut registers: Registers) -> Option<Chain> {
+        let innermost = self.walker.rule_before(registers.pc)?.function;
+        let mut chain = Chain::default();
+        // Room is left for the function that makes the system call, and for the mark.
+        while chain.addresses.len() < MAX_DEPTH - 2 {
             let rule = self.walker.rule_before(registers.pc).filter(|rule| !rule.is_signal)?;
-            chain.push(registers.pc);
+            chain.addresses.push(registers.pc);
+            chain.places.push(registers.get(Registers::STACK_POINTER)?);
             if rule.is_outermost() {
                 break;
             }
-            registers = self.walker.caller(&rule, registers)?;
-            if let Some(callee) = self.callee(registers.pc) {
+            let caller = self.walker.caller(&rule, registers)?;
+            if let Some(callee) = self.callee(caller.pc) {
                 self.find(callee, MAX_JUMPS, &|entry, _| entry == rule.function)?;
+            } else {
+                let above = self.walker.rule_before(caller.pc)?.function;
+                chain.doubts += usize::from(self.function(above).calls.contains(&rule.function));
             }
+            registers = caller;
         }
+        // A function that calls nothing leaves no address of its own on the stack.
+        let callee = self.callee(chain.addresses[0]);
+        let leaf = callee.and_then(|callee| self.find(callee, MAX_JUMPS, &|_, function| function.calls_kernel));
+        if let Some(leaf) = leaf {
+            chain.addresses.insert(0, leaf + 1);
+        }
+        chain.ends_in_kernel = leaf.is_some() || self.function(innermost).calls_kernel;
         Some(chain)
     }
 
@@ -120,6 +147,7 @@ fn read_function(walker: &mut Walker, entry: usize) -> Function {
     let words = (entry - entry % WORD..end).step_by(WORD).map_while(|at| walker.memory.read(at));
     let code: Vec<u8> = words.flat_map(usize::to_ne_bytes).skip(entry % WORD).take(end - entry).collect();
     for offset in 0..code.len() {
+        function.calls.extend(arch::callee(entry + offset + 1, |at| walker.memory.read(at)));
         match arch::exit_at(entry + offset, &code[offset..], |at| walker.memory.read(at)) {
             Some(Exit::SystemCall) => function.calls_kernel = true,
             Some(Exit::Jump(target)) if !(entry..end).contains(&target) => {

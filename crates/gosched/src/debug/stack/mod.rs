@@ -45,3 +45,6 @@ pub(super) use walker::Walker;
 
 /// A deeper stack loses its outer frames.
 const MAX_DEPTH: usize = 256;
+
+/// Ends the addresses of a stack that was worked out without registers.
+const INFERRED: usize = usize::MAX;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use backtrace::SymbolName;
 
-use super::MAX_DEPTH;
+use super::{INFERRED, MAX_DEPTH};
 use crate::sched::{Lock, Section};
 #[cfg(goroutines)]
 use crate::sys::loader::generation;
@@ -158,6 +158,11 @@ impl Symbols {
 
     /// The frames of a stack, without those that start a goroutine.
     pub(in crate::debug) fn frames(&mut self, addresses: &[usize]) -> Vec<Frame> {
+        if let Some(addresses) = addresses.strip_suffix(&[INFERRED]) {
+            let mut frames = self.frames(addresses);
+            frames.push(Frame::note("this stack is a guess, because the process is not dumpable"));
+            return frames;
+        }
         let mut frames = Vec::new();
         for &address in addresses {
             frames.extend_from_slice(self.resolve(address));
