@@ -8,6 +8,7 @@ mod futex;
 mod futex_kernel;
 mod futex_table;
 mod io;
+mod lookup;
 mod mutex;
 #[cfg(feature = "sim")]
 pub(crate) mod parking_lot;
@@ -28,6 +29,8 @@ use std::ffi::c_int;
 
 pub(crate) use futex_table::any_futex_has_changed;
 
+use crate::sched::{G, Section, as_thread};
+
 /// Whether the caller can park in a call with which locks wait.
 #[inline]
 fn can_park_to_lock() -> bool {
@@ -35,7 +38,18 @@ fn can_park_to_lock() -> bool {
     if parking_lot::is_in(parking_lot::Step::LockingBucket) {
         return false;
     }
-    crate::sched::G::current().can_park()
+    G::current().can_park()
+}
+
+/// Makes a call without a P, and as a plain thread: libc may be holding a lock when it reaches another hook.
+fn handing_off<T>(call: impl FnOnce() -> T) -> T {
+    if !G::current().can_park() {
+        return call();
+    }
+    keeping_errno(|| Section::enter().release_p_to_block());
+    let result = as_thread(call);
+    keeping_errno(|| drop(Section::enter()));
+    result
 }
 
 /// Sets `errno`, and returns -1.

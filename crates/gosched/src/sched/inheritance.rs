@@ -104,7 +104,6 @@ pub(crate) fn without_lineage<T>(f: impl FnOnce() -> T) -> T {
 }
 
 /// A number that two callers share only if the same sandbox, namespaces and credentials are in force for both.
-#[allow(dead_code)]
 pub(crate) fn sandbox_id() -> u64 {
     Lineage::current().sandbox
 }

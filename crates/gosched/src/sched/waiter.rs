@@ -46,6 +46,8 @@ pub(crate) enum WaitReason {
     /// For a child process, or a plain thread, to end.
     Child,
     Thread,
+    /// For another thread to look a name up.
+    Lookup,
 }
 
 impl WaitReason {
@@ -72,6 +74,7 @@ impl WaitReason {
             WaitReason::Epoll => "epoll",
             WaitReason::Child => "child process",
             WaitReason::Thread => "thread join",
+            WaitReason::Lookup => "name lookup",
         }
     }
 }

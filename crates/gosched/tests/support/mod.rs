@@ -111,6 +111,12 @@ impl Child {
         self
     }
 
+    /// Lets `f` change anything else about how the child starts.
+    pub fn prepare(mut self, f: impl FnOnce(&mut Command)) -> Child {
+        f(&mut self.0);
+        self
+    }
+
     pub fn preload(self, library: &std::path::Path) -> Child {
         match is_emulated() {
             true => self.env("QEMU_SET_ENV", format!("LD_PRELOAD={}", library.display())),

@@ -24,7 +24,7 @@ fn needs_a_waker(wait: &Wait) -> bool {
         ChanReceive | ChanSend | Select | Join | Scope | Futex | Future | Mutex | RwLockRead | RwLockWrite
         | Condvar | WaitGroup | Semaphore => wait.deadline == Time::NEVER,
         // A sleep that is too long to represent is still somebody's choice.
-        Sleep | IoRead | IoWrite | IoPoll | Epoll | Child | Thread => false,
+        Sleep | IoRead | IoWrite | IoPoll | Epoll | Child | Thread | Lookup => false,
     }
 }
 
