@@ -3,6 +3,7 @@
 use std::panic::{self, PanicHookInfo};
 use std::sync::Mutex;
 
+use crate::goroutine::slab_panic;
 use crate::sched::G;
 use crate::sys::text;
 
@@ -55,5 +56,8 @@ fn naming(previous: Hook, print: fn(&str)) -> Hook {
         // std's message begins with a line break.
         whoami().inspect(|goroutine| print(&format!("\n{goroutine}, has panicked:")));
         previous(info);
+        if let Some(advice) = slab_panic::note_begun(info.payload()) {
+            print(advice);
+        }
     })
 }

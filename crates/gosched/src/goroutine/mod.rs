@@ -9,6 +9,7 @@ mod packet;
 mod runtime;
 mod scope;
 pub(crate) mod settings;
+pub(crate) mod slab_panic;
 mod spawn;
 mod stack;
 

@@ -60,6 +60,9 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
         let panicked = section.outside(|| {
             // SAFETY: the payload holds the closure, which is taken once.
             let result = catch_unwind(AssertUnwindSafe(|| unsafe { ManuallyDrop::take(&mut (*payload).closure)() }));
+            if let Err(panic) = &result {
+                super::slab_panic::note_caught(&**panic);
+            }
             let panicked = result.is_err();
             // SAFETY: the closure has left the payload.
             unsafe { (&raw mut (*payload).result).write(ManuallyDrop::new(result)) };

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use std::sync::atomic::fence;
 
 use super::queue::Runnable;
-use super::{G, GState, M, MState, Priority, Section, StackClass, Task, Worker, probe, registry};
+use super::{G, GState, M, MState, Priority, Section, StackClass, Task, Worker, id_shortage, probe, registry};
 use crate::slot::Fiber;
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
@@ -173,12 +173,16 @@ pub(super) extern "C" fn slot_loop() -> ! {
     #[cfg(feature = "sim")]
     super::simulated::run_slot(&section);
     let g = section.g();
+    let earlier_shortage = id_shortage::last();
     loop {
         let Some(task) = g.task() else { retire(&section) };
         let spawner = task.spawner;
         probe::starting(&task);
         // SAFETY: the task was spawned once, and this slot is the one that it was given to.
         unsafe { (task.body)(task.as_ptr(), &section) };
+        if id_shortage::last() != earlier_shortage {
+            stop_after_shortage(&section);
+        }
         let worker = goroutine_worker(&section);
         let next =
             if worker.unpin_at_end(g) { None } else { worker.take_sibling(spawner).or_else(|| worker.pick_quickly()) };
@@ -201,7 +205,23 @@ fn goroutine_worker(section: &Section) -> Worker {
     section.worker().unwrap_or_else(|| super::process::end_forked_goroutine())
 }
 
-/// Ends the calling slot, which was resumed with no goroutine to run.
+/// Takes the calling slot out of use, as [`id_shortage`] explains. Its goroutine has ended.
+#[cold]
+#[inline(never)]
+fn stop_after_shortage(section: &Section) -> ! {
+    if id_shortage::caller_has_unusable_id() {
+        let worker = goroutine_worker(section);
+        let g = section.g();
+        id_shortage::discard_unused_stack();
+        worker.unpin_at_end(g);
+        g.set_state(GState::Free);
+        worker.runtime().pool().set_aside(g);
+        section.switch_to_scheduler(worker.m, None);
+    }
+    retire(section)
+}
+
+/// Ends the calling slot, which has no goroutine to run.
 #[cold]
 fn retire(section: &Section) -> ! {
     let template = goroutine_worker(section).runtime().pool().template();

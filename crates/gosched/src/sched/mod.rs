@@ -11,7 +11,7 @@
 //! | `dispatch`, `chores`, `search`, `width` | Choosing the next goroutine, and switching to it |
 //! | `idle`, `sleep`, `netpoll` | Ms and Ps with nothing to do |
 //! | `batch` | One system call for the socket calls of many goroutines |
-//! | `timers`, `wheel`, `pool` | Deadlines, and free slots |
+//! | `timers`, `wheel`, `pool`, `id_shortage` | Deadlines, free slots, and slots that must not be reused |
 //! | `sysmon`, `preempt`, `signaller`, `pin`, `world` | Taking control from a goroutine or an M |
 //! | `host`, `overflow`, `process` | What a goroutine does to its thread, its stack and its process |
 //! | `inheritance`, `family`, `signal_masks`, `remote` | Passing a thread's state on to its spawns, and keeping our threads out of its signals |
@@ -34,6 +34,7 @@ mod family;
 mod g;
 mod hold;
 mod host;
+pub(crate) mod id_shortage;
 mod idle;
 mod inheritance;
 mod links;
@@ -82,7 +83,6 @@ pub(crate) use config::{Config, MAX_PROCS, MAX_STACK_BYTES, MIN_STACK_BYTES, Sta
 pub(crate) use g::G;
 pub(crate) use hold::Hold;
 pub(crate) use host::{Aspect, as_host, before_jump, change_host, host_pthread};
-#[allow(unused_imports)]
 pub(crate) use inheritance::sandbox_id;
 pub(crate) use inheritance::{Lineage, without_lineage};
 pub(crate) use lock::{Guard, Lock};

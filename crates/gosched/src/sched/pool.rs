@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use super::dispatch::slot_loop;
 use super::queue::{Fifo, Runnable};
-use super::{G, GState, MAX_STACK_BYTES, MIN_STACK_BYTES, Runtime, StackClass};
+use super::{G, GState, MAX_STACK_BYTES, MIN_STACK_BYTES, Runtime, StackClass, id_shortage};
 use crate::slot::{Arena, Slot, Template};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::Ref;
@@ -81,6 +81,8 @@ pub(super) struct SlotPool {
     classes: [Class; CLASSES],
     /// Slots that have run their destructors.
     buried: Fifo<Ref<G>>,
+    /// Slots that are neither reused nor retired, until every free slot is to be retired.
+    set_aside: Fifo<Ref<G>>,
     /// Goroutines for which there was no slot or no guard.
     pub(super) postponed: Fifo<Runnable>,
     /// Visitors that remember slots from one stop of the world to the next, so that none may be released.
@@ -96,6 +98,7 @@ impl SlotPool {
             template,
             classes: std::array::from_fn(|class| Class { arena: arena(class), free: Fifo::new() }),
             buried: Fifo::new(),
+            set_aside: Fifo::new(),
             postponed: Fifo::new(),
             roll_calls: AtomicUsize::new(0),
             retry_at: AtomicTime::default(),
@@ -246,6 +249,11 @@ impl SlotPool {
         self.buried.push(g);
     }
 
+    /// Accepts a slot that must keep its thread-locals to itself, and may not yet have left its CPU.
+    pub(super) fn set_aside(&self, g: Ref<G>) {
+        self.set_aside.push(g);
+    }
+
     /// The slots that hold memory.
     pub(super) fn slots(&self) -> usize {
         self.classes.iter().map(|class| class.arena.occupied()).sum()
@@ -275,6 +283,18 @@ impl SlotPool {
         std::iter::from_fn(|| self.postponed.pop()).take(ROUND).for_each(|runnable| runtime.inject(runnable));
         let released = self.release_buried();
         let mut budget = ROUND.saturating_sub(self.buried.len());
+        let retire = |g: Ref<G>| {
+            // Resumed with no goroutine, it runs its destructors.
+            g.set_state(GState::Runnable);
+            runtime.inject(Runnable::Resume(g));
+        };
+        while all
+            && budget > 0
+            && let Some(g) = self.set_aside.pop()
+        {
+            retire(g);
+            budget -= 1;
+        }
         for Class { free, .. } in self.classes.iter().filter(|class| class.free.len() > 0) {
             // Under a shortage, free slots of one size may be in the way of another.
             let lifetime = if all {
@@ -284,13 +304,11 @@ impl SlotPool {
             } else {
                 LIFETIME
             };
-            let is_old = |&(_, since): &(_, Time)| now - since >= lifetime;
+            let is_old = |&(_, since): &(_, Time)| now - since >= lifetime || since < id_shortage::last();
             while budget > 0
                 && let Some((g, _)) = free.edit(|free| free.front().filter(is_old).and_then(|_| free.pop_front()))
             {
-                // Resumed with no goroutine, it runs its destructors.
-                g.set_state(GState::Runnable);
-                runtime.inject(Runnable::Resume(g));
+                retire(g);
                 budget -= 1;
             }
             free.edit(|free| free.trim());
