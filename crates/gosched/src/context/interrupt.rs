@@ -31,7 +31,7 @@ impl Context {
     /// Calls `f`, and makes its calls on sockets fail once the context has ended, also inside crates that know nothing
     /// of contexts. A call that is waiting fails then, and so does any later one, even if it need not wait. The error is
     /// `ETIMEDOUT` ([`TimedOut`](std::io::ErrorKind::TimedOut)) for a deadline and `ECANCELED` for a cancellation. It
-    /// works on plain threads too.
+    /// fails name lookups in the same way, and works on plain threads too.
     ///
     /// **A stream whose call has failed in this way is dead**, so that nobody can take the answer to an abandoned
     /// request for their own. Its queued data is discarded, and a TCP peer is reset. Later calls fail, through any
@@ -69,7 +69,7 @@ impl Context {
     /// - sleeps, locks, joins and channels, which have no way to fail: `select!` on [`done`](Self::done);
     /// - a child process: kill it from [`after_func`](Self::after_func);
     /// - other goroutines and threads, even those that `f` starts or hands work to;
-    /// - name resolution, and system calls that do not go through libc;
+    /// - system calls that do not go through libc;
     /// - any call at all in a build that has only the thread back end, or in a shared library.
     pub fn interrupt<T>(&self, f: impl FnOnce() -> T) -> T {
         struct Restore(Option<Ref<Interrupt>>);

@@ -3,7 +3,7 @@
 //! | On a goroutine | Calls |
 //! |---|---|
 //! | Parks | On the descriptors that `class` lists: `accept`, `connect`, the send and receive calls, `read`, `write`, `readv`, `writev`, `sendfile`, `splice`, `poll`, `ppoll`, `select`, `pselect`, `epoll_wait` and the fortified forms. Also waiting for one child to exit, and `pthread_join` |
-//! | Hands its P off first | Those calls when they must wait for any other descriptor; `fsync` and its kin; a contended `flock` or `F_SETLKW`; `getaddrinfo` and `getnameinfo`; waiting for any child, or for one to stop |
+//! | Hands its P off first | Those calls when they must wait for any other descriptor; `fsync` and its kin; a contended `flock` or `F_SETLKW`; waiting for any child, or for one to stop |
 //! | Is the real call, from which the monitor takes the P if it blocks | Files; a wait that swaps the signal mask; a send or receive with a flag that `sockets` does not list; `SO_RCVLOWAT`; a terminal whose `VMIN` is not 1 |
 //!
 //! No hook sees a raw system call, as rustix makes, or a call within libc, as stdio makes. Those hold a thread.
