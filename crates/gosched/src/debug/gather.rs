@@ -48,20 +48,33 @@ pub(super) struct Stacks {
     by_id: BTreeMap<u64, Arc<[usize]>>,
     walker: Walker,
     symbols: Symbols,
+    /// Finding out is slow, and most of a large deadlock's stacks are the same.
+    unwindable: BTreeMap<Vec<usize>, bool>,
 }
 
 impl Stacks {
     pub(super) fn take() -> Stacks {
         let by_id = gather(true, None).filter_map(|found| Some((found.facts.id, found.stack?))).collect();
-        Stacks { by_id, walker: Walker::new(), symbols: Symbols::default() }
+        Stacks { by_id, walker: Walker::new(), symbols: Symbols::default(), unwindable: BTreeMap::new() }
     }
 
     pub(super) fn of(&mut self, goroutine: Option<u64>, thread: Option<Tid>) -> Vec<Frame> {
+        let addresses = self.addresses(goroutine, thread);
+        self.symbols.frames_at_rest(&addresses)
+    }
+
+    /// False if a panic from where it is now would abort the process.
+    pub(super) fn can_unwind(&mut self, goroutine: Option<u64>, thread: Option<Tid>) -> bool {
+        let addresses = self.addresses(goroutine, thread);
+        *self.unwindable.entry(addresses).or_insert_with_key(|addresses| super::stack::can_unwind(addresses))
+    }
+
+    fn addresses(&mut self, goroutine: Option<u64>, thread: Option<Tid>) -> Vec<usize> {
         let addresses = match goroutine {
             Some(id) => self.by_id.get(&id).map(|addresses| &**addresses),
             None => thread.and_then(Sleep::of).and_then(|sleep| sleep.stack(&mut self.walker)),
         };
-        self.symbols.frames_at_rest(addresses.unwrap_or_default())
+        addresses.unwrap_or_default().to_vec()
     }
 }
 

@@ -28,4 +28,8 @@ impl Stacks {
     pub(super) fn of(&mut self, _goroutine: Option<u64>, _thread: Option<Tid>) -> Vec<Frame> {
         Vec::new()
     }
+
+    pub(super) fn can_unwind(&mut self, _goroutine: Option<u64>, _thread: Option<Tid>) -> bool {
+        true
+    }
 }

@@ -11,6 +11,8 @@ mod lock_programs;
 mod locks;
 mod pool;
 mod suspects;
+#[cfg(panic = "unwind")]
+mod unwinding;
 
 use gosched::debug::State;
 use support::alone_on_both_back_ends as reports_of;

@@ -16,9 +16,10 @@ use crate::sched::probe::{self, Count};
 use crate::sched::{Wait, WaitReason};
 use crate::sync::graph;
 use crate::sys::clock::Time;
+use crate::sys::thread::Tid;
 
 /// Whether only other code in the process can end it.
-fn needs_a_waker(wait: &Wait) -> bool {
+pub(super) fn needs_a_waker(wait: &Wait) -> bool {
     use WaitReason::*;
     match wait.reason {
         ChanReceive | ChanSend | Select | Join | Scope | Futex | Future | Mutex | RwLockRead | RwLockWrite
@@ -31,12 +32,17 @@ fn needs_a_waker(wait: &Wait) -> bool {
 /// What the detector's thread runs.
 pub(crate) fn detect() {
     graph::watch(|| {
-        let knots = graph::find_knots();
-        if knots.is_empty() {
+        let deadlocked = graph::find_deadlocked();
+        if deadlocked.is_empty() {
             return;
         }
-        knots.iter().for_each(|_| probe::count(Count::Deadlocks));
         let mut stacks = Stacks::take();
+        let mut unwindable = graph::UnwindableStacks::new();
+        for caller in deadlocked {
+            unwindable.insert(caller, stacks.can_unwind(caller.goroutine, caller.thread.map(Tid)));
+        }
+        let knots = graph::seize_knots(&unwindable);
+        knots.iter().for_each(|_| probe::count(Count::Deadlocks));
         // Every report comes before any unwinding, which may end goroutines that another report names.
         let reports: Vec<_> = knots.iter().map(|knot| Deadlock::of(knot, &mut stacks)).collect();
         reports.iter().for_each(|report| print(&report.to_string()));

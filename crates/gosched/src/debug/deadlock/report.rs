@@ -8,7 +8,7 @@ use crate::GoroutineId;
 use crate::debug::Dump;
 use crate::debug::Frame;
 use crate::debug::gather::Stacks;
-use crate::sync::graph::{Knot, Member, Need, Who};
+use crate::sync::graph::{Fate, Knot, Member, Need, Who};
 
 /// The panic payload of a goroutine that the deadlock detector has ended. Its `Display` is the report.
 ///
@@ -31,8 +31,9 @@ use crate::sync::graph::{Knot, Member, Need, Who};
 /// ```
 ///
 /// Some waits cannot unwind, and go on once the others on their cycle have: [`run`](crate::run), a
-/// [`scope`](crate::scope)'s last wait, a [`Condvar`](crate::sync::Condvar) taking its mutex back, and any wait of a
-/// goroutine that is already panicking.
+/// [`scope`](crate::scope)'s last wait, a [`Condvar`](crate::sync::Condvar) taking its mutex back, any wait of a
+/// goroutine that is already panicking, and any wait beneath a function that cannot unwind, such as an `extern "C"`
+/// one. Such a function is found only among the innermost 256 frames, and only on a target that has goroutines.
 ///
 /// It acts only on proof. Nobody knows who will next use a channel, a semaphore, a condition variable or a lock of
 /// std's, so those waits are never part of a cycle, and nor is a wait with a timeout. A goroutine is known as the
@@ -51,7 +52,7 @@ struct Entry {
     need: Need,
     site: &'static Location<'static>,
     holders: Vec<Name>,
-    unwinds: bool,
+    fate: Fate,
     stack: Vec<Frame>,
 }
 
@@ -68,7 +69,7 @@ impl Deadlock {
             need: member.need,
             site: member.site,
             holders: member.holders.iter().map(Name::of).collect(),
-            unwinds: member.unwinds,
+            fate: member.fate,
             stack: stacks.of(member.who.task.map(|task| task.id()), member.who.thread),
         };
         Deadlock(knot.members.iter().map(entry).collect())
@@ -123,7 +124,13 @@ impl fmt::Display for Entry {
             locked_at.iter().try_for_each(|at| write!(f, ", which locked it at {at}"))?;
         }
         self.spawned_at.iter().try_for_each(|at| write!(f, "\n    It was spawned at {at}."))?;
-        f.write_str(if self.unwinds { "\n    It unwinds." } else { "\n    It keeps waiting." })?;
+        f.write_str(match self.fate {
+            Fate::Unwinds => "\n    It unwinds.",
+            Fate::Waits => "\n    It keeps waiting.",
+            Fate::CannotUnwind => {
+                "\n    It keeps waiting. It is under a function that cannot unwind, such as an `extern \"C\"` one."
+            }
+        })?;
         self.stack.iter().try_for_each(|frame| write!(f, "\n      {}", frame.to_string().replace('\t', "          ")))
     }
 }

@@ -28,6 +28,8 @@ mod symbols;
 #[cfg(goroutines)]
 mod tables;
 #[cfg(goroutines)]
+mod unwinding;
+#[cfg(goroutines)]
 mod walker;
 
 #[cfg(goroutines)]
@@ -40,6 +42,8 @@ pub(super) use sampler::{MAX_SAMPLERS, Sample};
 pub(super) use sampler::{Sampler, Timer};
 pub use symbols::Frame;
 pub(super) use symbols::{Symbols, is_our_source};
+#[cfg(goroutines)]
+pub(super) use unwinding::can_unwind;
 #[cfg(goroutines)]
 pub(super) use walker::Walker;
 

@@ -15,6 +15,9 @@ use crate::sys::loader::{self, Object};
 
 pub(super) type Bytes<'a> = EndianSlice<'a, NativeEndian>;
 
+/// What the tables hold about one function.
+pub(super) type Entry<'a> = gimli::FrameDescriptionEntry<Bytes<'a>>;
+
 const ADDRESS_BYTES: u8 = size_of::<usize>() as u8;
 
 /// How to get from a frame to its caller's.
@@ -69,11 +72,18 @@ impl Tables {
         })
     }
 
-    pub(super) fn rule_at(&self, address: usize, context: &mut UnwindContext<usize>) -> Option<Rule> {
+    /// The entry for the function at `address`, and the index of its module.
+    pub(super) fn entry_at(&self, address: usize) -> Option<(Entry<'_>, usize)> {
         let at = self.modules.iter().position(|module| module.code.contains(&address))?;
         let (Module { bases, index, .. }, frames) = (&self.modules[at], self.modules[at].frames());
         let index = EhFrameHdr::new(index, NativeEndian).parse(bases, ADDRESS_BYTES).ok()?;
         let entry = index.table()?.fde_for_address(&frames, bases, address as u64, EhFrame::cie_from_offset).ok()?;
+        Some((entry, at))
+    }
+
+    pub(super) fn rule_at(&self, address: usize, context: &mut UnwindContext<usize>) -> Option<Rule> {
+        let (entry, at) = self.entry_at(address)?;
+        let (bases, frames) = (&self.modules[at].bases, self.modules[at].frames());
         let row = entry.unwind_info_for_address(&frames, bases, context, address as u64).ok()?;
         Some(Rule {
             frame_address: row.cfa().clone(),

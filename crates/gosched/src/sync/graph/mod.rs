@@ -15,5 +15,5 @@ mod waiting;
 
 pub(crate) use alarm::{is_watching, watch};
 pub(crate) use party::{Me, Party, Token};
-pub(crate) use survey::{Knot, Member, Need, Who, find_knots};
+pub(crate) use survey::{Fate, Knot, Member, Need, UnwindableStacks, Who, find_deadlocked, seize_knots};
 pub(crate) use waiting::{Payload, Target, Waiting};

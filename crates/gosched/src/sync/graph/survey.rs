@@ -137,8 +137,12 @@ impl Survey {
         }
     }
 
+    fn callers(&self, knot: &[usize]) -> impl Iterator<Item = Caller> {
+        knot.iter().filter_map(|&vertex| self.vertices[vertex].waiting).map(|waiting| Caller::of(&waiting))
+    }
+
     /// Describes a proven knot, and claims the waits that are to unwind. `in_knot` is all false, before and after.
-    fn seize(&self, section: &Section, knot: &[usize], in_knot: &mut [bool]) -> Knot {
+    fn seize(&self, section: &Section, knot: &[usize], in_knot: &mut [bool], stacks: &UnwindableStacks) -> Knot {
         /// A report names this many of those that one member waits for.
         const MOST_HOLDERS: usize = 4;
         knot.iter().for_each(|&vertex| in_knot[vertex] = true);
@@ -158,9 +162,11 @@ impl Survey {
                 holders
             });
             waiting.reported.set(true);
+            let stack_can_unwind = stacks.get(&Caller::of(&waiting)) == Some(&true);
             // A slot with no goroutine is running destructors, which must not unwind.
             let unwinds = found.policy == OnDeadlock::Unwind
                 && waiting.may_unwind
+                && stack_can_unwind
                 && (waiting.g.task().is_some() || waiting.g.runtime().is_none());
             let wakeup = match (unwinds, waiting.target) {
                 (false, _) => None,
@@ -168,7 +174,12 @@ impl Survey {
                 (true, _) => waiting.waiter.claim(DISTURBED),
             };
             let (who, need, site) = (Who::of(&waiting), Need::of(&waiting), waiting.site);
-            found.members.push(Member { who, need, site, holders: holders.clone(), unwinds: wakeup.is_some() });
+            let fate = match wakeup {
+                Some(_) => Fate::Unwinds,
+                None if stack_can_unwind => Fate::Waits,
+                None => Fate::CannotUnwind,
+            };
+            found.members.push(Member { who, need, site, holders: holders.clone(), fate });
             found.victims.extend(wakeup.map(|wakeup| (waiting, wakeup)));
         }
         knot.iter().for_each(|&vertex| in_knot[vertex] = false);
@@ -203,25 +214,51 @@ fn holdings_of(waiting: &Waiting) -> impl Iterator<Item = Key> {
     reads.map(Key::Readers).chain(me.known_token().map(Key::Owner)).chain(group.map(Key::Members))
 }
 
-/// The deadlocks that have formed since the last call. Only the detector's thread may call it.
-pub(crate) fn find_knots() -> heap::Vec<Knot> {
-    let (section, mut glance, mut suspects) = (Section::enter(), Survey::new(), heap::vec());
+/// Whoever is in a deadlock that has yet to be seized. Only the detector's thread may call it.
+pub(crate) fn find_deadlocked() -> heap::Vec<Caller> {
+    let mut callers = heap::vec();
+    prove(&Section::enter(), |proof| proof.for_each_knot(|knot| callers.extend(proof.callers(knot))));
+    callers
+}
+
+/// Whether each caller's stack can unwind.
+pub(crate) type UnwindableStacks = std::collections::HashMap<Caller, bool>;
+
+/// Seizes the deadlocks that have formed since the last call. Only the detector's thread may call it.
+///
+/// It leaves one with a caller that is not in `stacks`. The wait that closed that one has armed the alarm again.
+pub(crate) fn seize_knots(stacks: &UnwindableStacks) -> heap::Vec<Knot> {
+    let section = Section::enter();
+    let mut knots = heap::vec();
+    prove(&section, |proof| {
+        let mut in_knot = heap::vec();
+        in_knot.resize(proof.vertices.len(), false);
+        proof.for_each_knot(|knot| {
+            if proof.callers(knot).all(|caller| stacks.contains_key(&caller)) {
+                knots.push(proof.seize(&section, knot, &mut in_knot, stacks));
+            }
+        });
+    });
+    knots
+}
+
+/// Makes both surveys, and shows the second to `visit` while none of its waits can return.
+fn prove(section: &Section, visit: impl FnOnce(&Survey)) {
+    let (mut glance, mut suspects) = (Survey::new(), heap::vec());
     for party in Party::all().filter(|party| party.is_waiting.load(SeqCst)) {
-        let state = party.state.lock(&section);
-        state.waiting.inspect(|&waiting| glance.add(&section, party, waiting));
+        let state = party.state.lock(section);
+        state.waiting.inspect(|&waiting| glance.add(section, party, waiting));
     }
     glance.for_each_knot(|knot| suspects.extend(knot.iter().filter_map(|&vertex| glance.vertices[vertex].listed_in)));
 
     // Nobody else holds two of these locks, and each party was visited once.
-    let (mut frozen, mut proof, mut knots, mut in_knot) = (heap::vec(), Survey::new(), heap::vec(), heap::vec());
-    frozen.extend(suspects.iter().map(|&party| (party, party.state.lock(&section))));
+    let (mut frozen, mut proof) = (heap::vec(), Survey::new());
+    frozen.extend(suspects.iter().map(|&party| (party, party.state.lock(section))));
     for (party, state) in &frozen {
-        state.waiting.inspect(|&waiting| proof.add(&section, party, waiting));
+        state.waiting.inspect(|&waiting| proof.add(section, party, waiting));
     }
-    in_knot.resize(proof.vertices.len(), false);
-    proof.for_each_knot(|knot| knots.push(proof.seize(&section, knot, &mut in_knot)));
+    visit(&proof);
     drop(frozen);
-    knots
 }
 
 /// Waits that all wait for each other. None can end, and so neither can their goroutines, before
@@ -246,7 +283,30 @@ pub(crate) struct Member {
     pub(crate) site: &'static Location<'static>,
     /// Some of the members that hold what it needs. There is at least one.
     pub(crate) holders: heap::Vec<Who>,
-    pub(crate) unwinds: bool,
+    pub(crate) fate: Fate,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Fate {
+    Unwinds,
+    /// The policy, or its kind of wait, keeps it waiting.
+    Waits,
+    /// It keeps waiting, because a frame on its stack would turn the panic into an abort.
+    CannotUnwind,
+}
+
+/// Names the goroutine or thread of a wait. Unlike a [`Who`], it may outlive the wait.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) struct Caller {
+    pub(crate) goroutine: Option<u64>,
+    pub(crate) thread: Option<i32>,
+}
+
+impl Caller {
+    fn of(waiting: &Waiting) -> Caller {
+        let who = Who::of(waiting);
+        Caller { goroutine: who.task.map(|task| task.id()), thread: who.thread.map(|thread| thread.0) }
+    }
 }
 
 /// A goroutine, or else a thread.
