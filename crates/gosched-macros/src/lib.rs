@@ -19,6 +19,8 @@ pub fn main(arguments: TokenStream, item: TokenStream) -> TokenStream {
 /// It may return a `Result`, or be marked `#[should_panic]`. `#[gosched::test(procs = N)]` sets the number of
 /// goroutines that run at once.
 ///
+/// The test also fails if one of its goroutines panics and nobody joins it, and with a dump if they are all stuck.
+///
 /// With the feature `sim`, `#[gosched::test(sim)]` runs it as a simulation under each of 1,000 seeds, as
 /// `gosched::sim::explore` does. `#[gosched::test(sim, seeds = N)]` sets how many.
 #[proc_macro_attribute]

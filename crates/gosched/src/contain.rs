@@ -4,6 +4,7 @@
 //! happens to come last. That caller may still owe others a wake-up, or may be unwinding already. So the panic hook
 //! prints such a panic, and it goes no further.
 
+use std::any::Any;
 use std::mem::ManuallyDrop;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::task::Waker;
@@ -25,6 +26,12 @@ pub(crate) fn discard<T>(value: T) {
     if std::mem::needs_drop::<T>() {
         contain(|| drop(value));
     }
+}
+
+/// The message of a panic. It runs none of the payload's code.
+pub(crate) fn panic_text(payload: &(dyn Any + Send)) -> &str {
+    let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
+    text.unwrap_or("(its payload is not text)")
 }
 
 /// An async task's waker, which never panics once it has been made.

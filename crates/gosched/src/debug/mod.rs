@@ -40,6 +40,7 @@ mod server;
 #[cfg(feature = "otel")]
 mod spans;
 mod stack;
+mod test_watch;
 #[cfg(all(feature = "inspect", goroutines))]
 mod trace;
 
@@ -56,5 +57,6 @@ pub use server::{ListenAddr, Server, serve};
 #[cfg(feature = "otel")]
 pub use spans::in_current_span;
 pub use stack::Frame;
+pub(crate) use test_watch::{wait_for_body, wait_until_settled};
 #[cfg(all(feature = "inspect", goroutines))]
 pub use trace::Tracer;

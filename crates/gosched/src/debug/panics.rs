@@ -53,6 +53,7 @@ fn replace_hook(wrap: impl FnOnce(Hook) -> Result<Hook, Hook>) {
 
 fn naming(previous: Hook, print: fn(&str)) -> Hook {
     Box::new(move |info| {
+        crate::goroutine::under_test::note_panic_begun();
         // std's message begins with a line break.
         whoami().inspect(|goroutine| print(&format!("\n{goroutine}, has panicked:")));
         previous(info);

@@ -1,9 +1,16 @@
 //! What `#[gosched::main]` and `#[gosched::test]` expand to. Not part of the API.
 
+use std::panic::resume_unwind;
 use std::process::{ExitCode, Termination};
 
-use super::runtime::{default_runtime, expect_started};
-use super::{Runtime, RuntimeBuilder};
+use super::runtime::{MAIN_STACK_BYTES, default_runtime, expect_started};
+use super::spawn::expect_spawned;
+use super::under_test::RunningTest;
+use super::{Builder, Runtime, RuntimeBuilder};
+use crate::{chan, debug};
+
+/// A failed test's message describes this many panics.
+const MOST_PANICS_SHOWN: usize = 10;
 
 fn settings(procs: Option<usize>) -> RuntimeBuilder {
     procs.into_iter().fold(Runtime::builder(), RuntimeBuilder::procs)
@@ -21,9 +28,48 @@ pub fn main<T: Termination>(procs: Option<usize>, body: impl FnOnce() -> T + Sen
     }
 }
 
-/// Runs `body` on a runtime of its own.
+/// Runs `body` on a runtime of its own. Panics if it does, if its goroutines get stuck, or if one of them has panicked
+/// and nobody has joined it.
 #[track_caller]
-pub fn test<T: Termination>(procs: Option<usize>, body: impl FnOnce() -> T + Send) -> ExitCode {
-    crate::debug::name_panics_in_tests();
-    expect_started(settings(procs).build()).run(|| body().report())
+pub fn test<T: Termination>(procs: Option<usize>, body: impl FnOnce() -> T + Send + 'static) -> ExitCode {
+    debug::name_panics_in_tests();
+    let runtime = expect_started(settings(procs).build());
+    let test = RunningTest::start(runtime.scheduler().id);
+    let (body_runs, body_ended) = chan::bounded(0);
+    // Not by `Runtime::run`, which could not return from a stuck test, and might end the other tests with the process.
+    let builder = Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(runtime.scheduler().stack_bytes));
+    let main = expect_spawned(builder.go_on(&runtime, move || {
+        let _body_runs = body_runs;
+        body().report()
+    }));
+    if let Err(report) = debug::wait_for_body(&test, &body_ended) {
+        match describe_unjoined_panics(&test) {
+            Some(panics) => panic!("gosched: {panics}\n\ngosched: {report}"),
+            None => panic!("gosched: {report}"),
+        }
+    }
+    let result = main.join();
+    debug::wait_until_settled(&test);
+    match (result, describe_unjoined_panics(&test)) {
+        (Ok(code), None) => code,
+        (Ok(_), Some(panics)) => panic!("gosched: {panics}"),
+        // The body's own payload is the one that `#[should_panic]` must see.
+        (Err(payload), panics) => {
+            if let Some(panics) = panics {
+                eprintln!("gosched: {panics}");
+            }
+            resume_unwind(payload)
+        }
+    }
+}
+
+fn describe_unjoined_panics(test: &RunningTest) -> Option<String> {
+    let mut panics = test.unjoined_panics();
+    let heading = match panics.len() {
+        0 => return None,
+        1 => "a goroutine panicked, and nobody joined it".to_owned(),
+        count => format!("{count} goroutines panicked, and nobody joined them"),
+    };
+    panics.truncate(MOST_PANICS_SHOWN);
+    Some(format!("{heading}:\n{}", panics.join("\n")))
 }

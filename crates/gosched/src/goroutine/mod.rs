@@ -12,6 +12,7 @@ pub(crate) mod settings;
 pub(crate) mod slab_panic;
 mod spawn;
 mod stack;
+pub(crate) mod under_test;
 
 pub use backend::{Backend, backend};
 pub use block_on::block_on;

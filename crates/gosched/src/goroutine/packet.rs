@@ -11,6 +11,7 @@ use std::task::{Poll, Waker};
 use std::thread::Result;
 
 use super::scope::Census;
+use super::under_test;
 use crate::contain::{TaskWaker, discard};
 use crate::sched::{G, Lock, Options, Section, Task, Wait, WaitReason, Waiter, Wakeup};
 use crate::sync::graph::{self, Me, Target, Waiting};
@@ -64,6 +65,12 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
                 super::slab_panic::note_caught(&**panic);
             }
             let panicked = result.is_err();
+            // A scope raises the panics of its own goroutines.
+            if let Err(panic) = &result
+                && header.scope.is_none()
+            {
+                under_test::note_panic(&**panic);
+            }
             // SAFETY: the closure has left the payload.
             unsafe { (&raw mut (*payload).result).write(ManuallyDrop::new(result)) };
             panicked
@@ -206,8 +213,13 @@ impl<T> Share<T> {
     pub(super) unsafe fn take_result(self) -> Result<T> {
         let mut this = ManuallyDrop::new(self);
         this.replace_polled(None);
+        let id = this.header.task.id();
         // SAFETY: the goroutine has let go, and we consume the only share.
-        unsafe { (this.into_result)(this.header.as_ptr().cast()) }
+        let result = unsafe { (this.into_result)(this.header.as_ptr().cast()) };
+        if result.is_err() {
+            under_test::note_panic_joined(id);
+        }
+        result
     }
 }
 

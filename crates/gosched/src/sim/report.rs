@@ -16,7 +16,7 @@ pub(super) enum Failed {
 impl fmt::Display for Failed {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Failed::Panicked(payload) => write!(f, "it panicked: {}", crate::sched::simulated::panic_text(&**payload)),
+            Failed::Panicked(payload) => write!(f, "it panicked: {}", crate::contain::panic_text(&**payload)),
             Failed::Other(text) => f.write_str(text),
         }
     }

@@ -8,6 +8,7 @@ use super::graph::Payload;
 use super::{Mutex, MutexGuard, Permit, Semaphore, WaitGroup};
 use crate::contain::discard;
 use crate::context::{Cancel, Context};
+use crate::goroutine::under_test;
 
 /// Goroutines that work on parts of one task, like Go's `errgroup`. The first error or panic cancels their context.
 ///
@@ -41,7 +42,12 @@ struct Shared<E> {
 /// The first of each kind.
 struct Failures<E> {
     error: Option<E>,
-    panic: Option<Payload>,
+    panic: Option<Panic>,
+}
+
+struct Panic {
+    goroutine: u64,
+    payload: Payload,
 }
 
 impl<E> Drop for Failures<E> {
@@ -129,7 +135,7 @@ impl<E: Send + 'static> Group<E> {
             match catch_unwind(AssertUnwindSafe(f)) {
                 Ok(Ok(())) => return,
                 Ok(Err(error)) => late.error = keep_first(&mut shared.failures().error, error),
-                Err(panic) => late.panic = keep_first(&mut shared.failures().panic, panic),
+                Err(payload) => late.panic = shared.keep_first_panic(payload),
             }
             shared.cancel.cancel();
         });
@@ -145,7 +151,10 @@ impl<E: Send + 'static> Group<E> {
         self.shared.cancel.cancel();
         let mut failures = std::mem::replace(&mut *self.shared.failures(), Failures { error: None, panic: None });
         match failures.panic.take() {
-            Some(panic) => resume_unwind(panic),
+            Some(panic) => {
+                under_test::note_panic_joined(panic.goroutine);
+                resume_unwind(panic.payload)
+            }
             None => failures.error.take().map_or(Ok(()), Err),
         }
     }
@@ -154,6 +163,16 @@ impl<E: Send + 'static> Group<E> {
 impl<E> Shared<E> {
     fn failures(&self) -> MutexGuard<'_, Failures<E>> {
         self.failures.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Keeps the calling goroutine's panic for `wait` to raise, or gives it back if there is one already.
+    fn keep_first_panic(&self, payload: Payload) -> Option<Panic> {
+        let mut failures = self.failures();
+        if failures.panic.is_none() {
+            under_test::note_panic(&*payload);
+        }
+        let goroutine = crate::id().map_or(0, crate::GoroutineId::as_u64);
+        keep_first(&mut failures.panic, Panic { goroutine, payload })
     }
 }
 

@@ -86,7 +86,7 @@ pub fn this_program() -> Command {
 }
 
 /// A second run of the calling test, in a child process.
-pub struct Child(Command);
+pub struct Child(pub Command);
 
 pub struct Output {
     pub status: ExitStatus,
@@ -126,11 +126,18 @@ impl Child {
 
     /// The child runs the test from its start, and on first reaching this call runs `f` and exits. So a test may have
     /// one such call, though it may loop over it. The child's standard input stays open and silent.
-    pub fn run(mut self, f: impl FnOnce()) -> Output {
+    pub fn run(self, f: impl FnOnce()) -> Output {
         if is_child() {
             f();
             std::process::exit(0);
         }
+        let output = self.output();
+        assert!(output.stdout.contains("running 1 test"), "the child did not find its test:\n{}", output.stdout);
+        output
+    }
+
+    /// Waits for the child, within the time limit.
+    pub fn output(mut self) -> Output {
         let mut child = self.0.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let (stdout, stderr) = (collect(child.stdout.take().unwrap()), collect(child.stderr.take().unwrap()));
         let deadline = Instant::now() + TIME_LIMIT;
@@ -143,7 +150,6 @@ impl Child {
         };
         let output = Output { status, stdout: stdout.join().unwrap(), stderr: stderr.join().unwrap() };
         assert!(Instant::now() <= deadline, "the child ran out of time:\n{}", output.stderr);
-        assert!(output.stdout.contains("running 1 test"), "the child did not find its test:\n{}", output.stdout);
         output
     }
 }

@@ -123,11 +123,7 @@ fn prove() -> Option<()> {
                 ACQUITTED_AT.store(before.activity, Relaxed);
                 return None;
             };
-            // An ended goroutine may have left a sender in a thread-local, whose destructor would wake somebody.
-            has_free_slots |= runtime.slots() > sleepers;
-            while runtime.slots() > sleepers && runtime.retire_free_slots(&Section::enter()) {
-                futex::sleep_until(Time::after(Duration::from_millis(1)));
-            }
+            has_free_slots |= retire_free_slots(runtime, sleepers);
         }
         let has_due_futex = hooks::any_futex_has_changed(&Section::enter());
         futex::sleep_until(Time::after(SETTLING));
@@ -136,6 +132,27 @@ fn prove() -> Option<()> {
         }
     }
     None
+}
+
+/// Retires the slots that none of a runtime's `sleepers` is in, and says whether there were any. An ended goroutine may
+/// have left a sender in a thread-local, whose destructor would wake somebody.
+pub(super) fn retire_free_slots(runtime: &Runtime, sleepers: usize) -> bool {
+    let has_free_slots = runtime.slots() > sleepers;
+    while runtime.slots() > sleepers && runtime.retire_free_slots(&Section::enter()) {
+        futex::sleep_until(Time::after(Duration::from_millis(1)));
+    }
+    has_free_slots
+}
+
+/// Whether something that is neither a goroutine nor one of the program's threads may yet wake a goroutine.
+pub(super) fn has_hidden_wakers() -> bool {
+    let has_due_futex = hooks::any_futex_has_changed(&Section::enter());
+    has_due_futex || has_waking_helper(&Section::enter()) || has_signal_handler()
+}
+
+/// Two of our own threads are wakers: one unwinds cycles, and the other runs pooled values' destructors.
+fn has_waking_helper(section: &Section) -> bool {
+    sync::graph::is_watching() || sync::is_trimming(section)
 }
 
 /// How many goroutines a runtime has in slots, if only another goroutine could wake any of them.
@@ -147,7 +164,7 @@ fn count_sleepers(runtime: &Runtime) -> Option<usize> {
     sleepers
 }
 
-fn is_helpless(seen: &Sighting<'_>) -> bool {
+pub(super) fn is_helpless(seen: &Sighting<'_>) -> bool {
     seen.wait.is_some_and(|(wait, _)| needs_a_waker(&wait))
 }
 
@@ -177,8 +194,7 @@ impl Picture {
             sleepers.extend(seen.tid);
             in_our_waits.extend(seen.tid.filter(|_| is_helpless(&seen)));
         });
-        // Two of our own threads are wakers: one unwinds cycles, and the other runs pooled values' destructors.
-        if sleepers.is_empty() || is_timed || sync::graph::is_watching() || sync::is_trimming(&section) {
+        if sleepers.is_empty() || is_timed || has_waking_helper(&section) {
             return None;
         }
         let mut known = registry::helper_threads();
@@ -225,7 +241,7 @@ fn has_signal_handler() -> bool {
 }
 
 /// How often a thread has left its CPU, if it is now waiting with no timeout on a futex that is private to the process.
-fn switches_if_asleep_for_good(thread: Tid) -> Option<u64> {
+pub(super) fn switches_if_asleep_for_good(thread: Tid) -> Option<u64> {
     let call = read_file(Line::<48>::new(format_args!("/proc/self/task/{}/syscall", thread.0)).as_c_str())?;
     let mut words = str::from_utf8(&call).ok()?.split_ascii_whitespace();
     let is_futex = words.next()?.parse() == Ok(libc::SYS_futex);

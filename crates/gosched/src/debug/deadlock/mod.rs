@@ -3,11 +3,15 @@
 #[cfg(goroutines)]
 mod asleep;
 mod report;
+#[cfg(goroutines)]
+mod stuck;
 mod suspects;
 
 #[cfg(goroutines)]
 pub(crate) use asleep::Runner;
 pub use report::Deadlock;
+#[cfg(goroutines)]
+pub(super) use stuck::StuckWatch;
 pub use suspects::{Suspect, Suspects, suspects};
 
 use super::gather::Stacks;

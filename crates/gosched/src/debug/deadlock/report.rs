@@ -3,6 +3,7 @@
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
+use std::time::Duration;
 
 use crate::GoroutineId;
 use crate::debug::Dump;
@@ -155,4 +156,23 @@ impl std::error::Error for Deadlock {}
 
 pub(super) fn all_asleep(dump: &Dump) -> String {
     format!("deadlock: all goroutines are asleep, and nothing can wake them\n\n{dump}")
+}
+
+pub(super) fn stuck_test(dump: &Dump) -> String {
+    format!("deadlock: the test's goroutines are all stuck, and nothing can wake them\n\n{dump}")
+}
+
+pub(super) fn overdue_test(waited: Duration, dump: &Dump) -> String {
+    format!(
+        "deadlock: the test's goroutines are all stuck, and have not moved for {waited:?}. Other tests or signal \
+         handlers can still run. If the test means to wait that long for one of them, give its wait a timeout.\n\n{dump}"
+    )
+}
+
+pub(super) fn waiting_test(name: Option<&str>, waited: Duration, dump: &Dump) -> String {
+    let name = name.unwrap_or("<unnamed>");
+    format!(
+        "test {name} has not moved for {waited:?}. It may be stuck, but it goes on waiting, because a plain thread or \
+         another runtime could still wake it.\n\n{dump}"
+    )
 }

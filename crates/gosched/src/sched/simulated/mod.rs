@@ -171,11 +171,6 @@ impl Origin {
 pub(crate) fn note_unjoined_panic(payload: &(dyn Any + Send)) {
     if let Some(simulation) = current() {
         let mut first = simulation.unjoined_panic.lock().unwrap_or_else(PoisonError::into_inner);
-        first.get_or_insert_with(|| panic_text(payload).to_owned());
+        first.get_or_insert_with(|| crate::contain::panic_text(payload).to_owned());
     }
-}
-
-pub(crate) fn panic_text(payload: &(dyn Any + Send)) -> &str {
-    let text = payload.downcast_ref::<&str>().copied().or(payload.downcast_ref::<String>().map(String::as_str));
-    text.unwrap_or("(its payload is not text)")
 }

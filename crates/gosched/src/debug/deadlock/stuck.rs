@@ -1,0 +1,237 @@
+//! Finding that a test's goroutines are all stuck, in a process that holds other tests too.
+//!
+//! Every goroutine of the test must be in a wait that only other code can end. That code may be anywhere, because tests
+//! share statics, so the rest of the process counts too:
+//!
+//! | What else can still run | The test fails |
+//! |---|---|
+//! | Only the harness | At once: two equal looks are proof |
+//! | Other tests, or goroutines that ended tests have left | When it has stood still for [`PATIENCE`] |
+//! | Another test, while this one waits for what tests often share, such as a lock | Not until that test is over |
+//! | A plain thread, or a runtime that is no test's | Never. It is only reported, after [`PATIENCE`] |
+
+use std::collections::{BTreeSet, HashMap};
+use std::time::{Duration, Instant};
+
+use super::asleep::{self, is_helpless, switches_if_asleep_for_good};
+use super::report;
+use crate::debug::Dump;
+use crate::debug::stack::{Sleep, Symbols, Walker};
+use crate::goroutine::under_test::{RuntimeOwner, runtime_owner, test_threads};
+use crate::sched::census::{self, RollCall, Sighting};
+use crate::sched::{Section, WaitReason, registry};
+use crate::sys::thread::Tid;
+
+const PATIENCE: Duration = Duration::from_secs(10);
+
+/// What has been seen of one test.
+pub(crate) struct StuckWatch {
+    runtime: u32,
+    /// None if the test could run at the last look.
+    standstill: Option<Standstill>,
+}
+
+struct Standstill {
+    rest: Rest,
+    since: Instant,
+    surroundings: Option<Surroundings>,
+    is_reported: bool,
+    /// Of the threads whose stacks have been read, whether each runs a plain `#[test]`.
+    plain_tests: HashMap<i32, bool>,
+}
+
+impl StuckWatch {
+    pub(crate) fn new(runtime: u32) -> StuckWatch {
+        StuckWatch { runtime, standstill: None }
+    }
+
+    /// Looks at the test once more. Fails, with a report, if it is stuck.
+    pub(crate) fn check(&mut self) -> Result<(), String> {
+        let rest = Rest::of(self.runtime);
+        let Some(standstill) = self.standstill.as_mut().filter(|earlier| Some(&earlier.rest) == rest.as_ref()) else {
+            self.standstill = rest.map(Standstill::new);
+            return Ok(());
+        };
+        let is_overdue = standstill.since.elapsed() >= PATIENCE;
+        let now = Surroundings::look(self.runtime, |thread| is_overdue && standstill.runs_a_plain_test(thread));
+        let dump = || Dump::take(true, Some(self.runtime));
+        if let Some(before) = &standstill.surroundings
+            && now.program.is_still_since(&before.program)
+        {
+            let is_proved = now.tests.is_still_since(&before.tests) && now.leftovers.is_still_since(&before.leftovers);
+            let may_wait_for_a_test = standstill.rest.may_be_shared && !now.tests.is_still_since(&before.tests);
+            // The test itself must not have moved while the others were looked at.
+            if (is_proved || is_overdue && !may_wait_for_a_test) && Rest::of(self.runtime) == rest {
+                return Err(if is_proved {
+                    report::stuck_test(&dump())
+                } else {
+                    report::overdue_test(PATIENCE, &dump())
+                });
+            }
+        }
+        if is_overdue && now.program.can_run && !standstill.is_reported {
+            standstill.is_reported = true;
+            // Not through the harness, which would hold it back until the test has ended.
+            super::print(&report::waiting_test(std::thread::current().name(), PATIENCE, &dump()));
+        }
+        standstill.surroundings = Some(now);
+        Ok(())
+    }
+}
+
+impl Standstill {
+    fn new(rest: Rest) -> Standstill {
+        Standstill { rest, since: Instant::now(), surroundings: None, is_reported: false, plain_tests: HashMap::new() }
+    }
+
+    /// Says no until the thread has been found asleep, which its stack must be to be read.
+    fn runs_a_plain_test(&mut self, thread: Tid) -> bool {
+        if !self.plain_tests.contains_key(&thread.0)
+            && let Some(sleep) = Sleep::of(thread)
+            && let Some(addresses) = sleep.stack(&mut Walker::new())
+        {
+            let frames = Symbols::default().frames_at_rest(addresses);
+            let is_harness =
+                |name: &str| name.starts_with("test::__rust_begin_short_backtrace") || name == "run_test_in_process";
+            self.plain_tests.insert(thread.0, frames.iter().any(|frame| frame.function().is_some_and(is_harness)));
+        }
+        self.plain_tests.get(&thread.0) == Some(&true)
+    }
+}
+
+/// The goroutines of one runtime, when none of them can run until some other code wakes it.
+#[derive(Default, PartialEq)]
+struct Rest {
+    /// Numbers that change whenever one of them runs.
+    counts: Vec<u64>,
+    /// Whether one waits for a kind of thing that tests often share. std's channels look just like its locks.
+    may_be_shared: bool,
+}
+
+impl Rest {
+    /// None if a goroutine runs, or will of its own accord.
+    fn of(runtime_id: u32) -> Option<Rest> {
+        let mut rest = Rest::default();
+        for runtime in registry::runtimes().iter().filter(|runtime| runtime.id == runtime_id && runtime.has_slots()) {
+            rest.counts.push(runtime.stillness(&Section::enter())?);
+            let mut sleepers = 0;
+            let mut can_run = false;
+            let mut roll_call = RollCall::new(runtime);
+            while roll_call.advance(|seen| {
+                sleepers += 1;
+                can_run |= !is_helpless(&seen);
+                rest.may_be_shared |= may_be_shared(&seen);
+            }) {
+                if can_run {
+                    return None;
+                }
+            }
+            drop(roll_call);
+            if asleep::retire_free_slots(runtime, sleepers) {
+                return None;
+            }
+        }
+        let mut threads = crate::sys::heap::vec();
+        let mut can_run = false;
+        census::for_each_thread_backed(|seen| {
+            if seen.runtime_id == runtime_id {
+                can_run |= seen.tid.is_none() || seen.wait.is_some() && !is_helpless(&seen);
+                rest.may_be_shared |= may_be_shared(&seen);
+                threads.extend(seen.tid);
+            }
+        });
+        if can_run {
+            return None;
+        }
+        threads.sort_unstable_by_key(|thread| thread.0);
+        for thread in threads {
+            rest.counts.extend([thread.0 as u64, switches_if_asleep_for_good(thread)?]);
+        }
+        Some(rest)
+    }
+}
+
+fn may_be_shared(seen: &Sighting<'_>) -> bool {
+    use WaitReason::{ChanReceive, ChanSend, Join, Scope, Select, WaitGroup};
+    !seen
+        .wait
+        .is_some_and(|(wait, _)| matches!(wait.reason, ChanReceive | ChanSend | Select | Join | Scope | WaitGroup))
+}
+
+/// All of the process but one test and the harness.
+#[derive(Default)]
+struct Surroundings {
+    /// Plain threads, and runtimes that are no test's. The test may have started them, or given them work.
+    program: Activity,
+    /// The other tests that are running.
+    tests: Activity,
+    /// The goroutines of tests that have ended, signal handlers, and our own threads that can wake a goroutine.
+    leftovers: Activity,
+}
+
+#[derive(Default)]
+struct Activity {
+    can_run: bool,
+    /// As in [`Rest`], for all that cannot run.
+    counts: Vec<u64>,
+}
+
+impl Activity {
+    fn add(&mut self, counts: Option<Vec<u64>>) {
+        match counts {
+            Some(counts) => self.counts.extend(counts),
+            None => self.can_run = true,
+        }
+    }
+
+    fn is_still_since(&self, before: &Activity) -> bool {
+        !self.can_run && !before.can_run && self.counts == before.counts
+    }
+}
+
+impl Surroundings {
+    fn look(own_runtime: u32, mut runs_a_plain_test: impl FnMut(Tid) -> bool) -> Surroundings {
+        let mut found = Surroundings::default();
+        found.leftovers.can_run = asleep::has_hidden_wakers();
+        let Some(threads) = plain_threads() else {
+            found.program.can_run = true;
+            return found;
+        };
+        for thread in threads {
+            let activity = if runs_a_plain_test(thread) { &mut found.tests } else { &mut found.program };
+            activity.add(switches_if_asleep_for_good(thread).map(|switches| vec![thread.0 as u64, switches]));
+        }
+        if found.program.can_run {
+            // There is no verdict to reach, so the other runtimes need not be disturbed.
+            return found;
+        }
+        let others = registry::runtimes().into_iter().filter(|other| other.id != own_runtime && !other.is_simulated());
+        for other in others.map(|other| other.id).collect::<BTreeSet<_>>() {
+            let activity = match runtime_owner(other) {
+                RuntimeOwner::Program => &mut found.program,
+                RuntimeOwner::RunningTest => &mut found.tests,
+                RuntimeOwner::EndedTest => &mut found.leftovers,
+            };
+            activity.add(Rest::of(other).map(|rest| rest.counts));
+        }
+        found
+    }
+}
+
+/// The process's threads that are not ours, nor a goroutine's, nor the harness's own, nor waiting for a goroutine test.
+fn plain_threads() -> Option<Vec<Tid>> {
+    let mut threads = Vec::new();
+    for entry in std::fs::read_dir("/proc/self/task").ok()? {
+        threads.push(Tid(entry.ok()?.file_name().to_str()?.parse().ok()?));
+    }
+    let mut known = registry::helper_threads();
+    known.push(Tid(std::process::id() as i32));
+    known.extend(test_threads());
+    for runtime in registry::runtimes() {
+        runtime.list_threads(&Section::enter(), &mut known);
+    }
+    census::for_each_thread_backed(|seen| known.extend(seen.tid));
+    known.sort_unstable_by_key(|thread| thread.0);
+    threads.retain(|thread| known.binary_search_by_key(&thread.0, |known| known.0).is_err());
+    Some(threads)
+}
