@@ -4,6 +4,7 @@
 //! Each behaves as the real one does on a plain thread, and is the real one wherever the caller cannot park. None
 //! ever unwinds.
 
+mod clone;
 mod futex;
 mod futex_kernel;
 mod futex_table;
@@ -13,6 +14,9 @@ mod mutex;
 #[cfg(feature = "sim")]
 pub(crate) mod parking_lot;
 mod pause;
+// A sanitizer calls `dl_iterate_phdr` before the code that it has instrumented can run.
+#[cfg(not(sanitized))]
+mod phdr;
 mod pthread;
 mod ptrace;
 mod real;

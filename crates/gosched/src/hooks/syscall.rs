@@ -18,6 +18,9 @@ macro_rules! dispatch {
             numbers = const 8 * size_of_val(&super::thread_state::CONCERNED),
             concerned = sym super::thread_state::CONCERNED,
             thread_state = sym super::thread_state::kernel_call,
+            clone_number = const libc::SYS_clone,
+            clone3_number = const libc::SYS_clone3,
+            clone = sym super::clone::clone_by_number,
             futex_number = const libc::SYS_futex,
             futex = sym super::futex::futex,
             simulates = const cfg!(feature = "sim") as u8,
@@ -36,6 +39,12 @@ unsafe extern "C" fn syscall(number: c_long) -> c_long {
     dispatch!(
         "cmp rdi, {futex_number}",
         "je 3f",
+        // `fork` and `vfork` have the two numbers after `clone`.
+        "lea rax, [rdi - {clone_number}]",
+        "cmp rax, 2",
+        "jbe {clone}",
+        "cmp rdi, {clone3_number}",
+        "je {clone}",
         "cmp rdi, {numbers}",
         "jae 3f",
         "bt qword ptr [rip + {concerned}], rdi",
@@ -69,6 +78,10 @@ unsafe extern "C" fn syscall(number: c_long) -> c_long {
 unsafe extern "C" fn syscall(number: c_long) -> c_long {
     dispatch!(
         "bti c",
+        "cmp x0, {clone_number}",
+        "b.eq 6f",
+        "cmp x0, {clone3_number}",
+        "b.eq 6f",
         "cmp x0, {numbers}",
         "b.hs 3f",
         "adrp x9, {concerned}",
@@ -100,6 +113,7 @@ unsafe extern "C" fn syscall(number: c_long) -> c_long {
         "b.hs 2f",
         "ret",
         "2: b {failed}",
+        "6: b {clone}",
     )
 }
 

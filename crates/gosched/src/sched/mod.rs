@@ -15,6 +15,7 @@
 //! | `sysmon`, `preempt`, `signaller`, `pin`, `world` | Taking control from a goroutine or an M |
 //! | `host`, `overflow`, `process` | What a goroutine does to its thread, its stack and its process |
 //! | `inheritance`, `family`, `signal_masks`, `remote` | Passing a thread's state on to its spawns, and keeping our threads out of its signals |
+//! | `replaced_malloc` | Never stopping inside a preloaded allocator |
 //! | `simulated` | With the feature `sim`: a seed's choices and a virtual clock in place of the P's |
 //! | `probe`, `tally`, `registry`, `census`, `roll_call`, `debugger` | Being watched: counts, events, and lists of runtimes and goroutines |
 //! | `protocol` | The lock-free parts, model-checked |
@@ -54,6 +55,7 @@ mod queue;
 mod ranking;
 pub(crate) mod registry;
 pub(crate) mod remote;
+mod replaced_malloc;
 mod roll_call;
 mod runtime;
 mod search;
@@ -89,7 +91,7 @@ pub(crate) use lock::{Guard, Lock};
 pub(crate) use m::M;
 pub use on_deadlock::OnDeadlock;
 pub(crate) use p::P;
-pub(crate) use process::{initialize, is_first_process, is_forked, malloc_is_libcs};
+pub(crate) use process::{become_child, initialize, is_first_process, is_forked, malloc_is_libcs};
 use ranking::PerPriority;
 pub(crate) use runtime::Runtime;
 pub(crate) use seat::{Seat, with_host_locals, with_seat};

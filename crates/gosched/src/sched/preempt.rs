@@ -4,10 +4,12 @@
 //! it then has the kernel send a signal, whose handler enters on the goroutine's behalf. The kernel has saved every
 //! register on the goroutine's stack by then, so the handler can simply switch away.
 
+use std::cell::Cell;
 use std::ffi::{c_int, c_void};
 use std::ops::Range;
 use std::sync::OnceLock;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::compiler_fence;
 
 use super::protocol::lease::Requests;
 use super::protocol::searchers::Queued;
@@ -25,7 +27,13 @@ pub(super) static SIGURG: Chain = Chain::new();
 /// thread, so it is the executable's. Unset if that holds `malloc`, which the scheduler itself calls.
 static PREEMPTIBLE: OnceLock<Range<usize>> = OnceLock::new();
 
+thread_local! {
+    /// Whether the goroutine is in our handler with the signal unblocked, where it must not be stopped a second time.
+    static IS_IN_HANDLER: Cell<bool> = const { Cell::new(false) };
+}
+
 pub(super) fn install() {
+    arch::study_signal_frames();
     let code = loader::executable_code();
     if loader::symbol(c"malloc").is_some_and(|malloc| !code.contains(&(malloc.as_ptr() as usize))) {
         PREEMPTIBLE.get_or_init(|| code);
@@ -91,16 +99,20 @@ pub(super) fn on_signal(context: &mut libc::ucontext_t) {
     }
     let at = arch::interrupted_at(context);
     let may_stop = g.can_park()
+        && !IS_IN_HANDLER.get()
         && PREEMPTIBLE.get().is_some_and(|code| code.contains(&at.pc))
         && g.stack().contains(&at.sp)
         // Any other mask means that we have interrupted another handler, which may have interrupted `malloc`.
         && Mask::from(&context.uc_sigmask) == m.runtime.signal_mask;
-    if !may_stop {
+    // SAFETY: it is our own signal's frame.
+    if !may_stop || !unsafe { arch::make_frame_movable(context) } {
         return m.signal_at_tick();
     }
     #[cfg(feature = "sim")]
     let _unscheduled = super::simulated::Unscheduled::new();
-    signal::keep_alternate_stack(context);
+    IS_IN_HANDLER.set(true);
+    // This and the next pair with our own signal handler.
+    compiler_fence(SeqCst);
     // The goroutines that we switch to must be preemptible too.
     m.runtime.signal_mask.apply();
     // SAFETY: it is the goroutine's own `errno`, which the scheduler's calls to libc may change.
@@ -109,6 +121,11 @@ pub(super) fn on_signal(context: &mut libc::ucontext_t) {
         drop(Section::enter());
         *libc::__errno_location() = errno;
     }
+    // Until the return from the handler puts the mask back. `Mask::ALL` would let glibc's signal in, which we also use.
+    Mask(u64::MAX).apply();
+    compiler_fence(SeqCst);
+    IS_IN_HANDLER.set(false);
+    signal::keep_alternate_stack(context);
 }
 
 impl Section {

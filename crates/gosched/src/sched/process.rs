@@ -1,10 +1,11 @@
 //! What is done once for the whole process, before its first runtime.
 
+use std::cell::Cell;
 use std::sync::OnceLock;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use super::{G, host, overflow, preempt};
+use super::{G, host, overflow, preempt, replaced_malloc, set_as_thread};
 use crate::slot::Template;
 use crate::sys::clock::Time;
 use crate::sys::{fence, loader, raw, signal};
@@ -24,13 +25,14 @@ pub(crate) fn initialize() -> Result<&'static Template, &'static str> {
         Time::now();
         PROCESS.store(std::process::id(), Relaxed);
         MALLOC_IS_LIBCS.store(loader::symbol(c"malloc") == loader::symbol_in(loader::LIBC, c"malloc"), Relaxed);
+        replaced_malloc::install();
         super::debugger::publish(&template);
         preempt::install();
         overflow::install();
         host::install();
         super::leave_sigurg_if_handled();
-        // SAFETY: the handler only changes its own thread and an atomic.
-        unsafe { libc::pthread_atfork(None, None, Some(after_fork)) };
+        // SAFETY: the handlers only change their own thread and an atomic.
+        unsafe { libc::pthread_atfork(Some(before_fork), Some(after_fork_in_parent), Some(after_fork_in_child)) };
         Ok(template)
     };
     TEMPLATE.get_or_init(prepare).as_ref().map_err(|&obstacle| obstacle)
@@ -55,16 +57,38 @@ pub(crate) fn malloc_is_libcs() -> bool {
     MALLOC_IS_LIBCS.load(Relaxed)
 }
 
-/// Makes the child's one thread a plain thread.
-extern "C" fn after_fork() {
-    FORKED.store(true, Relaxed);
+thread_local! {
+    static FORKS_AS_THREAD: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Handlers that were registered before ours run between this and our other two, and so as on a plain thread. An
+/// allocator's hold all its locks there, and in the child none may park.
+extern "C" fn before_fork() {
+    FORKS_AS_THREAD.set(set_as_thread(true));
+}
+
+extern "C" fn after_fork_in_parent() {
+    set_as_thread(FORKS_AS_THREAD.get());
+}
+
+extern "C" fn after_fork_in_child() {
+    become_child(FORKS_AS_THREAD.get());
+}
+
+/// Makes the one thread of a new copy of the process a plain thread, and ends the [`set_as_thread`] that it was made under.
+pub(crate) fn become_child(was_as_thread: bool) {
+    let had_runtimes = PROCESS.load(Relaxed) != 0;
+    FORKED.store(had_runtimes, Relaxed);
     let g = G::current();
     if g.m.get().is_some() {
         // SAFETY: an empty range installs nothing. Ours is in the M's stack, which glibc now offers to new threads.
         unsafe { signal::set_alternate_stack(0..0) };
     }
-    g.m.set(None);
-    g.runtime.set(None);
+    if had_runtimes {
+        g.m.set(None);
+        g.runtime.set(None);
+    }
+    set_as_thread(was_as_thread);
 }
 
 /// Ends the thread of a goroutine that has forked and then returned in the child. The child ends with its last thread.

@@ -9,10 +9,8 @@ use crate::sys::arch::Context;
 use crate::sys::heap;
 use crate::sys::memory::{self, Mapping};
 use crate::sys::pointer::Ref;
+use crate::sys::signal::preemption_stack_bytes;
 use crate::sys::spin::SpinLock;
-
-/// Room beyond the size asked for, because a preemption signal's frame goes on the goroutine's stack.
-const SIGNAL_FRAME_BYTES: usize = 16 << 10;
 
 /// A chunk holds as many slots as fit in this, up to one for each bit of its bitmap.
 const CHUNK_BYTES: usize = 128 << 20;
@@ -59,7 +57,7 @@ impl Arena {
     pub(crate) fn new(template: &'static Template, stack_bytes: usize) -> Arena {
         let page = memory::page_size();
         // An odd number of pages spreads the slots' hot pages over the sets of the TLB.
-        let pages = (GUARD_BYTES + SIGNAL_FRAME_BYTES + stack_bytes + template.overhead()).div_ceil(page) | 1;
+        let pages = (GUARD_BYTES + preemption_stack_bytes() + stack_bytes + template.overhead()).div_ceil(page) | 1;
         let (table, unused_entries, open, unlinked) = (heap::vec(), heap::vec(), heap::vec(), heap::vec());
         let chunks = SpinLock::new(Chunks { table, unused_entries, open, unlinked, occupied: 0 });
         Arena { template, stride: pages * page, chunks }

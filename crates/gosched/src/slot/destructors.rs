@@ -172,7 +172,7 @@ fn find_key_table() -> Option<usize> {
     let (marker, mut key) = (marker as unsafe extern "C" fn(*mut c_void), 0);
     // Before glibc 2.34 the table is in libpthread.
     let neighbour = |library| loader::symbol_in(library, c"pthread_key_delete");
-    let neighbour = neighbour(loader::LIBC).or_else(|| neighbour(c"libpthread.so.0"))?;
+    let neighbour = neighbour(loader::LIBC).or_else(|| neighbour(loader::LIBPTHREAD))?;
     // SAFETY: no value is ever set for the key, and we read only aligned words of the library's own data.
     unsafe {
         if libc::pthread_key_create(&mut key, Some(marker)) != 0 {

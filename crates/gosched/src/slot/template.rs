@@ -336,6 +336,8 @@ struct Model {
 
 /// Makes two donors that are neighbours on glibc's list. The earlier on the list is the model.
 fn adjacent_donors(study: &Study) -> Result<Model, Obstacle> {
+    // Where glibc's `malloc` has been replaced it is still unused, and two threads must not make its first call at once.
+    study.use_malloc();
     let start = || Donor::start(study).map_err(|_| "no thread could be started");
     // Only another thread with a stack of its own making can come between them, and hardly three times.
     for _ in 0..3 {

@@ -5,11 +5,20 @@ use std::ops::Range;
 use std::ptr::NonNull;
 
 pub(crate) const LIBC: &CStr = c"libc.so.6";
+pub(crate) const LIBPTHREAD: &CStr = c"libpthread.so.0";
+
+pub(super) const DT_STRTAB: usize = 5;
 
 /// The address of an exported symbol.
 pub(crate) fn symbol(name: &CStr) -> Option<NonNull<c_void>> {
     // SAFETY: the name is terminated.
     found(unsafe { libc::dlsym(libc::RTLD_DEFAULT, name.as_ptr()) })
+}
+
+/// The address that a symbol would have if the executable did not define it.
+pub(crate) fn symbol_after_executable(name: &CStr) -> Option<NonNull<c_void>> {
+    // SAFETY: the name is terminated.
+    found(unsafe { libc::dlsym(libc::RTLD_NEXT, name.as_ptr()) })
 }
 
 /// A function as a loaded library defines it, whatever replaces it or stands for it in the executable.
@@ -52,11 +61,39 @@ impl Object<'_> {
         self.segments(libc::PF_X).reduce(|first, last| first.start..last.end)
     }
 
+    /// What is added to the addresses in its file.
+    pub(super) fn base(&self) -> usize {
+        self.0.dlpi_addr as usize
+    }
+
+    fn segment_of_type(&self, kind: u32) -> Option<Range<usize>> {
+        let header = self.headers().iter().find(|header| header.p_type == kind)?;
+        let start = self.base() + header.p_vaddr as usize;
+        Some(start..start + header.p_memsz as usize)
+    }
+
     /// Where its `.eh_frame_hdr` is.
     pub(crate) fn unwind_index(&self) -> Option<Range<usize>> {
-        let header = self.headers().iter().find(|header| header.p_type == libc::PT_GNU_EH_FRAME)?;
-        let start = (self.0.dlpi_addr + header.p_vaddr) as usize;
-        Some(start..start + header.p_memsz as usize)
+        self.segment_of_type(libc::PT_GNU_EH_FRAME)
+    }
+
+    /// What the loader makes read-only once it has relocated the object.
+    pub(super) fn relocated_constants(&self) -> Option<Range<usize>> {
+        self.segment_of_type(libc::PT_GNU_RELRO)
+    }
+
+    /// The value of one of the tags (`DT_*`) in its dynamic section.
+    pub(super) fn dynamic_value(&self, tag: usize) -> Option<usize> {
+        let section = self.segment_of_type(libc::PT_DYNAMIC)?;
+        // SAFETY: the segment is an array of tags and values.
+        let entries = unsafe { std::slice::from_raw_parts(section.start as *const [usize; 2], section.len() / 16) };
+        entries.iter().find(|entry| entry[0] == tag).map(|entry| entry[1])
+    }
+
+    /// The same, for a tag whose value is an address.
+    pub(super) fn dynamic_address(&self, tag: usize) -> Option<usize> {
+        // The loader relocates the address only where it can write.
+        self.dynamic_value(tag).map(|address| if self.contains(address) { address } else { self.base() + address })
     }
 
     pub(crate) fn contains(&self, address: usize) -> bool {
@@ -65,22 +102,13 @@ impl Object<'_> {
 
     /// Whether it defines or uses a dynamic symbol of this name.
     pub(crate) fn mentions(&self, name: &CStr) -> bool {
-        const DT_STRTAB: usize = 5;
         const DT_STRSZ: usize = 10;
-        let Some(dynamic) = self.headers().iter().find(|header| header.p_type == libc::PT_DYNAMIC) else {
+        let Some((names, bytes)) = self.dynamic_address(DT_STRTAB).zip(self.dynamic_value(DT_STRSZ)) else {
             return false;
         };
-        let (base, name) = (self.0.dlpi_addr as usize, name.to_bytes_with_nul());
-        // SAFETY: the segment is an array of tags and values, of which these two give the table of names.
-        unsafe {
-            let start = (base + dynamic.p_vaddr as usize) as *const [usize; 2];
-            let entries = std::slice::from_raw_parts(start, dynamic.p_memsz as usize / 16);
-            let value = |tag| entries.iter().find(|entry| entry[0] == tag).map(|entry| entry[1]);
-            let Some((names, bytes)) = value(DT_STRTAB).zip(value(DT_STRSZ)) else { return false };
-            // The loader relocates the address only where it can write.
-            let names = if self.contains(names) { names } else { base + names };
-            !libc::memmem(names as *const c_void, bytes, name.as_ptr().cast(), name.len()).is_null()
-        }
+        let name = name.to_bytes_with_nul();
+        // SAFETY: those two tags give the table of names.
+        unsafe { !libc::memmem(names as *const c_void, bytes, name.as_ptr().cast(), name.len()).is_null() }
     }
 
     /// Where the caller's copy of this object's thread-locals is.
@@ -91,7 +119,8 @@ impl Object<'_> {
     }
 }
 
-/// The first answer that `visit` gives. The executable comes first.
+/// The first answer that `visit` gives. The executable comes first. It does go through a hook, which keeps a goroutine
+/// from stopping meanwhile.
 pub(crate) fn find_object<R>(mut visit: impl FnMut(Object<'_>) -> Option<R>) -> Option<R> {
     type Visitor<'a> = &'a mut dyn FnMut(Object<'_>) -> bool;
     unsafe extern "C" fn callback(info: *mut libc::dl_phdr_info, _: usize, visitor: *mut c_void) -> c_int {

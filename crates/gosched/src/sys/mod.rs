@@ -7,6 +7,7 @@ pub(crate) mod cpus;
 pub(crate) mod fence;
 pub(crate) mod futex;
 pub(crate) mod heap;
+pub(crate) mod imports;
 pub(crate) mod loader;
 pub(crate) mod memory;
 pub(crate) mod pointer;

@@ -253,10 +253,17 @@ pub(crate) unsafe fn set_alternate_stack(range: Range<usize>) {
     unsafe { syscall(libc::SYS_sigaltstack, [&raw const stack as usize, 0]) };
 }
 
-/// Makes the return from a handler leave the alternate stack alone, in case it returns on another thread. The kernel
-/// restores the one in the context, and ignores one of size zero.
+/// Makes the return from a handler leave the calling thread's alternate stack as it is. The kernel installs the one in
+/// the context, which is that of the thread that took the signal.
 pub(crate) fn keep_alternate_stack(context: &mut libc::ucontext_t) {
-    context.uc_stack = libc::stack_t { ss_sp: null_mut(), ss_flags: 0, ss_size: 0 };
+    // SAFETY: the kernel writes one `stack_t`.
+    unsafe { syscall(libc::SYS_sigaltstack, [0, &raw mut context.uc_stack as usize]) };
+}
+
+/// The stack that preempting a goroutine may take: the handler's frames, its signal's, and those of one more signal.
+pub(crate) fn preemption_stack_bytes() -> usize {
+    const HANDLER_BYTES: usize = 8 << 10;
+    (HANDLER_BYTES + 2 * rustix::param::linux_minsigstksz()).max(16 << 10)
 }
 
 /// Gives `signal` its default action back.

@@ -9,9 +9,14 @@ mod support;
 mod fixture;
 mod sandbox;
 
+mod allocators;
+mod callbacks;
+mod children;
 #[cfg(gosched_test_cxx)]
 mod cxx;
 mod exhaustion;
+mod frames;
+mod hardening;
 mod hosts;
 mod inheritance;
 mod libraries;

@@ -1,5 +1,9 @@
-//! What differs between processors. Each has two files that offer the same items: one to switch, and one to unwind.
+//! What differs between processors. Each has three files that offer the same items: one to switch, one to unwind, and one
+//! for signal frames.
 
+#[cfg_attr(target_arch = "aarch64", path = "aarch64_frame.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "x86_64_frame.rs")]
+mod frame;
 #[cfg_attr(target_arch = "aarch64", path = "aarch64.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64.rs")]
 mod processor;
@@ -8,6 +12,7 @@ mod registers;
 #[cfg_attr(target_arch = "x86_64", path = "x86_64_registers.rs")]
 mod unwinding;
 
+pub(crate) use frame::*;
 pub(crate) use processor::*;
 pub(crate) use registers::Registers;
 pub(crate) use unwinding::*;
