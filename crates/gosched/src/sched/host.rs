@@ -53,7 +53,7 @@ impl Aspect {
                 hash((stack.ss_sp, stack.ss_flags, stack.ss_size))
             }
             Aspect::FloatSettings => arch::float_settings(),
-            Aspect::Affinity => hash(rustix::thread::sched_getaffinity(None).ok()),
+            Aspect::Affinity => hash(&*crate::sys::cpus::own_mask()),
             Aspect::Nice => hash(rustix::process::getpriority_process(None).ok()),
             Aspect::Name => hash(thread::Name::current()),
             Aspect::TimerSlack => hash(rustix::thread::current_timer_slack().ok()),

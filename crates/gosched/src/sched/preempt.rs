@@ -115,6 +115,7 @@ pub(super) fn on_signal(context: &mut libc::ucontext_t) {
     compiler_fence(SeqCst);
     // The goroutines that we switch to must be preemptible too.
     m.runtime.signal_mask.apply();
+    arch::set_float_settings(m.runtime.heritage.float_settings);
     // SAFETY: it is the goroutine's own `errno`, which the scheduler's calls to libc may change.
     unsafe {
         let errno = *libc::__errno_location();

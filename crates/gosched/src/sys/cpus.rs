@@ -15,18 +15,19 @@ type Path = Line<4096>;
 /// The CPUs in the calling thread's affinity mask, limited by the cgroups' quota. A runtime asks on the thread that
 /// starts it and later on its monitor, because its threads inherit their masks from those.
 pub(crate) fn available() -> usize {
-    limit(in_own_mask(), || quota(c"/proc/self/cgroup", c"/proc/self/mountinfo"))
+    limit(count(&own_mask()), || quota(c"/proc/self/cgroup", c"/proc/self/mountinfo"))
 }
 
-fn in_own_mask() -> usize {
+/// The calling thread's affinity mask.
+pub(crate) fn own_mask() -> heap::Vec<u64> {
     // SAFETY: the kernel writes no more than the size that it is given.
-    count_mask(|mask| unsafe {
+    read_mask(|mask| unsafe {
         syscall(libc::SYS_sched_getaffinity, [0, size_of_val(mask), mask.as_mut_ptr() as usize])
     })
 }
 
-/// The CPUs in the mask that `read` fills in. The kernel refuses a buffer that is too small for all of the host's.
-fn count_mask(read: impl Fn(&mut [u64]) -> isize) -> usize {
+/// The mask that `read` fills in. The kernel refuses a buffer that is too small for all of the host's CPUs.
+fn read_mask(read: impl Fn(&mut [u64]) -> isize) -> heap::Vec<u64> {
     let mut mask = heap::vec();
     for cpus in (10..=20).map(|power| 1 << power) {
         mask.resize(cpus / 64, 0);
@@ -34,6 +35,10 @@ fn count_mask(read: impl Fn(&mut [u64]) -> isize) -> usize {
             break;
         }
     }
+    mask
+}
+
+fn count(mask: &[u64]) -> usize {
     mask.iter().map(|word| word.count_ones() as usize).sum::<usize>().max(1)
 }
 
@@ -41,7 +46,7 @@ fn count_mask(read: impl Fn(&mut [u64]) -> isize) -> usize {
 pub(crate) fn are_several() -> bool {
     static COUNT: AtomicU32 = AtomicU32::new(0);
     if COUNT.load(Relaxed) == 0 {
-        COUNT.store(in_own_mask() as u32, Relaxed);
+        COUNT.store(count(&own_mask()) as u32, Relaxed);
     }
     COUNT.load(Relaxed) > 1
 }
@@ -139,9 +144,9 @@ mod tests {
                 }
                 None => -libc::EINVAL as isize,
             };
-            assert_eq!(count_mask(kernel), cpus);
+            assert_eq!(count(&read_mask(kernel)), cpus);
         }
-        assert_eq!(count_mask(|_| -libc::EPERM as isize), 1);
+        assert_eq!(count(&read_mask(|_| -libc::EPERM as isize)), 1);
     }
 
     #[test]

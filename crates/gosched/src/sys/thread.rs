@@ -107,12 +107,14 @@ impl Name {
 pub(crate) struct Heritage {
     name: Name,
     pub(crate) timer_slack: Duration,
+    /// A new thread inherits these by itself, but a signal handler that switches to another goroutine does not.
+    pub(crate) float_settings: u64,
 }
 
 impl Heritage {
     pub(crate) fn current() -> Heritage {
         let timer_slack = Duration::from_nanos(rustix::thread::current_timer_slack().unwrap_or(0));
-        Heritage { name: Name::current(), timer_slack }
+        Heritage { name: Name::current(), timer_slack, float_settings: super::arch::float_settings() }
     }
 
     pub(crate) fn apply(self) {

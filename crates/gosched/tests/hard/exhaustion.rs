@@ -54,7 +54,8 @@ fn out_of_address_space_goroutines_wait_their_turn_and_malloc_goes_on() {
             procs(2).build().unwrap().run(|| {
                 let allocating =
                     go(|| (0..100).for_each(|_| (sleep(ms(2)), drop(std::hint::black_box(vec![0u8; 40 << 20]))).0));
-                assert!((300..1000).contains(&most_at_once(3000, Builder::new(), || sleep(ms(100)))));
+                let most = most_at_once(3000, Builder::new().stack_size(1 << 20), || sleep(ms(100)));
+                assert!((300..1000).contains(&most), "{most}");
                 // The idle stacks of one size make way for those of another.
                 assert!(most_at_once(100, Builder::new().stack_size(4 << 20), || sleep(ms(50))) > 0);
                 allocating.join().unwrap();

@@ -205,3 +205,20 @@ fn a_spawner_that_may_not_make_threads_gets_an_error_as_on_threads() {
         assert_eq!(gosched::num_goroutines(), 1);
     });
 }
+
+#[test]
+fn an_inherited_rounding_mode_survives_preemption() {
+    isolated(procs(1).time_slice(ms(1)), || {
+        let third = || std::hint::black_box(1f64) / std::hint::black_box(3.);
+        let nearest = third();
+        assert_eq!(crate::thread_state::round_upward(), 0);
+        let upward = third();
+        assert_ne!(nearest, upward);
+        crate::in_slots(4, |_| {
+            let until = std::time::Instant::now() + ms(50);
+            while std::time::Instant::now() < until {
+                (0..10_000).for_each(|_| assert_eq!(third(), upward));
+            }
+        });
+    });
+}

@@ -18,7 +18,6 @@ unsafe extern "C" {
 const TO_NEAREST: c_int = 0;
 const UPWARD: c_int = if cfg!(target_arch = "x86_64") { 0x800 } else { 0x40_0000 };
 
-#[allow(dead_code)]
 pub fn round_upward() -> c_int {
     fesetround(UPWARD)
 }

@@ -11,11 +11,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use super::needs_a_waker;
-use crate::debug::stack::{HiddenSleep, field, switches};
+use crate::debug::stack::{HiddenSleep, switches};
 use crate::sched::census::{self, RollCall, Sighting};
 use crate::sched::{self, G, Lock, Runtime, Section, registry};
 use crate::sys::clock::{AtomicTime, Time};
-use crate::sys::text::{Line, read_file};
+use crate::sys::text::{Line, field, read_file};
 use crate::sys::thread::Tid;
 use crate::sys::{futex, heap, signal};
 use crate::{hooks, sync};

@@ -6,7 +6,7 @@ use rustix::io::Errno;
 use super::{Walker, inference};
 use crate::sys::arch::Registers;
 use crate::sys::heap;
-use crate::sys::text::{Line, read_file};
+use crate::sys::text::{Line, field, read_file};
 use crate::sys::thread::Tid;
 
 /// A thread's sleep, as the kernel describes it: the call, its arguments, the stack pointer and the program counter.
@@ -69,12 +69,6 @@ impl HiddenSleep {
 pub(in crate::debug) fn switches(tid: Tid) -> Option<u64> {
     let status = read_file(path(tid, "status").as_c_str())?;
     Some(field(&status, "voluntary_ctxt_switches:")? + field(&status, "nonvoluntary_ctxt_switches:")?)
-}
-
-/// A number from a `status` file.
-pub(in crate::debug) fn field(status: &[u8], name: &str) -> Option<u64> {
-    let value = status.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(name.as_bytes()))?;
-    str::from_utf8(value).ok()?.trim().parse().ok()
 }
 
 fn path(tid: Tid, file: &str) -> Line<48> {

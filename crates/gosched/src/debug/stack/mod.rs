@@ -33,7 +33,7 @@ mod unwinding;
 mod walker;
 
 #[cfg(goroutines)]
-pub(super) use asleep::{HiddenSleep, Sleep, field, switches};
+pub(super) use asleep::{HiddenSleep, Sleep, switches};
 #[cfg(all(feature = "inspect", goroutines))]
 pub(super) use objects::LoadedObject;
 #[cfg(all(feature = "inspect", goroutines))]

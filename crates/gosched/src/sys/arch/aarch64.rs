@@ -110,6 +110,12 @@ pub(crate) fn float_settings() -> u64 {
     control
 }
 
+/// Puts back what [`float_settings`] returned.
+pub(crate) fn set_float_settings(settings: u64) {
+    // SAFETY: it writes a value that the register has had.
+    unsafe { asm!("msr fpcr, {}", in(reg) settings, options(nostack, preserves_flags, nomem)) };
+}
+
 /// The registers at the start of glibc's `jmp_buf`.
 pub(crate) type JumpRegisters = [usize; 22];
 

@@ -108,6 +108,14 @@ pub(crate) fn float_settings() -> u64 {
     u64::from(sse & !RAISED_FLAGS) << 16 | u64::from(x87)
 }
 
+/// Puts back what [`float_settings`] returned. The kernel starts every signal handler with the default settings.
+pub(crate) fn set_float_settings(settings: u64) {
+    let sse = (settings >> 16) as u32;
+    let x87 = settings as u16;
+    // SAFETY: each instruction reads its one variable, which holds a value that its register has had.
+    unsafe { asm!("ldmxcsr [{}]", "fldcw [{}]", in(reg) &sse, in(reg) &x87, options(nostack, preserves_flags)) };
+}
+
 /// The registers at the start of glibc's `jmp_buf`.
 pub(crate) type JumpRegisters = [usize; 8];
 
