@@ -97,10 +97,16 @@ impl Fiber {
     /// Starts loading what a switch will touch, for a fiber that is suspended at `depth`. Wrong guesses are harmless.
     #[inline(always)]
     pub(crate) fn prefetch(address: usize, depth: usize) {
+        // No TLB entry is kept for memory that is not mapped, so each line near null would cost a walk of the page tables.
+        if address == 0 {
+            return;
+        }
         arch::prefetch(address);
         arch::prefetch(word(address, OFFSETS.malloc_words[0].load(Relaxed)) as usize);
         arch::prefetch(word(address, OFFSETS.thread_pointer.load(Relaxed)) as usize);
-        (0..4).for_each(|line| arch::prefetch(address.wrapping_sub(depth).wrapping_add(64 * line)));
+        for line in 0..4 {
+            arch::prefetch(address.wrapping_sub(depth).wrapping_add(64 * line));
+        }
     }
 
     /// Suspends the caller and runs `to`. `malloc`'s caches stay with the OS thread: one for each of a million
