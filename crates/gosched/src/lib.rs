@@ -65,7 +65,6 @@ mod goroutine;
 #[cfg(goroutines)]
 mod hooks;
 pub mod metrics;
-#[cfg_attr(not(goroutines), path = "sched/portable.rs")]
 mod sched;
 #[cfg(feature = "sim")]
 pub mod sim;

@@ -13,7 +13,7 @@ use std::ptr::{NonNull, null_mut};
 
 use self::cache::Cache;
 use self::class::Class;
-use crate::sched::{Seat, with_host_locals, with_seat};
+use crate::sched::{ThreadIndex, with_thread_index, with_thread_locals};
 
 /// Wraps a global allocator so that its caches belong to OS threads.
 ///
@@ -36,7 +36,7 @@ use crate::sched::{Seat, with_host_locals, with_seat};
 /// reuse. So put an allocator that counts or profiles outside the wrapper.
 pub struct PerThread<A: GlobalAlloc> {
     allocator: A,
-    caches: [UnsafeCell<Cache>; Seat::COUNT],
+    caches: [UnsafeCell<Cache>; ThreadIndex::COUNT],
 }
 
 // SAFETY: a cache is used only by the holder of its seat, and an allocator that is shared takes its blocks back on
@@ -48,7 +48,7 @@ unsafe impl<A: GlobalAlloc + Send> Send for PerThread<A> {}
 impl<A: GlobalAlloc> PerThread<A> {
     /// Wraps `allocator`.
     pub const fn new(allocator: A) -> PerThread<A> {
-        PerThread { allocator, caches: [const { UnsafeCell::new(Cache::EMPTY) }; Seat::COUNT] }
+        PerThread { allocator, caches: [const { UnsafeCell::new(Cache::EMPTY) }; ThreadIndex::COUNT] }
     }
 
     /// The wrapped allocator, for its statistics and settings.
@@ -61,9 +61,9 @@ impl<A: GlobalAlloc + Sync> PerThread<A> {
     /// None if the caller has no cache.
     #[inline(always)]
     fn with_cache<R>(&self, f: impl FnOnce(&mut Cache) -> Option<R>) -> Option<R> {
-        with_seat(|seat| {
+        with_thread_index(|seat| {
             // SAFETY: the seat is ours alone until we return.
-            let cache = unsafe { &mut *self.caches[seat.index()].get() };
+            let cache = unsafe { &mut *self.caches[seat.get()].get() };
             cache.follow(&self.allocator);
             f(cache)
         })
@@ -73,7 +73,7 @@ impl<A: GlobalAlloc + Sync> PerThread<A> {
     #[inline(always)]
     fn call<R>(&self, f: impl FnOnce(&A) -> R) -> R {
         // SAFETY: those are tied to no thread, and the allocator is `Sync`.
-        unsafe { with_host_locals(|| f(&self.allocator)) }
+        unsafe { with_thread_locals(|| f(&self.allocator)) }
     }
 
     #[inline(never)]

@@ -72,8 +72,7 @@ pub(super) struct Channel {
     receivers: AtomicUsize,
     pub(super) capacity: Option<usize>,
     layout: Layout,
-    #[cfg(feature = "sim")]
-    origin: crate::sched::simulated::Origin,
+    origin: crate::sched::sim::Origin,
 }
 
 /// A share in a channel. Unlike a reference, it may be used to reach the buffer behind the header, and to free both.
@@ -128,7 +127,6 @@ impl Channel {
     /// Publishes the state's readiness and unlocks. Whoever changes the state unlocks through here.
     #[inline(always)]
     pub(super) fn unlock(&self, state: Guard<'_, State>, section: &Section) {
-        #[cfg(feature = "sim")]
         self.origin.check_use(section);
         let (status, readiness) = (self.status.load(Relaxed), state.readiness());
         if status & READINESS != readiness {
@@ -339,8 +337,7 @@ impl Handle {
             receivers: AtomicUsize::new(1),
             capacity,
             layout,
-            #[cfg(feature = "sim")]
-            origin: crate::sched::simulated::Origin::here(),
+            origin: crate::sched::sim::Origin::here(),
         };
         // SAFETY: the allocation begins with space for the channel.
         unsafe { memory.cast().write(channel) };

@@ -42,7 +42,7 @@ use node::Node;
 use values::Values;
 
 use crate::chan::{self, Receiver};
-use crate::sched::scheduling_point;
+use crate::sched::sim::scheduling_point;
 use crate::sys::clock::Time;
 
 /// Why a context was cancelled, in the canceller's own words.

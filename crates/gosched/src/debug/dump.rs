@@ -42,8 +42,7 @@ pub struct Dump {
 
 impl Dump {
     pub(crate) fn take(with_stacks: bool, only_runtime: Option<u32>) -> Dump {
-        #[cfg(feature = "sim")]
-        let _unscheduled = crate::sched::simulated::Unscheduled::new();
+        let _unscheduled = crate::sched::sim::Unscheduled::new();
         let found = gather(with_stacks, only_runtime);
         let (mut symbols, mut stacks) = (Symbols::default(), HashMap::new());
         // Stacks that differ only in what is not shown become one.

@@ -4,7 +4,7 @@ use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::sched::census::{Place, Sighting, Whereabouts};
+use crate::sched::observe::view::{GoroutineView, OnThread, Place};
 use crate::sched::{GState, Priority, Wait};
 use crate::sys::thread::Tid;
 
@@ -21,13 +21,13 @@ pub(super) struct Facts {
     pub(super) pinned: bool,
     pub(super) started: bool,
     pub(super) tid: Option<Tid>,
-    pub(super) thread: Option<Whereabouts>,
+    pub(super) thread: Option<OnThread>,
 }
 
 impl Facts {
-    pub(super) fn of(seen: &Sighting<'_>) -> Facts {
-        let &Sighting { task, runtime_id: runtime, state, wait, pinned, tid, ref place } = seen;
-        let (id, parent, site, priority) = (task.id(), task.parent, task.site, task.priority());
+    pub(super) fn of(seen: &GoroutineView<'_>) -> Facts {
+        let &GoroutineView { task, runtime_id: runtime, state, wait, pinned, tid, ref place } = seen;
+        let (id, parent, site, priority) = (task.id(), task.parent, task.site, task.priority.own());
         let started = !matches!(place, Place::Unstarted);
         let thread = if let Place::OnThread(whereabouts) = place { Some(*whereabouts) } else { None };
         Facts { id, parent, runtime, site, priority, state, wait, pinned, started, tid, thread }

@@ -9,8 +9,10 @@ use std::time::Duration;
 
 use super::facts::{Facts, Found};
 use super::stack::{Frame, HiddenSleep, Sampler, Sleep, Symbols, Timer, Walker};
-use crate::sched::census::{self, Place, RollCall, Sighting, Whereabouts};
-use crate::sched::{G, GState, Runtime, registry};
+use crate::sched::observe::view::{GoroutineView, OnThread, Place};
+use crate::sched::observe::walk::GoroutineWalk;
+use crate::sched::os_thread::dedicated;
+use crate::sched::{G, GState, Scheduler, registry};
 use crate::sys::arch::Registers;
 use crate::sys::clock::Time;
 use crate::sys::thread::Tid;
@@ -30,10 +32,10 @@ pub(super) fn gather(with_stacks: bool, only: Option<u32>) -> impl Iterator<Item
         let notes = Notes { entries: heap::vec(), names: heap::vec(), addresses: heap::vec() };
         let (walker, findings) = (with_stacks.then(Walker::new), Findings::default());
         let mut gatherer = Gatherer { walker, notes, findings };
-        for runtime in registry::runtimes().iter().filter(|runtime| runtime.has_slots() && is_wanted(runtime.id)) {
-            gatherer.call_roll(runtime);
+        for scheduler in registry::schedulers().filter(|scheduler| is_wanted(scheduler.runtime().id())) {
+            gatherer.walk(&scheduler);
         }
-        census::for_each_thread_backed(|seen| gatherer.notes.take(seen, gatherer.walker.as_mut()));
+        dedicated::for_each(|seen| gatherer.notes.take(seen, gatherer.walker.as_mut()));
         gatherer.digest();
         for (id, _) in gatherer.follow_up(|whereabouts| whereabouts.tid.exists()) {
             gatherer.findings.goroutines.remove(&id);
@@ -92,8 +94,8 @@ struct Note {
 }
 
 impl Notes {
-    fn take(&mut self, seen: Sighting<'_>, walker: Option<&mut Walker>) {
-        let (facts, Sighting { task, place, .. }) = (Facts::of(&seen), seen);
+    fn take(&mut self, seen: GoroutineView<'_>, walker: Option<&mut Walker>) {
+        let (facts, GoroutineView { task, place, .. }) = (Facts::of(&seen), seen);
         let stack = match place {
             Place::Unstarted | Place::OnThread(_) => None,
             // SAFETY: the stack stays as it is during the visit. If a signal stopped it, the handler was ours.
@@ -116,7 +118,7 @@ struct Findings {
     /// Most goroutines have the same stack as their neighbour.
     latest: Arc<[usize]>,
     /// Those that were on a thread, and whose stacks are still wanted.
-    pending: Vec<(u64, Whereabouts)>,
+    pending: Vec<(u64, OnThread)>,
 }
 
 impl Findings {
@@ -144,14 +146,14 @@ struct Gatherer {
 }
 
 impl Gatherer {
-    fn call_roll(&mut self, runtime: &Runtime) {
-        let mut roll_call = RollCall::new(runtime);
+    fn walk(&mut self, scheduler: &Scheduler) {
+        let mut walk = GoroutineWalk::new(scheduler);
         for _ in 0..CHASES {
-            while roll_call.advance(|seen| self.notes.take(seen, self.walker.as_mut())) {
+            while walk.advance(|seen| self.notes.take(seen, self.walker.as_mut())) {
                 self.digest();
             }
-            let gone = self.follow_up(|whereabouts| roll_call.is_still_there(whereabouts));
-            gone.into_iter().for_each(|(_, whereabouts)| roll_call.revisit(whereabouts));
+            let gone = self.follow_up(|whereabouts| walk.is_still_there(whereabouts));
+            gone.into_iter().for_each(|(_, whereabouts)| walk.revisit(whereabouts));
         }
     }
 
@@ -174,7 +176,7 @@ impl Gatherer {
     }
 
     /// Gets the stacks of the pending goroutines from their threads. Returns those that have left them.
-    fn follow_up(&mut self, is_there: impl Fn(Whereabouts) -> bool) -> Vec<(u64, Whereabouts)> {
+    fn follow_up(&mut self, is_there: impl Fn(OnThread) -> bool) -> Vec<(u64, OnThread)> {
         let (mut pending, mut gone) = (std::mem::take(&mut self.findings.pending), Vec::new());
         let (give_up, mut sampling) = (Time::real() + PATIENCE, None::<(Vec<Timer>, Sampler)>);
         loop {
@@ -191,7 +193,7 @@ impl Gatherer {
             }
             sampling = sampling.or_else(|| {
                 let sampler = Sampler::new(2).ok()?;
-                let watch = |(_, at): &(_, Whereabouts)| sampler.watch(at.tid, Duration::from_micros(100));
+                let watch = |(_, at): &(_, OnThread)| sampler.watch(at.tid, Duration::from_micros(100));
                 Some((pending.iter().filter_map(watch).collect(), sampler))
             });
             futex::sleep_until(Time::real() + Duration::from_micros(250));
@@ -199,7 +201,7 @@ impl Gatherer {
     }
 
     /// Says whether the goroutine is asleep in the kernel, and if so notes where.
-    fn catch_asleep(&mut self, id: u64, whereabouts: Whereabouts, is_there: impl Fn(Whereabouts) -> bool) -> bool {
+    fn catch_asleep(&mut self, id: u64, whereabouts: OnThread, is_there: impl Fn(OnThread) -> bool) -> bool {
         let inferred;
         let stack = if let Some(sleep) = Sleep::of(whereabouts.tid) {
             self.walker.as_mut().map_or(Some(&[][..]), |walker| sleep.stack(walker))

@@ -2,14 +2,14 @@
 
 use super::Frame;
 use super::facts::{Facts, Found};
-use crate::sched::census;
+use crate::sched::os_thread::dedicated;
 use crate::sys::heap;
 use crate::sys::thread::Tid;
 
 /// Every goroutine in the process, or `only` those of one runtime, by id.
 pub(super) fn gather(_with_stacks: bool, only: Option<u32>) -> impl Iterator<Item = Found> {
     let mut found = heap::vec();
-    census::for_each_thread_backed(|seen| {
+    dedicated::for_each(|seen| {
         // Our numbers for threads would mean nothing to other tools.
         let facts = Facts { tid: None, ..Facts::of(&seen) };
         found.push(Found { facts, name: seen.task.name().map(String::from), stack: None });

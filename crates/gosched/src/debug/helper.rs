@@ -5,7 +5,8 @@ use std::io;
 use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
 use std::time::Duration;
 
-use crate::sched::{as_thread, registry};
+use crate::sched::as_thread;
+use crate::sched::os_thread::helpers;
 
 /// Dropping it ends the work too, and waits for that.
 pub(super) struct Helper<T> {
@@ -26,7 +27,7 @@ impl Stop {
 impl<T: Send + 'static> Helper<T> {
     pub(super) fn start(name: &'static CStr, work: impl FnOnce(Stop) -> T + Send + 'static) -> io::Result<Helper<T>> {
         let ((stop, stopped), (done, result)) = (channel(), channel());
-        registry::spawn_helper(name, move || drop(done.send(work(Stop(stopped)))))?;
+        helpers::spawn(name, move || drop(done.send(work(Stop(stopped)))))?;
         Ok(Helper { stop: Some(stop), result })
     }
 

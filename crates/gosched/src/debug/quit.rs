@@ -10,7 +10,8 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::sched::{G, registry};
+use crate::sched::G;
+use crate::sched::os_thread::helpers;
 use crate::sys::clock::Time;
 use crate::sys::signal::{self, Chain};
 use crate::sys::{arch, futex, loader, text, thread};
@@ -49,7 +50,7 @@ unsafe extern "C" fn on_signal(number: c_int, _: *mut libc::siginfo_t, context: 
         text::print(format!("SIGQUIT: quit\n\n{}", super::dump()).as_bytes());
         die()
     };
-    if registry::spawn_helper(c"gosched-quit", dump_and_die).is_err() {
+    if helpers::spawn(c"gosched-quit", dump_and_die).is_err() {
         die();
     }
     // The call might fail with `EINTR`, on which the program might exit before the dump is out.

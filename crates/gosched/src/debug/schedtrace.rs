@@ -4,13 +4,13 @@ use std::io;
 use std::time::Duration;
 
 use crate::metrics::{self, ProcSnapshot, ProcState, RuntimeSnapshot, ThreadState};
-use crate::sched::registry;
+use crate::sched::os_thread::helpers;
 use crate::sys::clock::Time;
 use crate::sys::{futex, text};
 
 pub(super) fn start(period: Duration) -> io::Result<()> {
     let start = Time::real();
-    registry::spawn_helper(c"gosched-sched", move || {
+    helpers::spawn(c"gosched-sched", move || {
         loop {
             let (now, runtimes) = (Time::real(), metrics::snapshot().runtimes);
             for runtime in &runtimes {

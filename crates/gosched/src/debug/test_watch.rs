@@ -33,7 +33,8 @@ pub(crate) fn wait_for_body(test: &RunningTest, body_ended: &Receiver<()>) -> Re
 /// releases the test's body while it unwinds, by dropping a sender or leaving a wait group.
 pub(crate) fn wait_until_settled(test: &RunningTest) {
     let start = Instant::now();
-    let has_goroutines = || registry::runtimes().iter().any(|other| other.id == test.runtime && other.goroutines() > 0);
+    let has_goroutines =
+        || registry::runtimes().iter().any(|other| other.id() == test.runtime && other.goroutines() > 0);
     let mut quiet_looks = 0;
     // One look is not of one instant: it can miss a goroutine that is woken by another that then waits.
     while quiet_looks < 2 && has_goroutines() {

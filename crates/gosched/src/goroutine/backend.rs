@@ -4,8 +4,9 @@ use std::io;
 use std::sync::OnceLock;
 
 use super::runtime::expect_started;
-use super::settings::BACKEND;
+use super::settings::{BACKEND, policies_turned_off};
 use crate::sched;
+use crate::sched::policy::Policy;
 use crate::slot::Template;
 use crate::sys::text::report;
 
@@ -39,6 +40,7 @@ pub(super) fn template() -> io::Result<Option<&'static Template>> {
 }
 
 fn choose() -> io::Result<Option<&'static Template>> {
+    Policy::turn_off_only(&policies_turned_off()?);
     let demanded = BACKEND.read("GOSCHED_BACKEND")?;
     if demanded == Some(Backend::Threads) {
         return Ok(None);

@@ -4,7 +4,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::task::{Context, Poll, Wake, Waker};
 
-use crate::sched::{Lock, Section, Wait, WaitList, WaitReason, wait_in_list};
+use crate::sched::{self, Lock, Section, Wait, WaitList, WaitReason, wait_in_list};
 use crate::sys::clock::Time;
 
 /// Parks the goroutine, or blocks the thread, until `future` is ready.
@@ -44,7 +44,7 @@ impl Signal {
         if std::mem::take(&mut state.pending) {
             drop(state);
             // A future that wakes itself is asking to let others run.
-            section.yield_now();
+            sched::yield_now(&section);
         } else {
             // SAFETY: it is this lock's guard, and its only list.
             unsafe { wait_in_list(&section, &self.0, state, |state| &mut state.waiting, wait, ()) };

@@ -39,7 +39,7 @@ impl fmt::Display for GoroutineId {
 #[inline]
 #[doc(alias = "goid")]
 pub fn id() -> Option<GoroutineId> {
-    G::current().task().map(|task| GoroutineId::of(&task))
+    G::with_own_task(GoroutineId::of)
 }
 
 /// Lets other goroutines run. [`std::thread::yield_now`] does the same.
@@ -47,7 +47,7 @@ pub fn id() -> Option<GoroutineId> {
 pub fn yield_now() {
     let section = Section::enter();
     if section.is_goroutine() {
-        section.yield_now();
+        sched::yield_now(&section);
     } else {
         std::thread::yield_now();
     }
@@ -82,7 +82,7 @@ pub fn preempt_point() {
 /// ```
 #[doc(alias = "entersyscallblock", alias = "block_in_place", alias = "spawn_blocking")]
 pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
-    Section::enter().release_p_to_block();
+    sched::release_p_to_block(Section::enter());
     let value = f();
     preempt_point();
     value
@@ -92,14 +92,14 @@ pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
 #[track_caller]
 #[doc(alias = "NumGoroutine")]
 pub fn num_goroutines() -> usize {
-    expect_started(current()).all_goroutines()
+    expect_started(current()).goroutines()
 }
 
 /// How many goroutines the caller's runtime runs at once.
 #[track_caller]
 #[doc(alias = "GOMAXPROCS")]
 pub fn procs() -> usize {
-    expect_started(current()).first().procs()
+    expect_started(current()).procs()
 }
 
 /// Changes [`procs`], briefly stopping the world, and returns its previous value. From then on it no longer follows
@@ -111,7 +111,7 @@ pub fn procs() -> usize {
 #[doc(alias = "GOMAXPROCS")]
 pub fn set_procs(procs: usize) -> usize {
     let procs = expect_started(valid_procs(procs).ok_or_else(|| refusal("`procs`", procs, PROCS.allowed)));
-    expect_started(current()).set_all_procs(procs)
+    expect_started(current()).set_procs(procs)
 }
 
 /// Keeps the calling goroutine on its present OS thread, and all others off it, until the guard drops. For libraries
@@ -121,7 +121,7 @@ pub fn set_procs(procs: usize) -> usize {
 /// pinned, each wait costs a switch of threads.
 #[doc(alias = "LockOSThread")]
 pub fn pin_thread() -> PinGuard {
-    Section::enter().pin();
+    sched::pin(&Section::enter());
     PinGuard { owner: id(), _stays_with_its_goroutine: PhantomData }
 }
 
@@ -138,7 +138,7 @@ impl Drop for PinGuard {
     fn drop(&mut self) {
         // One left in a thread-local is inherited by a goroutine that it does not pin.
         if self.owner == id() {
-            Section::enter().unpin();
+            sched::unpin(&Section::enter());
         }
     }
 }

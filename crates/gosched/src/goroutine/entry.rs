@@ -34,10 +34,11 @@ pub fn main<T: Termination>(procs: Option<usize>, body: impl FnOnce() -> T + Sen
 pub fn test<T: Termination>(procs: Option<usize>, body: impl FnOnce() -> T + Send + 'static) -> ExitCode {
     debug::name_panics_in_tests();
     let runtime = expect_started(settings(procs).build());
-    let test = RunningTest::start(runtime.scheduler().id);
+    let test = RunningTest::start(runtime.scheduler().id());
     let (body_runs, body_ended) = chan::bounded(0);
     // Not by `Runtime::run`, which could not return from a stuck test, and might end the other tests with the process.
-    let builder = Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(runtime.scheduler().stack_bytes));
+    let builder =
+        Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(runtime.scheduler().config().stack_bytes));
     let main = expect_spawned(builder.go_on(&runtime, move || {
         let _body_runs = body_runs;
         body().report()

@@ -13,7 +13,7 @@ use std::thread::Result;
 use super::scope::Census;
 use super::under_test;
 use crate::contain::{TaskWaker, discard};
-use crate::sched::{G, Lock, Options, Section, Task, Wait, WaitReason, Waiter, Wakeup};
+use crate::sched::{self, G, Lock, Options, Section, Task, Wait, WaitReason, Waiter, Wakeup};
 use crate::sync::graph::{self, Me, Target, Waiting};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
@@ -76,10 +76,10 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
             panicked
         });
         let scope = header.scope;
-        if header.task.is_party.load(Relaxed) {
+        if header.task.is_participant.load(Relaxed) {
             Me::get().leave(section);
         }
-        section.end_goroutine();
+        sched::end_goroutine(section);
         let mut stage = header.stage.lock(section);
         let before = std::mem::replace(&mut *stage, Stage::Finished);
         let joiner = match before {
@@ -118,11 +118,9 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
 
 /// Drops a result that nobody has joined. A panic in it fails a simulation, unless a scope will raise it.
 #[inline(always)]
-#[cfg_attr(not(feature = "sim"), expect(unused_variables))]
 fn discard_unjoined<T>(result: Result<T>, scope: Option<Ref<Census>>) {
-    #[cfg(feature = "sim")]
     if let (Err(panic), None) = (&result, scope) {
-        crate::sched::simulated::note_unjoined_panic(&**panic);
+        crate::sched::sim::note_unjoined_panic(&**panic);
     }
     match result {
         Ok(value) => discard(value),
@@ -257,7 +255,7 @@ fn wait_until_finished(header: &Header, wait: Wait, may_unwind: bool) -> std::re
     }
     let section = Section::enter();
     // SAFETY: the caller's share keeps the packet. The lock below comes between this and reading our priority.
-    caller.inspect(|caller| unsafe { caller.link.begin_join(&header.task) });
+    caller.inspect(|caller| unsafe { caller.blocked_on.begin_join(&header.task) });
     let mut stage = header.stage.lock(&section);
     let verdict = if matches!(*stage, Stage::Finished) {
         drop(stage);
@@ -270,7 +268,7 @@ fn wait_until_finished(header: &Header, wait: Wait, may_unwind: bool) -> std::re
         waiting.park_in_join(&section, &header.task, is_listed);
         waiting.verdict()
     };
-    caller.inspect(|caller| caller.link.end_join());
+    caller.inspect(|caller| caller.blocked_on.end_join());
     verdict
 }
 

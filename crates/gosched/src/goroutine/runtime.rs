@@ -8,7 +8,7 @@ use std::{fmt, io};
 
 use super::settings::{PROCS, STACK_SIZE, refusal, valid_procs, valid_stack_size};
 use super::{Builder, JoinHandle, backend};
-use crate::sched::{self, Config, G, Hold, OnDeadlock, StandIn};
+use crate::sched::{self, Config, G, OnDeadlock, RuntimeHandle, StandIn};
 
 /// Unoptimised code has far larger frames, so a debug build gives a goroutine as much as std gives a thread.
 const DEFAULT_STACK_BYTES: usize = if cfg!(any(debug_assertions, debug_build)) { 2 << 20 } else { 1 << 20 };
@@ -32,7 +32,7 @@ static DEFAULT: OnceLock<Runtime> = OnceLock::new();
 /// ```
 ///
 /// [`go`]: crate::go
-pub struct Runtime(Hold);
+pub struct Runtime(RuntimeHandle);
 
 impl Runtime {
     /// A runtime with the environment's settings.
@@ -59,7 +59,7 @@ impl Runtime {
 
     #[track_caller]
     fn run_for<T: Send>(&self, stand_in: &StandIn, f: impl FnOnce() -> T + Send) -> T {
-        let builder = Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(self.0.stack_bytes));
+        let builder = Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(self.0.config().stack_bytes));
         #[cfg(goroutines)]
         let _runner = crate::debug::deadlock::Runner::new(&self.0);
         // SAFETY: we wait for it below, and that wait cannot unwind.
@@ -84,7 +84,7 @@ impl Runtime {
 
 impl fmt::Debug for Runtime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.debug_struct("Runtime").field("procs", &self.0.procs()).field("goroutines", &self.0.all_goroutines()).finish()
+        f.debug_struct("Runtime").field("procs", &self.0.procs()).field("goroutines", &self.0.goroutines()).finish()
     }
 }
 
@@ -141,7 +141,7 @@ impl RuntimeBuilder {
     /// Starts the runtime. Fails, naming the cause, if a setting is out of bounds or no thread can be made.
     pub fn build(self) -> io::Result<Runtime> {
         let config = self.config()?;
-        let started = sched::Runtime::start(&config, backend::template()?);
+        let started = sched::Runtime::start(config, backend::template()?);
         let explain = |error: io::Error| io::Error::new(error.kind(), format!("cannot start a thread: {error}"));
         let runtime = started.map_err(explain)?;
         runtime.check_room(sched::StackClass::DEFAULT)?;

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io;
 
 use super::Backend;
+use crate::sched::policy::Policy;
 use crate::sched::{MAX_PROCS, MAX_STACK_BYTES, MIN_STACK_BYTES};
 
 /// One kind of setting.
@@ -88,6 +89,34 @@ impl<T> Kind<T> {
     }
 }
 
+/// The policies that `GOSCHED_DEBUG` turns off.
+pub(super) fn policies_turned_off() -> io::Result<Vec<Policy>> {
+    parse_policies(&environment_variable("GOSCHED_DEBUG").unwrap_or_default().to_string_lossy())
+}
+
+/// Reads a list such as `all=0,io_batch=1`, in which a later entry wins.
+fn parse_policies(list: &str) -> io::Result<Vec<Policy>> {
+    let mut off = Vec::new();
+    let plain = list.to_lowercase().replace('-', "_").split('=').map(str::trim).collect::<Vec<_>>().join("=");
+    for entry in plain.split([',', ';', ' ', '\t', '\r', '\n']).filter(|entry| !entry.is_empty()) {
+        let (name, is_on) = match entry.split_once('=') {
+            Some((name, "0" | "off" | "false" | "no")) => (name, false),
+            Some((name, "1" | "on" | "true" | "yes")) => (name, true),
+            _ => return Err(refusal("an entry of GOSCHED_DEBUG", entry, "`name=0` or `name=1`")),
+        };
+        let is_named = |policy: &Policy| name == "all" || name == policy.name();
+        if !Policy::ALL.iter().any(is_named) {
+            let names: Vec<_> = Policy::ALL.iter().map(|policy| policy.name()).collect();
+            return Err(refusal("a name in GOSCHED_DEBUG", name, &format!("`all` or one of {}", names.join(", "))));
+        }
+        off.retain(|policy| !is_named(policy));
+        if !is_on {
+            off.extend(Policy::ALL.iter().copied().filter(is_named));
+        }
+    }
+    Ok(off)
+}
+
 /// Stacks come in pages, so `kb` means 1,024 bytes as `k` and `kib` do.
 fn parse_bytes(text: &str) -> Option<usize> {
     let (number, unit) = text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
@@ -112,6 +141,30 @@ mod tests {
         }
         assert_eq!(STACK_SIZE.interpret("V", "1_048_576\r".into()).unwrap(), Some(1 << 20));
         assert_eq!(STACK_SIZE.interpret("V", "  ".into()).unwrap(), None);
+    }
+
+    #[test]
+    fn policies_are_read_as_people_type_them() {
+        assert_eq!(parse_policies("").unwrap(), []);
+        for text in ["yield_cpu=0,thread_spin=0", " Yield-CPU = off; thread_spin=false,\r", "yield_cpu=0 thread_spin=0"]
+        {
+            assert_eq!(parse_policies(text).unwrap(), [Policy::YieldCpu, Policy::ThreadSpin], "{text}");
+        }
+        let off = parse_policies("all=0,yield_cpu=1").unwrap();
+        assert_eq!(off.len(), Policy::ALL.len() - 1);
+        assert!(!off.contains(&Policy::YieldCpu));
+    }
+
+    #[test]
+    fn a_bad_policy_is_refused_by_name() {
+        let message = parse_policies("yield_cpu=0,yeild=0").unwrap_err().to_string();
+        assert!(
+            message.starts_with("a name in GOSCHED_DEBUG is \"yeild\"") && message.contains("yield_cpu"),
+            "{message}"
+        );
+        for text in ["yield_cpu", "yield_cpu=2", "0"] {
+            assert!(parse_policies(text).unwrap_err().to_string().contains("`name=0` or `name=1`"), "{text}");
+        }
     }
 
     #[test]

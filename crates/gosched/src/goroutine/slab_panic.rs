@@ -9,7 +9,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
 #[cfg(goroutines)]
-use crate::sched::id_shortage;
+use crate::sched::stacks::id_shortage;
 
 const ADVICE: &str = "gosched: sharded-slab, which tracing-subscriber uses, has room for only 4,096 live goroutines. \
 To lift that limit, add this to your workspace's root Cargo.toml, with gosched's own path or git address:

@@ -7,7 +7,7 @@ use super::packet::Share;
 use super::runtime::{Runtime, current};
 use super::scope::Census;
 use super::settings::refusal;
-use crate::sched::{self, MAX_STACK_BYTES, Options, Priority, Section, StackClass, Task};
+use crate::sched::{self, MAX_STACK_BYTES, Options, Placement, Priority, StackClass};
 use crate::sys::pointer::Ref;
 
 /// A smaller stack finds room as soon as the application frees a little, so asking is not worth a lock.
@@ -128,66 +128,16 @@ impl Builder {
     ) -> io::Result<JoinHandle<T>> {
         let stack = match self.stack_size {
             None => StackClass::DEFAULT,
-            Some(bytes) if bytes <= MAX_STACK_BYTES => StackClass::holding(bytes, runtime),
+            Some(bytes) if bytes <= MAX_STACK_BYTES => StackClass::holding(bytes, runtime.config()),
             Some(bytes) => return Err(refusal("`stack_size`", bytes, "at most 4 GiB")),
         };
         if self.stack_size.is_some_and(|bytes| bytes >= LARGE_STACK_BYTES) {
             runtime.check_room(stack)?;
         }
         let options = Options { name: self.name, stack, priority: self.priority };
-        // SAFETY: as the caller promises. The task is new, and is either queued or given to a thread.
-        let share = unsafe {
-            Share::new(f, options, scope, |task| {
-                if self.os_thread || !runtime.has_slots() || sched::is_forked() {
-                    return start_thread(runtime.first(), task, stack);
-                }
-                if !runtime.is_home_of_caller() {
-                    return spawn_where_it_inherits(runtime, task);
-                }
-                Section::enter().spawn(runtime, task);
-                Ok(())
-            })
-        };
+        let placement = if self.os_thread { Placement::OwnThread } else { Placement::Shared };
+        // SAFETY: as the caller promises, and the task is new.
+        let share = unsafe { Share::new(f, options, scope, |task| runtime.spawn(task, placement)) };
         share.map(JoinHandle::new)
     }
-}
-
-/// Queues a goroutine on the scheduler whose threads are like the caller's.
-///
-/// # Safety
-/// As for [`Section::spawn`].
-#[inline(never)]
-unsafe fn spawn_where_it_inherits(runtime: &sched::Runtime, task: Ref<Task>) -> io::Result<()> {
-    let explain = |error: io::Error| {
-        let message = format!("the caller's thread has been changed, and cannot start another like it: {error}");
-        io::Error::new(error.kind(), message)
-    };
-    let sibling = runtime.sibling_for_caller().map_err(explain)?;
-    // SAFETY: as the caller promises. Each of a runtime's schedulers keeps the first alive.
-    unsafe { Section::enter().spawn(sibling.as_deref().unwrap_or(runtime.first()), task) };
-    Ok(())
-}
-
-/// # Safety
-/// The task must be new, and stay valid until its body has ended it.
-#[cold]
-unsafe fn start_thread(runtime: &sched::Runtime, task: Ref<Task>, stack: StackClass) -> io::Result<()> {
-    /// glibc takes a thread's thread-locals and control block out of its stack.
-    const OVERHEAD: usize = 32 << 10;
-    let mut thread = std::thread::Builder::new().stack_size(stack.bytes(runtime.stack_bytes) + OVERHEAD);
-    if let Some(name) = task.name() {
-        thread = thread.name(name.replace('\0', "\\0"));
-    }
-    let hold = runtime.hold();
-    runtime.count_own_mask();
-    runtime.admit(&task);
-    // SAFETY: as the caller promises.
-    let started = unsafe {
-        runtime.list_thread_backed(task);
-        thread.spawn(move || hold.run_on_this_thread(task))
-    };
-    started.map(drop).inspect_err(|_| {
-        sched::registry::unlist_thread_backed(&task, &Section::enter());
-        runtime.count_thread_ended();
-    })
 }

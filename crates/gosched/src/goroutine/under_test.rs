@@ -92,7 +92,7 @@ fn edit_own_record(edit: impl FnOnce(&mut Record, &sched::Task)) {
     let g = G::current();
     if is_recording()
         && let (Some(runtime), Some(task)) = (g.runtime(), g.task())
-        && let Some(Some(record)) = tests().get_mut(&runtime.id)
+        && let Some(Some(record)) = tests().get_mut(&runtime.id())
     {
         edit(record, &task);
     }

@@ -94,8 +94,7 @@ unsafe fn wake_threads_first(word: Word, val: u32) -> isize {
 
 #[inline(never)]
 unsafe extern "C" fn futex_call(uaddr: usize, op: c_int, val: u32, val2: usize, uaddr2: usize, val3: u32) -> isize {
-    #[cfg(feature = "sim")]
-    let _unscheduled = sched::simulated::Unscheduled::new();
+    let _unscheduled = sched::sim::Unscheduled::new();
     let call = Call { uaddr, op, val, val2, uaddr2, val3 };
     // SAFETY: as the caller promises.
     to_libc(unsafe { call.in_table().unwrap_or_else(|| call.in_kernel()) })
@@ -123,7 +122,7 @@ impl Call {
             match self.op & !FUTEX_PRIVATE_FLAG {
                 FUTEX_WAIT | FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if !can_park_to_lock() => {
                     let wait = || match self.val2 {
-                        0 => sched::census::count_endless_futex_wait(|| self.in_kernel()),
+                        0 => sched::observe::quiescence::count_endless_futex_wait(|| self.in_kernel()),
                         _ => self.in_kernel(),
                     };
                     Some(kernel::wait_as_thread(word(self.uaddr)?, wait))

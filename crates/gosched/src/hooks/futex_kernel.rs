@@ -77,8 +77,8 @@ impl Ledger {
         let note = |count| self.record.compare_exchange(seen, record(word, count), SeqCst, Relaxed).is_ok();
         if count == FRUITLESS_CALLS {
             let section = Section::enter();
-            if let Some(worker) = section.worker().filter(|_| note(count + 1)) {
-                worker.send_monitor_on(settle_all);
+            if section.is_goroutine() && note(count + 1) {
+                crate::sched::monitor::run_once(&section, settle_all);
                 return 0;
             }
         }

@@ -33,7 +33,7 @@ use std::ffi::c_int;
 
 pub(crate) use futex_table::any_futex_has_changed;
 
-use crate::sched::{G, Section, as_thread};
+use crate::sched::{self, G, Section, as_thread};
 
 /// Whether the caller can park in a call with which locks wait.
 #[inline]
@@ -50,7 +50,7 @@ fn handing_off<T>(call: impl FnOnce() -> T) -> T {
     if !G::current().can_park() {
         return call();
     }
-    keeping_errno(|| Section::enter().release_p_to_block());
+    keeping_errno(|| sched::release_p_to_block(Section::enter()));
     let result = as_thread(call);
     keeping_errno(|| drop(Section::enter()));
     result
@@ -72,8 +72,7 @@ fn to_libc(result: isize) -> isize {
 /// Runs `f`, which may park, and leaves `errno` as it was. The scheduler's own calls to libc may change it.
 #[inline]
 fn keeping_errno<T>(f: impl FnOnce() -> T) -> T {
-    #[cfg(feature = "sim")]
-    let _unscheduled = crate::sched::simulated::Unscheduled::new();
+    let _unscheduled = crate::sched::sim::Unscheduled::new();
     // SAFETY: it is the caller's own `errno`, whose address a switch does not change.
     unsafe {
         let (errno, before) = (libc::__errno_location(), *libc::__errno_location());

@@ -27,8 +27,7 @@ unsafe extern "C" fn pthread_mutex_lock(mutex: *mut pthread_mutex_t) -> c_int {
     // Another `malloc` may be the caller. The scheduler allocates, and so does a new line.
     let may_park = G::current().can_park() && sched::malloc_is_libcs();
     // The line may have other tests' goroutines in it, whose wake-up no seed controls.
-    #[cfg(feature = "sim")]
-    let may_park = may_park && sched::simulated::current().is_none();
+    let may_park = may_park && !sched::sim::is_active();
     // SAFETY: it is the caller's mutex.
     unsafe {
         // Unlike `trylock`, a deadline in the past tells the owner of an error-checking mutex that it is the owner.

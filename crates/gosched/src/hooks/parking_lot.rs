@@ -10,7 +10,7 @@ use std::sync::OnceLock;
 use object::read::elf::ElfFile64;
 use object::{NativeEndian, Object, ObjectSymbol, ReadCache};
 
-use crate::sched::{as_thread, simulated};
+use crate::sched::{as_thread, sim};
 use crate::sys::loader;
 
 /// How far above a hook those functions can be, in a build that inlines nothing.
@@ -55,7 +55,7 @@ pub(crate) fn find_parking_lot() {
 /// Whether the caller is a simulated goroutine in that step.
 pub(super) fn is_in(step: Step) -> bool {
     let functions = || FUNCTIONS.get().into_iter().flatten().filter(move |(its_step, _)| *its_step == step);
-    if simulated::current().is_none() || functions().next().is_none() {
+    if sim::current().is_none() || functions().next().is_none() {
         return false;
     }
     let (mut frames, mut found) = (0..MAX_FRAMES, false);

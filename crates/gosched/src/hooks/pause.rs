@@ -8,7 +8,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU64};
 
 use super::real::real;
-use crate::sched::{self, G, StandIn, as_host, remote};
+use crate::sched::os_thread::handlers::as_handler;
+use crate::sched::os_thread::remote;
+use crate::sched::{self, G, StandIn};
 use crate::sys::signal::Mask;
 use crate::sys::thread::Tid;
 
@@ -61,7 +63,7 @@ fn is_goroutine() -> bool {
 }
 
 fn wait_for_handler(blocked: Mask, wait: impl FnOnce() -> c_int) -> c_int {
-    as_host(|| {
+    as_handler(|| {
         let pauser = Pauser::list(blocked);
         let result = wait();
         if let Some(pauser) = pauser {
@@ -98,7 +100,7 @@ pub(super) fn around_handler(signal: c_int, info: &libc::siginfo_t, handler: imp
     let here = Tid::current();
     // The kernel ends a wait on this thread itself. The handler may leave by `longjmp`, so the entry goes first.
     let ends_own_wait = PAUSERS.iter().any(|pauser| pauser.unlist(here));
-    let is_fault = info.si_code > 0 && sched::FAULTS.contains(&signal);
+    let is_fault = info.si_code > 0 && sched::os_thread::signal_masks::FAULTS.contains(&signal);
     let is_for_process = info.si_code != libc::SI_TKILL && !is_fault;
     handler();
     if !ends_own_wait && is_for_process {

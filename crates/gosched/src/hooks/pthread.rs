@@ -6,7 +6,10 @@ use std::ffi::{c_char, c_int, c_void};
 use libc::{clockid_t, cpu_set_t, pthread_attr_t, pthread_t, sched_param, sigval, size_t};
 
 use super::real::real;
-use crate::sched::{Aspect, G, as_host, change_host, host_pthread};
+use crate::sched::G;
+use crate::sched::os_thread::handlers::as_handler;
+use crate::sched::os_thread::kernel_state::{self, Aspect};
+use crate::sched::os_thread::locals::os_pthread;
 use crate::slot::GUARD_BYTES;
 
 fn is_caller(thread: pthread_t) -> bool {
@@ -17,8 +20,8 @@ fn is_caller(thread: pthread_t) -> bool {
 fn on_host(thread: pthread_t, aspect: Option<Aspect>, call: impl FnOnce(pthread_t) -> c_int) -> c_int {
     match aspect {
         _ if !is_caller(thread) => call(thread),
-        Some(aspect) => change_host(aspect, |error| error == 0, || call(host_pthread())),
-        None => as_host(|| call(host_pthread())),
+        Some(aspect) => kernel_state::change(aspect, |error| error == 0, || call(os_pthread())),
+        None => as_handler(|| call(os_pthread())),
     }
 }
 
@@ -60,7 +63,7 @@ unsafe extern "C-unwind" fn pthread_kill(thread: pthread_t, signal: c_int) -> c_
 unsafe extern "C" fn pthread_setname_np(thread: pthread_t, name: *const c_char) -> c_int {
     // SAFETY: the arguments are the caller's, as libc takes them. For the caller itself, glibc needs no id.
     let call = || unsafe { real!(pthread_setname_np(pthread_t, *const c_char) -> c_int)(thread, name) };
-    change_host(Aspect::Name, |_| true, call)
+    kernel_state::change(Aspect::Name, |_| true, call)
 }
 
 #[unsafe(no_mangle)]

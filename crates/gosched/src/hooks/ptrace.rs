@@ -8,7 +8,11 @@ use std::ffi::{c_long, c_uint, c_void};
 use libc::{ESRCH, PTRACE_ATTACH, PTRACE_PEEKDATA, PTRACE_PEEKTEXT, PTRACE_PEEKUSER, PTRACE_SEIZE, pid_t};
 
 use super::{keeping_errno, to_libc};
-use crate::sched::{Aspect, G, Section, as_thread, change_host, remote};
+use crate::sched::observe::walk::list_threads;
+use crate::sched::os_thread::kernel_state::{self, Aspect};
+use crate::sched::os_thread::remote;
+use crate::sched::{G, Section, as_thread};
+use crate::sys::heap;
 use crate::sys::raw;
 use crate::sys::text::{Line, field, read_file};
 use crate::sys::thread::Tid;
@@ -36,7 +40,7 @@ pub(super) unsafe fn kernel_call(arguments: [usize; 4]) -> isize {
     // SAFETY: as the caller promises.
     let call = || unsafe { raw::syscall(libc::SYS_ptrace, arguments) };
     if matches!(arguments[0] as c_uint, PTRACE_ATTACH | PTRACE_SEIZE) {
-        return change_host(Aspect::NotInherited, |result| result >= 0, call);
+        return kernel_state::change(Aspect::NotInherited, |result| result >= 0, call);
     }
     let mut result = call();
     if result == -ESRCH as isize
@@ -52,5 +56,7 @@ pub(super) unsafe fn kernel_call(arguments: [usize; 4]) -> isize {
 fn machine_that_traces(tracee: pid_t) -> Option<Tid> {
     let status = read_file(Line::<32>::new(format_args!("/proc/{tracee}/status")).as_c_str())?;
     let tracer = Tid(field(&status, "TracerPid:")?.try_into().ok()?);
-    G::current().runtime()?.has_thread(&Section::enter(), tracer).then_some(tracer)
+    let mut threads = heap::vec();
+    list_threads(&*G::current().scheduler()?, &Section::enter(), &mut threads);
+    threads.contains(&tracer).then_some(tracer)
 }

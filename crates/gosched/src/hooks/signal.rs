@@ -9,7 +9,10 @@ use libc::{SA_NODEFER, SA_RESETHAND, SA_RESTART, SA_SIGINFO, SIG_ERR, SIG_IGN, s
 
 use super::fail;
 use super::real::real;
-use crate::sched::{as_host, as_thread, before_jump, leave_sigurg_if_handled};
+use crate::sched::as_thread;
+use crate::sched::os_thread::handlers::as_handler;
+use crate::sched::os_thread::handlers::before_jump;
+use crate::sched::preempt::leave_sigurg_if_handled;
 use crate::sys::arch::JumpRegisters;
 use crate::sys::signal::{Mask, SIGNALS, action, exchange};
 
@@ -46,12 +49,12 @@ impl Relayed {
     }
 }
 
-/// It always starts and ends with its signal blocked, which is how preemption knows to keep off until `as_host` says so.
+/// It always starts and ends with its signal blocked, which is how preemption knows to keep off until `as_handler` says so.
 unsafe extern "C-unwind" fn relay(signal: c_int, info: *mut siginfo_t, context: *mut c_void) {
     type Handler = unsafe extern "C-unwind" fn(c_int, *mut siginfo_t, *mut c_void);
     // Acquire pairs with the swap in `sigaction`.
     let relayed = Relayed(RELAYED[signal as usize].load(Acquire));
-    as_host(|| {
+    as_handler(|| {
         let blocked = (relayed.0 & Relayed::IS_UNBLOCKED != 0).then(|| Mask::of(signal).change(libc::SIG_UNBLOCK));
         // SAFETY: the application installed it. One that takes only the signal number ignores the other registers.
         let handler = || unsafe { std::mem::transmute::<usize, Handler>(relayed.handler())(signal, info, context) };

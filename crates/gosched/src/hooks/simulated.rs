@@ -9,7 +9,7 @@ use libc::{clockid_t, time_t, timespec, timeval};
 use super::parking_lot::{self, Step};
 use super::real::real;
 use super::{keeping_errno, to_libc};
-use crate::sched::simulated::{self, EPOCH, Escape, Failure};
+use crate::sched::sim::{self, EPOCH, Escape, Failure};
 use crate::sched::{G, Lock, Section, as_thread};
 use crate::sys::clock::{self, Time};
 use crate::sys::{futex, heap, loader, raw};
@@ -19,7 +19,7 @@ const START_OF_DAY_CLOCKS: Duration = Duration::from_secs(946_684_800);
 
 /// How far `clock` is ahead of the monotonic one. None outside a simulation, and for a clock that it leaves real.
 pub(super) fn lead_of(clock: clockid_t) -> Option<Duration> {
-    simulated::current()?;
+    sim::current()?;
     match clock {
         libc::CLOCK_REALTIME | libc::CLOCK_REALTIME_COARSE | libc::CLOCK_TAI => {
             Some(START_OF_DAY_CLOCKS - (EPOCH - Time::ZERO))
@@ -90,7 +90,7 @@ unsafe extern "C" fn time(copy: *mut time_t) -> time_t {
 unsafe fn fill(buffer: *mut c_void, len: usize) -> bool {
     // SAFETY: as the caller promises. Zeroing it first makes it a valid slice.
     !buffer.is_null()
-        && simulated::draw_entropy(|random| unsafe {
+        && sim::draw_entropy(|random| unsafe {
             buffer.write_bytes(0, len);
             random.fill(std::slice::from_raw_parts_mut(buffer.cast(), len));
         })
@@ -134,7 +134,7 @@ unsafe extern "C" fn getentropy(buffer: *mut c_void, len: usize) -> c_int {
 /// If the caller is a simulated goroutine in user code, fails its run and says so. The call should then return an
 /// error, which lets the goroutine give up its locks on the way to its next scheduling point.
 pub(super) fn refuses(escape: Escape) -> bool {
-    let simulation = simulated::current().filter(|_| G::current().can_park());
+    let simulation = sim::current().filter(|_| G::current().can_park());
     simulation.inspect(|simulation| keeping_errno(|| simulation.fail(Failure::Escaped(escape)))).is_some()
 }
 
@@ -182,7 +182,7 @@ pub(super) fn outwait_outsiders(word: &AtomicU32, expected: u32) -> bool {
     /// The state of a `Once` that is running and awaited, in one version of std or another.
     const ONCE_AWAITED: [u32; 2] = [5, 6];
 
-    let Some(simulation) = simulated::current() else { return false };
+    let Some(simulation) = sim::current() else { return false };
     let address = word.as_ptr() as usize;
     let is_static = || as_thread(|| loader::find_object(|object| object.contains(address).then_some(())).is_some());
     if !is_static() || CONTENDED_WITHIN.lock(&Section::enter()).contains(&address) {

@@ -141,7 +141,7 @@ extern "C-unwind" fn sleep(seconds: c_uint) -> c_uint {
 #[unsafe(no_mangle)]
 extern "C" fn sched_yield() -> c_int {
     // With no other goroutine to run, the caller may be waiting for a thread that needs this CPU.
-    if !can_park_to_lock() || !keeping_errno(|| Section::enter().yield_now()) {
+    if !can_park_to_lock() || !keeping_errno(|| sched::yield_now(&Section::enter())) {
         raw::yield_cpu();
     }
     0

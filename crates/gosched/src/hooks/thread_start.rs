@@ -8,7 +8,7 @@ use std::ffi::{c_int, c_void};
 use libc::{pthread_attr_t, pthread_t};
 
 use super::real::real;
-use crate::sched::Lineage;
+use crate::sched::os_thread::lineage::Lineage;
 use crate::sys::heap;
 
 /// The ABI that lets `pthread_exit` through. Under `panic=abort`, that is the one for which the compiler adds no check.
@@ -62,7 +62,7 @@ unsafe extern "C" fn pthread_create(
     argument: *mut c_void,
 ) -> c_int {
     #[cfg(feature = "sim")]
-    if super::simulated::refuses(crate::sched::simulated::Escape::Thread) {
+    if super::simulated::refuses(crate::sched::sim::Escape::Thread) {
         return libc::EPERM;
     }
     // SAFETY: the arguments are the caller's, as libc takes them.

@@ -8,7 +8,7 @@ use libc::*;
 
 use super::real::real;
 use super::to_libc;
-use crate::sched::{Aspect, change_host};
+use crate::sched::os_thread::kernel_state::{self, Aspect};
 use crate::sys::signal::Mask;
 use crate::sys::thread::Tid;
 use crate::sys::{raw, seccomp};
@@ -86,7 +86,7 @@ unsafe fn raw_call(number: c_long, arguments: [usize; 6]) -> isize {
     let call = || unsafe { raw::syscall(number, arguments) };
     let filters_all_threads = number == SYS_seccomp && arguments[1] as c_ulong & SECCOMP_FILTER_FLAG_TSYNC != 0;
     let call = || if filters_all_threads { seccomp::filter_all_threads(call) } else { call() };
-    aspect_of(number, arguments).map_or_else(call, |aspect| change_host(aspect, |result| result >= 0, call))
+    aspect_of(number, arguments).map_or_else(call, |aspect| kernel_state::change(aspect, |result| result >= 0, call))
 }
 
 /// `syscall`, for the [`CONCERNED`] numbers. None of them takes a sixth argument.
@@ -153,7 +153,7 @@ macro_rules! aspect_hooks {
         unsafe extern "C" fn $name(argument: $type) -> c_int {
             $($prepare();)?
             // SAFETY: the argument is the caller's, as libc takes it.
-            change_host(Aspect::$aspect, |_| true, || unsafe { real!($name($type) -> c_int)(argument) })
+            kernel_state::change(Aspect::$aspect, |_| true, || unsafe { real!($name($type) -> c_int)(argument) })
         }
     )*};
 }

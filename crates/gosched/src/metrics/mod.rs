@@ -39,6 +39,6 @@ mod snapshot;
 #[cfg(feature = "otel")]
 pub use otel::register;
 pub use snapshot::{
-    Goroutines, Histogram, ProcSnapshot, ProcState, RuntimeSnapshot, SharedOperations, Snapshot, ThreadSnapshot,
-    ThreadState, snapshot,
+    Goroutines, Histogram, PolicySnapshot, ProcSnapshot, ProcState, RuntimeSnapshot, SharedOperations, Snapshot,
+    ThreadSnapshot, ThreadState, snapshot,
 };

@@ -2,18 +2,20 @@
 
 use std::time::Duration;
 
-use crate::sched::census::{MachineGauges, ProcGauges};
-use crate::sched::probe::{Count, LATENCY_BUCKETS, Tally};
-use crate::sched::{MState, PState, Runtime, registry};
+use crate::sched::observe::counters::{Count, Counters, LATENCY_BUCKETS};
+use crate::sched::observe::gauges::MState;
+use crate::sched::observe::gauges::PState;
+use crate::sched::observe::gauges::{Gauges, ProcGauges, ThreadGauges};
+use crate::sched::policy::Policy;
+use crate::sched::{Runtime, registry};
 
 /// Reads the figures of every runtime in the process, without stopping or starting any.
 ///
 /// Each figure is read at its own moment, so on a busy scheduler they need not add up exactly.
 #[doc(alias = "runtime/metrics", alias = "ReadMetrics")]
 pub fn snapshot() -> Snapshot {
-    #[cfg(feature = "sim")]
-    let _unscheduled = crate::sched::simulated::Unscheduled::new();
-    let runtimes: Vec<_> = registry::first_schedulers().map(|runtime| RuntimeSnapshot::of(&runtime)).collect();
+    let _unscheduled = crate::sched::sim::Unscheduled::new();
+    let runtimes: Vec<_> = registry::runtimes().into_iter().map(|runtime| RuntimeSnapshot::of(&runtime)).collect();
     let totals = registry::totals();
     let sum = |figure: fn(&RuntimeSnapshot) -> usize| runtimes.iter().map(figure).sum();
     Snapshot {
@@ -40,6 +42,7 @@ pub fn snapshot() -> Snapshot {
             steal_passes: totals.get(Count::StealPasses),
             last_looks: totals.get(Count::LastLooks),
         },
+        policies: Policy::ALL.iter().map(|&policy| PolicySnapshot::of(policy, &totals)).collect(),
         scheduling_latency: Histogram::of_latency(&totals),
         runtimes,
     }
@@ -73,6 +76,8 @@ pub struct Snapshot {
     pub world_stops: u64,
     /// The operations that limit scaling.
     pub shared: SharedOperations,
+    /// The heuristics that `GOSCHED_DEBUG` can turn off, by name.
+    pub policies: Vec<PolicySnapshot>,
     /// How long goroutines waited to run after being spawned, woken or preempted.
     ///
     /// A busy P times as few as one in 1,024 and weights them to match, so the counts are estimates.
@@ -132,7 +137,7 @@ pub struct Histogram {
 }
 
 impl Histogram {
-    fn of_latency(totals: &Tally) -> Histogram {
+    fn of_latency(totals: &Counters) -> Histogram {
         Histogram { counts: totals.latencies(), sum: Duration::from_micros(totals.get(Count::LatencyMicros)) }
     }
 
@@ -187,9 +192,9 @@ pub struct RuntimeSnapshot {
 
 impl RuntimeSnapshot {
     fn of(runtime: &Runtime) -> RuntimeSnapshot {
-        let gauges = runtime.gauges();
+        let gauges = Gauges::of(runtime);
         let with_goroutine =
-            |has_proc: bool| gauges.machines.iter().filter(|m| m.has_goroutine && m.proc.is_some() == has_proc).count();
+            |has_proc: bool| gauges.threads.iter().filter(|m| m.has_goroutine && m.proc.is_some() == has_proc).count();
         // The total is exact, so each state gets no more than is left of it.
         let mut left = gauges.goroutines;
         let mut take = |count: usize| {
@@ -197,18 +202,18 @@ impl RuntimeSnapshot {
             left -= taken;
             taken
         };
-        let running = take(with_goroutine(true) + gauges.thread_backed - gauges.thread_backed_waiting);
+        let running = take(with_goroutine(true) + gauges.dedicated - gauges.dedicated_waiting);
         let blocking = take(with_goroutine(false));
         let runnable = take(gauges.global_queue + gauges.procs.iter().map(|p| p.queued).sum::<usize>());
         RuntimeSnapshot {
-            id: runtime.id,
+            id: runtime.id(),
             goroutines: Goroutines { running, runnable, waiting: left, blocking },
             procs: gauges.procs.iter().map(ProcSnapshot::of).collect(),
-            threads: gauges.machines.iter().map(ThreadSnapshot::of).collect(),
-            dedicated_threads: gauges.thread_backed,
+            threads: gauges.threads.iter().map(ThreadSnapshot::of).collect(),
+            dedicated_threads: gauges.dedicated,
             global_queue: gauges.global_queue,
-            stacks: gauges.slots + gauges.thread_backed,
-            stack_bytes: gauges.stack_bytes + gauges.thread_backed * runtime.stack_bytes,
+            stacks: gauges.slots + gauges.dedicated,
+            stack_bytes: gauges.stack_bytes + gauges.dedicated * runtime.config().stack_bytes,
         }
     }
 }
@@ -255,7 +260,7 @@ impl ProcSnapshot {
         let state = match p.state {
             PState::Running => ProcState::Running,
             PState::Idle | PState::Retired => ProcState::Idle,
-            PState::Unstaffed => ProcState::Unstaffed,
+            PState::NeedsThread => ProcState::Unstaffed,
         };
         ProcSnapshot { state, thread: p.thread.map(|tid| tid.0), queue: p.queued, switches: p.switches }
     }
@@ -303,14 +308,32 @@ impl ThreadState {
 }
 
 impl ThreadSnapshot {
-    fn of(m: &MachineGauges) -> ThreadSnapshot {
+    fn of(m: &ThreadGauges) -> ThreadSnapshot {
         let state = match m.state {
             MState::Running => ThreadState::Running,
             MState::Searching => ThreadState::Searching,
-            MState::Idle | MState::Unborn => ThreadState::Idle,
+            MState::Idle | MState::Unused => ThreadState::Idle,
             MState::Detached => ThreadState::Blocking,
             MState::Pinned => ThreadState::Pinned,
         };
         ThreadSnapshot { id: m.tid.0, state, proc: m.proc }
+    }
+}
+
+/// One heuristic. It only makes programs faster, and `GOSCHED_DEBUG=name=0` turns it off. Any release may add or remove one.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct PolicySnapshot {
+    /// What `GOSCHED_DEBUG` calls it.
+    pub name: &'static str,
+    /// False if `GOSCHED_DEBUG` has turned it off.
+    pub is_on: bool,
+    /// How often it has acted.
+    pub uses: u64,
+}
+
+impl PolicySnapshot {
+    fn of(policy: Policy, totals: &Counters) -> PolicySnapshot {
+        PolicySnapshot { name: policy.name(), is_on: policy.is_on(), uses: totals.uses_of(policy) }
     }
 }

@@ -6,12 +6,31 @@ use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32};
 
-use super::{GState, M, Priority, Runtime, StackClass, Task, Waiter};
+use super::{M, Runtime, Scheduler, StackClass, Task, Waiter, byte_enum};
 use crate::slot::{Fiber, Slot};
-use crate::sys::pointer::{AtomicRef, Ref};
+use crate::sys::pointer::{AtomicRef, AtomicStable, Ref, Stable};
 
-/// It is a thread-local, so the running one is found without following a pointer, and it shares a page with the
-/// stack and the control block that a switch touches anyway. All that a switch needs is in its first cache line.
+byte_enum! {
+    /// What a G is doing.
+    pub(crate) enum GState {
+        /// It has no goroutine: a slot between two, or an OS thread.
+        Free,
+        /// It is in a run queue.
+        Runnable,
+        /// Its goroutine is on a thread.
+        Running,
+        /// It is parked, or about to be.
+        Waiting,
+        /// It is in a call that holds its thread, and has given up its P.
+        Blocking,
+    }
+}
+
+/// A G is a thread-local. So the running one is found without following a pointer, and it shares a page with the stack
+/// and the control block that a switch touches anyway. All that a switch needs is in its first cache line.
+///
+/// Its atomics are written by whoever has it: the G itself while it runs, and otherwise the one who has claimed its wait
+/// or taken it from a queue. Others only read them.
 #[repr(C, align(64))]
 pub(crate) struct G {
     pub(crate) fiber: Fiber,
@@ -25,18 +44,20 @@ pub(crate) struct G {
     /// The low half of its goroutine's id, or zero, for paths that cannot afford to look at the task.
     short_id: AtomicU32,
     /// The M that runs it, or last did. A plain thread has none.
-    pub(super) m: AtomicRef<M>,
+    pub(super) m: AtomicStable<M>,
     /// Its latest wait, which is valid only while it is suspended in the state `Waiting`.
     pub(super) waiter: AtomicPtr<Waiter>,
 
     pub(super) task: AtomicRef<Task>,
-    pub(super) runtime: AtomicRef<Runtime>,
-    /// Written once, when the slot is built.
+    pub(super) runtime: AtomicStable<Runtime>,
+    /// The slot that it is in, and that slot's size. Both are written once, when the slot is built.
     pub(super) home: Cell<Option<Slot>>,
     pub(super) stack_class: Cell<StackClass>,
-    /// The rest is used only by the G itself, and by signal handlers that interrupt it.
+    /// How often it has been pinned. Only the G itself uses this and `stack`, and signal handlers that interrupt it.
     pub(super) pins: Cell<u32>,
     stack: Cell<(usize, usize)>,
+    /// The scheduler that its slot belongs to.
+    pub(super) scheduler: AtomicStable<Scheduler>,
 }
 
 // SAFETY: the cells are written only before the G is shared, or by whoever is running it.
@@ -51,14 +72,15 @@ thread_local! {
             pinned: AtomicBool::new(false),
             sampled: AtomicBool::new(false),
             short_id: AtomicU32::new(0),
-            m: AtomicRef::none(),
+            m: AtomicStable::none(),
             waiter: AtomicPtr::new(null_mut()),
             task: AtomicRef::none(),
-            runtime: AtomicRef::none(),
+            runtime: AtomicStable::none(),
             home: Cell::new(None),
             stack_class: Cell::new(StackClass::DEFAULT),
             pins: Cell::new(0),
             stack: Cell::new((0, 0)),
+            scheduler: AtomicStable::none(),
         }
     };
 }
@@ -66,15 +88,15 @@ thread_local! {
 impl G {
     /// The caller's own G, which stays the same across any switch.
     #[inline(always)]
-    pub(crate) fn current() -> Ref<G> {
+    pub(crate) fn current() -> Stable<G> {
         // SAFETY: it has no destructor, so it lasts as long as its thread or slot.
-        CURRENT.with(|g| unsafe { Ref::new(NonNull::from(g)) })
+        CURRENT.with(|g| unsafe { Stable::new(NonNull::from(g)) })
     }
 
     /// The G of a slot.
-    pub(super) fn of(fiber: Ref<Fiber>) -> Ref<G> {
+    pub(super) fn of(fiber: Stable<Fiber>) -> Stable<G> {
         // SAFETY: the template was given `CURRENT`'s fiber, which is its first field.
-        unsafe { Ref::new(fiber.as_ptr().cast()) }
+        unsafe { Stable::new(fiber.as_ptr().cast()) }
     }
 
     /// Whether the caller is a goroutine in user code, so that blocking should park it. False on a plain thread,
@@ -94,23 +116,24 @@ impl G {
         self.home.get().is_some()
     }
 
-    /// The index of the P that the caller, whose G this is, was on a moment ago. Only a hint outside a section.
+    /// The index of the P that the caller, whose G this is, was on a moment ago. Outside a section it is only a hint.
     #[inline(always)]
     pub(crate) fn last_proc(&self) -> Option<usize> {
         self.m.get()?.last_proc()
     }
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_pinned(&self) -> bool {
         self.pinned.load(Relaxed)
     }
 
+    #[inline(always)]
     pub(crate) fn is_in_runtime(&self) -> bool {
         self.in_runtime.load(Relaxed)
     }
 
     pub(crate) fn state(&self) -> GState {
-        GState::from_index(self.state.load(Relaxed))
+        GState::from_byte(self.state.load(Relaxed))
     }
 
     /// Every change of state comes through here.
@@ -120,7 +143,9 @@ impl G {
         debug_assert!(
             matches!(
                 (self.state(), to),
-                (Free | Running | Waiting, Runnable) | (_, Running) | (Running | Waiting, Waiting | Blocking | Free)
+                (Free | Runnable | Running | Waiting, Runnable)
+                    | (_, Running)
+                    | (Running | Waiting, Waiting | Blocking | Free)
             ),
             "a goroutine went from {:?} to {to:?}",
             self.state(),
@@ -128,15 +153,23 @@ impl G {
         self.state.store(to as u8, Relaxed);
     }
 
-    /// The goroutine that it is running. Another thread may use it only while this one cannot end.
+    /// The task of the goroutine that it runs. The pointer is valid until that goroutine ends.
     #[inline]
     pub(crate) fn task(&self) -> Option<Ref<Task>> {
         self.task.get()
     }
 
+    /// Shows `look` the task of the calling goroutine. None on a plain thread, and in a slot's destructors.
+    #[inline(always)]
+    pub(crate) fn with_own_task<R>(look: impl FnOnce(&Task) -> R) -> Option<R> {
+        // SAFETY: a goroutine ends only in the frame that started it, which is beneath this one.
+        G::current().task().map(|task| look(unsafe { task.get() }))
+    }
+
     #[inline(always)]
     pub(super) fn set_task(&self, task: Option<Ref<Task>>) {
-        self.short_id.store(task.map_or(0, |task| task.id() as u32), Relaxed);
+        // SAFETY: a task is given to a G only before it starts, and so is valid.
+        self.short_id.store(task.map_or(0, |task| unsafe { task.get() }.id() as u32), Relaxed);
         self.task.set(task);
     }
 
@@ -145,17 +178,19 @@ impl G {
         self.short_id.load(Relaxed)
     }
 
+    /// The runtime of its slot, or of the goroutine that has this thread to itself.
     #[inline]
-    pub(crate) fn runtime(&self) -> Option<Ref<Runtime>> {
+    pub(crate) fn runtime(&self) -> Option<Stable<Runtime>> {
         self.runtime.get()
     }
 
+    /// None for an OS thread's own G.
     #[inline]
-    pub(super) fn priority(&self) -> Priority {
-        self.task().map_or(Priority::Normal, |task| task.priority())
+    pub(crate) fn scheduler(&self) -> Option<Stable<Scheduler>> {
+        self.scheduler.get()
     }
 
-    /// The stack that it is on; empty on a thread that has not looked its own up.
+    /// The stack that it is on. It is empty on a thread that has not looked its own up.
     pub(crate) fn stack(&self) -> Range<usize> {
         let (start, end) = self.stack.get();
         start..end
@@ -165,3 +200,10 @@ impl G {
         self.stack.set((stack.start, stack.end));
     }
 }
+
+#[cfg(goroutines)]
+const _: () = {
+    assert!(std::mem::offset_of!(G, in_runtime) == 40);
+    assert!(std::mem::offset_of!(G, task) == 64, "a switch touches only the first cache line");
+    assert!(size_of::<G>() == 128, "every parked goroutine has one");
+};

@@ -1,107 +1,109 @@
-//! The scheduler. `docs/architecture.md` tells its story; this is the map.
+//! The scheduler. `docs/architecture.md` tells its story, and the folders are its map.
 //!
-//! | Module | Job |
-//! |---|---|
-//! | `g`, `m`, `p`, `task`, `runtime`, `states`, `config`, `hold` | The objects and their states |
-//! | `section`, `worker` | Proof of being inside the runtime, and of owning a P |
-//! | `seat` | Lending a goroutine its M's thread-locals and caches |
-//! | `waiter`, `wait_list`, `lock` | The one way to block |
-//! | `queue`, `submit`, `ranking` | Where runnable goroutines wait, and how they get there |
-//! | `links`, `on_deadlock`, `stillness` | Passing priority along joins, and what deadlock detection needs |
-//! | `dispatch`, `chores`, `search`, `width` | Choosing the next goroutine, and switching to it |
-//! | `idle`, `sleep`, `netpoll` | Ms and Ps with nothing to do |
-//! | `batch` | One system call for the socket calls of many goroutines |
-//! | `timers`, `wheel`, `pool`, `id_shortage` | Deadlines, free slots, and slots that must not be reused |
-//! | `sysmon`, `preempt`, `signaller`, `pin`, `world` | Taking control from a goroutine or an M |
-//! | `host`, `overflow`, `process` | What a goroutine does to its thread, its stack and its process |
-//! | `inheritance`, `family`, `signal_masks`, `remote` | Passing a thread's state on to its spawns, and keeping our threads out of its signals |
-//! | `replaced_malloc` | Never stopping inside a preloaded allocator |
-//! | `simulated` | With the feature `sim`: a seed's choices and a virtual clock in place of the P's |
-//! | `probe`, `tally`, `registry`, `census`, `roll_call`, `debugger` | Being watched: counts, events, and lists of runtimes and goroutines |
-//! | `protocol` | The lock-free parts, model-checked |
-//! | `portable`, `threads_only` | This file and the scheduler, in a build that has only the thread back end |
+//! The files at the top define the objects: [`G`], `M` and `P`, the [`Task`] that a goroutine is before it has a slot,
+//! and the two proofs, [`Section`] (inside the runtime) and `Worker` (owning a P). Each folder keeps its own part of
+//! those objects, with private fields.
 //!
 //! Code here runs in one of three places. On a *goroutine's stack* it is inside a [`Section`] and keeps its frames
-//! small. On a *scheduler stack* or the monitor's it may also make system calls and call `malloc`. In a *signal
-//! handler* it takes no lock unless it has interrupted user code.
+//! small. On an *M's own stack* or the monitor's it may also make system calls and call `malloc`. In a *signal handler*
+//! it takes no lock unless it has interrupted user code.
 
-mod batch;
-pub(crate) mod census;
-mod chores;
-mod config;
-mod debugger;
-mod dispatch;
-mod family;
+// The first half is in every build.
+
 mod g;
-mod hold;
-mod host;
-pub(crate) mod id_shortage;
-mod idle;
-mod inheritance;
-mod links;
-mod lock;
-mod m;
-mod netpoll;
-mod on_deadlock;
-mod overflow;
-mod p;
-mod pin;
-mod pool;
-pub(crate) mod preempt;
-pub(crate) mod probe;
-mod process;
+pub(crate) mod observe;
+pub(crate) mod os_thread;
+pub(crate) mod policy;
+pub(crate) mod priority;
 mod protocol;
-mod queue;
-mod ranking;
-pub(crate) mod registry;
-pub(crate) mod remote;
-mod replaced_malloc;
-mod roll_call;
 mod runtime;
-mod search;
-mod seat;
-mod section;
-mod signal_masks;
-mod signaller;
-#[cfg(feature = "sim")]
-pub(crate) mod simulated;
-mod sleep;
-mod states;
-mod stillness;
-mod submit;
-mod sysmon;
-mod tally;
+pub(crate) mod sim;
 mod task;
-mod timers;
-mod wait_list;
-mod waiter;
-mod wheel;
-mod width;
-mod worker;
-mod world;
+mod wait;
 
-pub(crate) use batch::Reader;
-pub(crate) use config::{Config, MAX_PROCS, MAX_STACK_BYTES, MIN_STACK_BYTES, StackClass};
-pub(crate) use g::G;
-pub(crate) use hold::Hold;
-pub(crate) use host::{Aspect, as_host, before_jump, change_host, host_pthread};
-pub(crate) use inheritance::sandbox_id;
-pub(crate) use inheritance::{Lineage, without_lineage};
-pub(crate) use lock::{Guard, Lock};
-pub(crate) use m::M;
-pub use on_deadlock::OnDeadlock;
-pub(crate) use p::P;
-pub(crate) use process::{become_child, initialize, is_first_process, is_forked, malloc_is_libcs};
-use ranking::PerPriority;
-pub(crate) use runtime::Runtime;
-pub(crate) use seat::{Seat, with_host_locals, with_seat};
-pub(crate) use section::{Section, as_thread, scheduling_point, set_as_thread};
-pub(crate) use signal_masks::{FAULTS, StandIn};
-pub(crate) use signaller::leave_sigurg_if_handled;
-pub use states::Priority;
-pub(crate) use states::{GState, MState, PState};
-pub(crate) use sysmon::{add_patrol, request_urgent_duty};
+pub(crate) use g::{G, GState};
+pub use priority::Priority;
+pub use runtime::config::OnDeadlock;
+pub(crate) use runtime::config::{Config, MAX_PROCS, MAX_STACK_BYTES, MIN_STACK_BYTES, StackClass};
+pub(crate) use runtime::handle::RuntimeHandle;
+pub(crate) use runtime::{Placement, Runtime, registry};
 pub(crate) use task::{Options, Task};
-pub(crate) use wait_list::{WaitList, WaitNode, wait_in_list};
-pub(crate) use waiter::{Outcome, Wait, WaitReason, Waiter, Wakeup, Wakeups, sleep};
-pub(crate) use worker::Worker;
+pub(crate) use wait::list::{WaitList, WaitNode, wait_in_list};
+pub(crate) use wait::lock::{Guard, Lock};
+pub(crate) use wait::reason::{Wait, WaitReason};
+pub(crate) use wait::waiter::{Outcome, Waiter, sleep};
+pub(crate) use wait::wakeup::{Wakeup, Wakeups};
+
+// The second half schedules. Where only the thread back end can be built, `fallback` offers the same names.
+
+#[cfg(not(goroutines))]
+mod fallback;
+#[cfg(not(goroutines))]
+pub(crate) use fallback::*;
+
+#[cfg(goroutines)]
+mod idle;
+#[cfg(goroutines)]
+mod m;
+#[cfg(goroutines)]
+pub(crate) mod monitor;
+#[cfg(goroutines)]
+pub(crate) mod netpoll;
+#[cfg(goroutines)]
+mod p;
+#[cfg(goroutines)]
+pub(crate) mod preempt;
+#[cfg(goroutines)]
+mod queue;
+#[cfg(goroutines)]
+mod run;
+#[cfg(goroutines)]
+mod section;
+#[cfg(goroutines)]
+pub(crate) mod stacks;
+#[cfg(goroutines)]
+mod timer;
+#[cfg(goroutines)]
+mod worker;
+
+#[cfg(goroutines)]
+pub(crate) use self::{
+    m::M,
+    os_thread::lineage::without_lineage,
+    os_thread::locals::{ThreadIndex, with_thread_index, with_thread_locals},
+    os_thread::pin::{pin, unpin},
+    os_thread::signal_masks::StandIn,
+    p::P,
+    preempt::request::release_p_to_block,
+    run::loops::end_goroutine,
+    run::switch::{poll_and_yield, yield_now},
+    runtime::process::{become_child, initialize, is_first_process, is_forked, malloc_is_libcs},
+    runtime::scheduler::{Scheduler, SchedulerRef},
+    section::{Section, as_thread, set_as_thread},
+    worker::own_proc_load,
+};
+#[cfg(goroutines)]
+use self::{
+    priority::state::run_at,
+    run::park::{note_thread_woken, park_goroutine},
+    run::submit::wake_goroutine,
+    runtime::schedulers::Schedulers,
+    worker::{Worker, note_contention},
+};
+
+/// Declares an enum that can be kept in an atomic byte.
+macro_rules! byte_enum {
+    ($(#[$doc:meta])* $vis:vis enum $name:ident { $($(#[$variant_doc:meta])* $variant:ident,)* }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        $vis enum $name { $($(#[$variant_doc])* $variant,)* }
+
+        impl $name {
+            #[inline]
+            pub(in crate::sched) fn from_byte(byte: u8) -> $name {
+                [$($name::$variant),*][byte as usize]
+            }
+        }
+    };
+}
+use byte_enum;

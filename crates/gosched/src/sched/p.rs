@@ -1,28 +1,107 @@
 //! P: the right to run goroutines, with the queues, timers and free slots that go with it.
 
 use std::cell::Cell;
+use std::mem::offset_of;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU64};
 
-use super::batch::Batch;
-use super::chores::Schedule;
-use super::pool::SlotCache;
-use super::probe::Pacer;
-use super::queue::{End, LocalQueue};
-use super::search::Lingering;
-use super::timers::Timers;
-use super::{M, PState, PerPriority, Priority, Runtime};
+use super::netpoll::batch::Batch;
+use super::observe::gauges::PState;
+use super::observe::latency::Sampler;
+use super::policy::busy_poll::BusyPoll;
+use super::policy::lazy_wake::EagerWakes;
+use super::policy::spawn_ends::SpawnEnd;
+use super::policy::yield_cpu::YieldBudget;
+use super::preempt::retake::Stall;
+use super::priority::PerPriority;
+use super::priority::state::ProcPriority;
+use super::queue::LocalQueue;
+use super::run::fairness::FairnessClock;
+use super::stacks::cache::SlotCache;
+use super::task::IdBatch;
+use super::timer::Timers;
+use super::{M, Scheduler, sim};
 use crate::sys::clock::{AtomicTime, Time};
-use crate::sys::pointer::{AtomicRef, Ref};
-use crate::sys::spin::Courtesy;
+use crate::sys::pointer::{AtomicStable, Stable};
 
-/// A count that only a P's owner adds to, which therefore needs no atomic operation.
+/// The fields are grouped by who may write them. The *owner* is the M that has the P, or the monitor while it is
+/// taking the P away.
+#[repr(C, align(128))]
+pub(crate) struct P {
+    pub(super) scheduler: Stable<Scheduler>,
+    /// The owner writes it, and anybody reads it.
+    pub(super) progress: Progress,
+    /// Thieves set it, and the owner counts it down.
+    pub(super) eager_wakes: EagerWakes,
+    /// The owner and the monitor each write one half.
+    pub(super) priority: ProcPriority,
+    /// Written under the idle lock.
+    state: AtomicU8,
+    local: OwnerOnly,
+    /// The owner adds to them, and anybody takes from them.
+    pub(super) queues: PerPriority<LocalQueue>,
+    pub(crate) index: usize,
+    /// Written by whoever gives the P to an M or takes it away.
+    pub(super) m: AtomicStable<M>,
+    /// When the owner last read the clock.
+    pub(super) now: AtomicTime,
+    /// The monitor's notes on a goroutine that keeps the P.
+    pub(super) stall: Stall,
+    /// How often the owner has met another P: at a lock, or by taking over a goroutine that last ran there.
+    pub(super) contention: Counter,
+    /// These two have locks, since the monitor tends them when the owner cannot.
+    pub(super) timers: Timers,
+    pub(super) batch: Batch,
+}
+
+/// What a P has done.
 #[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
+#[repr(C)]
+pub(super) struct Progress {
+    /// How often it has begun a turn. While this stands still, one goroutine has the P.
+    pub(super) switches: Counter,
+    /// How often its goroutines have entered the runtime.
+    pub(super) operations: Counter,
+    pub(super) spawned: Counter,
+    pub(super) ended: Counter,
+}
+
+/// What only the owner may touch, through a [`Worker`](super::Worker).
+#[repr(C)]
+pub(super) struct OwnerOnly {
+    pub(super) fairness: FairnessClock,
+    pub(super) sampler: Sampler,
+    /// Whether a goroutine has woken a plain thread since the P last ran out of work.
+    pub(super) woke_thread: Cell<bool>,
+    pub(super) spawn_end: SpawnEnd,
+    pub(super) busy_poll: BusyPoll,
+    pub(super) ids: IdBatch,
+    pub(super) random: Cell<u64>,
+    pub(super) slots: SlotCache,
+    pub(super) yield_budget: YieldBudget,
+}
+
+// SAFETY: `local` is reached only by the P's one owner, and ownership passes under a lock or through a lease.
+unsafe impl Sync for P {}
+
+// Moving a field that every switch touches to another cache line shows in the benchmark.
+const _: () = {
+    assert!(offset_of!(P, local.fairness) == 48);
+    assert!(offset_of!(P, local.sampler) == 160);
+    assert!(offset_of!(P, local.ids) == 208);
+    assert!(offset_of!(P, local.slots) == 232);
+    assert!(offset_of!(P, queues) == 768);
+    assert!(offset_of!(P, timers) == 7216);
+    assert!(size_of::<P>() == 16896);
+};
+
+/// A count that has one writer at a time, and so needs no atomic operation.
+#[derive(Default)]
+pub(super) struct Counter(AtomicU64);
 
 impl Counter {
     #[inline(always)]
-    pub(crate) fn get(&self) -> u64 {
+    pub(super) fn get(&self) -> u64 {
         self.0.load(Relaxed)
     }
 
@@ -32,121 +111,70 @@ impl Counter {
     }
 }
 
-/// What only the owner may touch, through a [`Worker`](super::Worker).
-#[repr(C)]
-pub(super) struct Private {
-    pub(super) schedule: Schedule,
-    pub(super) pacer: Pacer,
-    /// Whether a goroutine has woken a plain thread since the P last ran out of work.
-    pub(super) woke_thread: Cell<bool>,
-    pub(super) spawn_end: End,
-    pub(super) lingering: Lingering,
-    pub(super) next_id: Cell<u64>,
-    pub(super) ids_left: Cell<u32>,
-    pub(super) random: Cell<u64>,
-    pub(super) slots: SlotCache,
-    pub(super) courtesy: Courtesy,
-}
-
-#[repr(C, align(128))]
-pub(crate) struct P {
-    pub(super) runtime: Ref<Runtime>,
-    /// How often it has begun to run a goroutine. While this stands still, one goroutine has the P.
-    pub(crate) switches: Counter,
-    /// How often its goroutines have entered the runtime.
-    pub(super) operations: Counter,
-    pub(crate) spawned: Counter,
-    pub(crate) ended: Counter,
-    /// For how many more single hand-overs to wake a thief, because recent ones were left waiting.
-    pub(super) eagerness: AtomicU32,
-    /// The priority of the goroutine that it runs.
-    pub(super) running_at: AtomicU8,
-    /// A starved priority that it serves ahead of its rank; see `ranking`.
-    pub(super) favour: AtomicU8,
-    state: AtomicU8,
-    private: Private,
-    pub(super) queues: PerPriority<LocalQueue>,
-    pub(crate) index: usize,
-    pub(super) m: AtomicRef<M>,
-    /// When its owner last read the clock.
-    pub(super) now: AtomicTime,
-    /// When the monitor last saw that one goroutine was keeping it.
-    pub(super) seen_stalled_at: AtomicTime,
-    /// What `switches` is while it runs a goroutine that has already used up a slice.
-    pub(super) long_run: AtomicU64,
-    /// Goroutines that it was taken from and that are still using a CPU, and until when to expect them to stop.
-    pub(super) trespassers: AtomicU32,
-    pub(super) trespass_ends: AtomicTime,
-    /// How often it has met another P: at a lock, or by taking over a goroutine that last ran there.
-    pub(super) friction: Counter,
-    pub(super) timers: Timers,
-    pub(super) batch: Batch,
-}
-
-// SAFETY: `private` is reached only by the P's one owner, and ownership passes under a lock or through a lease.
-unsafe impl Sync for P {}
-
 impl P {
-    pub(super) fn new(runtime: Ref<Runtime>, index: usize) -> P {
-        let seed = (runtime.address() as u64).rotate_left(17) ^ Time::now().0 ^ (index as u64) << 48;
+    pub(super) fn new(scheduler: Stable<Scheduler>, index: usize) -> P {
+        let seed = (scheduler.address() as u64).rotate_left(17) ^ Time::now().0 ^ (index as u64) << 48;
         P {
-            runtime,
-            switches: Counter::default(),
-            operations: Counter::default(),
-            spawned: Counter::default(),
-            ended: Counter::default(),
-            eagerness: AtomicU32::new(0),
-            running_at: AtomicU8::new(Priority::Normal as u8),
-            favour: AtomicU8::new(0),
+            scheduler,
+            progress: Progress::default(),
+            eager_wakes: EagerWakes::new(),
+            priority: ProcPriority::new(),
             state: AtomicU8::new(PState::Retired as u8),
-            private: Private {
-                schedule: Schedule::new(),
-                pacer: Pacer::default(),
+            local: OwnerOnly {
+                fairness: FairnessClock::new(),
+                sampler: Sampler::default(),
                 woke_thread: Cell::new(false),
-                spawn_end: End::default(),
-                lingering: Lingering::default(),
-                courtesy: Courtesy::new(),
-                next_id: Cell::new(0),
-                ids_left: Cell::new(0),
+                spawn_end: SpawnEnd::default(),
+                busy_poll: BusyPoll::default(),
+                ids: IdBatch::default(),
                 random: Cell::new(seed),
                 slots: SlotCache::new(),
+                yield_budget: YieldBudget::new(),
             },
             queues: PerPriority::new(LocalQueue::new),
             index,
-            m: AtomicRef::none(),
+            m: AtomicStable::none(),
             now: AtomicTime::default(),
-            seen_stalled_at: AtomicTime::default(),
-            long_run: AtomicU64::new(u64::MAX),
-            trespassers: AtomicU32::new(0),
-            trespass_ends: AtomicTime::default(),
-            friction: Counter::default(),
+            stall: Stall::new(),
+            contention: Counter::default(),
             timers: Timers::new(),
             batch: Batch::new(),
         }
     }
 
     /// # Safety
-    /// The caller must own the P: as its M inside the runtime, or by holding the idle lock while it is idle.
+    /// The caller must own the P: as its M inside the runtime, by having taken it from an M, or by holding the idle
+    /// lock while it is idle.
     #[inline(always)]
-    pub(super) unsafe fn private(&self) -> &Private {
-        &self.private
+    pub(super) unsafe fn local(&self) -> &OwnerOnly {
+        &self.local
     }
 
-    pub(crate) fn state(&self) -> PState {
-        PState::from_index(self.state.load(Relaxed))
+    #[inline(always)]
+    pub(super) fn switches(&self) -> u64 {
+        self.progress.switches.get()
     }
 
-    /// Under the idle lock.
-    pub(super) fn set_state(&self, state: PState) {
-        self.state.store(state as u8, Relaxed);
+    pub(super) fn state(&self) -> PState {
+        PState::from_byte(self.state.load(Relaxed))
+    }
+
+    /// Every change of state comes through here, under the idle lock.
+    pub(super) fn set_state(&self, to: PState) {
+        use PState::{Idle, NeedsThread, Retired, Running};
+        debug_assert!(
+            matches!((self.state(), to), (Running, _) | (Idle | NeedsThread, Running) | (Retired | NeedsThread, Idle)),
+            "a P went from {:?} to {to:?}",
+            self.state(),
+        );
+        self.state.store(to as u8, Relaxed);
     }
 
     pub(super) fn has_work(&self) -> bool {
-        #[cfg(feature = "sim")]
-        if let Some(simulation) = self.runtime.simulation() {
-            return simulation.awaits_choice();
+        if let Some(has_work) = sim::has_work(&self.scheduler) {
+            return has_work;
         }
-        self.runtime.priorities().any(|priority| !self.queues[priority].is_empty())
+        self.scheduler.priorities.in_use().any(|priority| !self.queues[priority].is_empty())
     }
 
     pub(super) fn has_work_or_timers(&self) -> bool {
@@ -154,13 +182,19 @@ impl P {
     }
 
     /// The goroutines in its queues.
-    pub(crate) fn queued(&self) -> usize {
-        self.runtime.priorities().map(|priority| self.queues[priority].len()).sum()
+    pub(super) fn queued(&self) -> usize {
+        self.scheduler.priorities.in_use().map(|priority| self.queues[priority].len()).sum()
     }
 
-    /// Whether a goroutine that it was taken from still has its CPU. Starting another long computation beside that
-    /// one would gain nothing, and would cost one more thread at the next timer.
-    pub(super) fn is_trespassed(&self, now: Time) -> bool {
-        self.trespassers.load(Relaxed) > 0 && now < self.trespass_ends.get()
+    /// The time to within about a millisecond, without reading the clock.
+    #[inline(always)]
+    pub(super) fn rough_time(&self) -> Time {
+        self.now.get().max(self.stall.last_seen())
+    }
+
+    /// The number of its scheduler, which no other in the process has.
+    #[cfg(feature = "inspect")]
+    pub(crate) fn scheduler_number(&self) -> u32 {
+        self.scheduler.number()
     }
 }

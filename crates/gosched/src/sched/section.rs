@@ -2,11 +2,13 @@
 
 use std::cell::Cell;
 use std::marker::PhantomData;
+use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 
-use super::{G, M, Worker};
-use crate::sys::pointer::Ref;
+use super::{G, M, Worker, preempt, priority, sim};
+use crate::sys::clock::Time;
+use crate::sys::pointer::Stable;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Mode {
@@ -25,7 +27,7 @@ enum Mode {
 /// parking. Entering is a preemption point, and so is leaving after a wake-up or a spawn.
 ///
 /// In a simulation both are scheduling points. So an entry that depends on the rest of the process, such as on a cache
-/// or a first use, must be made under `simulated::Unscheduled`, as all within `hooks::keeping_errno` are.
+/// or a first use, must be made under [`sim::Unscheduled`], as all within `hooks::keeping_errno` are.
 pub(crate) struct Section {
     mode: Cell<Mode>,
     _stays_on_its_stack: PhantomData<*const ()>,
@@ -35,13 +37,18 @@ impl Section {
     #[inline(always)]
     pub(crate) fn enter() -> Section {
         let section = Section::with_mode(Mode::Goroutine);
-        section.cross_in();
+        if G::current().is_in_runtime() {
+            section.mode.set(Mode::Nested);
+        } else {
+            section.enter_from_user_code();
+        }
         section
     }
 
-    /// The section that a new slot wakes up in.
-    pub(super) fn inherited() -> Section {
-        Section::with_mode(Mode::Goroutine)
+    /// A section for a goroutine that is inside the runtime already, such as a new slot. It never leaves.
+    #[inline(always)]
+    pub(super) fn already_entered() -> ManuallyDrop<Section> {
+        ManuallyDrop::new(Section::with_mode(Mode::Goroutine))
     }
 
     #[inline(always)]
@@ -49,38 +56,26 @@ impl Section {
         Section { mode: Cell::new(mode), _stays_on_its_stack: PhantomData }
     }
 
-    /// The caller's G. Finding it afresh is quicker than loading a copy.
     #[inline(always)]
-    pub(super) fn g(&self) -> Ref<G> {
-        G::current()
-    }
-
-    #[inline(always)]
-    fn cross_in(&self) {
-        if self.g().in_runtime.load(Relaxed) { self.mode.set(Mode::Nested) } else { self.cross_in_from_user_code() }
-    }
-
-    #[inline(always)]
-    fn cross_in_from_user_code(&self) {
-        let g = self.g();
+    fn enter_from_user_code(&self) {
+        let g = G::current();
         g.in_runtime.store(true, Relaxed);
         // Pairs with our own signal handler: from here on the goroutine stays on the M that we are about to read.
         compiler_fence(SeqCst);
         let Some(m) = g.m.get() else { return self.mode.set(Mode::Thread) };
         if m.lease.enter() {
-            attend_to_requests();
+            answer_requests();
         } else if let Some(p) = m.p.get() {
-            p.operations.add(1);
+            p.progress.operations.add(1);
         }
-        #[cfg(feature = "sim")]
-        super::simulated::on_entry();
+        sim::on_entry();
         self.mode.set(Mode::Goroutine);
     }
 
     #[inline(always)]
-    fn cross_out(&self) {
+    fn leave(&self) {
         match self.mode.get() {
-            Mode::Goroutine => leave(self.g()),
+            Mode::Goroutine => return_to_user_code(),
             mode => leave_unusually(mode),
         }
     }
@@ -92,13 +87,13 @@ impl Section {
         impl Drop for Return<'_> {
             #[inline(always)]
             fn drop(&mut self) {
-                // Not by the flag, which a signal handler leaves set if it escapes by some means that no hook sees.
+                // The G's flag would not do here. A signal handler leaves it set if it escapes by means that no hook sees.
                 if self.0.mode.get() != Mode::Nested {
-                    self.0.cross_in_from_user_code();
+                    self.0.enter_from_user_code();
                 }
             }
         }
-        self.cross_out();
+        self.leave();
         let _return = Return(self);
         f()
     }
@@ -111,39 +106,37 @@ impl Section {
 
     /// The M that the caller is on, as a goroutine or as its scheduler loop. It changes whenever the caller parks.
     #[inline(always)]
-    pub(super) fn machine(&self) -> Option<Ref<M>> {
-        if self.mode.get() == Mode::Nested { None } else { self.g().m.get() }
+    pub(super) fn m(&self) -> Option<Stable<M>> {
+        if self.mode.get() == Mode::Nested { None } else { G::current().m.get() }
     }
 
-    /// The caller's M and P. Do not keep it across a switch.
+    /// The caller's M and P.
     #[inline(always)]
-    pub(crate) fn worker(&self) -> Option<Worker> {
-        let m = self.machine()?;
-        // SAFETY: the M is inside the runtime and has attended to its requests, so the P that it names is its own.
-        Some(unsafe { Worker::new(m, m.p.get()?) })
+    pub(super) fn worker(&self) -> Option<Worker<'_>> {
+        let m = self.m()?;
+        // SAFETY: the M is inside the runtime and has answered its requests, so the P that it names is its own.
+        Some(unsafe { Worker::new(self, m, m.p.get()?) })
     }
 
-    /// Makes a goroutine let more urgent ones run as it leaves the section. Says whether the caller is one.
-    pub(super) fn give_way_on_leaving(&self) -> bool {
+    /// Makes a goroutine let more urgent ones run as it leaves the section.
+    pub(super) fn give_way_on_leaving(&self) {
         if self.is_goroutine() {
             self.mode.set(Mode::GivingWay);
         }
-        self.is_goroutine()
     }
 
     /// A uniform number in `0..bound`.
     #[inline]
     pub(crate) fn random(&self, bound: u32) -> u32 {
         thread_local!(static THREAD_SEED: Cell<u64> = const { Cell::new(0) });
-        #[cfg(feature = "sim")]
-        if let Some(number) = self.simulate_random(bound) {
+        if let Some(number) = sim::random(self, bound) {
             return number;
         }
         match self.worker() {
-            Some(worker) => draw(&worker.private().random, bound),
+            Some(worker) => draw(&worker.local().random, bound),
             None => THREAD_SEED.with(|seed| {
                 if seed.get() == 0 {
-                    seed.set(crate::sys::clock::Time::now().0 ^ (self.g().address() as u64).rotate_left(32));
+                    seed.set(Time::now().0 ^ (G::current().address() as u64).rotate_left(32));
                 }
                 draw(seed, bound)
             }),
@@ -154,7 +147,7 @@ impl Section {
 impl Drop for Section {
     #[inline(always)]
     fn drop(&mut self) {
-        self.cross_out();
+        self.leave();
     }
 }
 
@@ -167,7 +160,8 @@ fn draw(seed: &Cell<u64>, bound: u32) -> u32 {
 }
 
 #[inline(always)]
-fn leave(g: Ref<G>) {
+fn return_to_user_code() {
+    let g = G::current();
     if let Some(m) = g.m.get() {
         m.lease.leave();
     }
@@ -180,26 +174,17 @@ fn leave(g: Ref<G>) {
 
 #[cold]
 #[inline(never)]
-fn attend_to_requests() {
-    std::mem::ManuallyDrop::new(Section::inherited()).attend_to_requests();
+fn answer_requests() {
+    preempt::request::answer(&Section::already_entered());
 }
 
 #[inline(never)]
 fn leave_unusually(mode: Mode) {
     if mode == Mode::GivingWay {
-        std::mem::ManuallyDrop::new(Section::inherited()).give_way();
+        priority::state::give_way(&Section::already_entered());
     }
     if mode != Mode::Nested {
-        leave(G::current());
-    }
-}
-
-/// Lets a simulation choose another goroutine, in an operation that may never enter the runtime. Otherwise nothing.
-#[inline(always)]
-pub(crate) fn scheduling_point() {
-    #[cfg(feature = "sim")]
-    if super::simulated::current().is_some() {
-        drop(Section::enter());
+        return_to_user_code();
     }
 }
 

@@ -1,22 +1,24 @@
 //! What a goroutine is before it has a slot, and what identifies it throughout.
 
+use std::cell::Cell;
 use std::fmt;
 use std::panic::Location;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use super::links::{Floor, Link};
-use super::probe::Stamp;
-use super::{Priority, Section, StackClass};
+use super::observe::latency::ReadyAt;
+use super::priority::inherit::{BlockedOn, TaskPriority};
+use super::{G, Priority, Section, StackClass};
 
-/// Runs a task's body. It is entered and left inside the runtime, calls [`Section::end_goroutine`] once, and may
-/// free the task after that.
+/// Runs a task's closure. It is entered and left inside the runtime, calls [`end_goroutine`](super::end_goroutine)
+/// once, and may free the task after that.
 pub(crate) type Body = unsafe fn(NonNull<Task>, &Section);
 
 /// The head of a goroutine's one allocation. The layer above puts the closure and its result behind it.
 pub(crate) struct Task {
     pub(super) body: Body,
+    /// Written once, by its spawner.
     pub(super) id: AtomicU64,
     /// The goroutine that spawned it, or zero.
     pub(crate) parent: u64,
@@ -27,15 +29,14 @@ pub(crate) struct Task {
     #[expect(clippy::box_collection)]
     pub(super) name: Option<Box<String>>,
     pub(super) stack: StackClass,
-    /// The priority that it was given, and the one that it runs at, which is higher while it holds others up.
-    pub(super) own_priority: Priority,
-    pub(super) priority: AtomicU8,
-    pub(super) floor: Floor,
-    /// Whether it has a record in the wait-for graph, to give up as it ends.
-    pub(crate) is_party: AtomicBool,
-    pub(crate) link: Link,
-    pub(super) stamp: Stamp,
+    pub(crate) priority: TaskPriority,
+    /// Whether it has a record in the wait-for graph, to give up as it ends. Only the goroutine itself writes this.
+    pub(crate) is_participant: AtomicBool,
+    pub(crate) blocked_on: BlockedOn,
+    pub(super) ready_at: ReadyAt,
 }
+
+const _: () = assert!(size_of::<Task>() == 72, "every queued goroutine has one");
 
 /// How a goroutine differs from the default.
 #[derive(Default)]
@@ -50,23 +51,20 @@ impl Task {
     #[inline]
     #[track_caller]
     pub(crate) fn new(body: Body, options: Options) -> Task {
-        let spawner = super::G::current();
-        let parent = spawner.task();
-        let priority = options.priority.unwrap_or(parent.map_or(Priority::Normal, |parent| parent.own_priority));
+        let (parent, parents_priority) =
+            G::with_own_task(|parent| (parent.id(), parent.priority.own())).unwrap_or((0, Priority::Normal));
         Task {
             body,
             id: AtomicU64::new(0),
-            parent: parent.map_or(0, |parent| parent.id()),
-            spawner: spawner.address(),
+            parent,
+            spawner: G::current().address(),
             site: Location::caller(),
             name: options.name.map(Box::new),
             stack: options.stack,
-            own_priority: priority,
-            priority: AtomicU8::new(priority as u8),
-            floor: Floor::default(),
-            is_party: AtomicBool::new(false),
-            link: Link::default(),
-            stamp: Stamp::default(),
+            priority: TaskPriority::new(options.priority.unwrap_or(parents_priority)),
+            is_participant: AtomicBool::new(false),
+            blocked_on: BlockedOn::default(),
+            ready_at: ReadyAt::default(),
         }
     }
 
@@ -76,31 +74,48 @@ impl Task {
         self.id.load(Relaxed)
     }
 
-    #[inline]
-    pub(super) fn set_id(&self, id: u64) {
-        self.id.store(id, Relaxed);
+    /// Gives an id to a task whose spawner has no P.
+    pub(super) fn take_shared_id(&self) {
+        self.id.store(NEXT_ID.fetch_add(1, Relaxed), Relaxed);
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
         self.name.as_deref().map(String::as_str)
     }
-
-    #[inline]
-    pub(crate) fn priority(&self) -> Priority {
-        Priority::from_index(self.priority.load(Relaxed))
-    }
-}
-
-/// Sets aside `count` goroutine ids, and returns the first.
-pub(super) fn reserve_ids(count: u64) -> u64 {
-    static NEXT: AtomicU64 = AtomicU64::new(1);
-    NEXT.fetch_add(count, Relaxed)
 }
 
 /// As in `goroutine 7 "worker"`, with the name escaped.
 impl fmt::Display for Task {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "goroutine {}", self.id())?;
-        self.name().map_or(Ok(()), |name| write!(f, " {name:?}"))
+        match self.name() {
+            Some(name) => write!(f, " {name:?}"),
+            None => Ok(()),
+        }
+    }
+}
+
+static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+
+/// The ids that one P has set aside, so that a spawn seldom touches the process's counter.
+#[derive(Default)]
+#[repr(C)]
+pub(super) struct IdBatch {
+    next: Cell<u64>,
+    left: Cell<u32>,
+}
+
+impl IdBatch {
+    const LEN: u32 = 256;
+
+    #[inline]
+    pub(super) fn assign(&self, task: &Task) {
+        if self.left.get() == 0 {
+            self.next.set(NEXT_ID.fetch_add(IdBatch::LEN.into(), Relaxed));
+            self.left.set(IdBatch::LEN);
+        }
+        task.id.store(self.next.get(), Relaxed);
+        self.next.set(self.next.get() + 1);
+        self.left.set(self.left.get() - 1);
     }
 }

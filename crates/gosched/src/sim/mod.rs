@@ -42,7 +42,7 @@ use report::Failed;
 use stage::Stage;
 
 use crate::goroutine::settings::Kind;
-use crate::sched::simulated;
+use crate::sched::sim;
 
 const SEED: Kind<u64> = Kind {
     allowed: "a whole number from 0 to 18446744073709551615",
@@ -112,7 +112,7 @@ pub fn explore(seeds: impl IntoIterator<Item = u64>, f: impl Fn() + Send + Sync 
 #[track_caller]
 #[doc(alias = "Wait")]
 pub fn settle() {
-    assert!(simulated::settle(), "gosched: `sim::settle` is for the goroutines of a simulation");
+    assert!(sim::settle(), "gosched: `sim::settle` is for the goroutines of a simulation");
 }
 
 /// A simulation's limits, which turn a run that would never end into a failure.

@@ -5,7 +5,7 @@ use std::fmt;
 
 use crate::debug::Dump;
 use crate::sched::Runtime;
-use crate::sched::simulated::{Escape, Failure, Outcome};
+use crate::sched::sim::{Escape, Failure, Outcome};
 
 pub(super) enum Failed {
     /// The closure did, with this payload.
@@ -68,6 +68,6 @@ pub(super) fn explain(failure: Failure, outcome: &Outcome, runtime: &Runtime) ->
              of the socket, pipe, device or process"
         ),
     };
-    let dump = Dump::take(true, Some(runtime.id));
+    let dump = Dump::take(true, Some(runtime.id()));
     format!("{cause}.\n\nAt step {steps}, after {elapsed:?} of virtual time, it had {dump}")
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use super::Builder;
 use super::report::{self, Failed};
 use crate::goroutine::expect_started;
-use crate::sched::simulated::{self, Failure, Simulation};
+use crate::sched::sim::{self, Failure, Simulation};
 use crate::sched::{self, Priority};
 use crate::sys::clock::Time;
 use crate::sys::thread::Tid;
@@ -26,7 +26,7 @@ pub(super) struct Stage(Runtime);
 impl Stage {
     #[track_caller]
     fn take() -> Stage {
-        assert!(simulated::current().is_none(), "gosched: a simulation cannot start another");
+        assert!(sim::current().is_none(), "gosched: a simulation cannot start another");
         assert!(
             crate::backend() == Backend::Goroutines,
             "gosched: a simulation needs the goroutine back end, but in this process each goroutine is an OS thread, \
@@ -48,9 +48,9 @@ impl Stage {
     ) -> Result<T, Failed> {
         let stage = Stage::take();
         let runtime = stage.0.scheduler();
-        let simulation = runtime.simulate();
+        let simulation = sim::attach(runtime).expect("a stage has goroutines");
         simulation.begin(seed, limits.max_steps);
-        let stack_bytes = MAIN_STACK_BYTES.max(runtime.stack_bytes);
+        let stack_bytes = MAIN_STACK_BYTES.max(runtime.config().stack_bytes);
         let main = crate::Builder::new().name("main").priority(Priority::Normal).stack_size(stack_bytes);
         let main = expect_started(main.go_on(&stage.0, f));
         let ended = crate::blocking(|| watch(simulation, limits.patience));

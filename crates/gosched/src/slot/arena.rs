@@ -1,6 +1,7 @@
 //! Carving slots of one size out of large mappings, and giving their memory back.
 
 use std::io;
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::ptr::NonNull;
 
@@ -8,7 +9,7 @@ use super::{Fiber, GUARD_BYTES, Template, guard};
 use crate::sys::arch::Context;
 use crate::sys::heap;
 use crate::sys::memory::{self, Mapping};
-use crate::sys::pointer::Ref;
+use crate::sys::pointer::Stable;
 use crate::sys::signal::preemption_stack_bytes;
 use crate::sys::spin::SpinLock;
 
@@ -21,7 +22,8 @@ const BATCH: usize = 16;
 /// Where a slot is.
 #[derive(Clone, Copy)]
 pub(crate) struct Slot {
-    start: usize,
+    /// It is never zero, which keeps an `Option<Slot>` small enough for a G.
+    start: NonZeroUsize,
     chunk: u32,
     index: u32,
 }
@@ -73,24 +75,29 @@ impl Arena {
         self.occupied() > 0 || memory::room().is_none_or(|room| room.in_all >= self.stride)
     }
 
+    fn slot_in(&self, chunk: &Chunk, id: u32, index: u32) -> Slot {
+        let start = chunk.mapping.range().start + index as usize * self.stride;
+        Slot { start: NonZeroUsize::new(start).expect("nothing is mapped at null"), chunk: id, index }
+    }
+
     fn thread_pointer(&self, slot: Slot) -> usize {
-        self.template.thread_pointer_below(slot.start + self.stride)
+        self.template.thread_pointer_below(slot.start.get() + self.stride)
     }
 
     pub(crate) fn stack(&self, slot: Slot) -> Range<usize> {
-        slot.start + GUARD_BYTES..self.template.stack_top(self.thread_pointer(slot))
+        slot.start.get() + GUARD_BYTES..self.template.stack_top(self.thread_pointer(slot))
     }
 
     /// The slot's fiber, valid from its building until its release.
-    pub(crate) fn fiber(&self, slot: Slot) -> Ref<Fiber> {
+    pub(crate) fn fiber(&self, slot: Slot) -> Stable<Fiber> {
         // SAFETY: the address is inside the slot, and a `Slot` is handed out only while it is built.
-        unsafe { Ref::new(NonNull::new_unchecked(self.template.fiber(self.thread_pointer(slot)))) }
+        unsafe { Stable::new(NonNull::new_unchecked(self.template.fiber(self.thread_pointer(slot)))) }
     }
 
     /// Builds a slot whose first resumption calls `entry`. A batch costs less than its slots one by one, so an arena that
     /// has grown builds more, and gives those to `spare`, the last first.
     pub(crate) fn build(&self, entry: extern "C" fn() -> !, spare: impl FnMut(Slot)) -> io::Result<Slot> {
-        let mut slots = [Slot { start: 0, chunk: 0, index: 0 }; BATCH];
+        let mut slots = [Slot { start: NonZeroUsize::MAX, chunk: 0, index: 0 }; BATCH];
         let count = self.reserve(&mut slots)?;
         let guarded = count > 1 && self.prime(&slots[..count]);
         // SAFETY: a vacant slot is ours alone and zeroed above its stack, and `release` takes it through the three steps.
@@ -104,7 +111,6 @@ impl Arena {
     ///
     /// # Safety
     /// It must have run its destructors and be off every CPU, and nobody else may use it or its fiber meanwhile.
-    #[cfg(feature = "sim")]
     pub(crate) unsafe fn rebuild(&self, slot: Slot, entry: extern "C" fn() -> !) -> io::Result<Slot> {
         guard::forget(self.fiber(slot));
         // SAFETY: as the caller promises.
@@ -126,7 +132,7 @@ impl Arena {
             let fiber = self.fiber(slot);
             fiber.prepare(Context::new(self.stack(slot).end, entry));
             if !guarded {
-                guard::install(&fiber, slot.start..slot.start + GUARD_BYTES);
+                guard::install(&fiber, slot.start.get()..slot.start.get() + GUARD_BYTES);
             }
         }
         Ok(slot)
@@ -135,7 +141,7 @@ impl Arena {
     /// Takes a suspended slot in order to run it. Where [`Fiber::try_take`] gives up, this waits or moves a guard.
     pub(crate) fn take(&self, slot: Slot) -> io::Result<()> {
         // SAFETY: it is this slot's guard, and `release` forgets it.
-        unsafe { guard::take_guarded(self.fiber(slot), slot.start) }
+        unsafe { guard::take_guarded(self.fiber(slot), slot.start.get()) }
     }
 
     /// Guards the slots and faults in their top pages, and says whether it could.
@@ -144,7 +150,7 @@ impl Arena {
         let ranges = |start: &dyn Fn(Slot) -> usize, iov_len| -> [_; BATCH] {
             std::array::from_fn(|index| libc::iovec { iov_base: start(slots[index % slots.len()]) as *mut _, iov_len })
         };
-        let guards = ranges(&|slot| slot.start, GUARD_BYTES);
+        let guards = ranges(&|slot| slot.start.get(), GUARD_BYTES);
         let top_pages = ranges(&|slot| self.thread_pointer(slot) / page * page, page);
         // SAFETY: the slots are ours, and hold nothing yet.
         guard::marks_work() && unsafe { memory::prime(&guards[..slots.len()], &top_pages[..slots.len()]) }
@@ -169,7 +175,7 @@ impl Arena {
                 let index = chunk.vacant.trailing_zeros();
                 chunk.vacant &= !(1 << index);
                 chunk.built |= 1 << index;
-                Slot { start: chunk.mapping.range().start + index as usize * self.stride, chunk: id, index }
+                self.slot_in(chunk, id, index)
             });
             chunks.occupied += count;
             return Ok(count);
@@ -205,8 +211,7 @@ impl Arena {
         for (id, chunk) in self.chunks.lock().table.iter().enumerate() {
             let Some(chunk) = chunk else { continue };
             for index in (0..64).filter(|index| chunk.built >> index & 1 != 0) {
-                let start = chunk.mapping.range().start + index as usize * self.stride;
-                visit(Slot { start, chunk: id as u32, index });
+                visit(self.slot_in(chunk, id as u32, index));
             }
         }
     }
@@ -237,7 +242,7 @@ impl Arena {
             unsafe {
                 self.template.free(self.thread_pointer(slot));
                 let stack = self.stack(slot);
-                let end = slot.start + self.stride;
+                let end = slot.start.get() + self.stride;
                 if !memory::discard(stack.start..end) {
                     // Locked pages stay, and only what lies above the stack must be zero for the next slot.
                     std::ptr::write_bytes(stack.end as *mut u8, 0, end - stack.end);

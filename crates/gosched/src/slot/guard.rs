@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use super::Fiber;
 use super::protocol::occupancy::Occupancy;
-use crate::sys::pointer::Ref;
+use crate::sys::pointer::Stable;
 use crate::sys::spin::{Backoff, SpinLock};
 use crate::sys::{heap, memory, text};
 
@@ -26,7 +26,7 @@ static MOVABLE: SpinLock<Movable> = SpinLock::new(Movable { holders: heap::vec()
 
 #[derive(Clone, Copy)]
 struct Holder {
-    fiber: Ref<Fiber>,
+    fiber: Stable<Fiber>,
     guard_start: usize,
 }
 
@@ -65,7 +65,7 @@ pub(super) unsafe fn install(fiber: &Fiber, guard: Range<usize>) {
 ///
 /// # Safety
 /// `guard_start` must be the start of `fiber`'s slot, and the slot must go through [`forget`] before it is freed.
-pub(super) unsafe fn take_guarded(fiber: Ref<Fiber>, guard_start: usize) -> io::Result<()> {
+pub(super) unsafe fn take_guarded(fiber: Stable<Fiber>, guard_start: usize) -> io::Result<()> {
     let mut backoff = Backoff::default();
     while !fiber.try_take() {
         if fiber.is_on_cpu() {
@@ -81,7 +81,7 @@ pub(super) unsafe fn take_guarded(fiber: Ref<Fiber>, guard_start: usize) -> io::
 }
 
 /// Takes back the movable guard of a slot that will not run again, if it has one.
-pub(super) fn forget(fiber: Ref<Fiber>) {
+pub(super) fn forget(fiber: Stable<Fiber>) {
     let mut movable = MOVABLE.lock();
     let index = fiber.guard_index.load(Relaxed) as usize;
     if movable.holders.get(index).is_some_and(|holder| holder.fiber == fiber) {

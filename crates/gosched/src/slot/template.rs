@@ -136,7 +136,6 @@ impl Template {
     ///
     /// # Safety
     /// The block must be built, have run its destructors, and be the caller's alone.
-    #[cfg(feature = "sim")]
     pub(super) unsafe fn rebuild(&self, tp: usize) -> io::Result<()> {
         // SAFETY: as the caller promises. The block is as large as the donor's.
         unsafe {

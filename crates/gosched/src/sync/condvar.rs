@@ -8,7 +8,8 @@ use std::time::Duration;
 
 use super::MutexGuard;
 use super::raw_mutex::RawMutex;
-use crate::sched::{Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, scheduling_point};
+use crate::sched::sim::scheduling_point;
+use crate::sched::{Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups};
 use crate::sys::clock::Time;
 
 /// A condition variable for our [`Mutex`](super::Mutex), as in [`std::sync::Condvar`].

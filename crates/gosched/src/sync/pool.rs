@@ -11,7 +11,8 @@ use std::time::Duration;
 use crossbeam_utils::CachePadded;
 
 use crate::contain::discard;
-use crate::sched::{self, G, Lock, Section, registry};
+use crate::sched::os_thread::helpers;
+use crate::sched::{self, G, Lock, Section};
 use crate::sys::clock::Time;
 use crate::sys::spin::SpinLock;
 use crate::sys::{cpus, futex, heap};
@@ -122,8 +123,7 @@ impl<T: Send + 'static> Pool<T> {
     #[cold]
     fn list(&self) {
         // The trimmer goes by real time.
-        #[cfg(feature = "sim")]
-        if sched::simulated::current().is_some() {
+        if sched::sim::is_active() {
             return;
         }
         if !self.store.is_listed.swap(true, Relaxed) && !list(Arc::downgrade(&self.store) as Weak<dyn Trim>) {
@@ -209,7 +209,7 @@ fn list(store: Weak<dyn Trim>) -> bool {
     }
     let section = Section::enter();
     let mut listed = LISTED.lock(&section);
-    if listed.is_none() && registry::spawn_helper(c"gosched-pools", trim_until_all_are_empty).is_err() {
+    if listed.is_none() && helpers::spawn(c"gosched-pools", trim_until_all_are_empty).is_err() {
         return false;
     }
     listed.get_or_insert_with(heap::vec).push(store);

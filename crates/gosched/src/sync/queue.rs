@@ -3,6 +3,7 @@
 use std::cell::Cell;
 
 use super::graph::{Me, Payload, Target, Token, Waiting};
+use crate::sched::priority::inherit::callers_priority;
 use crate::sched::{G, Guard, Lock, Outcome, Priority, Section, Wait, WaitList, WaitNode, Wakeup, Wakeups};
 use crate::sys::clock::Time;
 
@@ -24,11 +25,11 @@ pub(crate) struct Ticket {
 
 impl Ticket {
     #[inline]
-    pub(super) fn new(section: &Section, token: Token) -> Ticket {
+    pub(super) fn new(token: Token) -> Ticket {
         let (is_granted, is_queued, passes) = Default::default();
         Ticket {
             token,
-            priority: section.priority(),
+            priority: callers_priority(),
             is_first: false,
             is_starving: false,
             is_granted,
@@ -141,13 +142,13 @@ impl Queue {
         unsafe { queue.insert(&node) };
         queued(&queue);
         drop(queue);
-        task.inspect(|task| task.link.set_tag(Some(node.data.token.0)));
+        task.inspect(|task| task.blocked_on.set_tag(Some(node.data.token.0)));
         let outcome = waiting.park_listed(section, || {
             let Ticket { token, priority, .. } = node.data;
             // A loan that came too early to rouse us shows in our priority by now.
-            if section.priority() > priority { token.rouse(section) } else { lend(priority) }
+            if callers_priority() > priority { token.rouse(section) } else { lend(priority) }
         });
-        task.inspect(|task| task.link.set_tag(None));
+        task.inspect(|task| task.blocked_on.set_tag(None));
         if outcome != Outcome::Woken(0) {
             let mut queue = lock.lock(section);
             queue.counts[node.data.priority as usize] -= u32::from(node.data.is_queued.get());

@@ -13,7 +13,8 @@ use std::time::Duration;
 use super::graph::{Me, Payload, Target, Token};
 use super::protocol::ownership::{Line, Ownership};
 use super::queue::{Queue, Request, Ticket};
-use crate::sched::{G, Lock, Priority, Section, Wait, WaitReason, Wakeup, scheduling_point};
+use crate::sched::sim::scheduling_point;
+use crate::sched::{Lock, Priority, Section, Wait, WaitReason, Wakeup, own_proc_load};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -29,9 +30,9 @@ pub(crate) struct RawMutex {
 /// Tries `attempt` a few times, further and further apart, unless the CPU has something better to do.
 #[inline]
 pub(super) fn spin(mut attempt: impl FnMut() -> bool) -> bool {
-    let rounds = match Section::enter().worker() {
-        Some(_) if G::current().runtime().is_some_and(|runtime| runtime.procs() == 1) => 0,
-        Some(worker) if worker.p.queued() > 0 => 1,
+    let rounds = match own_proc_load(&Section::enter()) {
+        Some(load) if load.procs == 1 => 0,
+        Some(load) if load.queued > 0 => 1,
         _ => 4,
     };
     (0..rounds).any(|round| {
@@ -151,7 +152,7 @@ impl RawMutex {
                 top.inspect(|&top| self.lend_to_owner(&section, top));
                 return Ok(());
             }
-            let mut ticket = Ticket::new(&section, token);
+            let mut ticket = Ticket::new(token);
             (ticket.is_first, ticket.is_starving) = (was_woken, is_starving);
             let queued = |queue: &Queue| self.ownership.note_line(queue);
             let lend = |priority| self.lend_to_owner(&section, priority);

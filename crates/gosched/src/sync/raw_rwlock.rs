@@ -12,7 +12,8 @@ use super::graph::{Me, Party, Payload, Target};
 use super::protocol::readers::{Readers, Slot};
 use super::queue::{Queue, Request, Ticket};
 use super::raw_mutex::{RawMutex, spin};
-use crate::sched::{G, Lock, Priority, Section, Wait, WaitReason, scheduling_point};
+use crate::sched::sim::scheduling_point;
+use crate::sched::{G, Lock, Priority, Section, Wait, WaitReason};
 use crate::sys::clock::Time;
 
 /// Ending a bias costs a system call and a look at every party. A streak must have paid for that many times over.
@@ -134,7 +135,7 @@ impl RawRwLock {
         if !self.readers.queue_reader() {
             return Ok(false);
         }
-        let request = (Request { wait, target: self.gate.as_target(), may_unwind: true }, Ticket::new(&section, token));
+        let request = (Request { wait, target: self.gate.as_target(), may_unwind: true }, Ticket::new(token));
         let lend = |priority| self.gate.lend_to_owner(&section, priority);
         // SAFETY: it is this lock's guard, and the target is part of this lock.
         unsafe { Queue::wait(&section, (&self.queue, queue), request, |_| (), lend) }
@@ -209,7 +210,7 @@ impl RawRwLock {
         let mut patience = None;
         loop {
             let section = Section::enter();
-            let mut ticket = Ticket::new(&section, token);
+            let mut ticket = Ticket::new(token);
             let owes = ticket.priority > lent && G::current().runtime().is_none_or(|runtime| runtime.has_priorities());
             let deadline = if owes { *patience.get_or_insert_with(|| Time::after(PATIENCE)) } else { Time::NEVER };
             if deadline.has_passed() {

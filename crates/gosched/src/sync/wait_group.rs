@@ -9,7 +9,8 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::graph::{Me, Payload, Target};
 use super::queue::{Queue, Request, Ticket};
-use crate::sched::{Guard, Lock, Section, Wait, WaitReason, scheduling_point};
+use crate::sched::sim::scheduling_point;
+use crate::sched::{Guard, Lock, Section, Wait, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -185,8 +186,7 @@ impl Shared {
         unsafe {
             let request =
                 Request { wait, target: Target::Members(Ref::new(NonNull::from(&self.queue))), may_unwind: true };
-            Queue::wait(&section, (&self.queue, queue), (request, Ticket::new(&section, token)), |_| (), |_| ())
-                .map(drop)
+            Queue::wait(&section, (&self.queue, queue), (request, Ticket::new(token)), |_| (), |_| ()).map(drop)
         }
     }
 }

@@ -56,11 +56,11 @@ impl Time {
 }
 
 #[cfg(feature = "sim")]
-thread_local!(static VIRTUAL: super::pointer::AtomicRef<AtomicTime> = const { super::pointer::AtomicRef::none() });
+thread_local!(static VIRTUAL: super::pointer::AtomicStable<AtomicTime> = const { super::pointer::AtomicStable::none() });
 
 /// Gives the calling slot a virtual clock, or the real one.
 #[cfg(feature = "sim")]
-pub(crate) fn follow(clock: Option<super::pointer::Ref<AtomicTime>>) {
+pub(crate) fn follow(clock: Option<super::pointer::Stable<AtomicTime>>) {
     VIRTUAL.with(|own| own.set(clock));
 }
 

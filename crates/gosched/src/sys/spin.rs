@@ -1,6 +1,6 @@
 //! The lock that guards the runtime's own short critical sections.
 
-use std::cell::{Cell, UnsafeCell};
+use std::cell::UnsafeCell;
 use std::ops::{Deref, DerefMut};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -40,40 +40,6 @@ pub(crate) fn spin_until(deadline: Time, done: impl Fn() -> bool) -> Time {
         let now = Time::real();
         if now >= deadline || done() {
             return now;
-        }
-    }
-}
-
-/// Offers the CPU to the thread that is to bring the caller work. If the two share one, that is cheaper than sleeping,
-/// and the other is not interrupted by each wake-up that it would make.
-///
-/// A thread that has nothing to do with the caller may take the CPU instead, and keep it for milliseconds. So the
-/// offers stop whenever slow returns have cost more than their share of the time.
-pub(crate) struct Courtesy {
-    resumes: Cell<Time>,
-}
-
-impl Courtesy {
-    /// How long the other may take: less than the kernel's slice, and a little for each piece of work.
-    const ALLOWED: Duration = Duration::from_millis(1);
-    const ALLOWED_EACH: Duration = Duration::from_micros(20);
-
-    /// One part in this many may be lost, counting back this far.
-    const SHARE: u32 = 500;
-    const MEMORY: Duration = Duration::from_secs(5);
-
-    pub(crate) const fn new() -> Courtesy {
-        Courtesy { resumes: Cell::new(Time::ZERO) }
-    }
-
-    /// Makes an offer if it may, and then calls `collect`, which says how many pieces of work have come.
-    pub(crate) fn offer(&self, collect: impl FnOnce() -> usize) {
-        let start = Time::real();
-        let away = (self.resumes.get() <= start).then(|| (raw::yield_cpu(), Time::real() - start).1);
-        let allowed = Self::ALLOWED + Self::ALLOWED_EACH * collect() as u32;
-        if let Some(lost) = away.and_then(|away| away.checked_sub(allowed)) {
-            let remembered = Time(start.0.saturating_sub(Self::MEMORY.as_nanos() as u64));
-            self.resumes.set(self.resumes.get().max(remembered) + (Self::SHARE * lost).min(Self::MEMORY));
         }
     }
 }
@@ -158,7 +124,7 @@ impl<T> Drop for SpinGuard<'_, T> {
 #[cfg(all(test, feature = "sim"))]
 mod tests {
     use super::super::clock::{self, AtomicTime};
-    use super::super::pointer::Ref;
+    use super::super::pointer::Stable;
     use super::*;
 
     #[test]
@@ -167,7 +133,7 @@ mod tests {
         std::thread::spawn(move || {
             let ahead = Box::leak(Box::new(AtomicTime::new(Time::real() + Duration::from_secs(3600))));
             // SAFETY: it is never freed.
-            clock::follow(Some(unsafe { Ref::new(ahead.into()) }));
+            clock::follow(Some(unsafe { Stable::new(ahead.into()) }));
             Backoff(Backoff::YIELD_ROUNDS).wait();
             done.send(())
         });

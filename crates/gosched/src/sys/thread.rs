@@ -104,17 +104,17 @@ impl Name {
 /// What the monitor changes of itself and so must not pass on. Goroutines start threads and processes, which inherit
 /// from the M, so an M takes these from the runtime's maker.
 #[derive(Clone, Copy)]
-pub(crate) struct Heritage {
+pub(crate) struct InheritedAttrs {
     name: Name,
     pub(crate) timer_slack: Duration,
     /// A new thread inherits these by itself, but a signal handler that switches to another goroutine does not.
     pub(crate) float_settings: u64,
 }
 
-impl Heritage {
-    pub(crate) fn current() -> Heritage {
+impl InheritedAttrs {
+    pub(crate) fn current() -> InheritedAttrs {
         let timer_slack = Duration::from_nanos(rustix::thread::current_timer_slack().unwrap_or(0));
-        Heritage { name: Name::current(), timer_slack, float_settings: super::arch::float_settings() }
+        InheritedAttrs { name: Name::current(), timer_slack, float_settings: super::arch::float_settings() }
     }
 
     pub(crate) fn apply(self) {

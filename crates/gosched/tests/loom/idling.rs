@@ -28,7 +28,7 @@ impl World {
             return;
         }
         let _idle = self.idle_lock.lock().unwrap();
-        if self.searchers.counts().want_recruit(Queued::Globally) {
+        if self.searchers.counts().need_searcher(Queued::Globally) {
             self.searchers.remove_idle();
             self.searchers.add_searcher();
         }
@@ -111,9 +111,9 @@ fn a_searcher_dozes_and_wakes_without_its_p() {
         0,
         1,
         &[|world| {
-            world.searchers.add_dozer();
+            world.searchers.add_napper();
             world.go_idle(true);
-            world.searchers.remove_dozer();
+            world.searchers.remove_napper();
             world.last_look();
         }],
     );

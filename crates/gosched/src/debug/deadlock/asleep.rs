@@ -5,15 +5,19 @@
 //! between finds every goroutine in a wait that only another could end, that is proof.
 
 use std::ffi::c_int;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use super::needs_a_waker;
 use crate::debug::stack::{HiddenSleep, switches};
-use crate::sched::census::{self, RollCall, Sighting};
-use crate::sched::{self, G, Lock, Runtime, Section, registry};
+use crate::sched::observe::quiescence;
+use crate::sched::observe::view::GoroutineView;
+use crate::sched::observe::walk::{GoroutineWalk, list_threads};
+use crate::sched::os_thread::dedicated;
+use crate::sched::os_thread::helpers;
+use crate::sched::stacks::pool::{self, Backlog};
+use crate::sched::{self, G, Lock, Runtime, Scheduler, Section, registry};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::text::{Line, field, read_file};
 use crate::sys::thread::Tid;
@@ -58,9 +62,9 @@ impl Runner {
         let mut runners = RUNNERS.lock(&section);
         runners.threads.push(Tid::current());
         if !runtime.has_slots() {
-            runners.has_sentry = runners.has_sentry || registry::spawn_helper(c"gosched-sentry", stand_sentry).is_ok();
+            runners.has_sentry = runners.has_sentry || helpers::spawn(c"gosched-sentry", stand_sentry).is_ok();
         } else if !std::mem::replace(&mut runners.has_patrol, true) {
-            sched::add_patrol(&section, patrol);
+            sched::monitor::run_periodically(&section, patrol);
         }
         Some(Runner(Tid::current()))
     }
@@ -73,7 +77,7 @@ impl Drop for Runner {
 }
 
 /// Starts a proof. A process that has been seen to wait for the outside world must first be still for a second.
-fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
+fn patrol(section: &Section, now: Time) -> Time {
     static DUE: AtomicTime = AtomicTime::new(Time::ZERO);
     static LAST_ACTIVITY: AtomicU64 = AtomicU64::new(u64::MAX);
     // Every runtime's monitor comes by.
@@ -81,9 +85,9 @@ fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
         DUE.set(now + (INTERVAL - SETTLING));
         let is_ripe =
             |activity| LAST_ACTIVITY.swap(activity, Relaxed) == activity || ACQUITTED_AT.load(Relaxed) == u64::MAX;
-        if activity(section, &registry::runtimes()).is_some_and(is_ripe) && Picture::take().is_some() {
+        if activity(section).is_some_and(is_ripe) && Picture::take().is_some() {
             // If there is no thread to be had, the next patrol tries again.
-            let _ = registry::spawn_helper(c"gosched-asleep", exit_on_proof);
+            let _ = helpers::spawn(c"gosched-asleep", exit_on_proof);
         }
     }
     Time::NEVER
@@ -118,12 +122,12 @@ fn prove() -> Option<()> {
     for _ in 0..3 {
         let before = Picture::take()?;
         let mut has_free_slots = false;
-        for runtime in registry::runtimes().iter().filter(|runtime| runtime.has_slots() && !runtime.is_simulated()) {
-            let Some(sleepers) = count_sleepers(runtime) else {
+        for scheduler in registry::schedulers().filter(|scheduler| !scheduler.runtime().is_simulated()) {
+            let Some(sleepers) = count_sleepers(&scheduler) else {
                 ACQUITTED_AT.store(before.activity, Relaxed);
                 return None;
             };
-            has_free_slots |= retire_free_slots(runtime, sleepers);
+            has_free_slots |= retire_free_slots(&scheduler, sleepers);
         }
         let has_due_futex = hooks::any_futex_has_changed(&Section::enter());
         futex::sleep_until(Time::after(SETTLING));
@@ -136,9 +140,9 @@ fn prove() -> Option<()> {
 
 /// Retires the slots that none of a runtime's `sleepers` is in, and says whether there were any. An ended goroutine may
 /// have left a sender in a thread-local, whose destructor would wake somebody.
-pub(super) fn retire_free_slots(runtime: &Runtime, sleepers: usize) -> bool {
-    let has_free_slots = runtime.slots() > sleepers;
-    while runtime.slots() > sleepers && runtime.retire_free_slots(&Section::enter()) {
+pub(super) fn retire_free_slots(scheduler: &Scheduler, sleepers: usize) -> bool {
+    let has_free_slots = pool::slots(scheduler) > sleepers;
+    while pool::slots(scheduler) > sleepers && pool::retire_free_slots(scheduler, &Section::enter()) == Backlog::Some {
         futex::sleep_until(Time::after(Duration::from_millis(1)));
     }
     has_free_slots
@@ -156,21 +160,21 @@ fn has_waking_helper(section: &Section) -> bool {
 }
 
 /// How many goroutines a runtime has in slots, if only another goroutine could wake any of them.
-fn count_sleepers(runtime: &Runtime) -> Option<usize> {
-    let (mut roll_call, mut sleepers) = (RollCall::new(runtime), Some(0));
-    while roll_call.advance(|seen| sleepers = sleepers.filter(|_| is_helpless(&seen)).map(|count| count + 1)) {
+fn count_sleepers(scheduler: &Scheduler) -> Option<usize> {
+    let (mut walk, mut sleepers) = (GoroutineWalk::new(scheduler), Some(0));
+    while walk.advance(|seen| sleepers = sleepers.filter(|_| is_helpless(&seen)).map(|count| count + 1)) {
         sleepers?;
     }
     sleepers
 }
 
-pub(super) fn is_helpless(seen: &Sighting<'_>) -> bool {
+pub(super) fn is_helpless(seen: &GoroutineView<'_>) -> bool {
     seen.wait.is_some_and(|(wait, _)| needs_a_waker(&wait))
 }
 
 /// A number that changes whenever a goroutine in a slot runs. None if one is about to.
-fn activity(section: &Section, runtimes: &[Arc<Runtime>]) -> Option<u64> {
-    runtimes.iter().map(|runtime| runtime.stillness(section)).sum()
+fn activity(section: &Section) -> Option<u64> {
+    registry::schedulers().map(|scheduler| quiescence::activity(&scheduler, section)).sum()
 }
 
 #[derive(PartialEq)]
@@ -183,13 +187,13 @@ struct Picture {
 impl Picture {
     /// None if something may yet wake a goroutine. The cheap checks come first.
     fn take() -> Option<Picture> {
-        let (section, runtimes) = (Section::enter(), registry::runtimes());
-        let activity = activity(&section, &runtimes).filter(|&activity| activity != ACQUITTED_AT.load(Relaxed))?;
+        let section = Section::enter();
+        let activity = activity(&section).filter(|&activity| activity != ACQUITTED_AT.load(Relaxed))?;
         let mut sleepers = RUNNERS.lock(&section).threads.clone();
         // Those that we know to be in a wait with no timeout, without asking the kernel.
         let mut in_our_waits = sleepers.clone();
         let mut is_timed = false;
-        census::for_each_thread_backed(|seen| {
+        dedicated::for_each(|seen| {
             is_timed |= seen.wait.is_some() && !is_helpless(&seen);
             sleepers.extend(seen.tid);
             in_our_waits.extend(seen.tid.filter(|_| is_helpless(&seen)));
@@ -197,8 +201,10 @@ impl Picture {
         if sleepers.is_empty() || is_timed || has_waking_helper(&section) {
             return None;
         }
-        let mut known = registry::helper_threads();
-        runtimes.iter().for_each(|runtime| runtime.list_threads(&section, &mut known));
+        let mut known = helpers::threads();
+        for scheduler in registry::schedulers() {
+            list_threads(&scheduler, &section, &mut known);
+        }
         known.extend_from_slice(&sleepers);
         if !are_all_threads(known) || has_signal_handler() {
             return None;
@@ -216,7 +222,7 @@ impl Picture {
             };
             sleeping_threads.push((thread, switches));
         }
-        if unexplained > census::endless_futex_waits() {
+        if unexplained > quiescence::endless_futex_waits() {
             return None;
         }
         Some(Picture { activity, sleeping_threads })

@@ -16,7 +16,7 @@ pub use suspects::{Suspect, Suspects, suspects};
 
 use super::gather::Stacks;
 use crate::OnDeadlock;
-use crate::sched::probe::{self, Count};
+use crate::sched::observe::counters::{self, Count};
 use crate::sched::{Wait, WaitReason};
 use crate::sync::graph;
 use crate::sys::clock::Time;
@@ -46,7 +46,7 @@ pub(crate) fn detect() {
             unwindable.insert(caller, stacks.can_unwind(caller.goroutine, caller.thread.map(Tid)));
         }
         let knots = graph::seize_knots(&unwindable);
-        knots.iter().for_each(|_| probe::count(Count::Deadlocks));
+        knots.iter().for_each(|_| counters::count(Count::Deadlocks));
         // Every report comes before any unwinding, which may end goroutines that another report names.
         let reports: Vec<_> = knots.iter().map(|knot| Deadlock::of(knot, &mut stacks)).collect();
         reports.iter().for_each(|report| print(&report.to_string()));

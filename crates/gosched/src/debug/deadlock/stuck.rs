@@ -18,7 +18,11 @@ use super::report;
 use crate::debug::Dump;
 use crate::debug::stack::{Sleep, Symbols, Walker};
 use crate::goroutine::under_test::{RuntimeOwner, runtime_owner, test_threads};
-use crate::sched::census::{self, RollCall, Sighting};
+use crate::sched::observe::quiescence;
+use crate::sched::observe::view::GoroutineView;
+use crate::sched::observe::walk::{GoroutineWalk, list_threads};
+use crate::sched::os_thread::dedicated;
+use crate::sched::os_thread::helpers;
 use crate::sched::{Section, WaitReason, registry};
 use crate::sys::thread::Tid;
 
@@ -112,12 +116,12 @@ impl Rest {
     /// None if a goroutine runs, or will of its own accord.
     fn of(runtime_id: u32) -> Option<Rest> {
         let mut rest = Rest::default();
-        for runtime in registry::runtimes().iter().filter(|runtime| runtime.id == runtime_id && runtime.has_slots()) {
-            rest.counts.push(runtime.stillness(&Section::enter())?);
+        for scheduler in registry::schedulers().filter(|scheduler| scheduler.runtime().id() == runtime_id) {
+            rest.counts.push(quiescence::activity(&scheduler, &Section::enter())?);
             let mut sleepers = 0;
             let mut can_run = false;
-            let mut roll_call = RollCall::new(runtime);
-            while roll_call.advance(|seen| {
+            let mut walk = GoroutineWalk::new(&scheduler);
+            while walk.advance(|seen| {
                 sleepers += 1;
                 can_run |= !is_helpless(&seen);
                 rest.may_be_shared |= may_be_shared(&seen);
@@ -126,14 +130,14 @@ impl Rest {
                     return None;
                 }
             }
-            drop(roll_call);
-            if asleep::retire_free_slots(runtime, sleepers) {
+            drop(walk);
+            if asleep::retire_free_slots(&scheduler, sleepers) {
                 return None;
             }
         }
         let mut threads = crate::sys::heap::vec();
         let mut can_run = false;
-        census::for_each_thread_backed(|seen| {
+        dedicated::for_each(|seen| {
             if seen.runtime_id == runtime_id {
                 can_run |= seen.tid.is_none() || seen.wait.is_some() && !is_helpless(&seen);
                 rest.may_be_shared |= may_be_shared(&seen);
@@ -151,7 +155,7 @@ impl Rest {
     }
 }
 
-fn may_be_shared(seen: &Sighting<'_>) -> bool {
+fn may_be_shared(seen: &GoroutineView<'_>) -> bool {
     use WaitReason::{ChanReceive, ChanSend, Join, Scope, Select, WaitGroup};
     !seen
         .wait
@@ -205,8 +209,9 @@ impl Surroundings {
             // There is no verdict to reach, so the other runtimes need not be disturbed.
             return found;
         }
-        let others = registry::runtimes().into_iter().filter(|other| other.id != own_runtime && !other.is_simulated());
-        for other in others.map(|other| other.id).collect::<BTreeSet<_>>() {
+        let others =
+            registry::runtimes().into_iter().filter(|other| other.id() != own_runtime && !other.is_simulated());
+        for other in others.map(|other| other.id()).collect::<BTreeSet<_>>() {
             let activity = match runtime_owner(other) {
                 RuntimeOwner::Program => &mut found.program,
                 RuntimeOwner::RunningTest => &mut found.tests,
@@ -224,13 +229,13 @@ fn plain_threads() -> Option<Vec<Tid>> {
     for entry in std::fs::read_dir("/proc/self/task").ok()? {
         threads.push(Tid(entry.ok()?.file_name().to_str()?.parse().ok()?));
     }
-    let mut known = registry::helper_threads();
+    let mut known = helpers::threads();
     known.push(Tid(std::process::id() as i32));
     known.extend(test_threads());
-    for runtime in registry::runtimes() {
-        runtime.list_threads(&Section::enter(), &mut known);
+    for scheduler in registry::schedulers() {
+        list_threads(&scheduler, &Section::enter(), &mut known);
     }
-    census::for_each_thread_backed(|seen| known.extend(seen.tid));
+    dedicated::for_each(|seen| known.extend(seen.tid));
     known.sort_unstable_by_key(|thread| thread.0);
     threads.retain(|thread| known.binary_search_by_key(&thread.0, |known| known.0).is_err());
     Some(threads)

@@ -8,7 +8,8 @@ use super::events::Subscription;
 use super::{Labels, ProfileKind, Weight, printable};
 use crate::debug::helper::Stop;
 use crate::debug::stack::{HiddenSleep, Sample, Sampler, Sleep, Timer, Walker};
-use crate::sched::{MState, registry};
+use crate::sched::observe::gauges::{Gauges, MState};
+use crate::sched::registry;
 use crate::sys::clock::Time;
 use crate::sys::cpus;
 use crate::sys::thread::Tid;
@@ -108,7 +109,7 @@ impl Collector {
 
     /// Charges `time` to every call that now holds a thread without a P.
     fn charge_held_threads(&mut self, time: Duration, stop: &Stop) {
-        for m in registry::first_schedulers().flat_map(|runtime| runtime.gauges().machines) {
+        for m in registry::runtimes().into_iter().flat_map(|runtime| Gauges::of(&runtime).threads) {
             if m.state != MState::Detached || !m.has_goroutine {
                 continue;
             }

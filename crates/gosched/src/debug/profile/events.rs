@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::ProfileKind;
 use crate::debug::stack::{HiddenSleep, MAX_SAMPLERS, Sample, Sampler, Sleep};
-use crate::sched::probe::{Event, Listener, Topic};
+use crate::sched::observe::events::{Event, Listener, Topic};
 use crate::sched::{G, Lock, Section, Wait, WaitReason};
 use crate::sys::arch::Registers;
 use crate::sys::clock::Time;

@@ -16,7 +16,7 @@ use std::time::Duration;
 pub use address::ListenAddr;
 use http::{Refusal, Response};
 
-use crate::sched::registry;
+use crate::sched::os_thread::helpers;
 use crate::sys::raw::syscall;
 
 const MAX_CONNECTIONS: usize = 32;
@@ -58,7 +58,7 @@ pub fn serve(address: impl ListenAddr) -> io::Result<Server> {
     let listener = Arc::new(TcpListener::bind(&addresses[..]).map_err(explain)?);
     let server = Server { address: listener.local_addr()?, listener: listener.clone(), process: std::process::id() };
     let is_private = server.address.ip().to_canonical().is_loopback();
-    registry::spawn_helper(c"gosched-serve", move || accept_all(&listener, is_private))?;
+    helpers::spawn(c"gosched-serve", move || accept_all(&listener, is_private))?;
     Ok(server)
 }
 
@@ -131,7 +131,7 @@ fn accept_all(listener: &TcpListener, is_private: bool) {
             continue;
         };
         let (own, routes) = (stream.clone(), routes.clone());
-        let started = registry::spawn_helper(c"gosched-http", move || {
+        let started = helpers::spawn(c"gosched-http", move || {
             http::converse(&own, |request| routes.answer(request));
             drop(share);
         });

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 
 use crossbeam_utils::CachePadded;
 
-use crate::sched::probe::{Event, Topic};
+use crate::sched::observe::events::{Event, Topic};
 use crate::sched::{P, Task};
 use crate::sys::clock::Time;
 use crate::sys::heap;
@@ -129,7 +129,7 @@ fn note(event: Event<'_>) {
         Event::Ready(p, _) => p,
         Event::Waited(..) => return,
     };
-    let track = p.map_or(Track::default(), |p: &P| Track { runtime: p.runtime_id(), index: p.index as u32 });
+    let track = p.map_or(Track::default(), |p: &P| Track { runtime: p.scheduler_number(), index: p.index as u32 });
     let outside = LANES.len() - 1;
     let mut batch = LANES[p.map_or(outside, |p| p.index % outside)].lock();
     if batch.records.len() == CAPACITY {

@@ -22,7 +22,7 @@ pub(in crate::hooks) fn wake(word: Word, most: usize, bitset: u32) -> usize {
         None => Wake::Word(word.address()),
     };
     word.shard().unfinished.add(work);
-    sched::request_urgent_duty(&(finish_all as fn(&Section)));
+    sched::monitor::request_urgent_duty(&(finish_all as fn(&Section)));
     chosen.unwrap_or(0)
 }
 

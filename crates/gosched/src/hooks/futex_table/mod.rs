@@ -17,9 +17,7 @@ use crossbeam_utils::CachePadded;
 use hashbrown::HashTable;
 
 use self::protocol::notices::{Unfinished, WordCount};
-use crate::sched::{
-    self, Guard, Lock, Outcome, Runtime, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups,
-};
+use crate::sched::{self, Guard, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::raw;
 
@@ -232,7 +230,7 @@ fn yield_to_holder(section: &Section, word: Word) {
     const YIELDS: usize = 16;
     for _ in 0..YIELDS {
         let is_awaited = word.seems_to_have_waiters() && word.shard().queues.lock(section).contains(word);
-        if !is_awaited || !word.holds(LOCKED) || !section.yield_now() {
+        if !is_awaited || !word.holds(LOCKED) || !sched::yield_now(section) {
             return;
         }
     }
@@ -298,13 +296,13 @@ fn lock_both(section: &Section, first: usize, second: usize) -> (Guard<'_, Queue
 fn start_patrol(section: &Section) {
     static STARTED: AtomicBool = AtomicBool::new(false);
     if !STARTED.load(Relaxed) && !STARTED.swap(true, Relaxed) {
-        sched::add_patrol(section, patrol);
+        sched::monitor::run_periodically(section, patrol);
     }
 }
 
 /// A waker that makes the system call itself, as rustix does, cannot reach a parked goroutine. So the monitor wakes
 /// those whose word has changed and stayed so; if that was needless, it is a spurious wake-up, which futexes allow.
-fn patrol(_: &Runtime, section: &Section, now: Time) -> Time {
+fn patrol(section: &Section, now: Time) -> Time {
     /// How long a change must go unanswered.
     const GRACE: std::time::Duration = std::time::Duration::from_millis(50);
     static NEXT_SHARD: AtomicUsize = AtomicUsize::new(0);

@@ -11,7 +11,7 @@
 //! Two things differ from a thread. Signals go to threads, so a parked call never fails with `EINTR`. And closing a
 //! descriptor ends the calls that are parked on it with `EBADF`, where a thread would go on waiting on the old file.
 //!
-//! On a P with a queue of goroutines, small sends and receives share system calls: see `sched::batch`.
+//! On a P with a queue of goroutines, small sends and receives share system calls: see `sched::netpoll::batch`.
 //!
 //! `descriptor` is the cache, `watch` parks on it, `pause` adds contexts and plain threads, and `call` is the retry loop.
 //! `interruption` decides what an ended context does, from a descriptor's `history`, and `dead` ends streams. The rest are
@@ -37,7 +37,7 @@ macro_rules! hooks {
                     // SAFETY: the arguments are the caller's, as libc takes them.
                     unsafe {
                         #[cfg(feature = "sim")]
-                        if $crate::sched::simulated::current().is_some() {
+                        if $crate::sched::sim::current().is_some() {
                             let first = [$($argument as usize),*][0];
                             let refused = $crate::hooks::simulated::refuses_io(stringify!($name), first);
                             return if refused { $crate::hooks::fail(libc::EPERM) } else { libc_own($($argument),*) };

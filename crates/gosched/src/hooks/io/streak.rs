@@ -40,5 +40,5 @@ pub(super) fn pause_if_long() {
 #[inline(never)]
 fn pause() {
     end();
-    keeping_errno(|| Section::enter().poll_and_yield());
+    keeping_errno(|| crate::sched::poll_and_yield(&Section::enter()));
 }

@@ -20,9 +20,8 @@ use super::class::Class;
 use super::descriptor::{Descriptor, Facts};
 use crate::context::Bell;
 use crate::hooks::keeping_errno;
-use crate::sched::{
-    G, Lock, Outcome, Reader, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, registry,
-};
+use crate::sched::netpoll::batch::Reader;
+use crate::sched::{G, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, registry};
 use crate::sys::clock::Time;
 use crate::sys::heap;
 use crate::sys::pointer::Ref;
@@ -162,9 +161,9 @@ fn on_event(section: &Section, token: u64, flags: EventFlags) -> Option<Reader> 
 /// Takes a descriptor out of every poller, and has those that wait for it register it again.
 pub(super) fn unregister(fd: c_int, descriptor: &Descriptor) {
     descriptor.forget(Facts::REGISTERED);
-    for runtime in registry::runtimes().iter() {
+    for scheduler in registry::schedulers() {
         // SAFETY: it is not negative, and the kernel checks that it is open.
-        runtime.poller.remove(unsafe { BorrowedFd::borrow_raw(fd) });
+        scheduler.poller.remove(unsafe { BorrowedFd::borrow_raw(fd) });
     }
     descriptor.watchers.evict(&Section::enter());
 }
@@ -216,7 +215,7 @@ impl Watch {
     pub(super) fn seems_registered(&self) -> bool {
         let watchers = &self.descriptor.watchers;
         self.descriptor.known().contains(Facts::REGISTERED)
-            && Some(watchers.runtime.load(Relaxed)) == G::current().runtime().map(|runtime| runtime.serial)
+            && Some(watchers.runtime.load(Relaxed)) == G::current().scheduler().map(|scheduler| scheduler.number())
             && self.wants.bits() & !watchers.interest.load(Relaxed) == 0
     }
 
@@ -251,10 +250,10 @@ impl Watch {
     fn enter_in_poller(&self) -> rustix::io::Result<()> {
         keeping_errno(|| {
             let (section, watchers) = (Section::enter(), &self.descriptor.watchers);
-            let runtime = G::current().runtime().ok_or(Errno::INVAL)?;
-            let poller = runtime.poller.open(&section, on_event)?;
+            let scheduler = G::current().scheduler().ok_or(Errno::INVAL)?;
+            let poller = scheduler.poller.open(&section, on_event)?;
             let state = watchers.state.lock(&section);
-            let replaced = self.enter_in(poller, &state, runtime.serial)?;
+            let replaced = self.enter_in(poller, &state, scheduler.number())?;
             drop(state);
             if replaced {
                 // Those that are still here have yet to check their own beliefs, or wait for a file that has gone.

@@ -9,6 +9,7 @@ use super::descriptor::{Descriptor, Facts};
 use super::{Direction, failure, probe};
 use crate::hooks::keeping_errno;
 use crate::sched::Section;
+use crate::sched::netpoll::batch::transfer_in_batch;
 use crate::sys::uring::Transfer;
 
 /// The most that the kernel moves in one call.
@@ -119,7 +120,7 @@ impl Shareable {
             return None;
         }
         // SAFETY: as promised to `new`.
-        let result = keeping_errno(|| unsafe { Section::enter().transfer_in_batch(&self.transfer) });
+        let result = keeping_errno(|| unsafe { transfer_in_batch(&Section::enter(), &self.transfer) });
         // The caller's own call fails in the same way, and raises the signal.
         result.filter(|&result| result != failure(libc::EPIPE) || !self.raises_signal)
     }

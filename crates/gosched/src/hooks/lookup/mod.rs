@@ -128,8 +128,7 @@ enum Unanswered {
 
 /// Whether a lookup thread should make the caller's call. A plain thread needs one only to be interrupted.
 fn wants_a_thread() -> bool {
-    #[cfg(feature = "sim")]
-    if sched::simulated::current().is_some() {
+    if sched::sim::is_active() {
         return false;
     }
     let g = G::current();
@@ -167,7 +166,11 @@ fn look_up(
 
 fn wait_for_answer(question: Question) -> Result<Arc<Answer>, Unanswered> {
     let arrival = Time::now();
-    let request = Arc::new(Request { question, sandbox: sched::sandbox_id(), settings: Settings::of_caller() });
+    let request = Arc::new(Request {
+        question,
+        sandbox: sched::os_thread::lineage::sandbox_id(),
+        settings: Settings::of_caller(),
+    });
     loop {
         pending::check_context()?;
         let share = table::join(&request).ok_or(Unanswered::NoThread)?;

@@ -10,7 +10,7 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::pending::Lookup;
 use super::{Request, resolver};
-use crate::sched::registry;
+use crate::sched::os_thread::helpers;
 use crate::sys::clock::Time;
 
 /// Which of a sandbox's threads a lookup may use.
@@ -156,7 +156,7 @@ impl Table {
 
     fn start(&mut self, request: &Arc<Request>, queue: QueueId) -> Option<Share> {
         let mut threads = self.threads(queue);
-        if threads < queue.most_threads() && registry::spawn_helper(c"gosched-lookup", move || serve(queue)).is_ok() {
+        if threads < queue.most_threads() && helpers::spawn(c"gosched-lookup", move || serve(queue)).is_ok() {
             threads += 1;
         }
         if threads == 0 {

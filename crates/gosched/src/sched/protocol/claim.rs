@@ -60,6 +60,12 @@ impl Latch {
         }
     }
 
+    /// Sets a latch that outlives the call.
+    pub(crate) fn wake(&self) {
+        // SAFETY: it is borrowed, and so alive.
+        unsafe { Latch::set(self) };
+    }
+
     pub(crate) fn is_set(&self) -> bool {
         // Acquire pairs with the release in `set`.
         self.0.load(Acquire) == Self::SET

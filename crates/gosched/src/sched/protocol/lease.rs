@@ -22,7 +22,7 @@ impl Requests {
     /// The goroutine should let others run.
     pub(crate) const YIELD: Requests = Requests(1);
     /// The P's periodic chores are overdue.
-    pub(crate) const CHORES: Requests = Requests(1 << 1);
+    pub(crate) const MAINTENANCE: Requests = Requests(1 << 1);
     /// The P was taken.
     pub(crate) const REVOKED: Requests = Requests(1 << 2);
     /// The M gave the P away itself.

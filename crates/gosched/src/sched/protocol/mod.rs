@@ -14,11 +14,12 @@ pub(crate) mod searchers;
 mod env {
     pub(super) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 
+    use crate::sched::observe::counters::{self, Count};
     pub(super) use crate::sys::clock::Time;
     pub(super) use crate::sys::fence::{heavy as heavy_fence, light as light_fence};
     pub(super) use crate::sys::futex;
 
     pub(super) fn count_searcher_update() {
-        crate::sched::probe::count(crate::sched::probe::Count::SearcherUpdates);
+        counters::count(Count::SearcherUpdates);
     }
 }

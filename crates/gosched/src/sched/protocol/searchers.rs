@@ -59,7 +59,7 @@ impl Counts {
     }
 
     #[inline]
-    pub(crate) fn want_recruit(self, queued: Queued) -> bool {
+    pub(crate) fn need_searcher(self, queued: Queued) -> bool {
         self.idle() > 0 && self.searching() == 0 && (queued == Queued::Globally || self.field(DOZING) == 0)
     }
 }
@@ -82,7 +82,7 @@ impl Searchers {
     pub(crate) fn announce(&self, queued: Queued) -> bool {
         // Pairs with the fence in `last_look`.
         fence(SeqCst);
-        self.counts().want_recruit(queued)
+        self.counts().need_searcher(queued)
     }
 
     /// The searcher's steps 2 and 3, owed by every M that stops searching or dozing or makes a P idle: whether to
@@ -91,7 +91,7 @@ impl Searchers {
         // Pairs with the fence in `announce`.
         fence(SeqCst);
         let counts = self.counts();
-        [Queued::Globally, Queued::Locally].into_iter().any(|queued| counts.want_recruit(queued) && has_work(queued))
+        [Queued::Globally, Queued::Locally].into_iter().any(|queued| counts.need_searcher(queued) && has_work(queued))
     }
 
     fn for_update(&self) -> &AtomicU64 {
@@ -115,11 +115,11 @@ impl Searchers {
         self.for_update().fetch_sub(SEARCHING, Relaxed);
     }
 
-    pub(crate) fn add_dozer(&self) {
+    pub(crate) fn add_napper(&self) {
         self.for_update().fetch_add(DOZING, Relaxed);
     }
 
-    pub(crate) fn remove_dozer(&self) {
+    pub(crate) fn remove_napper(&self) {
         self.for_update().fetch_sub(DOZING, Relaxed);
     }
 

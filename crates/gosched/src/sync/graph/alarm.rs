@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::Duration;
 
 use super::Party;
-use crate::sched::{self, registry};
+use crate::sched::os_thread::helpers;
+use crate::sched::{self};
 use crate::sys::clock::Time;
 use crate::sys::futex;
 
@@ -42,7 +43,7 @@ fn arm() {
     STATE.store(ARMED, SeqCst);
     if !sched::is_forked()
         && !HAS_THREAD.swap(true, SeqCst)
-        && registry::spawn_helper(c"gosched-cycles", crate::debug::deadlock::detect).is_err()
+        && helpers::spawn(c"gosched-cycles", crate::debug::deadlock::detect).is_err()
     {
         // The next wait tries again.
         HAS_THREAD.store(false, SeqCst);

@@ -11,10 +11,12 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 
 use super::Waiting;
+use crate::sched::priority::inherit;
 use crate::sched::{self, G, Guard, Lock, Priority, Section};
 use crate::sync::protocol::readers::Slot;
 use crate::sys::heap;
 use crate::sys::pointer::Ref;
+use crate::sys::pointer::Stable;
 use crate::sys::thread::Tid;
 
 const PARTIES_PER_CHUNK: usize = 256;
@@ -82,7 +84,7 @@ struct Debt {
 #[derive(Default)]
 pub(super) struct State {
     /// Its goroutine's, which does not end while this is set.
-    g: Option<Ref<G>>,
+    g: Option<Stable<G>>,
     /// Its listed wait, which it cannot return from without this lock.
     pub(super) waiting: Option<Ref<Waiting>>,
     debts: Option<heap::Box<heap::Vec<Debt>>>,
@@ -168,7 +170,7 @@ impl Party {
         self.is_indebted.store(true, Relaxed);
         // Pairs with `is_indebted`: either we see that it has let go, or it sees its debt.
         fence(SeqCst);
-        if task.own_priority() >= debt.priority || !holds() {
+        if task.priority.own() >= debt.priority || !holds() {
             return;
         }
         let debts = state.debts.get_or_insert_with(|| heap::boxed(heap::vec()));
@@ -176,7 +178,7 @@ impl Party {
             Some(old) => old.priority = old.priority.max(debt.priority),
             None => debts.push(debt),
         }
-        let onwards = runtime.lend_onwards(section, &task, debt.priority);
+        let onwards = inherit::lend(section, &runtime, &task, debt.priority);
         drop(state);
         onwards.inspect(|&token| Token(token).rouse(section));
     }
@@ -194,7 +196,7 @@ impl Party {
         state.debts.iter_mut().for_each(|debts| debts.retain(|debt| debt.address != address));
         let still_owed = state.debts.iter().flat_map(|debts| debts.iter()).map(|debt| debt.priority).max();
         self.is_indebted.store(still_owed.is_some(), Relaxed);
-        section.repay_down_to(still_owed.unwrap_or(Priority::Low));
+        inherit::repay_down_to(section, still_owed.unwrap_or(Priority::Low));
     }
 }
 
@@ -285,10 +287,10 @@ impl Me {
         let Some(party) = self.party() else { return Token::ANONYMOUS };
         party.state.lock(&section).g = g.task().map(|_| g);
         match g.task() {
-            Some(task) => task.is_party.store(true, Relaxed),
+            Some(task) => task.is_participant.store(true, Relaxed),
             None => self.thread.set(Some(Tid::current())),
         }
-        let priority = g.task().map_or(Priority::High, |task| task.own_priority());
+        let priority = g.task().map_or(Priority::High, |task| task.priority.own());
         self.token.set(Token::new(self.number.get(), party.generation.load(Relaxed), priority));
         self.token.get()
     }

@@ -188,7 +188,7 @@ impl Survey {
 }
 
 fn policy_of(waiting: &Waiting) -> Option<OnDeadlock> {
-    waiting.g.runtime().map(|runtime| runtime.on_deadlock)
+    waiting.g.runtime().map(|runtime| runtime.config().on_deadlock)
 }
 
 /// What a wait needs, unless it is about to end.

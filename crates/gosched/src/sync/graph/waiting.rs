@@ -7,10 +7,12 @@ use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::{Me, Token, alarm};
+use crate::sched::priority::inherit;
 use crate::sched::{self, G, Lock, Outcome, Priority, Section, Task, Wait, WaitReason, Waiter, Wakeup};
 use crate::sync::queue::Queue;
 use crate::sync::raw_mutex::RawMutex;
 use crate::sys::pointer::Ref;
+use crate::sys::pointer::Stable;
 
 /// What a caller on a cycle is to unwind with, once it has left its section.
 pub(crate) type Payload = Box<dyn Any + Send>;
@@ -36,7 +38,7 @@ pub(crate) enum Target {
 pub(crate) struct Waiting {
     pub(crate) waiter: Waiter,
     pub(super) target: Target,
-    pub(super) g: Ref<G>,
+    pub(super) g: Stable<G>,
     pub(super) me: Ref<Me>,
     pub(super) site: &'static Location<'static>,
     pub(super) reason: WaitReason,
@@ -108,8 +110,8 @@ impl Waiting {
     /// `listed`, the caller must have asked for its token.
     #[inline(always)]
     pub(crate) fn park_in_join(&self, section: &Section, target: &Task, listed: bool) {
-        let priority = section.priority();
-        if target.own_priority() < priority {
+        let priority = inherit::callers_priority();
+        if target.priority.own() < priority {
             lend_until_end(section, target, priority);
         }
         if listed { self.park_listed_in_join(section) } else { self.park_unlisted(section) }
@@ -135,7 +137,7 @@ impl Waiting {
 #[cold]
 fn lend_until_end(section: &Section, target: &Task, priority: Priority) {
     if let Some(runtime) = G::current().runtime() {
-        target.raise_floor(priority);
-        runtime.lend_onwards(section, target, priority).inspect(|&token| Token(token).rouse(section));
+        target.priority.keep_until_end(priority);
+        inherit::lend(section, &runtime, target, priority).inspect(|&token| Token(token).rouse(section));
     }
 }

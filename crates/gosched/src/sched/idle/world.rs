@@ -1,0 +1,117 @@
+//! What those with no P of their own do to the idle lists: a stop of the world, the monitor, and observers.
+
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use super::lists::{Lists, lock};
+use crate::sched::observe::gauges::{MState, PState};
+use crate::sched::{M, P, Scheduler};
+use crate::sys::clock::Time;
+use crate::sys::pointer::Stable;
+
+pub(crate) fn set_stopping(scheduler: &Scheduler, is_stopping: bool) {
+    let _lists = lock(scheduler);
+    scheduler.idle.is_stopping.store(is_stopping, Relaxed);
+}
+
+/// For a stop of the world: makes idle the Ps that are waiting for a thread, and says whether every P now is.
+pub(crate) fn are_all_gathered(scheduler: &Scheduler) -> bool {
+    let mut lists = lock(scheduler);
+    while let Some(p) = lists.needing_thread.pop_front() {
+        lists.put_idle_p(p, None);
+    }
+    lists.procs.len() == scheduler.procs.count()
+}
+
+/// Finds an M for a P that is idle though it has work or timers.
+pub(crate) fn restart_if_needed(p: Stable<P>) {
+    let mut lists = lock(&p.scheduler);
+    if p.has_work_or_timers()
+        && let Some(index) = lists.procs.iter().position(|idle| idle.p == p)
+    {
+        lists.take_idle_p(index);
+        lists.assign_thread(p);
+    }
+}
+
+/// Lists a new or retired P as idle. The world must be stopped.
+pub(crate) fn add_p(p: Stable<P>) {
+    lock(&p.scheduler).put_idle_p(p, None);
+}
+
+/// Takes a P out of use. The world must be stopped.
+pub(crate) fn retire_p(p: Stable<P>) {
+    let mut lists = lock(&p.scheduler);
+    if let Some(index) = lists.procs.iter().position(|idle| idle.p == p) {
+        lists.take_idle_p(index);
+    }
+    p.set_state(PState::Retired);
+}
+
+/// If every P is idle, has the monitor woken within `period` of when one no longer is. Returns the latest time at which
+/// it must wake by itself, or None if it may not rest.
+pub(crate) fn begin_monitor_rest(scheduler: &Scheduler, now: Time, period: Duration) -> Option<Time> {
+    let mut lists = lock(scheduler);
+    lists.monitor_rests_until = None;
+    if lists.procs.len() != scheduler.procs.count() || scheduler.poller.wants_polling() {
+        return None;
+    }
+    let unwatched = lists.procs.iter().filter(|idle| idle.sleeper.is_none()).map(|idle| idle.p);
+    let retired = scheduler.procs.all().filter(|p| p.state() == PState::Retired);
+    let first_unwatched_timer = first_timer(unwatched.chain(retired));
+    // An M that its own timer wakes then need not wake the monitor, and most often sleeps again before that looks.
+    let first_timer = first_timer(lists.procs.iter().map(|idle| idle.p));
+    lists.monitor_rests_until = Some(first_timer);
+    flush_slots_of(&lists, now);
+    Some(first_unwatched_timer.min(first_timer.max(now) + period))
+}
+
+fn first_timer(procs: impl Iterator<Item = Stable<P>>) -> Time {
+    procs.map(|p| p.timers.next_due()).fold(Time::NEVER, Time::min)
+}
+
+/// Moves idle Ps' free slots to the pool, where they age.
+pub(crate) fn flush_slots(scheduler: &Scheduler, now: Time) {
+    flush_slots_of(&lock(scheduler), now);
+}
+
+fn flush_slots_of(lists: &Lists, now: Time) {
+    for idle in &lists.procs {
+        // SAFETY: the P is idle, and the caller's reference shows that it holds the idle lock.
+        idle.p.scheduler.stacks.flush(&unsafe { idle.p.local() }.slots, now);
+    }
+}
+
+/// If every P is idle and no M has a goroutine, calls `look`, during which that stays so.
+pub(crate) fn if_all_idle<R>(scheduler: &Scheduler, look: impl FnOnce() -> R) -> Option<R> {
+    let lists = lock(scheduler);
+    let has_goroutine = |m: Stable<M>| m.state() != MState::Unused && m.current.get().is_some();
+    if lists.procs.len() != scheduler.procs.count() || lists.all_ms().any(has_goroutine) {
+        return None;
+    }
+    Some(look())
+}
+
+/// Visits every M that the scheduler has had, with or without a thread now. `visit` runs under the idle lock.
+pub(crate) fn for_each_m(scheduler: &Scheduler, mut visit: impl FnMut(Stable<M>)) {
+    let lists = lock(scheduler);
+    for m in lists.all_ms() {
+        visit(m);
+    }
+}
+
+/// Has each M that `is_wanted` go through the start of its sleep again, and returns how many those are.
+pub(crate) fn disturb(scheduler: &Scheduler, is_wanted: impl Fn(&M) -> bool) -> usize {
+    let mut disturbed = 0;
+    // The alarms are set under the lock, because keeping a list of them would allocate and the caller may be `malloc`.
+    for_each_m(scheduler, |m| {
+        if m.state() != MState::Unused && is_wanted(&m) {
+            m.sleeper.alarm.wake();
+            disturbed += 1;
+        }
+    });
+    if disturbed > 0 {
+        scheduler.poller.interrupt();
+    }
+    disturbed
+}

@@ -1,0 +1,182 @@
+//! The monitor: one thread for each scheduler, with no P, that does what the Ps cannot do for themselves.
+//!
+//! It works in *rounds*, at most a millisecond apart. While every P is idle it *rests*, for up to a second at a time.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `stalls` | Finding a goroutine that computes too long or blocks its thread, and what is stuck behind it |
+//! | `housekeeping` | Giving memory back, following the CPU count, and shutting down |
+//! | `jobs` | What the layers above have it do |
+//! | `progress` | Measuring the Ps' progress, for `policy::proc_limit` |
+//! | `alarm` | Waking it, even from a signal handler |
+
+mod alarm;
+mod housekeeping;
+mod jobs;
+mod progress;
+pub(super) mod stalls;
+
+use std::io;
+use std::sync::OnceLock;
+use std::time::Duration;
+
+use self::alarm::Alarm;
+pub(crate) use self::alarm::request_urgent_duty;
+use self::housekeeping::{Housekeeping, Life};
+use self::jobs::{OneOffJobs, PeriodicJobs};
+pub(crate) use self::jobs::{run_once, run_periodically};
+use self::progress::ProgressMeter;
+use self::stalls::Stalls;
+use super::idle::threads::{self, ThreadSupply};
+use super::idle::world;
+use super::os_thread::signal_masks;
+use super::policy::kernel_slice;
+use super::policy::monitor_pace::{Findings, Pace};
+use super::priority::ageing::Ageing;
+use super::runtime::lifetime;
+use super::{Scheduler, SchedulerRef, Section, m, sim};
+use crate::sys::clock::Time;
+use crate::sys::signal::Mask;
+use crate::sys::thread::{self, Tid};
+
+/// How others reach the monitor.
+pub(super) struct Monitor {
+    alarm: Alarm,
+    thread: OnceLock<Tid>,
+    jobs: OneOffJobs,
+}
+
+impl Monitor {
+    pub(super) fn new() -> Monitor {
+        Monitor { alarm: Alarm::new(), thread: OnceLock::new(), jobs: OneOffJobs::new() }
+    }
+
+    pub(super) fn wake(&self) {
+        self.alarm.wake();
+    }
+
+    /// None until it has started.
+    pub(super) fn thread(&self) -> Option<Tid> {
+        self.thread.get().copied()
+    }
+}
+
+/// One look round, and what it has found out.
+pub(super) struct Round {
+    now: Time,
+    /// The latest time for the next round.
+    next: Time,
+    may_rest: bool,
+    findings: Findings,
+}
+
+impl Round {
+    pub(super) fn now(&self) -> Time {
+        self.now
+    }
+
+    fn again_by(&mut self, time: Time) {
+        self.next = self.next.min(time);
+    }
+
+    /// Notes that the monitor has work in hand, even if every P is idle.
+    pub(super) fn forbid_rest(&mut self) {
+        self.may_rest = false;
+    }
+}
+
+/// Starts a scheduler's first M and its monitor.
+pub(super) fn start(scheduler: SchedulerRef) -> io::Result<()> {
+    // A thread starts with its maker's mask, and these must take no signal before they have set their own.
+    let mask = Mask::ALL.change(libc::SIG_BLOCK);
+    let started = threads::start_first(&scheduler).and_then(|()| {
+        let own = scheduler.clone();
+        let stack_bytes = m::STACK_BYTES + scheduler.stacks.thread_overhead();
+        thread::spawn_detached(stack_bytes, move || run(&own))
+    });
+    mask.apply();
+    if started.is_err() {
+        threads::dismiss_all(&scheduler);
+    }
+    started
+}
+
+/// What the monitor remembers from one round to the next.
+struct Duties {
+    progress: ProgressMeter,
+    stalls: Stalls,
+    ageing: Ageing,
+    threads: ThreadSupply,
+    housekeeping: Housekeeping,
+    periodic_jobs: PeriodicJobs,
+}
+
+#[doc(alias = "sysmon")]
+fn run(scheduler: &SchedulerRef) {
+    let section = Section::enter();
+    let monitor = &scheduler.monitor;
+    monitor.thread.get_or_init(Tid::current);
+    let _ = rustix::thread::set_name(c"gosched-monitor");
+    thread::set_timer_slack(Duration::from_micros(1));
+    kernel_slice::shorten_own();
+    let mut pace = Pace::new();
+    let mut duties = Duties {
+        progress: ProgressMeter::new(),
+        stalls: Stalls::new(),
+        ageing: Ageing::default(),
+        threads: ThreadSupply::default(),
+        housekeeping: Housekeeping::new(),
+        periodic_jobs: PeriodicJobs::new(),
+    };
+    loop {
+        monitor.alarm.reset();
+        alarm::run_urgent_duty(&section);
+        let Some(round) = duties.look_round(scheduler, &section) else { break };
+        sleep_after(round, scheduler, &mut pace);
+    }
+    monitor.jobs.run();
+    lifetime::unlist(scheduler, &section);
+    threads::dismiss_all(scheduler);
+}
+
+impl Duties {
+    /// None if the scheduler has finished.
+    fn look_round(&mut self, scheduler: &SchedulerRef, section: &Section) -> Option<Round> {
+        let control = scheduler.control.lock();
+        let mut round = Round { now: Time::now(), next: Time::NEVER, may_rest: true, findings: Findings::default() };
+        if !sim::is_simulated(scheduler) {
+            self.progress.tune(scheduler, &mut round);
+            self.stalls.look(scheduler, section, &mut round);
+            if scheduler.priorities.are_in_use() {
+                self.ageing.enforce(scheduler, &mut self.stalls, &mut round);
+            }
+        }
+        self.threads.tend(scheduler, round.now);
+        if self.housekeeping.tend(scheduler, section, &mut round) == Life::Over {
+            return None;
+        }
+        // A job may stop the world, which takes the lock.
+        drop(control);
+        self.periodic_jobs.run_if_due(section, &mut round);
+        Some(round)
+    }
+}
+
+/// Sleeps until the next round.
+fn sleep_after(mut round: Round, scheduler: &Scheduler, pace: &mut Pace) {
+    round.findings.has_idle_p = scheduler.procs.count() > 1 && scheduler.idle.counts().idle() > 0;
+    round.findings.has_priorities = scheduler.priorities.are_in_use();
+    let period = pace.next_period(&round.findings, scheduler.time_slice);
+    let wants_rest = round.may_rest && pace.is_rest_worthwhile(&round.findings);
+    let rests_until = if wants_rest { world::begin_monitor_rest(scheduler, round.now, period) } else { None };
+    round.again_by(rests_until.unwrap_or(round.now + period));
+    if rests_until.is_some() {
+        signal_masks::update_sleepers(scheduler);
+    }
+    // A goroutine can post a job only while its P is not idle. So any that is posted after this has cut a rest short.
+    scheduler.monitor.jobs.run();
+    let was_woken = scheduler.monitor.alarm.wait(round.next);
+    if rests_until.is_some() {
+        pace.note_rest(was_woken.then(|| Time::now() - round.now));
+    }
+}

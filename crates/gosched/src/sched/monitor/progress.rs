@@ -1,0 +1,112 @@
+//! Measuring the Ps' progress for `policy::proc_limit`, and carrying out what that decides.
+
+#![forbid(unsafe_code)]
+
+use super::Round;
+use crate::sched::observe::gauges::MState;
+use crate::sched::policy::Policy;
+use crate::sched::policy::proc_limit::{Change, Sample, Tuner};
+use crate::sched::{Scheduler, idle};
+use crate::sys::clock::Time;
+use crate::sys::heap;
+
+#[derive(Clone, Copy, Default)]
+struct Reading {
+    operations: u64,
+    contention: u64,
+}
+
+pub(super) struct ProgressMeter {
+    tuner: Tuner,
+    /// Each P's counts, and when they were read.
+    readings: heap::Vec<Reading>,
+    read_at: Time,
+}
+
+impl ProgressMeter {
+    pub(super) fn new() -> ProgressMeter {
+        ProgressMeter { tuner: Tuner::default(), readings: heap::vec(), read_at: Time::real() }
+    }
+
+    pub(super) fn tune(&mut self, scheduler: &Scheduler, round: &mut Round) {
+        let mut limit = None;
+        if scheduler.priorities.allow(Policy::ProcLimit) {
+            let sample = self.sample(scheduler, round.now);
+            limit = self.tuner.observe(sample, round.now);
+        }
+        if limit.is_some() {
+            round.forbid_rest();
+        }
+        if scheduler.proc_limit.set(limit) == Change::Raised {
+            // Its fence pairs with that of each submitter who saw the old limit.
+            idle::last_look(scheduler);
+        }
+    }
+
+    /// What the Ps have done since the last call.
+    fn sample(&mut self, scheduler: &Scheduler, now: Time) -> Sample {
+        let mut sample = Sample { elapsed: now - self.read_at, ..Sample::default() };
+        self.read_at = now;
+        self.readings.resize(scheduler.procs.all().count(), Reading::default());
+        for (p, last) in scheduler.procs.all().zip(&mut self.readings) {
+            let reading = Reading { operations: p.progress.operations.get(), contention: p.contention.get() };
+            sample.operations += reading.operations - last.operations;
+            // A thread that has just lost the P can set this count back.
+            sample.contention += reading.contention.saturating_sub(last.contention);
+            if reading.operations != last.operations {
+                sample.procs += 1;
+            } else if p.m.get().is_some_and(|m| m.state() == MState::Running) {
+                sample.has_straggler = true;
+            }
+            *last = reading;
+        }
+        // A few threads can pass through many Ps in a round.
+        sample.procs = sample.procs.min(scheduler.procs.count().saturating_sub(scheduler.idle.counts().idle()));
+        sample
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::AtomicUsize;
+    use std::sync::atomic::Ordering::Relaxed;
+    use std::time::Duration;
+
+    use crate::chan::bounded;
+    use crate::sched::policy::proc_limit::Change;
+    use crate::sched::{G, idle};
+
+    /// Keeps setting limits itself, since an unoptimised build is too slow for the monitor to try one.
+    #[test]
+    fn no_goroutine_or_timer_is_lost_as_limits_come_and_go() {
+        const MEMBERS: usize = 300;
+        let limit = |procs| {
+            let scheduler = G::current().scheduler().expect("it is a goroutine");
+            if scheduler.proc_limit.set(Some(procs)) == Change::Raised {
+                crate::sched::as_thread(|| idle::last_look(&scheduler));
+            }
+        };
+        let spinning = std::sync::Arc::new(AtomicUsize::new(0));
+        let (total, totals) = bounded(0);
+        let runtime = crate::Runtime::builder().procs(3).time_slice(Duration::from_secs(1000)).build().unwrap();
+        runtime.go(move || {
+            let (tx, rx) = bounded(8);
+            for member in 0..MEMBERS {
+                let tx = tx.clone();
+                crate::go(move || {
+                    (0..50).for_each(|_| (crate::sleep(Duration::from_micros(20)), _ = tx.send(member)).1)
+                });
+            }
+            drop(tx);
+            let sum: usize = rx.iter().inspect(|member| limit(1 + member % 2)).sum();
+            // Only the monitor's lifting of this one lets all three run at once.
+            limit(1);
+            let spin = move || (spinning.fetch_add(1, Relaxed), while spinning.load(Relaxed) < 3 {}).1;
+            let others = [spin.clone(), spin.clone()].map(crate::go);
+            spin();
+            others.into_iter().for_each(|other| other.join().unwrap());
+            total.send(sum)
+        });
+        assert_eq!(totals.recv_timeout(Duration::from_secs(30)), Ok(50 * (0..MEMBERS).sum::<usize>()));
+    }
+}

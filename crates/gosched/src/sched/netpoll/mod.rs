@@ -1,0 +1,172 @@
+//! The network poller, as the scheduler sees it. One idle M sleeps in it, busy Ps poll it between goroutines, and the
+//! monitor polls it when neither happens.
+
+pub(crate) mod batch;
+
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use rustix::event::epoll::{self, EventData, EventFlags};
+use rustix::event::{EventfdFlags, Timespec, eventfd};
+use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime};
+
+use self::batch::Reader;
+use crate::sched::Section;
+use crate::sys::clock::{AtomicTime, Time};
+
+const EVENTS_PER_POLL: usize = 128;
+
+/// The token of the poller's own two descriptors.
+const OWN: u64 = u64::MAX;
+
+/// Called inside the runtime for each event, with the token that its descriptor was registered under. It may leave
+/// one reader for the poller to serve.
+pub(crate) type Handler = fn(&Section, u64, EventFlags) -> Option<Reader>;
+
+struct Epoll {
+    epoll: OwnedFd,
+    /// Both are edge-triggered, so neither ever has to be read.
+    interrupt: OwnedFd,
+    /// Gives the sleep a deadline finer than `epoll_wait`'s milliseconds.
+    timer: OwnedFd,
+    handler: Handler,
+}
+
+pub(crate) struct Poller {
+    /// Made when a goroutine first waits for a descriptor.
+    epoll: OnceLock<Epoll>,
+    /// Whether an M sleeps in it. Changes under the idle lock.
+    is_attended: AtomicBool,
+    /// When the timer will fire. The M that sleeps here writes it.
+    armed_for: AtomicTime,
+    /// Whoever polls writes it.
+    last_poll: AtomicTime,
+}
+
+pub(super) struct Events {
+    buffer: [MaybeUninit<epoll::Event>; EVENTS_PER_POLL],
+    len: usize,
+}
+
+impl Events {
+    pub(super) fn new() -> Events {
+        Events { buffer: [MaybeUninit::uninit(); _], len: 0 }
+    }
+
+    fn iter(&self) -> impl Iterator<Item = epoll::Event> {
+        // SAFETY: the kernel filled in this many.
+        self.buffer[..self.len].iter().map(|event| unsafe { event.assume_init() }).filter(|e| { e.data }.u64() != OWN)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.iter().next().is_none()
+    }
+}
+
+impl Poller {
+    pub(super) fn new() -> Poller {
+        Poller {
+            epoll: OnceLock::new(),
+            is_attended: AtomicBool::new(false),
+            armed_for: AtomicTime::new(Time::NEVER),
+            last_poll: AtomicTime::default(),
+        }
+    }
+
+    pub(super) fn last_poll(&self) -> Time {
+        self.last_poll.get()
+    }
+
+    /// The epoll set, in which to register descriptors whose events are to go to `handler`.
+    pub(crate) fn open(&self, _: &Section, handler: Handler) -> rustix::io::Result<BorrowedFd<'_>> {
+        if let Some(open) = self.epoll.get() {
+            return Ok(open.epoll.as_fd());
+        }
+        let epoll = epoll::create(epoll::CreateFlags::CLOEXEC)?;
+        let interrupt = eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?;
+        let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC | TimerfdFlags::NONBLOCK)?;
+        for own in [&interrupt, &timer] {
+            epoll::add(&epoll, own, EventData::new_u64(OWN), EventFlags::IN | EventFlags::ET)?;
+        }
+        Ok(self.epoll.get_or_init(|| Epoll { epoll, interrupt, timer, handler }).epoll.as_fd())
+    }
+
+    /// Takes a descriptor out of the set, if it is there.
+    pub(crate) fn remove(&self, descriptor: BorrowedFd<'_>) {
+        if let Some(open) = self.epoll.get() {
+            let _ = epoll::delete(&open.epoll, descriptor);
+        }
+    }
+
+    /// Whether events could be waiting with nobody to see them.
+    #[inline]
+    pub(super) fn wants_polling(&self) -> bool {
+        self.epoll.get().is_some() && !self.is_attended()
+    }
+
+    pub(super) fn is_attended(&self) -> bool {
+        self.is_attended.load(Relaxed)
+    }
+
+    /// Signs the caller up to sleep here, if anybody needs to.
+    pub(super) fn attend(&self) -> bool {
+        let wanted = self.wants_polling();
+        self.is_attended.fetch_or(wanted, Relaxed);
+        wanted
+    }
+
+    pub(super) fn leave(&self) {
+        self.last_poll.set(Time::now());
+        self.is_attended.store(false, Relaxed);
+    }
+
+    /// Handles the events that are ready now, and returns how many there were.
+    #[doc(alias = "netpoll")]
+    pub(super) fn poll(&self, section: &Section, now: Time) -> usize {
+        let mut events = Events::new();
+        self.last_poll.set(now);
+        self.wait(Time::ZERO, &mut events);
+        // An M may have gone to sleep here since we looked, and we may have taken the event that was to wake it.
+        if events.iter().count() < events.len && self.is_attended() {
+            self.interrupt();
+        }
+        self.dispatch(&mut events, section)
+    }
+
+    /// Sleeps until there are events, an interruption, or `deadline`. May return early.
+    pub(super) fn wait(&self, deadline: Time, events: &mut Events) {
+        let Some(open) = self.epoll.get() else { return };
+        let blocks = !deadline.has_passed();
+        // A timer left set for earlier costs one needless wake-up, which is cheaper than setting it at every sleep.
+        if blocks && deadline != Time::NEVER && (deadline < self.armed_for.get() || self.armed_for.get().has_passed()) {
+            let libc::timespec { tv_sec, tv_nsec } = deadline.to_timespec();
+            let once = Itimerspec { it_interval: Timespec::default(), it_value: Timespec { tv_sec, tv_nsec } };
+            let _ = timerfd_settime(&open.timer, TimerfdTimerFlags::ABSTIME, &once);
+            self.armed_for.set(deadline);
+        }
+        let timeout = (!blocks).then(Timespec::default);
+        events.len = epoll::wait(&open.epoll, &mut events.buffer, timeout.as_ref()).map_or(0, |(ready, _)| ready.len());
+    }
+
+    /// Hands each event to the handler, and returns how many there were.
+    pub(super) fn dispatch(&self, events: &mut Events, section: &Section) -> usize {
+        let Some(open) = self.epoll.get() else { return 0 };
+        let count = events.iter().count();
+        let readers = events.iter().filter_map(|event| (open.handler)(section, { event.data }.u64(), event.flags));
+        batch::serve(section, readers);
+        events.len = 0;
+        count
+    }
+
+    /// Wakes the M that sleeps here, or the next that does.
+    #[doc(alias = "netpollBreak")]
+    pub(super) fn interrupt(&self) {
+        if let Some(open) = self.epoll.get() {
+            // The counter cannot fill up in any process's lifetime.
+            let _ = rustix::io::write(&open.interrupt, &1u64.to_ne_bytes());
+        }
+    }
+}

@@ -1,0 +1,81 @@
+//! `monitor_pace`: the monitor looks round more often just after it has found a thread blocked, and less often while a
+//! waiting goroutine would have nowhere else to go.
+//!
+//! Each round may take a CPU from real work. Without the policy they are 200 µs apart, and the monitor rests whenever
+//! every P is idle.
+
+use std::time::Duration;
+
+use super::Policy;
+
+/// Just after a P has been taken from a blocked thread, when the next goroutine is likely to block too.
+const SHORTEST_PERIOD: Duration = Duration::from_micros(20);
+
+/// While a goroutine that is kept waiting has somewhere else to go: an idle P, or a less urgent goroutine's.
+const USUAL_PERIOD: Duration = Duration::from_micros(200);
+
+/// While there is an idle P, but a searcher is likely to find such a goroutine first.
+const RELAXED_PERIOD: Duration = Duration::from_micros(600);
+
+pub(in crate::sched) const LONGEST_PERIOD: Duration = Duration::from_millis(1);
+
+/// A rest that is cut short within this many periods has cost more than the rounds that it saved.
+const PERIODS_THAT_PAY: u32 = 4;
+
+/// What one round has found.
+#[derive(Default)]
+pub(in crate::sched) struct Findings {
+    pub(in crate::sched) took_blocked_p: bool,
+    pub(in crate::sched) has_any_switched: bool,
+    /// Whether Ps keep waking and running out of work, and so look at each other's queues unasked.
+    pub(in crate::sched) is_well_searched: bool,
+    /// Whether there are several Ps, and one of them is idle.
+    pub(in crate::sched) has_idle_p: bool,
+    pub(in crate::sched) has_priorities: bool,
+}
+
+pub(in crate::sched) struct Pace {
+    period: Duration,
+    took_p_last_round: bool,
+    last_rest_paid: bool,
+}
+
+impl Pace {
+    pub(in crate::sched) fn new() -> Pace {
+        Pace { period: USUAL_PERIOD, took_p_last_round: false, last_rest_paid: false }
+    }
+
+    /// The time until the next round.
+    pub(in crate::sched) fn next_period(&mut self, findings: &Findings, time_slice: Duration) -> Duration {
+        let within_slice = |period: Duration| period.min(time_slice / 2).max(SHORTEST_PERIOD);
+        if !Policy::MonitorPace.is_on() {
+            return within_slice(USUAL_PERIOD);
+        }
+        let longest = if findings.has_priorities {
+            USUAL_PERIOD
+        } else if !findings.has_idle_p {
+            LONGEST_PERIOD
+        } else if findings.is_well_searched {
+            RELAXED_PERIOD
+        } else {
+            USUAL_PERIOD
+        };
+        // Seeing that the next goroutine has blocked too takes two rounds.
+        let is_alert = findings.took_blocked_p || self.took_p_last_round;
+        self.took_p_last_round = findings.took_blocked_p;
+        self.period = if is_alert { SHORTEST_PERIOD } else { (2 * self.period).min(within_slice(longest)) };
+        if self.period != within_slice(USUAL_PERIOD) {
+            Policy::MonitorPace.count();
+        }
+        self.period
+    }
+
+    /// Being woken costs more than a round, so after a rest that was cut short it takes a whole round of quiet.
+    pub(in crate::sched) fn is_rest_worthwhile(&self, findings: &Findings) -> bool {
+        self.last_rest_paid || !findings.has_any_switched || !Policy::MonitorPace.is_on()
+    }
+
+    pub(in crate::sched) fn note_rest(&mut self, cut_short_after: Option<Duration>) {
+        self.last_rest_paid = cut_short_after.is_none_or(|lasted| lasted >= PERIODS_THAT_PAY * self.period);
+    }
+}

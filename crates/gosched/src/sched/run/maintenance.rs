@@ -1,0 +1,68 @@
+//! What a P does every so often between goroutines: firing timers, polling sockets, and handing in its free slots.
+
+#![forbid(unsafe_code)]
+
+use std::time::Duration;
+
+use super::fairness::GLOBAL_INTERVAL;
+use super::submit;
+use crate::sched::protocol::searchers::Queued;
+use crate::sched::queue::Runnable;
+use crate::sched::{Section, Worker, idle};
+use crate::sys::clock::Time;
+
+/// Reading the clock costs as much as a switch, so maintenance is due by a count of switches, which adapts to come this
+/// close in time.
+const INTERVAL: Duration = Duration::from_micros(25);
+
+/// How often a busy P polls sockets. A poll costs a system call, which this keeps under one part in 500 of its time.
+const POLL_INTERVAL: Duration = Duration::from_micros(200);
+
+/// How often a busy P hands its free slots to the pool, where they age.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+
+#[inline(always)]
+pub(super) fn is_due(worker: &Worker) -> bool {
+    worker.p().switches() >= worker.local().fairness.maintenance_at.get()
+}
+
+pub(super) fn run(section: &Section, worker: &Worker) {
+    let scheduler = worker.scheduler();
+    let clock = &worker.local().fairness;
+    let now = Time::now();
+    set_next_due(worker, now);
+    if worker.p().batch.is_due(now) {
+        worker.p().batch.finish(section);
+    }
+    fire_timers(worker, now);
+    idle::threads::renew_start_permit(worker);
+    if scheduler.poller.wants_polling() && clock.poll.take(now, POLL_INTERVAL) {
+        scheduler.poller.poll(section, now);
+    }
+    if clock.flush.take(now, FLUSH_INTERVAL) {
+        scheduler.stacks.flush(&worker.local().slots, now);
+    }
+}
+
+fn set_next_due(worker: &Worker, now: Time) {
+    let clock = &worker.local().fairness;
+    let elapsed = now - worker.p().now.get();
+    if elapsed > 2 * INTERVAL {
+        clock.stride.set(clock.stride.get().div_ceil(4));
+    } else if elapsed < INTERVAL {
+        clock.stride.set((2 * clock.stride.get()).min(GLOBAL_INTERVAL));
+    }
+    clock.maintenance_at.set(worker.p().switches() + clock.stride.get());
+}
+
+/// Notes the time, and queues the goroutines whose timers it makes due.
+pub(super) fn fire_timers(worker: &Worker, now: Time) {
+    worker.p().now.set(now);
+    let fired = worker.p().timers.fire(now, |g| {
+        let priority = submit::make_runnable(worker.scheduler(), Some(worker), Runnable::Resume(g));
+        submit::push_back(worker, g, priority);
+    });
+    if fired > 1 {
+        idle::announce(worker.scheduler(), Queued::Locally);
+    }
+}

@@ -1,0 +1,19 @@
+//! Running goroutines: from being made runnable, through being chosen, to the switch.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `submit` | Putting a woken or new goroutine in a queue |
+//! | `pick` | What runs next: the whole order of choice |
+//! | `steal` | Taking work from another P |
+//! | `fairness`, `maintenance` | When each queue is due a turn, and what a P does between goroutines |
+//! | `park`, `switch` | Stopping one goroutine, and switching to another |
+//! | `loops` | The two loops that everything runs in: each slot's and each M's |
+
+pub(super) mod fairness;
+pub(super) mod loops;
+mod maintenance;
+pub(super) mod park;
+mod pick;
+mod steal;
+pub(super) mod submit;
+pub(super) mod switch;

@@ -1,0 +1,191 @@
+//! Putting a woken or new goroutine in a queue, from a P or from anywhere else.
+
+use crate::sched::observe::events;
+use crate::sched::policy::lazy_wake::Wake;
+use crate::sched::protocol::searchers::Queued;
+use crate::sched::queue::{GlobalQueue, Runnable, Unstarted, from_ring};
+use crate::sched::sim::{self, Handled};
+use crate::sched::{G, GState, Priority, Scheduler, Section, Task, Worker, idle, priority};
+use crate::sys::pointer::{Ref, Stable};
+
+/// Sets a goroutine's state, tells those who watch, and counts it in at its priority, which it returns. The caller must
+/// then queue it: on `worker`'s P if there is one, and otherwise globally.
+#[inline(always)]
+pub(crate) fn make_runnable(scheduler: &Scheduler, worker: Option<&Worker>, runnable: Runnable) -> Priority {
+    mark_runnable(worker, runnable);
+    scheduler.priorities.count_in(runnable)
+}
+
+/// The part of [`make_runnable`] that is left while every goroutine is `Normal`.
+#[inline(always)]
+fn mark_runnable(worker: Option<&Worker>, runnable: Runnable) {
+    if let Runnable::Resume(g) = runnable {
+        g.set_state(GState::Runnable);
+    }
+    match worker {
+        Some(worker) => events::readied(worker, runnable),
+        None => events::readied_globally(runnable),
+    }
+}
+
+/// Makes a parked goroutine runnable.
+#[inline(never)]
+#[doc(alias = "goready")]
+pub(crate) fn wake_goroutine(section: &Section, g: Stable<G>) {
+    if sim::wake(section, g) == Handled::BySimulation {
+        return;
+    }
+    if let Some(worker) = section.worker()
+        && belongs_here(&worker, g)
+        && !worker.scheduler().priorities.are_in_use()
+    {
+        mark_runnable(Some(&worker), Runnable::Resume(g));
+        push_next(&worker, g, Priority::Normal);
+    } else {
+        wake_slowly(section, g);
+    }
+}
+
+/// Whether `g` is of the worker's scheduler.
+#[inline(always)]
+fn belongs_here(worker: &Worker, g: Stable<G>) -> bool {
+    // Having last run on our M shows it without a look at the G's second cache line.
+    if g.m.get() == Some(worker.m()) {
+        return true;
+    }
+    worker.p().contention.add(1);
+    g.scheduler() == Some(worker.p().scheduler)
+}
+
+#[inline(never)]
+fn wake_slowly(section: &Section, g: Stable<G>) {
+    let Some(scheduler) = g.scheduler() else { return };
+    match section.worker() {
+        Some(worker) if worker.p().scheduler == scheduler => {
+            let priority = make_runnable(&scheduler, Some(&worker), Runnable::Resume(g));
+            push_next(&worker, g, priority);
+            priority::state::give_way_if_outranked(section, &worker, priority);
+        }
+        _ => {
+            // Once queued, the goroutine may end and take its scheduler with it before we have finished.
+            scheduler.lifetime.begin_visit();
+            inject(&scheduler, Runnable::Resume(g));
+            scheduler.lifetime.end_visit();
+        }
+    }
+}
+
+/// Queues a new goroutine.
+///
+/// # Safety
+/// The task must be new, and stay valid until its body has ended it. The scheduler must not shut down meanwhile.
+#[inline]
+#[doc(alias = "newproc")]
+pub(crate) unsafe fn spawn(section: &Section, scheduler: &Scheduler, task: Ref<Task>) {
+    // SAFETY: as the caller promises.
+    let task = unsafe { Unstarted::new(task) };
+    if sim::spawn(section, scheduler, task) == Handled::BySimulation {
+        return;
+    }
+    scheduler.priorities.notice(task.priority.current());
+    match section.worker() {
+        Some(worker) if worker.p().scheduler == scheduler.pointer() && !scheduler.priorities.are_in_use() => {
+            admit(&worker, task);
+            mark_runnable(Some(&worker), Runnable::Start(task));
+            push_spawn(&worker, task, Priority::Normal);
+        }
+        _ => spawn_slowly(section, scheduler, task),
+    }
+}
+
+#[inline(never)]
+fn spawn_slowly(section: &Section, scheduler: &Scheduler, task: Unstarted) {
+    match section.worker() {
+        Some(worker) if worker.p().scheduler == scheduler.pointer() => {
+            admit(&worker, task);
+            let priority = make_runnable(scheduler, Some(&worker), Runnable::Start(task));
+            push_spawn(&worker, task, priority);
+            priority::state::give_way_if_outranked(section, &worker, priority);
+        }
+        _ => {
+            scheduler.lifetime.admit(&task);
+            inject(scheduler, Runnable::Start(task));
+        }
+    }
+}
+
+#[inline(always)]
+fn admit(worker: &Worker, task: Unstarted) {
+    worker.local().ids.assign(&task);
+    worker.p().progress.spawned.add(1);
+}
+
+#[inline]
+fn push_spawn(worker: &Worker, task: Unstarted, priority: Priority) {
+    match worker.p().queues[priority].spawns.push(task) {
+        1 => announce_lone(worker),
+        _ => idle::announce(worker.scheduler(), Queued::Locally),
+    }
+}
+
+/// Makes a woken goroutine the next to run, unless an earlier one is. Go lets the later displace it, which in a pipeline
+/// leaves each message behind for the sender that has just been released.
+#[inline]
+#[doc(alias = "runqput")]
+pub(crate) fn push_next(worker: &Worker, g: Stable<G>, priority: Priority) {
+    if worker.producer(priority).put_next(g.as_ptr()) {
+        announce_lone(worker);
+    } else {
+        push_back(worker, g, priority);
+        idle::announce(worker.scheduler(), Queued::Locally);
+    }
+}
+
+/// Follows the queueing of a goroutine that the P is likely to run next itself.
+#[inline]
+fn announce_lone(worker: &Worker) {
+    if worker.p().eager_wakes.decide() == Wake::Now {
+        idle::announce(worker.scheduler(), Queued::Locally);
+    }
+}
+
+/// Queues a runnable goroutine behind the others.
+#[inline]
+pub(super) fn push_back(worker: &Worker, g: Stable<G>, priority: Priority) {
+    if !worker.producer(priority).push(g.as_ptr()) {
+        overflow(worker, g, priority);
+    }
+}
+
+/// Moves the older half of a full ring, and then `g`, to the global queue.
+#[cold]
+#[doc(alias = "runqputslow")]
+fn overflow(worker: &Worker, g: Stable<G>, priority: Priority) {
+    let producer = worker.producer(priority);
+    let older_half = producer.take_overflow().map(from_ring);
+    worker.scheduler().global[priority].push_all(worker.p().index, older_half.chain([g]));
+    idle::announce(worker.scheduler(), Queued::Locally);
+}
+
+/// Puts a goroutine on the global queue.
+#[doc(alias = "globrunqput")]
+pub(crate) fn inject(scheduler: &Scheduler, runnable: Runnable) {
+    let priority = make_runnable(scheduler, None, runnable);
+    let global = &scheduler.global[priority];
+    match runnable {
+        Runnable::Resume(g) => global.push_all(GlobalQueue::OUTSIDE, [g]),
+        Runnable::Start(task) => global.injected.push(task),
+    }
+    idle::announce(scheduler, Queued::Globally);
+    if scheduler.priorities.are_in_use() && priority > Priority::Low && scheduler.idle.counts().idle() == 0 {
+        // It may outrank a running goroutine.
+        scheduler.monitor.wake();
+    }
+}
+
+/// Queues a goroutine that has used up its slice behind all that have not.
+pub(crate) fn inject_expired(scheduler: &Scheduler, g: Stable<G>) {
+    let priority = make_runnable(scheduler, None, Runnable::Resume(g));
+    scheduler.global[priority].expired.push(g);
+    idle::announce(scheduler, Queued::Globally);
+}

@@ -1,0 +1,336 @@
+//! One run of a simulation: its goroutines, its timers and its verdict.
+
+use std::ptr::NonNull;
+use std::time::Duration;
+
+use fastrand::Rng;
+
+use super::agenda::Agenda;
+use super::strategy::Strategy;
+use crate::sched::G;
+use crate::sched::protocol::claim::Claim;
+use crate::sched::queue::{Runnable, Unstarted};
+use crate::sched::wait::waiter::TIMED_OUT;
+use crate::sys::clock::{AtomicTime, Time};
+use crate::sys::heap::{self, Deque};
+use crate::sys::pointer::Stable;
+
+/// Where the monotonic clock starts. It is early, so that an `Instant` that a simulation leaves in process-wide state
+/// lies in everyone else's past.
+pub(crate) const EPOCH: Time = Time(1_000_000_000);
+
+/// Why a run cannot go on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Failure {
+    /// All wait, and there is no timer.
+    Deadlock,
+    /// All that are left after the main goroutine wait.
+    Leak,
+    OutOfSteps,
+    /// One has computed for this long without a scheduling point.
+    Spinning(Duration),
+    /// One has been asleep in the kernel for this long.
+    Blocked(Duration),
+    WokenFromOutside,
+    /// A channel that it made.
+    UsedFromOutside,
+    /// There was no memory for a stack.
+    NoSlot,
+    Escaped(Escape),
+}
+
+/// Something that a goroutine tried to do, and that no seed can control.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Escape {
+    OtherRuntime,
+    Thread,
+    /// With this function.
+    Io(&'static str),
+}
+
+pub(crate) struct Outcome {
+    pub(crate) failure: Option<Failure>,
+    /// The id of the goroutine that the failure is about, or that ran last.
+    pub(crate) culprit: u64,
+    pub(crate) steps: u64,
+    pub(crate) elapsed: Duration,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Phase {
+    /// Before the first run, and after each.
+    #[default]
+    Over,
+    AwaitingMain,
+    Running,
+    /// The main goroutine has returned, and the clock stands still.
+    Draining,
+}
+
+/// The main goroutine's number, until it returns.
+pub(super) const MAIN: usize = 0;
+
+struct Member {
+    runnable: Runnable,
+    id: u64,
+    /// Whether the strategy holds it.
+    queued: bool,
+    /// The claim of the wait that it is parked in, and the step at which that began.
+    wait: Option<(NonNull<Claim>, u64)>,
+}
+
+/// A wait's deadline, the step at which it began, and whose it is. It is stale if that wait has ended.
+type Timer = (Time, u64, usize);
+
+pub(super) struct Run {
+    phase: Phase,
+    random: Rng,
+    strategy: Strategy,
+    members: heap::Vec<Option<Member>>,
+    vacancies: heap::Vec<usize>,
+    timers: Agenda<Timer>,
+    /// Those that run when nothing else can, before the clock moves.
+    settling: Deque<usize>,
+    /// Chosen, and yet to reach a scheduling point. It may have lost its P meanwhile.
+    current: Option<usize>,
+    /// A slot whose goroutine has ended.
+    spent: Option<Stable<G>>,
+    steps: u64,
+    max_steps: u64,
+    failure: Option<Failure>,
+    culprit: u64,
+}
+
+// SAFETY: a claim may be taken from any thread.
+unsafe impl Send for Run {}
+
+impl Default for Run {
+    fn default() -> Run {
+        Run { phase: Phase::Over, ..Run::new(0, 0) }
+    }
+}
+
+/// What the P is to do.
+pub(super) enum Choice {
+    Run(usize, Runnable),
+    Idle,
+    /// Tell the caller that the run has ended.
+    End,
+}
+
+impl Run {
+    pub(super) fn new(seed: u64, max_steps: u64) -> Run {
+        // Forked, because the generator's streams from neighbouring seeds are related.
+        let mut random = Rng::with_seed(seed).fork();
+        Run {
+            phase: Phase::AwaitingMain,
+            strategy: Strategy::new(&mut random),
+            random,
+            members: heap::vec(),
+            vacancies: heap::vec(),
+            timers: Agenda::default(),
+            settling: Deque::new(),
+            current: None,
+            spent: None,
+            steps: 0,
+            max_steps,
+            failure: None,
+            culprit: 0,
+        }
+    }
+
+    pub(super) fn random(&mut self) -> &mut Rng {
+        &mut self.random
+    }
+
+    fn member(&mut self, who: usize) -> Option<&mut Member> {
+        self.members.get_mut(who)?.as_mut()
+    }
+
+    /// Whether `g` is this run's goroutine number `who`, and not one that an earlier run abandoned.
+    pub(super) fn has(&mut self, who: usize, g: Stable<G>) -> bool {
+        self.member(who).is_some_and(|member| member.runnable == Runnable::Resume(g))
+    }
+
+    pub(super) fn running(&mut self) -> Option<Stable<G>> {
+        match self.member(self.current?)?.runnable {
+            Runnable::Resume(g) => Some(g),
+            Runnable::Start(_) => None,
+        }
+    }
+
+    pub(super) fn unstarted(&self) -> impl Iterator<Item = Unstarted> {
+        self.members.iter().flatten().filter_map(|member| match member.runnable {
+            Runnable::Start(task) => Some(task),
+            Runnable::Resume(_) => None,
+        })
+    }
+
+    pub(super) fn is_going(&self) -> bool {
+        matches!(self.phase, Phase::Running | Phase::Draining)
+    }
+
+    /// Whether the P needs a thread.
+    pub(super) fn awaits_choice(&self) -> bool {
+        self.is_going() && self.current.is_none()
+    }
+
+    /// The first failure stands.
+    pub(super) fn fail(&mut self, failure: Failure) {
+        self.failure.get_or_insert(failure);
+    }
+
+    pub(super) fn woken_from_outside(&mut self, g: Stable<G>) {
+        let member = self.members.iter().flatten().find(|member| member.runnable == Runnable::Resume(g));
+        if let Some(member) = member.filter(|_| self.failure.is_none()) {
+            (self.failure, self.culprit) = (Some(Failure::WokenFromOutside), member.id);
+        }
+    }
+
+    pub(super) fn outcome(&self, now: Time) -> Outcome {
+        Outcome { failure: self.failure, culprit: self.culprit, steps: self.steps, elapsed: now - EPOCH }
+    }
+
+    /// Takes a goroutine that was spawned from outside, which only the main one may be.
+    pub(super) fn admit(&mut self, task: Unstarted) {
+        if self.phase == Phase::AwaitingMain {
+            self.phase = Phase::Running;
+            self.spawn(task);
+        }
+    }
+
+    pub(super) fn spawn(&mut self, task: Unstarted) {
+        let who = self.vacancies.pop().unwrap_or_else(|| {
+            self.members.push(None);
+            self.members.len() - 1
+        });
+        self.members[who] = Some(Member { runnable: Runnable::Start(task), id: task.id(), queued: false, wait: None });
+        self.strategy.introduce(who);
+        self.queue(who);
+    }
+
+    /// Notes the slot that a new goroutine has been given.
+    pub(super) fn bind(&mut self, who: usize, g: Stable<G>) {
+        self.member(who).into_iter().for_each(|member| member.runnable = Runnable::Resume(g));
+    }
+
+    pub(super) fn queue(&mut self, who: usize) {
+        if self.member(who).is_some_and(|member| !std::mem::replace(&mut member.queued, true)) {
+            self.strategy.push(who, &mut self.random);
+        }
+    }
+
+    /// Makes runnable a goroutine whose wait a waker has claimed.
+    pub(super) fn wake(&mut self, who: usize) {
+        self.member(who).into_iter().for_each(|member| member.wait = None);
+        self.queue(who);
+    }
+
+    pub(super) fn send_back(&mut self, who: usize) {
+        self.strategy.send_back(who);
+    }
+
+    pub(super) fn settle(&mut self, who: usize) {
+        self.settling.push_back(who);
+    }
+
+    /// # Safety
+    /// The claim must stay put until its goroutine is next chosen.
+    pub(super) unsafe fn park(&mut self, who: usize, claim: NonNull<Claim>, deadline: Time) {
+        let step = self.steps;
+        // One that is queued already has woken itself, as a select can.
+        let Some(member) = self.member(who).filter(|member| !member.queued) else { return };
+        member.wait = Some((claim, step));
+        if deadline != Time::NEVER {
+            self.timers.push((deadline, step, who));
+        }
+        if self.timers.len() > 2 * self.members.len() + 16 {
+            self.timers.revise(|timer| is_pending(&self.members, *timer));
+        }
+    }
+
+    /// Notes that the running goroutine has reached a scheduling point.
+    pub(super) fn stop(&mut self) {
+        self.current = None;
+    }
+
+    /// Notes that a goroutine's closure has returned. Its destructors are still to run.
+    pub(super) fn returned(&mut self, who: usize) {
+        if who == MAIN && self.phase == Phase::Running {
+            self.phase = Phase::Draining;
+        }
+    }
+
+    pub(super) fn exit(&mut self, who: usize, g: Stable<G>) {
+        (self.members[who], self.spent) = (None, Some(g));
+        self.vacancies.push(who);
+    }
+
+    pub(super) fn take_spent(&mut self) -> Option<Stable<G>> {
+        self.spent.take()
+    }
+
+    pub(super) fn choose(&mut self, clock: &AtomicTime) -> Choice {
+        if !self.awaits_choice() {
+            return Choice::Idle;
+        }
+        if self.steps >= self.max_steps && self.vacancies.len() < self.members.len() {
+            self.fail(Failure::OutOfSteps);
+        }
+        while self.failure.is_none()
+            && let Some(who) = self.next(clock)
+        {
+            let Some(member) = self.member(who) else { continue };
+            member.queued = false;
+            // A timer claims its wait only now, so that a waker at the same instant has its chance too. If one
+            // has won, it will queue the goroutine again.
+            // SAFETY: promised to `park`.
+            if member.wait.take().is_none_or(|(claim, _)| unsafe { claim.as_ref() }.take(TIMED_OUT)) {
+                let (id, runnable) = (member.id, member.runnable);
+                (self.current, self.culprit, self.steps) = (Some(who), id, self.steps + 1);
+                return Choice::Run(who, runnable);
+            }
+        }
+        if self.vacancies.len() < self.members.len() {
+            self.fail(if self.phase == Phase::Draining { Failure::Leak } else { Failure::Deadlock });
+        }
+        self.phase = Phase::Over;
+        Choice::End
+    }
+
+    /// The next goroutine, if need be after moving the clock.
+    fn next(&mut self, clock: &AtomicTime) -> Option<usize> {
+        loop {
+            while let Some(timer @ (deadline, _, who)) = self.timers.first() {
+                match is_pending(&self.members, timer) {
+                    true if deadline > clock.get() => break,
+                    true => self.queue(who),
+                    false => {}
+                }
+                self.timers.pop();
+            }
+            if !self.strategy.is_empty() {
+                return self.strategy.pop(&mut self.random);
+            }
+            if let Some(who) = self.settling.pop_front() {
+                return Some(who);
+            }
+            clock.set(self.timers.first().filter(|_| self.phase == Phase::Running)?.0);
+        }
+    }
+
+    /// Forgets every goroutine that has stopped, after showing its slot to `visit`.
+    pub(super) fn abandon(&mut self, mut visit: impl FnMut(Option<Stable<G>>)) {
+        self.phase = Phase::Over;
+        let stopped = self.members.iter_mut().enumerate().filter(|(who, _)| self.current != Some(*who));
+        for member in stopped.filter_map(|(_, member)| member.take()) {
+            // SAFETY: promised to `park`. With the claim taken, wakers pass it over for someone who will wake.
+            member.wait.map(|(claim, _)| unsafe { claim.as_ref() }.take(TIMED_OUT));
+            visit(if let Runnable::Resume(g) = member.runnable { Some(g) } else { None });
+        }
+    }
+}
+
+fn is_pending(members: &[Option<Member>], (_, step, who): Timer) -> bool {
+    members[who].as_ref().and_then(|member| member.wait).is_some_and(|(_, began)| began == step)
+}

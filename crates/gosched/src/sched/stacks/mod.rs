@@ -1,0 +1,12 @@
+//! The slots in which goroutines run. The layer below builds them, and this folder hands them out and takes them back.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `cache`, `pool` | Free slots: a few on each P, the rest shared, and those that stay unused retired |
+//! | `id_shortage` | Slots that must not be reused |
+//! | `overflow` | Explaining a stack overflow |
+
+pub(super) mod cache;
+pub(crate) mod id_shortage;
+pub(super) mod overflow;
+pub(crate) mod pool;

@@ -1,0 +1,64 @@
+//! Telling the user which goroutine overflowed its stack, and what to do about it.
+
+use std::ffi::{c_int, c_void};
+
+use crate::sched::G;
+use crate::slot::GUARD_BYTES;
+use crate::sys::arch;
+use crate::sys::signal::{self, Chain};
+use crate::sys::text::report;
+
+static SIGSEGV: Chain = Chain::new();
+
+/// The most that the kernel needs to deliver a signal.
+const SIGNAL_FRAME_BYTES: usize = 16 << 10;
+
+pub(in crate::sched) fn install() {
+    // SAFETY: the handler only reads the faulting thread's own G, and writes to standard error.
+    unsafe { SIGSEGV.install(libc::SIGSEGV, on_fault, libc::SA_ONSTACK) };
+}
+
+unsafe extern "C" fn on_fault(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
+    // SAFETY: the kernel passes these to a handler.
+    let (code, address, at) =
+        unsafe { ((*info).si_code, (*info).si_addr() as usize, arch::interrupted_at(&*context.cast())) };
+    let own = G::current();
+    // An M's own G is also what a goroutine finds while it visits the M's thread-locals.
+    let g = own.m.get().filter(|_| !own.is_slot()).and_then(|m| m.current.get()).unwrap_or(own);
+    let bottom = g.stack().start;
+    let guard = bottom.saturating_sub(GUARD_BYTES)..bottom;
+    // The kernel gives no address when it is its own signal frame that does not fit.
+    let no_room_for_signal = code == libc::SI_KERNEL && (guard.start..bottom + SIGNAL_FRAME_BYTES).contains(&at.sp);
+    if g.is_slot() && (no_room_for_signal || code > 0 && guard.contains(&address)) {
+        explain(&g);
+        std::process::abort();
+    }
+    // SAFETY: they are our own arguments.
+    if !unsafe { SIGSEGV.forward(number, info, context) } {
+        // A fault happens again when we return. A signal that was merely sent does not.
+        signal::reset(number);
+        if code <= 0 {
+            crate::sys::thread::Tid::current().signal(number, 0);
+        }
+    }
+}
+
+fn explain(g: &G) {
+    const REMEDY: &str = "Give it more with `Builder::stack_size` or GOSCHED_STACK_SIZE, or call `gosched::grow_stack` \
+                          where it recurses";
+    // A slot's own stack is a little larger than was asked for. Any other is a segment from `grow_stack`.
+    let bytes = match g.scheduler() {
+        Some(scheduler) if scheduler.stacks.stack_of(g) == Some(g.stack()) => {
+            g.stack_class.get().bytes(scheduler.runtime.config())
+        }
+        _ => g.stack().len(),
+    };
+    let kib = bytes >> 10;
+    match g.task() {
+        Some(task) => {
+            report(format_args!("{} has overflowed its stack of {kib} KiB. It was spawned at {}.", *task, task.site));
+        }
+        None => report(format_args!("a goroutine's destructor has overflowed its stack of {kib} KiB.")),
+    }
+    report(format_args!("{REMEDY}."));
+}

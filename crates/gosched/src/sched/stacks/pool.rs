@@ -1,0 +1,376 @@
+//! A scheduler's shared free slots. One that stays unused is *retired*, which runs its destructors, and then *released*.
+
+use std::io;
+use std::ops::Range;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicUsize};
+use std::time::Duration;
+
+use super::cache::{self, SlotCache};
+use super::id_shortage;
+use crate::sched::idle::world;
+use crate::sched::queue::{Fifo, Runnable};
+use crate::sched::run::loops::slot_loop;
+use crate::sched::run::submit;
+use crate::sched::{Config, G, Scheduler, Section, StackClass};
+use crate::slot::{Arena, Slot, Template};
+use crate::sys::clock::{AtomicTime, Time};
+use crate::sys::pointer::Stable;
+use crate::sys::spin::Backoff;
+use crate::sys::text::report;
+
+/// How long a slot stays unused before it is retired.
+const LIFETIME: Duration = Duration::from_secs(5);
+
+/// How many slots the monitor retires in a round, and how many postponed goroutines it tries again.
+const PER_ROUND: usize = 256;
+
+/// How long after a failure to make a slot the next attempt is.
+const RETRY: Duration = Duration::from_millis(10);
+
+/// The slots of one size.
+struct Class {
+    arena: Arena,
+    /// Each has the time that it came. They are reused from the back, and retired from the front.
+    free: Fifo<(Stable<G>, Time)>,
+}
+
+/// Any of the scheduler's threads may use it.
+pub(in crate::sched) struct SlotPool {
+    template: &'static Template,
+    classes: [Class; StackClass::COUNT],
+    /// Slots that have run their destructors.
+    retired: Fifo<Stable<G>>,
+    /// Slots that are neither reused nor retired, until every free slot is to be retired.
+    set_aside: Fifo<Stable<G>>,
+    /// Goroutines for which there was no slot or no guard.
+    postponed: Fifo<Runnable>,
+    /// How many [`KeepSlots`] there are.
+    keepers: AtomicUsize,
+    retry_at: AtomicTime,
+    has_reported_shortage: AtomicBool,
+}
+
+/// Which free slots to retire.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::sched) enum Retire {
+    Old,
+    All,
+}
+
+/// Whether tending the pool has left more to do soon.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Backlog {
+    None,
+    Some,
+}
+
+/// While it lives no slot is released, so its owner may remember slots from one stop of the world to the next.
+pub(in crate::sched) struct KeepSlots<'a>(&'a SlotPool);
+
+impl Drop for KeepSlots<'_> {
+    fn drop(&mut self) {
+        // Release pairs with the acquire in `release_retired`.
+        self.0.keepers.fetch_sub(1, Release);
+    }
+}
+
+impl SlotPool {
+    pub(in crate::sched) fn new(template: &'static Template, config: &Config) -> SlotPool {
+        let class = |index| Class {
+            arena: Arena::new(template, StackClass::from_index(index).bytes(config)),
+            free: Fifo::new(),
+        };
+        SlotPool {
+            template,
+            classes: std::array::from_fn(class),
+            retired: Fifo::new(),
+            set_aside: Fifo::new(),
+            postponed: Fifo::new(),
+            keepers: AtomicUsize::new(0),
+            retry_at: AtomicTime::default(),
+            has_reported_shortage: AtomicBool::new(false),
+        }
+    }
+
+    pub(in crate::sched) fn template(&self) -> &'static Template {
+        self.template
+    }
+
+    /// How much of a thread's stack glibc takes for itself.
+    pub(in crate::sched) fn thread_overhead(&self) -> usize {
+        self.template.overhead()
+    }
+
+    fn class(&self, class: StackClass) -> &Class {
+        &self.classes[class.index()]
+    }
+
+    fn arena_of(&self, g: &G) -> &Arena {
+        &self.class(g.stack_class.get()).arena
+    }
+
+    /// A slot's own stack, whichever it is on now.
+    pub(super) fn stack_of(&self, g: &G) -> Option<Range<usize>> {
+        g.home.get().map(|slot| self.arena_of(g).stack(slot))
+    }
+
+    /// False if a goroutine with this stack would wait for ever.
+    pub(in crate::sched) fn can_provide(&self, stack: StackClass) -> bool {
+        self.class(stack).arena.can_provide()
+    }
+
+    /// A free slot: the P's own, a shared one, or a new one.
+    #[doc(alias = "gfget", alias = "malg")]
+    pub(in crate::sched) fn take(
+        &self,
+        scheduler: &Scheduler,
+        cache: &SlotCache,
+        stack: StackClass,
+    ) -> io::Result<Stable<G>> {
+        let free = &self.class(stack).free;
+        let reused = if stack == StackClass::DEFAULT {
+            if cache.is_empty() && free.len() > 0 {
+                free.edit(|free| {
+                    for (g, _) in std::iter::from_fn(|| free.pop_back()).take(cache::CAPACITY / 4) {
+                        cache.push(g);
+                    }
+                });
+            }
+            cache.pop()
+        } else {
+            free.edit(|free| free.pop_back()).map(|(g, _)| g)
+        };
+        match reused {
+            Some(g) => Ok(g),
+            None => self.build(scheduler, cache, stack),
+        }
+    }
+
+    /// Builds a slot, and frees those that are built along with it.
+    fn build(&self, scheduler: &Scheduler, cache: &SlotCache, stack: StackClass) -> io::Result<Stable<G>> {
+        if !self.retry_at.get().has_passed() {
+            return Err(io::ErrorKind::OutOfMemory.into());
+        }
+        let now = Time::real();
+        let keep_spare = |slot| {
+            self.give_back(cache, self.set_up(scheduler, slot, stack), now);
+            if stack == StackClass::DEFAULT {
+                cache.mark_all_unused();
+            }
+        };
+        match self.class(stack).arena.build(slot_loop, keep_spare) {
+            Ok(slot) => Ok(self.set_up(scheduler, slot, stack)),
+            Err(error) => {
+                self.retry_at.set(Time::after(RETRY));
+                Err(error)
+            }
+        }
+    }
+
+    /// Fills in the G of a slot that is new.
+    fn set_up(&self, scheduler: &Scheduler, slot: Slot, stack: StackClass) -> Stable<G> {
+        let arena = &self.class(stack).arena;
+        let g = G::of(arena.fiber(slot));
+        g.in_runtime.store(true, Relaxed);
+        g.runtime.set(Some(scheduler.runtime));
+        g.scheduler.set(Some(scheduler.pointer()));
+        g.home.set(Some(slot));
+        g.stack_class.set(stack);
+        g.set_stack(arena.stack(slot));
+        g
+    }
+
+    /// Makes a slot as new, with fresh thread-locals, and frees it.
+    ///
+    /// # Safety
+    /// It must have run its destructors, and be off its CPU and on no list. The caller must own the cache's P.
+    #[cfg_attr(not(feature = "sim"), expect(dead_code))]
+    pub(in crate::sched) unsafe fn renew(&self, scheduler: &Scheduler, cache: &SlotCache, g: Stable<G>) {
+        let Some(slot) = g.home.get() else { return };
+        let stack = g.stack_class.get();
+        // SAFETY: as the caller promises, and nobody visits the slots while a P is in use.
+        if unsafe { self.class(stack).arena.rebuild(slot, slot_loop) }.is_ok() {
+            self.give_back(cache, self.set_up(scheduler, slot, stack), Time::now());
+        }
+    }
+
+    /// Takes a goroutine's fiber in order to run it, however long that takes.
+    pub(in crate::sched) fn take_fiber(&self, g: Stable<G>) -> io::Result<()> {
+        if g.fiber.try_take() {
+            return Ok(());
+        }
+        g.home.get().map_or(Ok(()), |slot| self.arena_of(&g).take(slot))
+    }
+
+    /// Frees a slot, which may not yet have left its CPU.
+    #[inline]
+    #[doc(alias = "gfput")]
+    pub(in crate::sched) fn give_back(&self, cache: &SlotCache, g: Stable<G>, now: Time) {
+        if g.stack_class.get() != StackClass::DEFAULT || !cache.push(g) {
+            self.give_back_slowly(cache, g, now);
+        }
+    }
+
+    #[cold]
+    fn give_back_slowly(&self, cache: &SlotCache, g: Stable<G>, now: Time) {
+        if g.stack_class.get() == StackClass::DEFAULT {
+            self.spill(cache, cache::CAPACITY / 2, now);
+            cache.push(g);
+        } else {
+            self.class(g.stack_class.get()).free.push((g, now));
+        }
+    }
+
+    /// Moves all of a P's free slots to the pool.
+    pub(in crate::sched) fn flush(&self, cache: &SlotCache, now: Time) {
+        if !cache.is_empty() {
+            self.spill(cache, cache.len(), now);
+        }
+    }
+
+    fn spill(&self, cache: &SlotCache, count: usize, now: Time) {
+        self.class(StackClass::DEFAULT).free.edit(|free| cache.remove_oldest(count, |g| free.push_back((g, now))));
+    }
+
+    /// Has a goroutine wait until others have ended.
+    #[cold]
+    pub(in crate::sched) fn postpone(&self, runnable: Runnable, error: &io::Error) {
+        self.postponed.push(runnable);
+        if !self.has_reported_shortage.swap(true, Relaxed) {
+            report(format_args!(
+                "no room for another goroutine's stack (os error {}), with {} in use. New goroutines wait until others \
+                 end. The limit is on address space (`ulimit -v`, vm.overcommit_memory) or on mappings \
+                 (vm.max_map_count): raise it, or make stacks smaller with GOSCHED_STACK_SIZE",
+                error.raw_os_error().unwrap_or(libc::ENOMEM),
+                self.slots(),
+            ));
+        }
+    }
+
+    /// Accepts a slot that has run its destructors, and may not yet have left its CPU.
+    pub(in crate::sched) fn release_later(&self, g: Stable<G>) {
+        self.retired.push(g);
+    }
+
+    /// Accepts a slot that must keep its thread-locals to itself, and may not yet have left its CPU.
+    pub(in crate::sched) fn set_aside(&self, g: Stable<G>) {
+        self.set_aside.push(g);
+    }
+
+    /// How many slots hold memory.
+    pub(in crate::sched) fn slots(&self) -> usize {
+        self.classes.iter().map(|class| class.arena.occupied()).sum()
+    }
+
+    /// The address space of the stacks of those slots.
+    pub(in crate::sched) fn stack_bytes(&self, config: &Config) -> usize {
+        let bytes_of =
+            |(index, class): (usize, &Class)| class.arena.occupied() * StackClass::from_index(index).bytes(config);
+        self.classes.iter().enumerate().map(bytes_of).sum()
+    }
+
+    /// The next stop of the world publishes it to the monitor, by way of the control lock.
+    pub(in crate::sched) fn keep_slots(&self) -> KeepSlots<'_> {
+        self.keepers.fetch_add(1, Relaxed);
+        KeepSlots(self)
+    }
+
+    /// Visits every slot's G. The world must be stopped.
+    pub(in crate::sched) fn for_each(&self, mut visit: impl FnMut(Stable<G>)) {
+        for Class { arena, .. } in &self.classes {
+            arena.for_each(|slot| visit(G::of(arena.fiber(slot))));
+        }
+    }
+
+    pub(in crate::sched) fn for_each_postponed(&self, mut visit: impl FnMut(Runnable)) {
+        self.postponed.edit(|postponed| {
+            for runnable in postponed.iter() {
+                visit(runnable);
+            }
+        });
+    }
+
+    /// Whether [`tend`](Self::tend) has work that should not wait.
+    pub(in crate::sched) fn needs_tending(&self) -> bool {
+        self.retired.len() + self.postponed.len() > 0
+    }
+
+    /// Tries postponed goroutines again, releases retired slots, and retires more. The caller holds the control lock.
+    pub(in crate::sched) fn tend(&self, scheduler: &Scheduler, now: Time, retire: Retire) -> Backlog {
+        let is_short = self.postponed.len() > 0;
+        for runnable in std::iter::from_fn(|| self.postponed.pop()).take(PER_ROUND) {
+            submit::inject(scheduler, runnable);
+        }
+        let has_retired = self.retired.len() > 0;
+        self.release_retired();
+        let lifetime = match retire {
+            Retire::All => Duration::ZERO,
+            // Under a shortage, free slots of one size may be in the way of another.
+            Retire::Old if is_short => 10 * RETRY,
+            Retire::Old => LIFETIME,
+        };
+        let mut budget = PER_ROUND.saturating_sub(self.retired.len());
+        while budget > 0
+            && let Some(g) = self.take_one_to_retire(now, lifetime, retire)
+        {
+            // A slot that is resumed with no goroutine runs its destructors.
+            submit::inject(scheduler, Runnable::Resume(g));
+            budget -= 1;
+        }
+        for class in &self.classes {
+            class.free.edit(|free| free.trim());
+        }
+        if is_short || has_retired || budget < PER_ROUND { Backlog::Some } else { Backlog::None }
+    }
+
+    fn take_one_to_retire(&self, now: Time, lifetime: Duration, retire: Retire) -> Option<Stable<G>> {
+        if retire == Retire::All
+            && let Some(g) = self.set_aside.pop()
+        {
+            return Some(g);
+        }
+        self.classes.iter().filter(|class| class.free.len() > 0).find_map(|class| {
+            class.free.edit(|free| {
+                let (g, since) = free.front()?;
+                if now - since < lifetime && since >= id_shortage::last() {
+                    return None;
+                }
+                free.pop_front();
+                Some(g)
+            })
+        })
+    }
+
+    fn release_retired(&self) {
+        // Acquire pairs with the release in `KeepSlots::drop`.
+        if self.keepers.load(Acquire) > 0 {
+            return;
+        }
+        for g in std::iter::from_fn(|| self.retired.pop()).take(PER_ROUND) {
+            let mut backoff = Backoff::default();
+            while g.fiber.is_on_cpu() {
+                backoff.wait();
+            }
+            if let Some(slot) = g.home.get() {
+                // SAFETY: it is off its CPU and on no list, and the control lock keeps out those who visit every slot.
+                unsafe { self.arena_of(&g).release(slot) };
+            }
+        }
+        for class in &self.classes {
+            class.arena.sweep();
+        }
+    }
+}
+
+/// How many of a scheduler's slots hold memory.
+pub(crate) fn slots(scheduler: &Scheduler) -> usize {
+    scheduler.stacks.slots()
+}
+
+/// Has some of a scheduler's free slots run their destructors now, and not when they are old.
+pub(crate) fn retire_free_slots(scheduler: &Scheduler, _: &Section) -> Backlog {
+    let _control = scheduler.control.lock();
+    world::flush_slots(scheduler, Time::now());
+    scheduler.stacks.tend(scheduler, Time::now(), Retire::All)
+}

@@ -1,0 +1,14 @@
+//! The one way to block.
+//!
+//! A caller makes a [`Waiter`](waiter::Waiter), publishes it where a waker will look, and parks. A waker claims it,
+//! which only one can do, fills in whatever the caller is waiting for, and spends the resulting
+//! [`Wakeup`](wakeup::Wakeup). The waiter's memory stays valid from the claim until the wake-up, and may be gone the
+//! instant after.
+//!
+//! Most waiters are published in a [`WaitList`](list::WaitList), behind a [`Lock`](lock::Lock).
+
+pub(super) mod list;
+pub(super) mod lock;
+pub(super) mod reason;
+pub(super) mod waiter;
+pub(super) mod wakeup;

@@ -1,0 +1,80 @@
+//! Waking a waiter that has been claimed.
+
+use std::ptr::NonNull;
+
+use crate::contain::TaskWaker;
+use crate::sched::protocol::claim::Latch;
+use crate::sched::{G, Section, note_thread_woken, wake_goroutine};
+use crate::sys::heap;
+use crate::sys::pointer::Stable;
+
+pub(super) enum Target {
+    Goroutine(Stable<G>),
+    Thread(NonNull<Latch>),
+    Task(TaskWaker),
+}
+
+/// The duty to wake a claimed waiter. It may be kept for any time, inside or outside a section; if it is forgotten,
+/// the waiter sleeps for ever.
+#[must_use]
+pub(crate) struct Wakeup(pub(super) Target);
+
+// SAFETY: the waiter that it points to stays put until it is woken, and any thread may wake it.
+unsafe impl Send for Wakeup {}
+
+impl Wakeup {
+    /// Wakes the waiter, and publishes to it all that the caller wrote. Hold no lock: an async waker is user code,
+    /// and runs outside the section. This never unwinds.
+    #[inline]
+    pub(crate) fn wake(self, section: &Section) {
+        match self.0 {
+            Target::Goroutine(g) => wake_goroutine(section, g),
+            Target::Thread(latch) => wake_thread(section, latch),
+            Target::Task(waker) => section.outside(|| waker.wake()),
+        }
+    }
+}
+
+#[inline(never)]
+fn wake_thread(section: &Section, latch: NonNull<Latch>) {
+    note_thread_woken(section);
+    // SAFETY: the claimed thread keeps its latch until it is set.
+    unsafe { Latch::set(latch.as_ptr()) };
+}
+
+/// Wake-ups that are gathered under a lock, to be spent after it is released.
+#[must_use]
+pub(crate) struct Wakeups {
+    /// Most often there is only one, and then nothing is allocated.
+    first: Option<Wakeup>,
+    rest: heap::Vec<Wakeup>,
+}
+
+impl Wakeups {
+    #[inline]
+    pub(crate) const fn new() -> Wakeups {
+        Wakeups { first: None, rest: heap::vec() }
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, wakeup: Wakeup) {
+        match self.first {
+            None => self.first = Some(wakeup),
+            Some(_) => self.rest.push(wakeup),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn len(&self) -> usize {
+        usize::from(self.first.is_some()) + self.rest.len()
+    }
+
+    #[inline]
+    pub(crate) fn wake(self, section: &Section) {
+        let Some(first) = self.first else { return };
+        first.wake(section);
+        for wakeup in self.rest {
+            wakeup.wake(section);
+        }
+    }
+}
