@@ -1,8 +1,9 @@
 //! Goroutines for Rust: Go's G/M/P scheduler as a library.
 //!
 //! Write plain blocking code and start it with [`go`]. To all other code a goroutine looks like a thread, with its own
-//! thread-locals and [`ThreadId`](std::thread::ThreadId). But when it blocks, in a [channel](chan), in `std::sync`,
-//! in `std::thread::sleep` or inside a crate that has never heard of us, it parks and its OS thread runs another.
+//! thread-locals and [`ThreadId`](std::thread::ThreadId). But when it waits, it *parks*: it is set aside, and its OS
+//! thread runs another goroutine. That works in a [channel](chan), in `std::sync`, `std::net` and `std::thread::sleep`,
+//! and inside crates that know nothing of gosched.
 //!
 //! ```
 //! use gosched::{chan, go, select};
@@ -33,20 +34,41 @@
 //! Where `std::thread` or `crossbeam-channel` has the same thing, the names and signatures are theirs. Go's names are
 //! search aliases. Every blocking operation also works from a plain thread.
 //!
+//! # Platform
+//!
+//! Goroutines need **Linux on x86-64 or aarch64, with a dynamically linked glibc**. There, linking this crate **replaces
+//! libc functions** such as `read`, `poll` and `syscall` for the whole program, which is how blocking code comes to park.
+//! On a plain thread they do what libc's do. The first runtime also installs a panic hook, and handlers for SIGURG,
+//! SIGSEGV and SIGQUIT.
+//!
+//! On other 64-bit platforms, programs run on the *thread back end*, where each goroutine is an OS thread.
+//!
+//! # Guides
+//!
+//! | Guide | For |
+//! |---|---|
+//! | [Tutorial](guide::tutorial) | From a first goroutine to a server that shuts down cleanly. It assumes no Go |
+//! | [Coming from Go](guide::from_go) | Go's idioms beside gosched's; priorities and deadlocks |
+//! | [Compatibility](guide::compatibility) | Which crates and calls park; Tokio, allocators and `tracing` |
+//! | [Testing](guide::testing) | What fails a test; virtual time and replayable schedules |
+//! | [Debugging](guide::debugging) | From a symptom to a command |
+//! | [Observability](guide::observability) | Dumps, profiles, traces and metrics, and the features `inspect` and `otel` |
+//! | [Limits](guide::limits) | Where a goroutine is not a thread, and what happens when something runs out |
+//! | [Platforms](guide::platforms) | The thread back end, what was tested where, and seccomp |
+//!
 //! # Environment
 //!
 //! | Variable | Meaning | Default |
 //! |---|---|---|
-//! | `GOSCHED_PROCS`, else `GOMAXPROCS` | How many goroutines run at once | The CPUs that the cgroup quota and the affinity mask of the runtime's threads allow |
-//! | `GOSCHED_STACK_SIZE` | Each goroutine's stack, such as `64k` or `8MiB` | 1 MiB, or 2 MiB in a debug build, of which only what is touched takes memory |
+//! | `GOSCHED_PROCS`, else `GOMAXPROCS` | The number of *Ps*: how many goroutines run at once | The CPUs that the cgroup quota and the affinity mask of the runtime's threads allow |
+//! | `GOSCHED_STACK_SIZE` | The size of each goroutine's stack, such as `64k` or `8MiB` | See [stacks](guide::limits#stacks) |
 //! | `GOSCHED_BACKEND` | `goroutines`, or `threads` for one OS thread each | See [`backend`] |
-//! | `GOSCHED_SCHEDTRACE` | Prints the scheduler's state this often, in milliseconds; see [`debug`] | Off |
-//! | `GOSCHED_DEBUG_ADDR` | With the feature `inspect`: serves profiles and metrics on this port or address | Off |
-//! | `GOSCHED_TRACE` | With the feature `inspect`: writes an execution trace to this file | Off |
-//! | `GOSCHED_SEED` | With the feature `sim`, the one seed that `sim::explore` runs | All that it is given |
+//!
+//! Other variables turn on [the debug server and traces](guide::observability#features-and-variables), and
+//! [replay a simulation](guide::testing#running-simulations).
 //!
 //! A [`RuntimeBuilder`] wins over the environment. Spaces and letter case do not matter, and an empty value is unset.
-//! A program that is set-user-id, set-group-id or has file capabilities ignores all these variables.
+//! A program that is set-user-id, set-group-id or has file capabilities ignores all of gosched's variables.
 //!
 //! A runtime's threads take their affinity mask from the thread that starts it, so pin that thread only afterwards. To
 //! move a running program and have its number of Ps follow, use `taskset --all-tasks`.
@@ -62,6 +84,8 @@ mod contain;
 pub mod context;
 pub mod debug;
 mod goroutine;
+#[cfg(any(doc, doctest))]
+pub mod guide;
 #[cfg(goroutines)]
 mod hooks;
 pub mod metrics;
@@ -85,10 +109,6 @@ pub use goroutine::{
 };
 pub use gosched_macros::{main, test};
 pub use sched::{OnDeadlock, Priority};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../docs/from-go.md")]
-struct ComingFromGo;
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]
