@@ -80,6 +80,7 @@ pub(crate) use self::{
     runtime::process::{become_child, initialize, is_first_process, is_forked, malloc_is_libcs},
     runtime::scheduler::{Scheduler, SchedulerRef},
     section::{Section, as_thread, set_as_thread},
+    wait::in_libc::{handing_off, keeping_errno},
     worker::own_proc_load,
 };
 #[cfg(goroutines)]

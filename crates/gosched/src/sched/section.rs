@@ -27,7 +27,7 @@ enum Mode {
 /// parking. Entering is a preemption point, and so is leaving after a wake-up or a spawn.
 ///
 /// In a simulation both are scheduling points. So an entry that depends on the rest of the process, such as on a cache
-/// or a first use, must be made under [`sim::Unscheduled`], as all within `hooks::keeping_errno` are.
+/// or a first use, must be made under [`sim::Unscheduled`], as all within `keeping_errno` are.
 pub(crate) struct Section {
     mode: Cell<Mode>,
     _stays_on_its_stack: PhantomData<*const ()>,

@@ -4,6 +4,7 @@
 pub(crate) mod arch;
 pub(crate) mod clock;
 pub(crate) mod cpus;
+pub(crate) mod errno;
 pub(crate) mod fence;
 pub(crate) mod futex;
 pub(crate) mod heap;
@@ -12,6 +13,7 @@ pub(crate) mod loader;
 pub(crate) mod memory;
 pub(crate) mod pointer;
 pub(crate) mod raw;
+pub(crate) mod real;
 pub(crate) mod seccomp;
 pub(crate) mod signal;
 pub(crate) mod spin;

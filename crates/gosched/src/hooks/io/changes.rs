@@ -11,9 +11,9 @@ use super::descriptor::{Descriptor, Facts};
 use super::hand_off::handing_off;
 use super::history::{History, Origin};
 use super::{Direction, WOULD_BLOCK, failure, takes_over};
-use crate::hooks::real::real;
 use crate::hooks::{keeping_errno, to_libc};
 use crate::sched::{self, G, Section, as_thread};
+use crate::sys::real::real;
 
 fn forget(fd: c_int, facts: Facts) {
     Descriptor::find(fd).into_iter().for_each(|descriptor| descriptor.forget(facts));

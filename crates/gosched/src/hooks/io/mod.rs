@@ -26,7 +26,7 @@ macro_rules! hooks {
             #[inline(always)]
             unsafe fn libc_own($($argument: $type),*) -> $result {
                 // SAFETY: that is its signature, and the arguments are the caller's.
-                unsafe { $crate::hooks::real::real!($name($($type),*) -> $result)($($argument),*) }
+                unsafe { $crate::sys::real::real!($name($($type),*) -> $result)($($argument),*) }
             }
 
             let ours = {

@@ -9,9 +9,9 @@ use std::ffi::{c_int, c_void};
 use super::class::Class;
 use super::descriptor::Descriptor;
 use super::{failure, watch};
-use crate::hooks::real::real;
 use crate::hooks::{keeping_errno, to_libc};
 use crate::sched::{self, G};
+use crate::sys::real::real;
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn epoll_ctl(set: c_int, operation: c_int, member: c_int, event: *mut c_void) -> c_int {

@@ -14,8 +14,8 @@ use super::turn::accept_in_turn;
 use super::whole::{Shareable, buffer, buffers, finish, finish_on_socket, is_broken};
 use super::{Direction, WOULD_BLOCK, dead, failure, interruption, probe};
 use crate::context::Interrupt;
-use crate::hooks::real::real;
 use crate::sched::as_thread;
+use crate::sys::real::real;
 
 hooks! {
     #[uses(Use::Accept(fd))]

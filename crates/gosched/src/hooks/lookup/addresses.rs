@@ -8,8 +8,8 @@ use libc::addrinfo;
 use super::local::{Host, is_numeric};
 use super::{has_own_locale, look_up, wants_a_thread};
 use crate::hooks::handing_off;
-use crate::hooks::real::real;
 use crate::sched::as_thread;
+use crate::sys::real::real;
 
 /// `AI_IDN` and `AI_CANONIDN`.
 const INTERNATIONAL: c_int = 0x40 | 0x80;

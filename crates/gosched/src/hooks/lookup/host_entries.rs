@@ -9,8 +9,8 @@ use libc::{hostent, size_t, socklen_t};
 use super::local::{Host, is_numeric};
 use super::{look_up, wants_a_thread};
 use crate::hooks::handing_off;
-use crate::hooks::real::real;
 use crate::sched::as_thread;
+use crate::sys::real::real;
 
 /// Values of `h_errno`.
 const NETDB_INTERNAL: c_int = -1;

@@ -9,8 +9,8 @@ use libc::{sockaddr, sockaddr_in, sockaddr_in6, socklen_t};
 use super::local::Host;
 use super::{has_own_locale, look_up, wants_a_thread};
 use crate::hooks::handing_off;
-use crate::hooks::real::real;
 use crate::sched::as_thread;
+use crate::sys::real::real;
 
 /// No name is as long, so a buffer that is larger acts as one of this size.
 const MOST_BYTES: socklen_t = 1 << 16;

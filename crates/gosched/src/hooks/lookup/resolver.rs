@@ -5,8 +5,8 @@ use std::ffi::{CStr, CString, c_char, c_int, c_uint, c_ulong, c_ushort};
 use std::ptr::null;
 
 use super::host_entries;
-use crate::hooks::real::real;
 use crate::sched::as_thread;
+use crate::sys::real::real;
 
 const RES_INIT: c_ulong = 1;
 const SEARCH_DOMAINS: usize = 6;

@@ -7,6 +7,8 @@
 //!
 //! Most waiters are published in a [`WaitList`](list::WaitList), behind a [`Lock`](lock::Lock).
 
+#[cfg(goroutines)]
+pub(super) mod in_libc;
 pub(super) mod list;
 pub(super) mod lock;
 pub(super) mod reason;

@@ -11,7 +11,7 @@ use std::sync::atomic::Ordering::Relaxed;
 /// `pthread_cancel` through: under `panic=abort`, that is the one for which the compiler adds no check.
 macro_rules! real {
     ($name:ident($($argument:ty),*) -> $result:ty) => {{
-        static ADDRESS: $crate::hooks::real::Address = $crate::hooks::real::Address::new(concat!(stringify!($name), "\0"));
+        static ADDRESS: $crate::sys::real::Address = $crate::sys::real::Address::new(concat!(stringify!($name), "\0"));
         #[used]
         #[unsafe(link_section = ".init_array")]
         static AT_LOAD: extern "C" fn() = {
@@ -27,20 +27,20 @@ macro_rules! real {
         std::mem::transmute::<*mut std::ffi::c_void, Function>(ADDRESS.get())
     }};
 }
-pub(super) use real;
+pub(crate) use real;
 
-pub(super) struct Address {
+pub(crate) struct Address {
     address: AtomicPtr<c_void>,
     name: &'static str,
 }
 
 impl Address {
-    pub(super) const fn new(name: &'static str) -> Address {
+    pub(crate) const fn new(name: &'static str) -> Address {
         Address { address: AtomicPtr::new(std::ptr::null_mut()), name }
     }
 
     #[inline]
-    pub(super) fn get(&self) -> *mut c_void {
+    pub(crate) fn get(&self) -> *mut c_void {
         let address = self.address.load(Relaxed);
         if address.is_null() { self.find() } else { address }
     }
@@ -50,7 +50,7 @@ impl Address {
     }
 
     /// Null if this libc is too old to have it.
-    pub(super) fn look_up(&self) -> *mut c_void {
+    pub(crate) fn look_up(&self) -> *mut c_void {
         // SAFETY: the name is terminated. Reading the error frees it, and keeps it from the application.
         let address = unsafe {
             let address = libc::dlsym(libc::RTLD_NEXT, self.name().as_ptr());
