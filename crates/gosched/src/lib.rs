@@ -83,6 +83,8 @@ mod compile_fail;
 mod contain;
 pub mod context;
 pub mod debug;
+#[cfg(goroutines)]
+mod futex;
 mod goroutine;
 #[cfg(any(doc, doctest))]
 pub mod guide;

@@ -10,9 +10,10 @@ use libc::{
 };
 
 use super::futex_kernel as kernel;
-use super::futex_table::{self as table, ANY, Word, deferred};
 use super::sleep::{Deadline, duration};
 use super::{can_park_to_lock, keeping_errno, to_libc};
+use crate::futex::deferred;
+use crate::futex::table::{self, ANY, Word};
 use crate::sched::{self, G};
 use crate::sys::clock::Time;
 use crate::sys::raw;
@@ -149,7 +150,7 @@ impl Call {
             timeout => Deadline::new(clock, unsafe { duration(timeout as *const _) }?, absolute),
         };
         #[cfg(feature = "sim")]
-        if keeping_errno(|| super::simulated::outwait_outsiders(&word, self.val)) {
+        if keeping_errno(|| super::sim::outwait_outsiders(&word, self.val)) {
             return Some(0);
         }
         let woken = keeping_errno(|| deadline.wait(|deadline| table::wait(word, self.val, bitset, deadline)));

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64};
 
 use crossbeam_utils::CachePadded;
 
-use super::futex_table::{SHARD_COUNT, Word};
+use crate::futex::table::{SHARD_COUNT, Word};
 use crate::sched::Section;
 use crate::sys::raw;
 

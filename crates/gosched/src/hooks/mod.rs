@@ -7,28 +7,24 @@
 mod clone;
 mod futex;
 mod futex_kernel;
-mod futex_table;
 mod io;
 mod lookup;
-mod mutex;
-#[cfg(feature = "sim")]
-pub(crate) mod parking_lot;
 mod pause;
 // A sanitizer calls `dl_iterate_phdr` before the code that it has instrumented can run.
 #[cfg(not(sanitized))]
 mod phdr;
 mod pthread;
+mod pthread_mutex;
 mod ptrace;
 mod signal;
-#[cfg(feature = "sim")]
-pub(crate) mod simulated;
+pub(crate) mod sim;
 mod sleep;
 mod syscall;
 #[cfg(not(sanitized))]
 mod thread_start;
 mod thread_state;
 
-pub(crate) use futex_table::any_futex_has_changed;
+pub(crate) use crate::futex::any_futex_has_changed;
 
 use crate::sched::{G, handing_off, keeping_errno};
 use crate::sys::errno::{fail, to_libc};
@@ -38,7 +34,7 @@ use crate::sys::real;
 #[inline]
 fn can_park_to_lock() -> bool {
     #[cfg(feature = "sim")]
-    if parking_lot::is_in(parking_lot::Step::LockingBucket) {
+    if sim::parking_lot::is_in(sim::parking_lot::Step::LockingBucket) {
         return false;
     }
     G::current().can_park()

@@ -36,7 +36,7 @@ pub(super) enum Deadline {
 impl Deadline {
     pub(super) fn new(clock: clockid_t, time: Duration, absolute: bool) -> Deadline {
         #[cfg(feature = "sim")]
-        if let Some(lead) = super::simulated::lead_of(clock).filter(|_| absolute) {
+        if let Some(lead) = super::sim::lead_of(clock).filter(|_| absolute) {
             return Deadline::Monotonic(Time::ZERO + time.saturating_sub(lead));
         }
         match (absolute, clock) {

@@ -6,7 +6,7 @@ use std::ffi::c_long;
 #[cfg(not(feature = "sim"))]
 use self::failed as getrandom;
 #[cfg(feature = "sim")]
-use super::simulated::getrandom_by_number as getrandom;
+use super::sim::getrandom_by_number as getrandom;
 
 /// Gives each processor's instructions the same names to use.
 macro_rules! dispatch {

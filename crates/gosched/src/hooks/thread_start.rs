@@ -62,7 +62,7 @@ unsafe extern "C" fn pthread_create(
     argument: *mut c_void,
 ) -> c_int {
     #[cfg(feature = "sim")]
-    if super::simulated::refuses(crate::sched::sim::Escape::Thread) {
+    if super::sim::refuses(crate::sched::sim::Escape::Thread) {
         return libc::EPERM;
     }
     // SAFETY: the arguments are the caller's, as libc takes them.

@@ -32,14 +32,14 @@
 //! [`Backend::Goroutines`](crate::Backend::Goroutines).
 
 mod report;
-mod stage;
+mod runner;
 
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
 use report::Failed;
-use stage::Stage;
+use runner::Stage;
 
 use crate::goroutine::settings::Kind;
 use crate::sched::sim;

@@ -15,7 +15,7 @@ mod claim;
 mod duty;
 #[path = "../../src/sched/protocol/lease.rs"]
 mod lease;
-#[path = "../../src/hooks/futex_table/protocol/notices.rs"]
+#[path = "../../src/futex/protocol/notices.rs"]
 mod notices;
 #[path = "../../src/slot/protocol/occupancy.rs"]
 mod occupancy;

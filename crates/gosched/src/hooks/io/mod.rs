@@ -39,7 +39,7 @@ macro_rules! hooks {
                         #[cfg(feature = "sim")]
                         if $crate::sched::sim::current().is_some() {
                             let first = [$($argument as usize),*][0];
-                            let refused = $crate::hooks::simulated::refuses_io(stringify!($name), first);
+                            let refused = $crate::hooks::sim::refuses_io(stringify!($name), first);
                             return if refused { $crate::hooks::fail(libc::EPERM) } else { libc_own($($argument),*) };
                         }
                         match (|| -> Option<isize> { $body })() {

@@ -7,7 +7,7 @@ use std::process::Command;
 
 /// They name no version of libc, so that they load under any.
 pub fn compile(name: &str, flags: &[&str]) -> PathBuf {
-    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/hard/fixtures").join(name);
+    let source = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/glibc/fixtures").join(name);
     let (variable, usual) = if name.ends_with(".c") { ("CC", "cc") } else { ("CXX", "c++") };
     let program = std::env::var(format!("TARGET_{variable}")).unwrap_or(usual.into());
     let mut hasher = DefaultHasher::new();

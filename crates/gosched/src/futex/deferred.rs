@@ -5,7 +5,7 @@
 //! lock even to choose, the monitor wakes all who wait on the word. Futexes allow such spurious wake-ups.
 
 use super::protocol::notices::Wake;
-use super::{SHARDS, Shard, Sleeper, Word};
+use super::table::{SHARDS, Shard, Sleeper, Word};
 use crate::sched::{self, Section, WaitList, Wakeups};
 use crate::sys::spin::Backoff;
 
@@ -14,7 +14,7 @@ const LOCK_ATTEMPTS: usize = 8;
 
 /// Has at least `most` goroutines woken, if so many wait. Returns how many are known to be, which is never too many.
 #[cold]
-pub(in crate::hooks) fn wake(word: Word, most: usize, bitset: u32) -> usize {
+pub(crate) fn wake(word: Word, most: usize, bitset: u32) -> usize {
     let chosen = try_to_choose(word, most, bitset);
     let work = match chosen {
         Some(0) => return 0,

@@ -3,9 +3,6 @@
 //! The table loads a word only where the kernel would, as at the start of a wait. A word may be unmapped at any other
 //! time, even while somebody waits on it, so then the table has the kernel compare it, which cannot fault.
 
-pub(super) mod deferred;
-mod protocol;
-
 use std::alloc::System;
 use std::cell::Cell;
 use std::ffi::c_int;
@@ -16,15 +13,15 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use crossbeam_utils::CachePadded;
 use hashbrown::HashTable;
 
-use self::protocol::notices::{Unfinished, WordCount};
+use super::protocol::notices::{Unfinished, WordCount};
 use crate::sched::{self, Guard, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::raw;
 
-pub(super) const SHARD_COUNT: usize = 256;
+pub(crate) const SHARD_COUNT: usize = 256;
 
 /// The bitset that matches every other.
-pub(super) const ANY: u32 = u32::MAX;
+pub(crate) const ANY: u32 = u32::MAX;
 
 /// How many words one patrol checks, so that a million parked goroutines do not keep the monitor busy.
 const WORDS_PER_PATROL: usize = 16_384;
@@ -36,7 +33,7 @@ const CONTENDED: u32 = 2;
 /// A futex word.
 #[derive(Clone, Copy, PartialEq, Eq)]
 #[repr(transparent)]
-pub(super) struct Word(usize);
+pub(crate) struct Word(pub(super) usize);
 
 impl Word {
     /// None for an address that the kernel would refuse.
@@ -44,11 +41,11 @@ impl Word {
     /// # Safety
     /// The word must be valid whenever it is dereferenced.
     #[inline]
-    pub(super) unsafe fn new(address: usize) -> Option<Word> {
+    pub(crate) unsafe fn new(address: usize) -> Option<Word> {
         (address != 0 && address.is_multiple_of(4)).then_some(Word(address))
     }
 
-    pub(super) fn address(self) -> usize {
+    pub(crate) fn address(self) -> usize {
         self.0
     }
 
@@ -60,24 +57,24 @@ impl Word {
 
     /// Uses bits of the hash that the table within a shard does not.
     #[inline]
-    pub(super) fn shard_index(self) -> usize {
+    pub(crate) fn shard_index(self) -> usize {
         (self.hash() >> 48) as usize % SHARDS.len()
     }
 
     #[inline]
-    fn shard(self) -> &'static Shard {
+    pub(super) fn shard(self) -> &'static Shard {
         &SHARDS[self.shard_index()]
     }
 
     /// For a waker that has changed the word.
     #[inline]
-    pub(super) fn may_have_waiters(self) -> bool {
+    pub(crate) fn may_have_waiters(self) -> bool {
         self.shard().words.may_have_waiters()
     }
 
     /// The same, if the caller has passed a fence. Otherwise a hint.
     #[inline]
-    pub(super) fn seems_to_have_waiters(self) -> bool {
+    pub(crate) fn seems_to_have_waiters(self) -> bool {
         self.shard().words.seems_to_have_waiters()
     }
 
@@ -108,35 +105,35 @@ impl Deref for Word {
     }
 }
 
-struct Sleeper {
+pub(super) struct Sleeper {
     /// The word whose queue it is in, which a requeue changes.
     word: AtomicUsize,
-    bitset: u32,
+    pub(super) bitset: u32,
     /// Whether it has been moved to [`Queues::chosen`]. Used under the shard's lock.
-    is_chosen: Cell<bool>,
+    pub(super) is_chosen: Cell<bool>,
 }
 
-struct Queue {
+pub(super) struct Queue {
     word: Word,
     /// The word as the last patrol or waiter left it, and whether a patrol has since seen it change.
     seen: u32,
-    has_changed: bool,
-    sleepers: WaitList<Sleeper>,
+    pub(super) has_changed: bool,
+    pub(super) sleepers: WaitList<Sleeper>,
 }
 
-struct Queues {
-    by_word: HashTable<Queue, System>,
+pub(super) struct Queues {
+    pub(super) by_word: HashTable<Queue, System>,
     /// The sleepers that a [`deferred`] wake-up has counted, and that the monitor has yet to make runnable.
-    chosen: WaitList<Sleeper>,
+    pub(super) chosen: WaitList<Sleeper>,
 }
 
-struct Shard {
-    queues: Lock<Queues>,
-    words: WordCount,
-    unfinished: Unfinished,
+pub(super) struct Shard {
+    pub(super) queues: Lock<Queues>,
+    pub(super) words: WordCount,
+    pub(super) unfinished: Unfinished,
 }
 
-static SHARDS: [CachePadded<Shard>; SHARD_COUNT] = [const {
+pub(super) static SHARDS: [CachePadded<Shard>; SHARD_COUNT] = [const {
     CachePadded::new(Shard {
         queues: Lock::new(Queues { by_word: HashTable::new_in(System), chosen: WaitList::new() }),
         words: WordCount(AtomicUsize::new(0)),
@@ -160,7 +157,7 @@ impl Queues {
     }
 
     /// Edits the word's queue if it has one, and drops that if it is left empty.
-    fn edit<R>(&mut self, word: Word, edit: impl FnOnce(&mut Queue) -> R) -> Option<R> {
+    pub(super) fn edit<R>(&mut self, word: Word, edit: impl FnOnce(&mut Queue) -> R) -> Option<R> {
         let mut entry = self.by_word.find_entry(word.hash(), |queue| queue.word == word).ok()?;
         let result = edit(entry.get_mut());
         if entry.get().sleepers.is_empty() {
@@ -173,7 +170,7 @@ impl Queues {
 
 /// Parks while the word holds `expected`. Says whether it parked and was woken; None if the deadline came first.
 #[inline(always)]
-pub(super) fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> Option<bool> {
+pub(crate) fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> Option<bool> {
     let section = Section::enter();
     start_patrol(&section);
     let mut queues = word.shard().queues.lock(&section);
@@ -237,7 +234,7 @@ fn yield_to_holder(section: &Section, word: Word) {
 }
 
 /// Wakes up to `most` goroutines, and says how many.
-pub(super) fn wake(word: Word, most: usize, bitset: u32) -> usize {
+pub(crate) fn wake(word: Word, most: usize, bitset: u32) -> usize {
     let section = Section::enter();
     let mut wakeups = Wakeups::new();
     word.shard().queues.lock(&section).edit(word, |queue| queue.claim(most, bitset, &mut wakeups));
@@ -256,7 +253,7 @@ impl Queue {
 
 /// Wakes some of one word's goroutines and moves others to another word. Says how many of each, or None if the first
 /// word does not hold `expected`.
-pub(super) fn requeue(from: Word, to: Word, expected: Option<u32>, wake: usize, most: usize) -> Option<(usize, usize)> {
+pub(crate) fn requeue(from: Word, to: Word, expected: Option<u32>, wake: usize, most: usize) -> Option<(usize, usize)> {
     let (section, mut wakeups) = (Section::enter(), Wakeups::new());
     let (mut source, mut other) = lock_both(&section, from.shard_index(), to.shard_index());
     if expected.is_some_and(|expected| from.load(SeqCst) != expected) {

@@ -17,7 +17,7 @@ use crate::sys::loader;
 const MAX_FRAMES: usize = 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Step {
+pub(in crate::hooks) enum Step {
     /// Waiting for a bucket, which no goroutine of the caller's simulation holds at a scheduling point.
     LockingBucket,
     /// Reading the clock, to see whether a bucket's timer says to hand a lock over.
@@ -53,7 +53,7 @@ pub(crate) fn find_parking_lot() {
 }
 
 /// Whether the caller is a simulated goroutine in that step.
-pub(super) fn is_in(step: Step) -> bool {
+pub(in crate::hooks) fn is_in(step: Step) -> bool {
     let functions = || FUNCTIONS.get().into_iter().flatten().filter(move |(its_step, _)| *its_step == step);
     if sim::current().is_none() || functions().next().is_none() {
         return false;

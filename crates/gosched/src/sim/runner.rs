@@ -32,7 +32,7 @@ impl Stage {
             "gosched: a simulation needs the goroutine back end, but in this process each goroutine is an OS thread, \
              which the kernel schedules. Unset GOSCHED_BACKEND, or see the reason that was printed at start-up",
         );
-        crate::hooks::parking_lot::find_parking_lot();
+        crate::hooks::sim::parking_lot::find_parking_lot();
         let vacant = VACANT.lock().unwrap_or_else(PoisonError::into_inner).pop();
         match vacant {
             Some(stage) => stage,
@@ -68,7 +68,7 @@ impl Stage {
             }
         };
         if outcome.failure == Some(Failure::WokenFromOutside) {
-            crate::hooks::simulated::doubt_static_locks();
+            crate::hooks::sim::doubt_static_locks();
         }
         if outcome.failure.is_some() {
             abandon(simulation, runtime);

@@ -7,8 +7,8 @@ use std::time::Duration;
 use libc::{clockid_t, time_t, timespec, timeval};
 
 use super::parking_lot::{self, Step};
-use super::real::real;
-use super::{keeping_errno, to_libc};
+use crate::hooks::real::real;
+use crate::hooks::{keeping_errno, to_libc};
 use crate::sched::sim::{self, EPOCH, Escape, Failure};
 use crate::sched::{G, Lock, Section, as_thread};
 use crate::sys::clock::{self, Time};
@@ -18,7 +18,7 @@ use crate::sys::{futex, heap, loader, raw};
 const START_OF_DAY_CLOCKS: Duration = Duration::from_secs(946_684_800);
 
 /// How far `clock` is ahead of the monotonic one. None outside a simulation, and for a clock that it leaves real.
-pub(super) fn lead_of(clock: clockid_t) -> Option<Duration> {
+pub(in crate::hooks) fn lead_of(clock: clockid_t) -> Option<Duration> {
     sim::current()?;
     match clock {
         libc::CLOCK_REALTIME | libc::CLOCK_REALTIME_COARSE | libc::CLOCK_TAI => {
@@ -108,7 +108,7 @@ unsafe extern "C-unwind" fn getrandom(buffer: *mut c_void, len: usize, flags: c_
 }
 
 /// Where `syscall(SYS_getrandom, ..)` comes.
-pub(super) unsafe extern "C" fn getrandom_by_number(buffer: *mut c_void, len: usize, flags: c_uint) -> isize {
+pub(in crate::hooks) unsafe extern "C" fn getrandom_by_number(buffer: *mut c_void, len: usize, flags: c_uint) -> isize {
     // SAFETY: the arguments are the caller's, as the kernel takes them.
     unsafe {
         match fill(buffer, len) {
@@ -133,7 +133,7 @@ unsafe extern "C" fn getentropy(buffer: *mut c_void, len: usize) -> c_int {
 
 /// If the caller is a simulated goroutine in user code, fails its run and says so. The call should then return an
 /// error, which lets the goroutine give up its locks on the way to its next scheduling point.
-pub(super) fn refuses(escape: Escape) -> bool {
+pub(in crate::hooks) fn refuses(escape: Escape) -> bool {
     let simulation = sim::current().filter(|_| G::current().can_park());
     simulation.inspect(|simulation| keeping_errno(|| simulation.fail(Failure::Escaped(escape)))).is_some()
 }
@@ -141,7 +141,7 @@ pub(super) fn refuses(escape: Escape) -> bool {
 /// For a simulated goroutine's call of an I/O function, whose first argument is given. Files and printing are let
 /// through, to hold up the whole simulation for as long as they take. The rest wait for the world outside.
 #[cold]
-pub(super) fn refuses_io(function: &'static str, first_argument: usize) -> bool {
+pub(in crate::hooks) fn refuses_io(function: &'static str, first_argument: usize) -> bool {
     let fd = first_argument as c_int;
     let allowed = match function {
         "write" | "writev" if matches!(fd, libc::STDOUT_FILENO | libc::STDERR_FILENO) => true,
@@ -155,7 +155,7 @@ pub(super) fn refuses_io(function: &'static str, first_argument: usize) -> bool 
 /// True too for a number that is not open, which the real call will report.
 fn is_storage(fd: c_int) -> bool {
     const NULL_AND_ZERO: [libc::dev_t; 2] = [libc::makedev(1, 3), libc::makedev(1, 5)];
-    super::io::probe::status(fd).is_none_or(|status| match status.st_mode & libc::S_IFMT {
+    crate::hooks::io::probe::status(fd).is_none_or(|status| match status.st_mode & libc::S_IFMT {
         libc::S_IFCHR => NULL_AND_ZERO.contains(&status.st_rdev),
         kind => matches!(kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK),
     })
@@ -174,7 +174,7 @@ pub(crate) fn doubt_static_locks() {
 /// A lock in a `static`, such as standard output's or a `LazyLock`'s, may be held by another test. Parking on it would
 /// let other goroutines and the clock move, at a moment that no seed controls. A futex does not say who holds it, so
 /// the whole simulation stands still for a while: if the word changes meanwhile, an outsider changed it.
-pub(super) fn outwait_outsiders(word: &AtomicU32, expected: u32) -> bool {
+pub(in crate::hooks) fn outwait_outsiders(word: &AtomicU32, expected: u32) -> bool {
     const SLICE: Duration = Duration::from_millis(10);
     const SLICES: u32 = 25;
     /// For the two of std's locks that are held for long: the one around backtraces, and that of a `Once`.
