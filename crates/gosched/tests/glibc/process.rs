@@ -70,7 +70,12 @@ fn the_p_count_follows_the_cpus_unless_it_was_set() {
             let (following, fixed) = (Runtime::new().unwrap(), procs(3).build().unwrap());
             let mut one = rustix::thread::CpuSet::new();
             one.set(rustix::thread::sched_getcpu());
-            rustix::thread::sched_setaffinity(Some(rustix::process::getpid()), &one).unwrap();
+            // As `taskset -a` does, and as a change to the cpuset would. A thread may exit meanwhile.
+            for task in std::fs::read_dir("/proc/self/task").unwrap() {
+                let tid = task.unwrap().file_name().to_str().unwrap().parse().unwrap();
+                let result = rustix::thread::sched_setaffinity(rustix::process::Pid::from_raw(tid), &one);
+                assert!(matches!(result, Ok(()) | Err(rustix::io::Errno::SRCH)), "{result:?}");
+            }
             eventually(|| following.run(gosched::procs) == 1);
             assert_eq!(fixed.run(gosched::procs), 3);
         });
