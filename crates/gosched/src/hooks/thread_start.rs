@@ -8,8 +8,10 @@ use std::ffi::{c_int, c_void};
 use libc::{pthread_attr_t, pthread_t};
 
 use super::real::real;
+use crate::sched::os_thread::kernel_state::Aspect;
 use crate::sched::os_thread::lineage::Lineage;
 use crate::sys::heap;
+use crate::sys::signal::Mask;
 
 /// The ABI that lets `pthread_exit` through. Under `panic=abort`, that is the one for which the compiler adds no check.
 #[cfg(panic = "unwind")]
@@ -22,6 +24,8 @@ struct Start<T> {
     routine: Routine<T>,
     argument: *mut c_void,
     lineage: Lineage,
+    /// Attributes can give the thread another, but only recent versions of glibc can say whether they do.
+    makers_mask: Mask,
 }
 
 /// # Safety
@@ -31,27 +35,46 @@ unsafe extern "C-unwind" fn adopt_and_run<T>(start: *mut c_void) -> T {
     unsafe {
         let start = heap::Box::into_inner(heap::Box::from_raw_in(start.cast::<Start<T>>(), System));
         start.lineage.adopt();
+        if Mask::current() != start.makers_mask {
+            Lineage::note_change(Aspect::SignalMask);
+        }
         (start.routine)(start.argument)
     }
 }
 
-/// Has `create`, which returns zero for success, start a thread that adopts the caller's lineage and runs `routine`.
+/// Has `create`, which returns zero for success, start a thread that adopts `lineage` and runs `routine`.
 unsafe fn with_lineage<T>(
     routine: Routine<T>,
     argument: *mut c_void,
+    lineage: Option<Lineage>,
     create: impl FnOnce(*const c_void, *mut c_void) -> c_int,
 ) -> c_int {
-    let lineage = Lineage::current();
-    if lineage == Lineage::UNCHANGED {
-        return create(routine as *const c_void, argument);
-    }
-    let start = heap::Box::into_raw_with_allocator(heap::boxed(Start { routine, argument, lineage })).0;
+    let Some(lineage) = lineage else { return create(routine as *const c_void, argument) };
+    let start = heap::boxed(Start { routine, argument, lineage, makers_mask: Mask::current() });
+    let start = heap::Box::into_raw_with_allocator(start).0;
     let error = create(adopt_and_run::<T> as *const c_void, start.cast());
     if error != 0 {
         // SAFETY: there is no thread to take the box over.
         drop(unsafe { heap::Box::from_raw_in(start, System) });
     }
     error
+}
+
+/// The ways in which these attributes may make a thread differ from its maker, apart from the signal mask.
+fn aspects_set_by(attributes: &pthread_attr_t) -> impl Iterator<Item = Aspect> {
+    let mut scheduling = libc::PTHREAD_INHERIT_SCHED;
+    let mut cpus = [u64::MAX; size_of::<libc::cpu_set_t>() / 8];
+    // SAFETY: the attributes have been initialised, and each call writes no more than the variable that it is given.
+    let has_large_cpu_set = unsafe {
+        libc::pthread_attr_getinheritsched(attributes, &mut scheduling);
+        libc::pthread_attr_getaffinity_np(attributes, size_of_val(&cpus), cpus.as_mut_ptr().cast()) != 0
+    };
+    [
+        (Aspect::Sandbox, scheduling != libc::PTHREAD_INHERIT_SCHED),
+        (Aspect::Affinity, has_large_cpu_set || cpus != [u64::MAX; _]),
+    ]
+    .into_iter()
+    .filter_map(|(aspect, is_set)| is_set.then_some(aspect))
 }
 
 #[unsafe(no_mangle)]
@@ -68,7 +91,8 @@ unsafe extern "C" fn pthread_create(
     // SAFETY: the arguments are the caller's, as libc takes them.
     unsafe {
         let real = real!(pthread_create(*mut pthread_t, *const pthread_attr_t, *const c_void, *mut c_void) -> c_int);
-        with_lineage(routine, argument, |routine, argument| real(thread, attributes, routine, argument))
+        let lineage = Lineage::for_new_thread(attributes.as_ref().into_iter().flat_map(aspects_set_by));
+        with_lineage(routine, argument, lineage, |routine, argument| real(thread, attributes, routine, argument))
     }
 }
 
@@ -77,6 +101,7 @@ unsafe extern "C" fn thrd_create(thread: *mut pthread_t, routine: Routine<c_int>
     // SAFETY: the arguments are the caller's, as libc takes them.
     unsafe {
         let real = real!(thrd_create(*mut pthread_t, *const c_void, *mut c_void) -> c_int);
-        with_lineage(routine, argument, |routine, argument| real(thread, routine, argument))
+        let lineage = Lineage::for_new_thread(std::iter::empty());
+        with_lineage(routine, argument, lineage, |routine, argument| real(thread, routine, argument))
     }
 }

@@ -222,3 +222,118 @@ fn an_inherited_rounding_mode_survives_preemption() {
         });
     });
 }
+
+#[test]
+fn the_destructors_of_a_confined_goroutines_thread_locals_are_confined() {
+    struct Report(chan::Sender<[[bool; 2]; 2]>);
+    impl Drop for Report {
+        fn drop(&mut self) {
+            self.0.send([denied(), go(denied).join().unwrap()]).unwrap();
+        }
+    }
+    thread_local!(static REPORT: std::cell::OnceCell<Report> = const { std::cell::OnceCell::new() });
+    if is_emulated() {
+        return;
+    }
+    alone_on_both_back_ends(procs(2), || {
+        let (tx, rx) = chan::bounded(1);
+        go(move || {
+            deny_to_caller(FIRST);
+            REPORT.with(|report| assert!(report.set(Report(tx)).is_ok()));
+        });
+        assert_eq!(rx.recv().unwrap(), [[true, false]; 2]);
+    });
+}
+
+#[test]
+fn a_thread_that_libc_starts_for_a_timer_passes_its_sandbox_on() {
+    #[repr(C)]
+    struct ThreadEvent {
+        value: usize,
+        signal: libc::c_int,
+        notify: libc::c_int,
+        function: extern "C" fn(usize),
+        rest: [usize; 5],
+    }
+    static SEEN: std::sync::OnceLock<[[bool; 2]; 2]> = std::sync::OnceLock::new();
+    extern "C" fn on_timer(_: usize) {
+        SEEN.get_or_init(|| [denied(), go(denied).join().unwrap()]);
+    }
+    if is_emulated() {
+        return;
+    }
+    alone_on_both_back_ends(procs(2), || {
+        thread::spawn(|| gosched::run(|| ())).join().unwrap();
+        deny_to_caller(FIRST);
+        let mut event =
+            ThreadEvent { value: 0, signal: 0, notify: libc::SIGEV_THREAD, function: on_timer, rest: [0; _] };
+        let mut timer = std::ptr::null_mut();
+        let mut soon: libc::itimerspec = unsafe { std::mem::zeroed() };
+        soon.it_value.tv_nsec = 1;
+        assert_eq!(unsafe { libc::timer_create(libc::CLOCK_MONOTONIC, (&raw mut event).cast(), &mut timer) }, 0);
+        assert_eq!(unsafe { libc::timer_settime(timer, 0, &soon, std::ptr::null_mut()) }, 0);
+        eventually(|| SEEN.get().is_some());
+        assert_eq!(SEEN.get(), Some(&[[true, false]; 2]));
+    });
+}
+
+#[test]
+fn an_affinity_from_a_threads_attributes_is_passed_on() {
+    fn cpus() -> u32 {
+        rustix::thread::sched_getaffinity(None).unwrap().count()
+    }
+    extern "C" fn spawn_and_count(_: *mut libc::c_void) -> *mut libc::c_void {
+        std::ptr::without_provenance_mut(go(cpus).join().unwrap() as usize)
+    }
+    alone_on_both_back_ends(procs(2), || unsafe {
+        thread::spawn(|| gosched::run(|| ())).join().unwrap();
+        let mut attributes = std::mem::zeroed();
+        let mut one = std::mem::zeroed();
+        let mut thread = 0;
+        let mut count = std::ptr::null_mut();
+        libc::CPU_SET(libc::sched_getcpu() as usize, &mut one);
+        assert_eq!(libc::pthread_attr_init(&mut attributes), 0);
+        assert_eq!(libc::pthread_attr_setaffinity_np(&mut attributes, size_of_val(&one), &one), 0);
+        assert_eq!(libc::pthread_create(&mut thread, &attributes, spawn_and_count, std::ptr::null_mut()), 0);
+        assert_eq!(libc::pthread_join(thread, &mut count), 0);
+        assert_eq!(count.addr(), 1);
+    });
+}
+
+#[test]
+fn a_builder_that_becomes_nicer_still_passes_that_on() {
+    alone_on_both_back_ends(procs(1), || {
+        let nice = || rustix::process::getpriority_process(None).unwrap();
+        let (own, inherited) = thread::spawn(move || {
+            unsafe { libc::nice(1) };
+            let runtime = procs(1).build().unwrap();
+            unsafe { libc::nice(2) };
+            (nice(), runtime.run(nice))
+        })
+        .join()
+        .unwrap();
+        assert_eq!(inherited, own);
+    });
+}
+
+#[test]
+fn a_child_outlives_the_goroutines_that_later_change_its_parents_thread() {
+    use std::os::unix::process::CommandExt;
+    use std::process::{Command, Stdio};
+    if is_emulated() {
+        return;
+    }
+    alone_on_both_back_ends(procs(1), || {
+        let mut command = Command::new("cat");
+        command.stdin(Stdio::piped());
+        let die_with_parent =
+            || Ok(rustix::process::set_parent_process_death_signal(Some(rustix::process::Signal::KILL))?);
+        let mut child = unsafe { command.pre_exec(die_with_parent) }.spawn().unwrap();
+        for _ in 0..8 {
+            go(|| unsafe { libc::nice(1) }).join().unwrap();
+            sleep(ms(5));
+        }
+        drop(child.stdin.take());
+        assert_eq!(child.wait().unwrap().code(), Some(0));
+    });
+}

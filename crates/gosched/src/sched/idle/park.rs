@@ -15,6 +15,7 @@ use crate::sched::policy::{early_wake, search};
 use crate::sched::protocol::claim::Latch;
 use crate::sched::{M, P, Section, Worker};
 use crate::sys::clock::Time;
+use crate::sys::futex;
 use crate::sys::pointer::{AtomicStable, Stable};
 use crate::sys::thread;
 
@@ -259,4 +260,18 @@ fn is_needed_as_parent(m: Stable<M>) -> bool {
     m.sleeper.set_dismissed(false);
     lists.threads += 1;
     true
+}
+
+/// Keeps an M that may run nothing more, for the sake of child processes that other goroutines have started on it.
+pub(crate) fn outlive_children(m: Stable<M>) {
+    const LOOK_INTERVAL: Duration = Duration::from_millis(250);
+    signal_masks::give_up_signals(&m);
+    m.set_state(MState::Idle);
+    loop {
+        let is_closed = lock(&m.scheduler).is_closed;
+        if is_closed || !thread::has_children() {
+            return;
+        }
+        futex::sleep_until(Time::real() + LOOK_INTERVAL);
+    }
 }

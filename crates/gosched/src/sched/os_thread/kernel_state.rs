@@ -53,7 +53,8 @@ impl Aspect {
             }
             Aspect::FloatSettings => arch::float_settings(),
             Aspect::Affinity => hash(&*cpus::own_mask()),
-            Aspect::Nice => hash(rustix::process::getpriority_process(None).ok()),
+            // The nicer the thread, the higher this is.
+            Aspect::Nice => (rustix::process::getpriority_process(None).unwrap_or(0) + 20) as u64,
             Aspect::Name => hash(thread::Name::current()),
             Aspect::TimerSlack => hash(rustix::thread::current_timer_slack().ok()),
             Aspect::Sandbox | Aspect::NotInherited => 0,
@@ -61,13 +62,24 @@ impl Aspect {
     }
 }
 
-/// For each aspect that an M's pinned goroutine has changed, a digest of what it was.
+/// What an M's pinned goroutine has done to its thread.
 #[derive(Default)]
-pub(in crate::sched) struct Changes([Cell<Option<u64>>; Aspect::COUNT]);
+pub(in crate::sched) struct Changes {
+    /// For each aspect that it has changed, a digest of what that was.
+    originals: [Cell<Option<u64>>; Aspect::COUNT],
+    had_children: Cell<bool>,
+}
 
 impl Changes {
+    /// Whether the thread was the parent of a process before the first change. Such a child may have asked for a signal
+    /// at the thread's death, and is not the pinned goroutine's to end.
+    pub(in crate::sched) fn had_children(&self) -> bool {
+        self.had_children.get()
+    }
+
     pub(in crate::sched) fn forget(&self) {
-        for original in &self.0 {
+        self.had_children.set(false);
+        for original in &self.originals {
             original.set(None);
         }
     }
@@ -93,6 +105,9 @@ pub(crate) fn change<R: Copy>(aspect: Aspect, succeeded: fn(R) -> bool, call: im
     as_handler(|| {
         // The M is read only now, because until now the goroutine could move.
         let Some(m) = g.m.get() else { return call() };
+        if !g.is_pinned() {
+            m.local().changes.had_children.set(thread::has_children());
+        }
         let read_and_call = || (aspect.digest(), call());
         let (before, result) = match aspect {
             Aspect::Nice | Aspect::Sandbox => m.slice_hint.suspend_for(read_and_call),
@@ -113,7 +128,7 @@ pub(crate) fn change<R: Copy>(aspect: Aspect, succeeded: fn(R) -> bool, call: im
 
 /// Pins or unpins the calling goroutine, which must be unable to leave `m`.
 pub(super) fn note_change(m: &M, aspect: Aspect, before: u64, after: u64) {
-    let original = &m.local().changes.0[aspect as usize];
+    let original = &m.local().changes.originals[aspect as usize];
     match original.get() {
         None if after != before => {
             original.set(Some(before));

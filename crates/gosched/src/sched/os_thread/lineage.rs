@@ -6,12 +6,13 @@
 #![forbid(unsafe_code)]
 
 use std::cell::Cell;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use super::kernel_state::Aspect;
 use crate::sched::{G, as_thread};
 use crate::sys::signal::Mask;
+use crate::sys::thread::Tid;
 
 /// The aspects that a new thread inherits, and that can be read back. A name says nothing about how code runs.
 const READABLE: [Aspect; 5] =
@@ -23,7 +24,14 @@ const ORIGINAL: u64 = 0;
 /// A sandbox that nobody has asked about yet. Setting one up takes many calls, and only the last needs a number.
 const UNNUMBERED: u64 = u64::MAX;
 
-thread_local!(static OF_PLAIN_THREAD: Cell<Lineage> = const { Cell::new(Lineage::UNCHANGED) });
+/// Whether any thread has entered a sandbox. The kernel orders the write before the start of any thread inside that.
+static HAS_ANY_SANDBOX: AtomicBool = AtomicBool::new(false);
+
+thread_local! {
+    /// None until the thread has been given its maker's, or has been asked for its own.
+    static OF_PLAIN_THREAD: Cell<Option<Lineage>> = const { Cell::new(None) };
+    static PASSES_IT_ON: Cell<bool> = const { Cell::new(true) };
+}
 
 /// What has been done through libc to a thread and to those that it descends from.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,21 +57,54 @@ impl Lineage {
         })
     }
 
+    /// What to give a thread that the caller starts, whose attributes set these aspects. None under [`without_lineage`].
+    pub(crate) fn for_new_thread(set_by_attributes: impl Iterator<Item = Aspect>) -> Option<Lineage> {
+        if !PASSES_IT_ON.get() {
+            return None;
+        }
+        let mut lineage = Lineage::current();
+        for aspect in set_by_attributes {
+            lineage.change(aspect);
+        }
+        Some(lineage)
+    }
+
     /// Gives a thread that has just started the lineage of its maker.
     pub(crate) fn adopt(self) {
-        edit(|lineage| *lineage = self);
+        OF_PLAIN_THREAD.set(Some(self));
+    }
+
+    /// The lineage of a thread whose start no hook saw. Unless that is the main one, libc has started it, as it does for
+    /// `SIGEV_THREAD`, and it may be in any sandbox that there is.
+    #[cold]
+    fn of_unseen_thread() -> Lineage {
+        let mut lineage = Lineage::UNCHANGED;
+        if Tid::current().0 as u32 != std::process::id() {
+            for aspect in READABLE {
+                lineage.change(aspect);
+            }
+            if HAS_ANY_SANDBOX.load(Relaxed) {
+                lineage.enter_sandbox();
+            }
+        }
+        lineage
     }
 
     /// Notes that a call may have changed `aspect` of the caller's OS thread.
-    pub(super) fn note_change(aspect: Aspect) {
-        edit(|lineage| match aspect {
-            Aspect::Sandbox => lineage.enter_sandbox(),
+    pub(crate) fn note_change(aspect: Aspect) {
+        edit(|lineage| lineage.change(aspect));
+    }
+
+    fn change(&mut self, aspect: Aspect) {
+        match aspect {
+            Aspect::Sandbox => self.enter_sandbox(),
             Aspect::AlternateStack | Aspect::Name | Aspect::NotInherited => {}
-            _ => lineage.touched |= 1 << aspect as u8,
-        });
+            _ => self.touched |= 1 << aspect as u8,
+        }
     }
 
     fn enter_sandbox(&mut self) {
+        HAS_ANY_SANDBOX.store(true, Relaxed);
         let left = std::mem::replace(&mut self.sandbox, UNNUMBERED);
         if left != UNNUMBERED
             && let Some(free) = self.outer.iter_mut().find(|outer| **outer == ORIGINAL)
@@ -84,25 +125,27 @@ impl Lineage {
 
 /// Changes the record of the caller's OS thread, and returns it. An M keeps its own where its goroutines can reach it.
 fn edit(change: impl FnOnce(&mut Lineage)) -> Lineage {
-    let apply = |record: &Cell<Lineage>| {
-        let mut lineage = record.get();
+    as_thread(|| {
+        let m = G::current().m.get();
+        let mut lineage = match m {
+            Some(m) => m.local().lineage.get(),
+            None => OF_PLAIN_THREAD.get().unwrap_or_else(Lineage::of_unseen_thread),
+        };
         change(&mut lineage);
-        record.set(lineage);
+        match m {
+            Some(m) => m.local().lineage.set(lineage),
+            None => OF_PLAIN_THREAD.set(Some(lineage)),
+        }
         lineage
-    };
-    as_thread(|| match G::current().m.get() {
-        Some(m) => apply(&m.local().lineage),
-        None => OF_PLAIN_THREAD.with(apply),
     })
 }
 
 /// Calls `f` on a plain thread, and the threads that it starts get no lineage. Receiving one uses `malloc`, which a
 /// slot's donor must not.
 pub(crate) fn without_lineage<T>(f: impl FnOnce() -> T) -> T {
-    let own = Lineage::current();
-    Lineage::UNCHANGED.adopt();
+    PASSES_IT_ON.set(false);
     let value = f();
-    own.adopt();
+    PASSES_IT_ON.set(true);
     value
 }
 
@@ -162,6 +205,7 @@ impl Baseline {
                 is_same = false;
                 adds_nothing &= match aspect {
                     Aspect::SignalMask => digest & !self.digests[index] == 0,
+                    Aspect::Nice => digest < self.digests[index],
                     _ => self.lineage.has_touched(aspect),
                 };
             }

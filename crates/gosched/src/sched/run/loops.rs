@@ -29,7 +29,8 @@ pub(crate) extern "C" fn slot_loop() -> ! {
         // SAFETY: the task was spawned once, for this slot, and is valid until its body ends it.
         let spawner = unsafe {
             let task = pointer.get();
-            let (body, spawner) = (task.body, task.spawner);
+            let body = task.body;
+            let spawner = task.spawner;
             events::starting(task);
             body(pointer.as_ptr(), section);
             spawner
@@ -37,13 +38,12 @@ pub(crate) extern "C" fn slot_loop() -> ! {
         if id_shortage::last() != earlier_shortage {
             stop_after_shortage(section);
         }
+        if g.is_pinned() {
+            // Its thread may be in a sandbox, where its thread-locals must be dropped and from which they must not escape.
+            retire_slot(section);
+        }
         let worker = own_worker(section);
-        let next = if g.is_pinned() {
-            pin::end_while_pinned(&worker);
-            None
-        } else {
-            pick::pick_after_end(&worker, spawner)
-        };
+        let next = pick::pick_after_end(&worker, spawner);
         match next {
             // A new goroutine runs in this slot, with no switch at all.
             Some(Runnable::Start(task)) if task.stack == g.stack_class.get() => {
@@ -145,6 +145,9 @@ pub(crate) fn scheduler_loop(m: Stable<M>, section: &Section) {
     }
     if let Some(worker) = section.worker() {
         idle::give_up_p(worker);
+    }
+    if m.local().must_exit.get() && m.local().changes.had_children() {
+        park::outlive_children(m);
     }
     m.set_state(MState::Unused);
 }
