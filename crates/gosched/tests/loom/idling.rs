@@ -23,7 +23,7 @@ struct World {
 }
 
 impl World {
-    fn recruit(&self) {
+    fn wake_one(&self) {
         if self.searchers.counts().busy(PROCS) >= self.width.load(Relaxed) {
             return;
         }
@@ -37,13 +37,13 @@ impl World {
     fn submit(&self) {
         self.has_work.store(true, Relaxed);
         if self.searchers.announce(self.queued) {
-            self.recruit();
+            self.wake_one();
         }
     }
 
     fn last_look(&self) {
         if self.searchers.last_look(|queued| queued == self.queued && self.has_work.load(Relaxed)) {
-            self.recruit();
+            self.wake_one();
         }
     }
 
@@ -106,7 +106,7 @@ fn two_searchers_stop_at_once() {
 }
 
 #[test]
-fn a_searcher_dozes_and_wakes_without_its_p() {
+fn a_searcher_naps_and_wakes_without_its_p() {
     check(
         0,
         1,
@@ -120,7 +120,7 @@ fn a_searcher_dozes_and_wakes_without_its_p() {
 }
 
 #[test]
-fn two_submitters_recruit_one_searcher() {
+fn two_submitters_wake_one_one_searcher() {
     check(2, 0, &[World::submit]);
 }
 

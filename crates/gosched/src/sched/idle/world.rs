@@ -14,7 +14,7 @@ pub(crate) fn set_stopping(scheduler: &Scheduler, is_stopping: bool) {
     scheduler.idle.is_stopping.store(is_stopping, Relaxed);
 }
 
-/// For a stop of the world: makes idle the Ps that are waiting for a thread, and says whether every P now is.
+/// For a stop of the world: makes idle the Ps that are waiting for a thread. True if every P now is idle.
 pub(crate) fn are_all_gathered(scheduler: &Scheduler) -> bool {
     let mut lists = lock(scheduler);
     while let Some(p) = lists.needing_thread.pop_front() {

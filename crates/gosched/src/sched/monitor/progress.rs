@@ -94,17 +94,26 @@ mod tests {
             for member in 0..MEMBERS {
                 let tx = tx.clone();
                 crate::go(move || {
-                    (0..50).for_each(|_| (crate::sleep(Duration::from_micros(20)), _ = tx.send(member)).1)
+                    for _ in 0..50 {
+                        crate::sleep(Duration::from_micros(20));
+                        tx.send(member).unwrap();
+                    }
                 });
             }
             drop(tx);
-            let sum: usize = rx.iter().inspect(|member| limit(1 + member % 2)).sum();
+            let mut sum = 0;
+            for member in rx.iter() {
+                limit(1 + member % 2);
+                sum += member;
+            }
             // Only the monitor's lifting of this one lets all three run at once.
             limit(1);
             let spin = move || (spinning.fetch_add(1, Relaxed), while spinning.load(Relaxed) < 3 {}).1;
             let others = [spin.clone(), spin.clone()].map(crate::go);
             spin();
-            others.into_iter().for_each(|other| other.join().unwrap());
+            for other in others {
+                other.join().unwrap();
+            }
             total.send(sum)
         });
         assert_eq!(totals.recv_timeout(Duration::from_secs(30)), Ok(50 * (0..MEMBERS).sum::<usize>()));

@@ -261,8 +261,11 @@ mod tests {
         let speed = |procs| 100_000 - 1000 * procs as u64;
         let narrow = sample(Some(1), speed);
         for computing in [Sample { operations: 50, ..narrow }, Sample { has_straggler: true, ..narrow }] {
-            let (mut tuner, mut limit) = (Tuner::default(), None);
-            (0..90).for_each(|_| limit = tuner.observe(sample(limit, speed), Time::ZERO));
+            let mut tuner = Tuner::default();
+            let mut limit = None;
+            for _ in 0..90 {
+                limit = tuner.observe(sample(limit, speed), Time::ZERO);
+            }
             assert_eq!((limit, tuner.observe(computing, Time::ZERO)), (Some(1), None));
         }
     }

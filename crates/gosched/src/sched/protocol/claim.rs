@@ -71,7 +71,7 @@ impl Latch {
         self.0.load(Acquire) == Self::SET
     }
 
-    /// Sleeps until the latch is set, and says whether that came before `deadline`.
+    /// Sleeps until the latch is set. False if `deadline` came first.
     pub(crate) fn wait(&self, deadline: Time) -> bool {
         // Acquire pairs with the release in `set`.
         while self.0.compare_exchange(Self::CLEAR, Self::SLEEPING, Relaxed, Acquire) != Err(Self::SET) {
@@ -82,7 +82,7 @@ impl Latch {
         true
     }
 
-    /// Clears the latch for another wait, and says whether it was set. Only for the thread that sleeps on it.
+    /// Clears the latch for another wait. True if it was set. Only for the thread that sleeps on it.
     pub(crate) fn reset(&self) -> bool {
         // Acquire pairs with the release in `set`.
         self.0.swap(Self::CLEAR, Acquire) == Self::SET

@@ -3,6 +3,8 @@
 //! The asker posts it and then sets each thread's latch. A thread resets its latch and then looks for the duty, so a
 //! request that it misses leaves its latch set.
 
+#![forbid(unsafe_code)]
+
 use std::ptr::{NonNull, null_mut};
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 

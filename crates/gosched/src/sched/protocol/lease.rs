@@ -10,6 +10,8 @@
 //! Either the monitor sees that the M is inside and gives up, or the M sees the request. Then both race to change
 //! the same word, and the P is the winner's. The M's side is two plain stores and a load.
 
+#![forbid(unsafe_code)]
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::env::{AtomicBool, AtomicU32, heavy_fence, light_fence};
@@ -21,7 +23,7 @@ pub(crate) struct Requests(u32);
 impl Requests {
     /// The goroutine should let others run.
     pub(crate) const YIELD: Requests = Requests(1);
-    /// The P's periodic chores are overdue.
+    /// The P's maintenance is overdue.
     pub(crate) const MAINTENANCE: Requests = Requests(1 << 1);
     /// The P was taken.
     pub(crate) const REVOKED: Requests = Requests(1 << 2);

@@ -130,7 +130,8 @@ impl<T, const N: usize> Producer<'_, T, N> {
     #[inline]
     #[must_use]
     pub(crate) fn push(&self, entry: NonNull<T>) -> bool {
-        let (ring, tail) = (self.0, self.0.tail.load(Relaxed));
+        let ring = self.0;
+        let tail = self.0.tail.load(Relaxed);
         // Acquire pairs with the release of whoever moved `head`.
         if tail.wrapping_sub(ring.head.load(Acquire)) as usize == N {
             return false;
@@ -144,7 +145,8 @@ impl<T, const N: usize> Producer<'_, T, N> {
     /// Takes the older half of a full ring, oldest first, or nothing if it is no longer full. Use it up before the
     /// next push.
     pub(crate) fn take_overflow(&self) -> impl Iterator<Item = NonNull<T>> {
-        let (ring, half) = (self.0, N as u32 / 2);
+        let ring = self.0;
+        let half = N as u32 / 2;
         let head = ring.tail.load(Relaxed).wrapping_sub(N as u32);
         // Only the producer writes cells, so it may claim them first. Release pairs with the acquire in `backlog`.
         let claimed = ring.head.compare_exchange(head, head.wrapping_add(half), Release, Relaxed).map_or(0, |_| half);
@@ -153,7 +155,8 @@ impl<T, const N: usize> Producer<'_, T, N> {
 
     /// Moves the older half of `victim`, rounded up, into this ring as far as it has room, and says how many.
     pub(crate) fn steal_half(&self, victim: &Ring<T, N>) -> usize {
-        let (ring, tail) = (self.0, self.0.tail.load(Relaxed));
+        let ring = self.0;
+        let tail = self.0.tail.load(Relaxed);
         let room = (N - ring.backlog()) as u32;
         loop {
             // The orderings are those of `pop`.

@@ -7,15 +7,17 @@
 //! submitter                          searcher, giving up or finding other work
 //! 1. queue the work                  1. count itself out
 //! 2. fence                           2. fence
-//! 3. if nobody searches, recruit     3. look at every queue; if there is work, recruit
+//! 3. if nobody searches, wake an M   3. look at every queue; if there is work, wake an M
 //! ```
 //!
 //! The two fences are totally ordered. If the submitter's is first, the searcher sees the work. If not, the submitter
-//! sees that it has stopped, and either recruits or sees another searcher, who owes the same last look. Acquire and
+//! sees that it has stopped, and either wakes an M or sees another searcher, who owes the same last look. Acquire and
 //! release would not do: both sides could read old values.
 //!
-//! A *dozer* is a searcher that found only queues which their owners were emptying faster than stealing would. It
+//! A *napper* is a searcher that found only queues which their owners were emptying faster than stealing would. It
 //! sleeps briefly instead of spinning, and stands in for a searcher towards work on a P's own queues.
+
+#![forbid(unsafe_code)]
 
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
@@ -77,7 +79,7 @@ impl Searchers {
         Counts(self.0.load(Relaxed))
     }
 
-    /// The submitter's steps 2 and 3: whether to recruit for the work just queued.
+    /// The submitter's steps 2 and 3: whether to wake an M for the work just queued.
     #[inline]
     pub(crate) fn announce(&self, queued: Queued) -> bool {
         // Pairs with the fence in `last_look`.
@@ -86,7 +88,7 @@ impl Searchers {
     }
 
     /// The searcher's steps 2 and 3, owed by every M that stops searching or dozing or makes a P idle: whether to
-    /// recruit. `has_work` is asked only about the queues that nobody else is covering.
+    /// wake an M. `has_work` is asked only about the queues that nobody else is covering.
     pub(crate) fn last_look(&self, mut has_work: impl FnMut(Queued) -> bool) -> bool {
         // Pairs with the fence in `announce`.
         fence(SeqCst);

@@ -14,7 +14,7 @@ use crate::sys::pointer::Stable;
 /// Which goroutine to prefetch when the one that is switching away is next resumed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Expect {
-    /// The same successor, as when each stage of a pipeline wakes the next.
+    /// Its present successor again, as when each stage of a pipeline wakes the next.
     SameSuccessor,
     /// One a little further round the ring.
     RingOrder,

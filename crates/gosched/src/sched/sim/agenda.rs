@@ -1,5 +1,7 @@
 //! A binary heap that keeps clear of the global allocator.
 
+#![forbid(unsafe_code)]
+
 use crate::sys::heap;
 
 /// Gives up its least entry first.
@@ -57,7 +59,8 @@ mod tests {
     #[test]
     fn agenda_matches_std() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut ours, mut model) = (Agenda::default(), std::collections::BinaryHeap::new());
+        let mut ours = Agenda::default();
+        let mut model = std::collections::BinaryHeap::new();
         for _ in 0..20_000 {
             match (random.u8(..100), random.u16(..500)) {
                 (0, _) => {

@@ -211,7 +211,9 @@ impl Run {
 
     /// Notes the slot that a new goroutine has been given.
     pub(super) fn bind(&mut self, who: usize, g: Stable<G>) {
-        self.member(who).into_iter().for_each(|member| member.runnable = Runnable::Resume(g));
+        if let Some(member) = self.member(who) {
+            member.runnable = Runnable::Resume(g);
+        }
     }
 
     pub(super) fn queue(&mut self, who: usize) {
@@ -222,7 +224,9 @@ impl Run {
 
     /// Makes runnable a goroutine whose wait a waker has claimed.
     pub(super) fn wake(&mut self, who: usize) {
-        self.member(who).into_iter().for_each(|member| member.wait = None);
+        if let Some(member) = self.member(who) {
+            member.wait = None;
+        }
         self.queue(who);
     }
 
@@ -286,7 +290,8 @@ impl Run {
             // has won, it will queue the goroutine again.
             // SAFETY: promised to `park`.
             if member.wait.take().is_none_or(|(claim, _)| unsafe { claim.as_ref() }.take(TIMED_OUT)) {
-                let (id, runnable) = (member.id, member.runnable);
+                let id = member.id;
+                let runnable = member.runnable;
                 (self.current, self.culprit, self.steps) = (Some(who), id, self.steps + 1);
                 return Choice::Run(who, runnable);
             }

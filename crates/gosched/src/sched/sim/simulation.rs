@@ -51,7 +51,7 @@ impl Simulation {
         self.runs.fetch_add(1, Relaxed);
     }
 
-    /// Holds the caller's thread until the run has ended, and says whether that came before `deadline`.
+    /// Holds the caller's thread until the run has ended. False if `deadline` came first.
     pub(crate) fn wait(&self, deadline: Time) -> bool {
         self.ended.wait(deadline)
     }

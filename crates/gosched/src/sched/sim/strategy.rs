@@ -11,6 +11,8 @@
 //! A seed must mean the same whatever ran before, so `k` cannot be learned from earlier runs. It is guessed, and after
 //! that many steps a new *round* starts with a new order, which also keeps anyone from starving.
 
+#![forbid(unsafe_code)]
+
 use fastrand::Rng;
 
 use super::agenda::Agenda;

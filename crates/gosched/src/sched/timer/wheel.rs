@@ -168,7 +168,9 @@ mod tests {
     fn timers_fire_once_in_order_never_early_and_within_a_tick() {
         for seed in 0..40 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (mut wheel, mut pending, mut now) = (Wheel::new(), Vec::new(), random.u64(..1 << 50));
+            let mut wheel = Wheel::new();
+            let mut pending = Vec::new();
+            let mut now = random.u64(..1 << 50);
             for name in 0..2000 {
                 let span = 1 << random.u32(..40);
                 match random.u8(..4) {

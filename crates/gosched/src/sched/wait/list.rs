@@ -21,7 +21,8 @@ impl<T> WaitNode<T> {
     /// A claim through this node gives the waiter `Outcome::Woken(token)`.
     #[inline]
     pub(crate) fn new(waiter: &Waiter, token: u32, data: T) -> Self {
-        let (previous, next) = (Cell::new(None), Cell::new(None));
+        let previous = Cell::new(None);
+        let next = Cell::new(None);
         WaitNode { waiter: NonNull::from(waiter), token, linked: Cell::new(false), previous, next, data }
     }
 }
@@ -102,7 +103,8 @@ impl<T> WaitList<T> {
         if !node.linked.replace(false) {
             return;
         }
-        let (previous, next) = (node.previous.get(), node.next.get());
+        let previous = node.previous.get();
+        let next = node.next.get();
         match self.follow(previous) {
             Some(before) => before.next.set(next),
             None => self.head = next,

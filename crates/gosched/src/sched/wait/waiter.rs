@@ -1,5 +1,7 @@
 //! One wait, by a goroutine, a plain thread or an async task.
 
+#![forbid(unsafe_code)]
+
 use std::cell::Cell;
 use std::ptr::NonNull;
 
