@@ -10,6 +10,7 @@ mod hand_off;
 mod identity;
 mod lifetime;
 mod pinning;
+mod policies;
 mod preemption;
 mod priorities;
 mod std_sync;
