@@ -27,7 +27,7 @@ pub(super) struct Facts {
 impl Facts {
     pub(super) fn of(seen: &GoroutineView<'_>) -> Facts {
         let &GoroutineView { task, runtime_id: runtime, state, wait, pinned, tid, ref place } = seen;
-        let (id, parent, site, priority) = (task.id(), task.parent, task.site, task.priority.own());
+        let (id, parent, site, priority) = (task.id(), task.parent, task.site, task.priority.current());
         let started = !matches!(place, Place::Unstarted);
         let thread = if let Place::OnThread(whereabouts) = place { Some(*whereabouts) } else { None };
         Facts { id, parent, runtime, site, priority, state, wait, pinned, started, tid, thread }
