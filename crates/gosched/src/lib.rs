@@ -99,6 +99,7 @@ mod slot;
 pub mod sync;
 #[cfg_attr(not(goroutines), path = "sys/portable.rs")]
 mod sys;
+mod waitgraph;
 
 pub use allocator::PerThread;
 pub use debug::Deadlock;

@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 use std::thread::Result;
 
-use super::scope::Census;
+use super::scope::ScopeCount;
 use super::under_test;
 use crate::contain::{TaskWaker, discard};
 use crate::sched::{self, G, Lock, Options, Section, Task, Wait, WaitReason, Waiter, Wakeup};
-use crate::sync::graph::{self, Me, Target, Waiting};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
+use crate::waitgraph::{self, Me, Target, Waiting};
 
 #[derive(Clone, Copy)]
 enum Stage {
@@ -38,7 +38,7 @@ unsafe impl Send for Stage {}
 struct Header {
     task: Task,
     stage: Lock<Stage>,
-    scope: Option<Ref<Census>>,
+    scope: Option<Ref<ScopeCount>>,
 }
 
 #[repr(C)]
@@ -104,7 +104,7 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
             }
         }
         if let Some(scope) = scope {
-            Census::leave(scope, section, panicked);
+            ScopeCount::leave(scope, section, panicked);
         }
     }
 
@@ -118,7 +118,7 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
 
 /// Drops a result that nobody has joined. A panic in it fails a simulation, unless a scope will raise it.
 #[inline(always)]
-fn discard_unjoined<T>(result: Result<T>, scope: Option<Ref<Census>>) {
+fn discard_unjoined<T>(result: Result<T>, scope: Option<Ref<ScopeCount>>) {
     if let (Err(panic), None) = (&result, scope) {
         crate::sched::sim::note_unjoined_panic(&**panic);
     }
@@ -152,7 +152,7 @@ impl<T> Share<T> {
     pub(super) unsafe fn new<F: FnOnce() -> T + Send, E>(
         closure: F,
         options: Options,
-        scope: Option<Ref<Census>>,
+        scope: Option<Ref<ScopeCount>>,
         start: impl FnOnce(Ref<Task>) -> std::result::Result<(), E>,
     ) -> std::result::Result<Share<T>, E>
     where
@@ -247,7 +247,7 @@ fn advance(header: &Header, next: Stage) -> bool {
 }
 
 /// Fails, with the goroutine still running, only if it `may_unwind` and is found on a cycle.
-fn wait_until_finished(header: &Header, wait: Wait, may_unwind: bool) -> std::result::Result<(), graph::Payload> {
+fn wait_until_finished(header: &Header, wait: Wait, may_unwind: bool) -> std::result::Result<(), waitgraph::Payload> {
     let caller = G::current().task();
     let is_listed = caller.is_some_and(|caller| caller.id() != header.task.parent);
     if is_listed {

@@ -12,9 +12,9 @@ use super::spawn::expect_spawned;
 use super::{Builder, GoroutineId, JoinHandle};
 use crate::contain::discard;
 use crate::sched::{Lock, Section, Wait, WaitReason};
-use crate::sync::graph::{Target, Waiting};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
+use crate::waitgraph::{Target, Waiting};
 
 /// Runs `f`, which may start goroutines that borrow local data, and waits for them all before it returns.
 ///
@@ -34,7 +34,7 @@ pub fn scope<'env, F, T>(f: F) -> T
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
-    let scope = Scope { census: Census::default(), scope: PhantomData, env: PhantomData };
+    let scope = Scope { census: ScopeCount::default(), scope: PhantomData, env: PhantomData };
     let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
     scope.census.wait_until_empty(Wait::new(WaitReason::Scope, Time::NEVER));
     match result {
@@ -49,7 +49,7 @@ where
 
 /// Starts goroutines that may borrow anything that outlives the call to [`scope`].
 pub struct Scope<'scope, 'env: 'scope> {
-    census: Census,
+    census: ScopeCount,
     /// Both are invariant, so that neither can be shortened to let a shorter borrow in.
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
@@ -83,10 +83,10 @@ impl Builder {
         T: Send + 'scope,
     {
         /// Takes the count back unless the goroutine starts, even if dropping its closure then panics.
-        struct Reservation(Ref<Census>);
+        struct Reservation(Ref<ScopeCount>);
         impl Drop for Reservation {
             fn drop(&mut self) {
-                Census::leave(self.0, &Section::enter(), false);
+                ScopeCount::leave(self.0, &Section::enter(), false);
             }
         }
         let (runtime, census) = (current()?, &scope.census);
@@ -105,7 +105,7 @@ impl Builder {
 /// The right to wait for a goroutine of a [`scope`] and take its result.
 pub struct ScopedJoinHandle<'scope, T> {
     handle: JoinHandle<T>,
-    census: &'scope Census,
+    census: &'scope ScopeCount,
 }
 
 impl<T> ScopedJoinHandle<'_, T> {
@@ -129,7 +129,7 @@ impl<T> ScopedJoinHandle<'_, T> {
 
 /// A scope's count of its goroutines.
 #[derive(Default)]
-pub(super) struct Census {
+pub(super) struct ScopeCount {
     members: Lock<Members>,
     /// The lock orders every change before the scope's one look.
     unseen_panics: AtomicIsize,
@@ -141,9 +141,9 @@ struct Members {
     owner: Option<Ref<Waiting>>,
 }
 
-impl Census {
+impl ScopeCount {
     /// Counts a goroutine out. The census may be gone before this returns.
-    pub(super) fn leave(this: Ref<Census>, section: &Section, panicked: bool) {
+    pub(super) fn leave(this: Ref<ScopeCount>, section: &Section, panicked: bool) {
         if panicked {
             this.unseen_panics.fetch_add(1, Relaxed);
         }
@@ -175,7 +175,7 @@ impl Census {
     }
 }
 
-impl std::panic::RefUnwindSafe for Census {}
+impl std::panic::RefUnwindSafe for ScopeCount {}
 
 impl fmt::Debug for Scope<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

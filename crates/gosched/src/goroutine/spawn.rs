@@ -5,7 +5,7 @@ use std::io;
 use super::JoinHandle;
 use super::packet::Share;
 use super::runtime::{Runtime, current};
-use super::scope::Census;
+use super::scope::ScopeCount;
 use super::settings::refusal;
 use crate::sched::{self, MAX_STACK_BYTES, Options, Placement, Priority, StackClass};
 use crate::sys::pointer::Ref;
@@ -123,7 +123,7 @@ impl Builder {
     pub(super) unsafe fn spawn<T: Send>(
         self,
         runtime: &sched::Runtime,
-        scope: Option<Ref<Census>>,
+        scope: Option<Ref<ScopeCount>>,
         f: impl FnOnce() -> T + Send,
     ) -> io::Result<JoinHandle<T>> {
         let stack = match self.stack_size {

@@ -4,11 +4,11 @@ use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, PoisonError};
 
-use super::graph::Payload;
 use super::{Mutex, MutexGuard, Permit, Semaphore, WaitGroup};
 use crate::contain::discard;
 use crate::context::{Cancel, Context};
 use crate::goroutine::under_test;
+use crate::waitgraph::Payload;
 
 /// Goroutines that work on parts of one task, like Go's `errgroup`. The first error or panic cancels their context.
 ///

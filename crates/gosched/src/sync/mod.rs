@@ -93,14 +93,11 @@ macro_rules! poisonable_cell {
 }
 
 mod condvar;
-pub(crate) mod graph;
 mod group;
 mod mutex;
 mod poison;
 mod pool;
-mod protocol;
-mod queue;
-mod raw_mutex;
+pub(crate) mod raw_mutex;
 mod raw_rwlock;
 mod rwlock;
 mod semaphore;

@@ -10,13 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU64};
 use std::time::Duration;
 
-use super::graph::{Me, Payload, Target, Token};
-use super::protocol::ownership::{Line, Ownership};
-use super::queue::{Queue, Request, Ticket};
 use crate::sched::sim::scheduling_point;
 use crate::sched::{Lock, Priority, Section, Wait, WaitReason, Wakeup, own_proc_load};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
+use crate::waitgraph::protocol::ownership::{Line, Ownership};
+use crate::waitgraph::queue::{Queue, Request, Ticket};
+use crate::waitgraph::{Me, Payload, Target, Token};
 
 const STARVATION: Duration = Duration::from_millis(1);
 
@@ -81,11 +81,11 @@ impl RawMutex {
         RawMutex { ownership, locked_at: AtomicPtr::new(std::ptr::null_mut()), queue: Lock::new(Queue::new()) }
     }
 
-    pub(super) fn owner(&self) -> Token {
+    pub(crate) fn owner(&self) -> Token {
         Token(self.ownership.owner())
     }
 
-    pub(super) fn locked_at(&self) -> &'static Location<'static> {
+    pub(crate) fn locked_at(&self) -> &'static Location<'static> {
         // SAFETY: it only ever holds static locations.
         unsafe { self.locked_at.load(Relaxed).as_ref() }.unwrap_or(Location::caller())
     }

@@ -8,13 +8,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::graph::{Me, Party, Payload, Target};
-use super::protocol::readers::{Readers, Slot};
-use super::queue::{Queue, Request, Ticket};
 use super::raw_mutex::{RawMutex, spin};
 use crate::sched::sim::scheduling_point;
 use crate::sched::{G, Lock, Priority, Section, Wait, WaitReason};
 use crate::sys::clock::Time;
+use crate::waitgraph::protocol::readers::{Readers, Slot};
+use crate::waitgraph::queue::{Queue, Request, Ticket};
+use crate::waitgraph::{Me, Party, Payload, Target};
 
 /// Ending a bias costs a system call and a look at every party. A streak must have paid for that many times over.
 const STREAK: u64 = 4096;

@@ -7,12 +7,12 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
-use super::graph::{Me, Payload, Target};
-use super::queue::{Queue, Request, Ticket};
 use crate::sched::sim::scheduling_point;
 use crate::sched::{Guard, Lock, Section, Wait, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
+use crate::waitgraph::queue::{Queue, Request, Ticket};
+use crate::waitgraph::{Me, Payload, Target};
 
 /// Set under the queue's lock while anybody waits. The count has not *reached* zero until this is cleared with it, so
 /// an `add` that gets in first keeps the waiters waiting, and one that comes after cannot have its own waiters woken.

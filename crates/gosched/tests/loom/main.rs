@@ -19,9 +19,9 @@ mod lease;
 mod notices;
 #[path = "../../src/slot/protocol/occupancy.rs"]
 mod occupancy;
-#[path = "../../src/sync/protocol/ownership.rs"]
+#[path = "../../src/waitgraph/protocol/ownership.rs"]
 mod ownership;
-#[path = "../../src/sync/protocol/readers.rs"]
+#[path = "../../src/waitgraph/protocol/readers.rs"]
 mod readers;
 #[path = "../../src/sched/protocol/ring.rs"]
 mod ring;

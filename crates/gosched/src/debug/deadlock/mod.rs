@@ -1,4 +1,4 @@
-//! What is done about deadlocks: cycles, which `sync::graph` finds, a process that is all asleep, and long waits.
+//! What is done about deadlocks: cycles, which `waitgraph` finds, a process that is all asleep, and long waits.
 
 #[cfg(goroutines)]
 mod asleep;
@@ -18,9 +18,9 @@ use super::gather::Stacks;
 use crate::OnDeadlock;
 use crate::sched::observe::counters::{self, Count};
 use crate::sched::{Wait, WaitReason};
-use crate::sync::graph;
 use crate::sys::clock::Time;
 use crate::sys::thread::Tid;
+use crate::waitgraph;
 
 /// Whether only other code in the process can end it.
 pub(super) fn needs_a_waker(wait: &Wait) -> bool {
@@ -35,26 +35,26 @@ pub(super) fn needs_a_waker(wait: &Wait) -> bool {
 
 /// What the detector's thread runs.
 pub(crate) fn detect() {
-    graph::watch(|| {
-        let deadlocked = graph::find_deadlocked();
+    waitgraph::watch(|| {
+        let deadlocked = waitgraph::find_deadlocked();
         if deadlocked.is_empty() {
             return;
         }
         let mut stacks = Stacks::take();
-        let mut unwindable = graph::UnwindableStacks::new();
+        let mut unwindable = waitgraph::UnwindableStacks::new();
         for caller in deadlocked {
             unwindable.insert(caller, stacks.can_unwind(caller.goroutine, caller.thread.map(Tid)));
         }
-        let knots = graph::seize_knots(&unwindable);
-        knots.iter().for_each(|_| counters::count(Count::Deadlocks));
+        let cycles = waitgraph::claim_cycles(&unwindable);
+        cycles.iter().for_each(|_| counters::count(Count::Deadlocks));
         // Every report comes before any unwinding, which may end goroutines that another report names.
-        let reports: Vec<_> = knots.iter().map(|knot| Deadlock::of(knot, &mut stacks)).collect();
+        let reports: Vec<_> = cycles.iter().map(|cycle| Deadlock::of(cycle, &mut stacks)).collect();
         reports.iter().for_each(|report| print(&report.to_string()));
-        if knots.iter().any(|knot| knot.policy == OnDeadlock::Abort) {
+        if cycles.iter().any(|cycle| cycle.policy == OnDeadlock::Abort) {
             std::process::abort();
         }
-        for (knot, report) in knots.into_iter().zip(reports) {
-            knot.unwind(|| Box::new(report.clone()));
+        for (cycle, report) in cycles.into_iter().zip(reports) {
+            cycle.unwind(|| Box::new(report.clone()));
         }
     });
 }

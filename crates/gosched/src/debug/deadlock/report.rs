@@ -9,7 +9,7 @@ use crate::GoroutineId;
 use crate::debug::Dump;
 use crate::debug::Frame;
 use crate::debug::gather::Stacks;
-use crate::sync::graph::{Fate, Knot, Member, Need, Who};
+use crate::waitgraph::{Cycle, Fate, Member, Need, Who};
 
 /// The panic payload of a goroutine that the deadlock detector has ended. Its `Display` is the report.
 ///
@@ -63,7 +63,7 @@ enum Name {
 }
 
 impl Deadlock {
-    pub(super) fn of(knot: &Knot, stacks: &mut Stacks) -> Deadlock {
+    pub(super) fn of(cycle: &Cycle, stacks: &mut Stacks) -> Deadlock {
         let entry = |member: &Member| Entry {
             who: Name::of(&member.who),
             spawned_at: member.who.task.map(|task| task.site),
@@ -73,7 +73,7 @@ impl Deadlock {
             fate: member.fate,
             stack: stacks.of(member.who.task.map(|task| task.id()), member.who.thread),
         };
-        Deadlock(knot.members.iter().map(entry).collect())
+        Deadlock(cycle.members.iter().map(entry).collect())
     }
 
     /// The goroutines on the cycle. Plain threads on it are named only in the report.

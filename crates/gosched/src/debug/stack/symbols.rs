@@ -182,9 +182,8 @@ impl Symbols {
     /// The same for a stack that has come to rest inside the runtime, without the runtime's own frames.
     pub(in crate::debug) fn frames_at_rest(&mut self, addresses: &[usize]) -> Vec<Frame> {
         let mut frames = self.frames(addresses);
-        let is_internal = |frame: &Frame| {
-            frame.is_in(&["sched/", "slot/", "sys/", "debug/", "sync/graph", "sync/queue", "sync/raw_"])
-        };
+        let is_internal =
+            |frame: &Frame| frame.is_in(&["sched/", "slot/", "sys/", "debug/", "waitgraph/", "sync/raw_"]);
         let is_neutral = |frame: &Frame| frame.is_library() || frame.is_in(&["goroutine/stack"]);
         let inner = frames.iter().take_while(|frame| is_internal(frame) || is_neutral(frame)).count();
         let hidden = frames[..inner.min(frames.len().saturating_sub(1))].iter().rposition(is_internal);

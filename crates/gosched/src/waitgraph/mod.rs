@@ -8,12 +8,14 @@
 //! - A join of one's own child and a scope's last wait are not, because they are hot. They wait for somebody younger,
 //!   so they alone cannot close a cycle, and the detector reaches them backwards from the goroutine that they wait for.
 
-mod alarm;
-mod party;
-mod survey;
-mod waiting;
+mod cycles;
+mod edge;
+mod participant;
+pub(crate) mod protocol;
+pub(crate) mod queue;
+mod trigger;
 
-pub(crate) use alarm::{is_watching, watch};
-pub(crate) use party::{Me, Party, Token};
-pub(crate) use survey::{Fate, Knot, Member, Need, UnwindableStacks, Who, find_deadlocked, seize_knots};
-pub(crate) use waiting::{Payload, Target, Waiting};
+pub(crate) use cycles::{Cycle, Fate, Member, Need, UnwindableStacks, Who, claim_cycles, find_deadlocked};
+pub(crate) use edge::{Payload, Target, Waiting};
+pub(crate) use participant::{Me, Party, Token};
+pub(crate) use trigger::{is_watching, watch};

@@ -1,8 +1,8 @@
 //! The lock-free parts. As in the scheduler, they reach the machine only through `env`, so that `tests/loom` compiles
 //! these very files. Their fields are visible because loom's atomics have no `const` constructors.
 
-pub(super) mod ownership;
-pub(super) mod readers;
+pub(crate) mod ownership;
+pub(crate) mod readers;
 
 mod env {
     use std::sync::atomic::Ordering::{Relaxed, SeqCst};

@@ -6,10 +6,10 @@ use std::panic::Location;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use super::{Me, Token, alarm};
+use super::queue::Queue;
+use super::{Me, Token, trigger};
 use crate::sched::priority::inherit;
 use crate::sched::{self, G, Lock, Outcome, Priority, Section, Task, Wait, WaitReason, Waiter, Wakeup};
-use crate::sync::queue::Queue;
 use crate::sync::raw_mutex::RawMutex;
 use crate::sys::pointer::Ref;
 use crate::sys::pointer::Stable;
@@ -79,7 +79,7 @@ impl Waiting {
     /// Parks in a wait for younger goroutines, which has been published under a lock of theirs.
     #[inline(always)]
     pub(crate) fn park_unlisted(&self, section: &Section) {
-        alarm::note_unlisted_wait();
+        trigger::note_unlisted_wait();
         self.waiter.park(section);
     }
 
@@ -94,7 +94,7 @@ impl Waiting {
             if !self.g.runtime().is_some_and(|runtime| runtime.is_simulated()) {
                 // Pairs with the detector, which disarms the alarm and then looks at this.
                 party.is_waiting.store(true, SeqCst);
-                alarm::note_listed_wait();
+                trigger::note_listed_wait();
             }
         }
         listed();

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use super::graph::{Me, Payload, Target, Token, Waiting};
+use super::{Me, Payload, Target, Token, Waiting};
 use crate::sched::priority::inherit::callers_priority;
 use crate::sched::{G, Guard, Lock, Outcome, Priority, Section, Wait, WaitList, WaitNode, Wakeup, Wakeups};
 use crate::sys::clock::Time;
@@ -12,20 +12,20 @@ const MOST_PASSES: u8 = 64;
 
 /// A waiter's details. The cells are used under the queue's lock, or by whoever has claimed the waiter.
 pub(crate) struct Ticket {
-    pub(super) token: Token,
-    pub(super) priority: Priority,
+    pub(crate) token: Token,
+    pub(crate) priority: Priority,
     /// It goes ahead of the others of its priority.
-    pub(super) is_first: bool,
+    pub(crate) is_first: bool,
     /// It must be handed the lock, and not only woken to try for it.
-    pub(super) is_starving: bool,
-    pub(super) is_granted: Cell<bool>,
+    pub(crate) is_starving: bool,
+    pub(crate) is_granted: Cell<bool>,
     is_queued: Cell<bool>,
     passes: Cell<u8>,
 }
 
 impl Ticket {
     #[inline]
-    pub(super) fn new(token: Token) -> Ticket {
+    pub(crate) fn new(token: Token) -> Ticket {
         let (is_granted, is_queued, passes) = Default::default();
         Ticket {
             token,
@@ -44,30 +44,30 @@ pub(crate) struct Queue {
     /// By priority.
     counts: [u32; 3],
     /// The priority of a mutex's waiter that has been woken, and has yet to try for it.
-    pub(super) woken: Option<Priority>,
+    pub(crate) woken: Option<Priority>,
 }
 
 /// What a caller waits for, and how.
 #[derive(Clone, Copy)]
-pub(super) struct Request {
-    pub(super) wait: Wait,
-    pub(super) target: Target,
-    pub(super) may_unwind: bool,
+pub(crate) struct Request {
+    pub(crate) wait: Wait,
+    pub(crate) target: Target,
+    pub(crate) may_unwind: bool,
 }
 
 impl Queue {
-    pub(super) const fn new() -> Queue {
+    pub(crate) const fn new() -> Queue {
         Queue { list: WaitList::new(), counts: [0; 3], woken: None }
     }
 
     #[inline]
-    pub(super) fn front(&self) -> Option<&Ticket> {
+    pub(crate) fn front(&self) -> Option<&Ticket> {
         self.list.iter().next().map(|(_, ticket)| ticket)
     }
 
     /// The highest priority in it.
     #[inline]
-    pub(super) fn top(&self) -> Option<Priority> {
+    pub(crate) fn top(&self) -> Option<Priority> {
         [Priority::High, Priority::Normal, Priority::Low]
             .into_iter()
             .find(|&priority| self.counts[priority as usize] > 0)
@@ -75,7 +75,7 @@ impl Queue {
 
     /// Claims the first waiter that `accept`s. Its ticket may be used until the wake-up is spent.
     #[inline]
-    pub(super) fn claim(&mut self, accept: impl Fn(&Ticket) -> bool) -> Option<(Wakeup, &Ticket)> {
+    pub(crate) fn claim(&mut self, accept: impl Fn(&Ticket) -> bool) -> Option<(Wakeup, &Ticket)> {
         let counts = &mut self.counts;
         let leaves = |_: &_, ticket: &Ticket| {
             let accepted = accept(ticket);
@@ -88,7 +88,7 @@ impl Queue {
     }
 
     /// Claims every waiter, and marks it as granted.
-    pub(super) fn grant_all(&mut self) -> Wakeups {
+    pub(crate) fn grant_all(&mut self) -> Wakeups {
         let mut wakeups = Wakeups::new();
         while let Some((wakeup, ticket)) = self.claim(|_| true) {
             ticket.is_granted.set(true);
@@ -127,7 +127,7 @@ impl Queue {
     /// # Safety
     /// `queue` must be `lock`'s guard, and the request's target must outlive the call.
     #[inline]
-    pub(super) unsafe fn wait(
+    pub(crate) unsafe fn wait(
         section: &Section,
         (lock, mut queue): (&Lock<Queue>, Guard<'_, Queue>),
         (request, ticket): (Request, Ticket),

@@ -11,9 +11,9 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 
 use super::Waiting;
+use super::protocol::readers::Slot;
 use crate::sched::priority::inherit;
 use crate::sched::{self, G, Guard, Lock, Priority, Section};
-use crate::sync::protocol::readers::Slot;
 use crate::sys::heap;
 use crate::sys::pointer::Ref;
 use crate::sys::pointer::Stable;

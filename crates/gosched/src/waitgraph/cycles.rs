@@ -12,7 +12,7 @@ use std::hash::{BuildHasherDefault, DefaultHasher};
 use std::panic::Location;
 use std::sync::atomic::Ordering::SeqCst;
 
-use super::waiting::DISTURBED;
+use super::edge::DISTURBED;
 use super::{Party, Payload, Target, Token, Waiting};
 use crate::goroutine::{evict_joiner, for_each_awaiting};
 use crate::sched::{G, OnDeadlock, Section, Task, WaitReason, Wakeup};
@@ -123,38 +123,38 @@ impl Survey {
 
     /// Visits each largest set of vertices that all reach each other, if it has yet to be reported. Where it is a
     /// plain cycle, each waits for the next. This is Kosaraju's algorithm.
-    fn for_each_knot(&self, mut visit: impl FnMut(&[usize])) {
-        let (mut seen, mut order, mut knot) = (heap::vec(), heap::vec(), heap::vec());
+    fn for_each_cycle(&self, mut visit: impl FnMut(&[usize])) {
+        let (mut seen, mut order, mut cycle) = (heap::vec(), heap::vec(), heap::vec());
         seen.resize(self.vertices.len(), false);
         (0..self.vertices.len()).for_each(|vertex| self.reach(vertex, FORWARDS, &mut seen, &mut order));
         seen.fill(false);
         for &vertex in order.iter().rev() {
-            knot.clear();
-            self.reach(vertex, BACKWARDS, &mut seen, &mut knot);
-            if knot.len() > 1 && knot.iter().any(|&vertex| self.vertices[vertex].is_news) {
-                visit(&knot);
+            cycle.clear();
+            self.reach(vertex, BACKWARDS, &mut seen, &mut cycle);
+            if cycle.len() > 1 && cycle.iter().any(|&vertex| self.vertices[vertex].is_news) {
+                visit(&cycle);
             }
         }
     }
 
-    fn callers(&self, knot: &[usize]) -> impl Iterator<Item = Caller> {
-        knot.iter().filter_map(|&vertex| self.vertices[vertex].waiting).map(|waiting| Caller::of(&waiting))
+    fn callers(&self, cycle: &[usize]) -> impl Iterator<Item = Caller> {
+        cycle.iter().filter_map(|&vertex| self.vertices[vertex].waiting).map(|waiting| Caller::of(&waiting))
     }
 
-    /// Describes a proven knot, and claims the waits that are to unwind. `in_knot` is all false, before and after.
-    fn seize(&self, section: &Section, knot: &[usize], in_knot: &mut [bool], stacks: &UnwindableStacks) -> Knot {
+    /// Describes a proven cycle, and claims the waits that are to unwind. `in_cycle` is all false, before and after.
+    fn seize(&self, section: &Section, cycle: &[usize], in_cycle: &mut [bool], stacks: &UnwindableStacks) -> Cycle {
         /// A report names this many of those that one member waits for.
         const MOST_HOLDERS: usize = 4;
-        knot.iter().for_each(|&vertex| in_knot[vertex] = true);
-        let waits = || knot.iter().filter_map(|&vertex| Some((vertex, self.vertices[vertex].waiting?)));
+        cycle.iter().for_each(|&vertex| in_cycle[vertex] = true);
+        let waits = || cycle.iter().filter_map(|&vertex| Some((vertex, self.vertices[vertex].waiting?)));
         let policies = waits().filter_map(|(_, waiting)| policy_of(&waiting));
         let policy = policies.max_by_key(|policy| policy.precedence()).unwrap_or_default().in_effect();
-        let mut found = Knot { members: heap::vec(), victims: heap::vec(), policy };
+        let mut found = Cycle { members: heap::vec(), victims: heap::vec(), policy };
         let mut holders = hashbrown::HashMap::with_hasher_in(BuildHasherDefault::<DefaultHasher>::new(), System);
         for (vertex, waiting) in waits() {
             let Some(need) = self.neighbours(vertex, FORWARDS).next() else { continue };
             let holders: &heap::Vec<Who> = holders.entry(need).or_insert_with(|| {
-                let on_cycle = self.neighbours(need, FORWARDS).filter(|&holder| in_knot[holder]);
+                let on_cycle = self.neighbours(need, FORWARDS).filter(|&holder| in_cycle[holder]);
                 let mut holders = heap::vec();
                 holders.extend(
                     on_cycle.filter_map(|holder| self.vertices[holder].waiting).map(|w| Who::of(&w)).take(MOST_HOLDERS),
@@ -182,7 +182,7 @@ impl Survey {
             found.members.push(Member { who, need, site, holders: holders.clone(), fate });
             found.victims.extend(wakeup.map(|wakeup| (waiting, wakeup)));
         }
-        knot.iter().for_each(|&vertex| in_knot[vertex] = false);
+        cycle.iter().for_each(|&vertex| in_cycle[vertex] = false);
         found
     }
 }
@@ -217,7 +217,7 @@ fn holdings_of(waiting: &Waiting) -> impl Iterator<Item = Key> {
 /// Whoever is in a deadlock that has yet to be seized. Only the detector's thread may call it.
 pub(crate) fn find_deadlocked() -> heap::Vec<Caller> {
     let mut callers = heap::vec();
-    prove(&Section::enter(), |proof| proof.for_each_knot(|knot| callers.extend(proof.callers(knot))));
+    prove(&Section::enter(), |proof| proof.for_each_cycle(|cycle| callers.extend(proof.callers(cycle))));
     callers
 }
 
@@ -227,19 +227,19 @@ pub(crate) type UnwindableStacks = std::collections::HashMap<Caller, bool>;
 /// Seizes the deadlocks that have formed since the last call. Only the detector's thread may call it.
 ///
 /// It leaves one with a caller that is not in `stacks`. The wait that closed that one has armed the alarm again.
-pub(crate) fn seize_knots(stacks: &UnwindableStacks) -> heap::Vec<Knot> {
+pub(crate) fn claim_cycles(stacks: &UnwindableStacks) -> heap::Vec<Cycle> {
     let section = Section::enter();
-    let mut knots = heap::vec();
+    let mut cycles = heap::vec();
     prove(&section, |proof| {
-        let mut in_knot = heap::vec();
-        in_knot.resize(proof.vertices.len(), false);
-        proof.for_each_knot(|knot| {
-            if proof.callers(knot).all(|caller| stacks.contains_key(&caller)) {
-                knots.push(proof.seize(&section, knot, &mut in_knot, stacks));
+        let mut in_cycle = heap::vec();
+        in_cycle.resize(proof.vertices.len(), false);
+        proof.for_each_cycle(|cycle| {
+            if proof.callers(cycle).all(|caller| stacks.contains_key(&caller)) {
+                cycles.push(proof.seize(&section, cycle, &mut in_cycle, stacks));
             }
         });
     });
-    knots
+    cycles
 }
 
 /// Makes both surveys, and shows the second to `visit` while none of its waits can return.
@@ -249,7 +249,8 @@ fn prove(section: &Section, visit: impl FnOnce(&Survey)) {
         let state = party.state.lock(section);
         state.waiting.inspect(|&waiting| glance.add(section, party, waiting));
     }
-    glance.for_each_knot(|knot| suspects.extend(knot.iter().filter_map(|&vertex| glance.vertices[vertex].listed_in)));
+    glance
+        .for_each_cycle(|cycle| suspects.extend(cycle.iter().filter_map(|&vertex| glance.vertices[vertex].listed_in)));
 
     // Nobody else holds two of these locks, and each party was visited once.
     let (mut frozen, mut proof) = (heap::vec(), Survey::new());
@@ -262,14 +263,14 @@ fn prove(section: &Section, visit: impl FnOnce(&Survey)) {
 }
 
 /// Waits that all wait for each other. None can end, and so neither can their goroutines, before
-/// [`unwind`](Self::unwind) is called on this or another knot.
-pub(crate) struct Knot {
+/// [`unwind`](Self::unwind) is called on this or another cycle.
+pub(crate) struct Cycle {
     pub(crate) members: heap::Vec<Member>,
     pub(crate) policy: OnDeadlock,
     victims: heap::Vec<(Ref<Waiting>, Wakeup)>,
 }
 
-impl Knot {
+impl Cycle {
     pub(crate) fn unwind(self, payload: impl Fn() -> Payload) {
         // All of them first: a join may be gone as soon as the goroutine that it joins can run.
         self.victims.iter().for_each(|(waiting, _)| waiting.verdict.set(Some(payload())));
