@@ -28,8 +28,10 @@ struct DefaultArm {
 
 impl Parse for Select {
     fn parse(input: ParseStream) -> Result<Self> {
-        let (krate, _, order, _) =
-            (input.parse()?, input.parse::<Token![,]>()?, input.parse()?, input.parse::<Token![,]>()?);
+        let krate = input.parse()?;
+        input.parse::<Token![,]>()?;
+        let order = input.parse()?;
+        input.parse::<Token![,]>()?;
         let mut select = Select { krate, order, arms: Vec::new(), default: None };
         if input.is_empty() {
             return Err(Error::new(Span::call_site(), "empty `select!` block"));
@@ -132,7 +134,10 @@ impl Select {
         let [inbox, timeout, selected, result] = ["inbox", "timeout", "selected", "result"].map(local);
         let ends: Vec<_> = (0..arms.len()).map(|index| local(&format!("end{index}"))).collect();
 
-        let (mut coercions, mut spaces, mut cases, mut branches) = (vec![], vec![], vec![], vec![]);
+        let mut coercions = Vec::new();
+        let mut spaces = Vec::new();
+        let mut cases = Vec::new();
+        let mut branches = Vec::new();
         for (index, (Arm { message, pattern, body, .. }, end)) in arms.iter().zip(&ends).enumerate() {
             let (kind, case, space, finish) = match message {
                 None => {
@@ -144,7 +149,8 @@ impl Select {
                     ("Sender", "send", quote!(#private::Inbox::SEND), finish)
                 }
             };
-            let (kind, case) = (format_ident!("{kind}"), format_ident!("{case}"));
+            let kind = format_ident!("{kind}");
+            let case = format_ident!("{case}");
             let pattern = if let Pat::Or(_) = pattern { quote!((#pattern)) } else { quote!(#pattern) };
             coercions.push(quote!(let #end: &#krate::chan::#kind<_> = #end;));
             spaces.push(space);
@@ -153,17 +159,18 @@ impl Select {
         }
 
         let some = quote!(::core::option::Option::Some);
-        let (patience, otherwise) = match default {
+        let (time_limit, otherwise) = match default {
             None => (quote!(::core::option::Option::None), &quote!(::core::unreachable!())),
             Some(DefaultArm { timeout: None, body }) => (quote!(#some(::core::time::Duration::ZERO)), body),
             Some(DefaultArm { timeout: Some(duration), body }) => (quote!(#some(#duration)), body),
         };
-        let (channels, space) = (arms.iter().map(|arm| &arm.channel), overlay(&private, &spaces));
+        let channels = arms.iter().map(|arm| &arm.channel);
+        let space = overlay(&private, &spaces);
         quote! {
             match (#(&(#channels),)*) {
                 (#(#ends,)*) => {
                     #(#coercions)*
-                    let #timeout = #patience;
+                    let #timeout = #time_limit;
                     let mut #inbox = #space;
                     let #selected = unsafe {
                         #private::run(&mut [#(#cases),*], &mut #inbox, #private::Order::#order, #timeout)
@@ -185,7 +192,8 @@ fn overlay(private: &TokenStream, spaces: &[TokenStream]) -> TokenStream {
         [only] => only.clone(),
         _ => {
             let (left, right) = spaces.split_at(spaces.len() / 2);
-            let (left, right) = (overlay(private, left), overlay(private, right));
+            let left = overlay(private, left);
+            let right = overlay(private, right);
             quote!(#private::Inbox::either(#left, #right))
         }
     }

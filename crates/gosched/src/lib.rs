@@ -111,7 +111,7 @@ pub use goroutine::{
     sleep, yield_now,
 };
 pub use gosched_macros::{main, test};
-pub use sched::{OnDeadlock, Priority};
+pub use sched::{OnDeadlock, OnPanic, Priority};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

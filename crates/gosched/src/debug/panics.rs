@@ -60,5 +60,6 @@ fn naming(previous: Hook, print: fn(&str)) -> Hook {
         if let Some(advice) = slab_panic::note_begun(info.payload()) {
             print(advice);
         }
+        crate::goroutine::panics::note_unwinding();
     })
 }

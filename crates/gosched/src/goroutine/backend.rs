@@ -1,5 +1,7 @@
 //! Choosing, once for the process, what goroutines run on.
 
+#![forbid(unsafe_code)]
+
 use std::io;
 use std::sync::OnceLock;
 

@@ -17,8 +17,10 @@ use crate::sys::clock::Time;
 /// ```
 #[track_caller]
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
-    let (signal, mut future) = (Arc::new(Signal::default()), pin!(future.into_future()));
-    let (waker, wait) = (Waker::from(signal.clone()), Wait::new(WaitReason::Future, Time::NEVER));
+    let signal = Arc::new(Signal::default());
+    let mut future = pin!(future.into_future());
+    let waker = Waker::from(signal.clone());
+    let wait = Wait::new(WaitReason::Future, Time::NEVER);
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return output;

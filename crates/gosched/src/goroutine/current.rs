@@ -1,11 +1,13 @@
 //! What the calling goroutine can ask of its scheduler.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 use std::marker::PhantomData;
 use std::time::Duration;
 
-use super::runtime::{current, expect_started};
-use super::settings::{PROCS, refusal, valid_procs};
+use super::runtime::{current, current_if_started, expect_started};
+use super::settings::{PROCS, procs_from_environment, refusal, valid_procs};
 use crate::sched::{self, G, Section, Task, Wait, WaitReason};
 use crate::sys::clock::Time;
 
@@ -88,18 +90,25 @@ pub fn blocking<T>(f: impl FnOnce() -> T) -> T {
     value
 }
 
-/// How many goroutines the caller's runtime has, or the default runtime on a plain thread.
-#[track_caller]
+/// How many goroutines the caller's runtime has, or the default runtime on a plain thread. It starts no runtime.
 #[doc(alias = "NumGoroutine")]
 pub fn num_goroutines() -> usize {
-    expect_started(current()).goroutines()
+    current_if_started().map_or(0, sched::Runtime::goroutines)
 }
 
-/// How many goroutines the caller's runtime runs at once.
+/// How many goroutines the caller's runtime runs at once, or the default runtime on a plain thread.
+///
+/// It starts no runtime. Until the default one has started, it gives the number that the environment would choose.
+///
+/// # Panics
+/// If it has to read `GOSCHED_PROCS`, and that has a bad value.
 #[track_caller]
 #[doc(alias = "GOMAXPROCS")]
 pub fn procs() -> usize {
-    expect_started(current()).procs()
+    match current_if_started() {
+        Some(runtime) => runtime.procs(),
+        None => expect_started(procs_from_environment()).unwrap_or_else(sched::procs_for_cpus),
+    }
 }
 
 /// Changes [`procs`], briefly stopping the world, and returns its previous value. From then on it no longer follows

@@ -1,25 +1,26 @@
 //! What `#[gosched::main]` and `#[gosched::test]` expand to. Not part of the API.
 
+#![forbid(unsafe_code)]
+
 use std::panic::resume_unwind;
 use std::process::{ExitCode, Termination};
 
-use super::runtime::{MAIN_STACK_BYTES, default_runtime, expect_started};
+use super::runtime::expect_started;
 use super::spawn::expect_spawned;
 use super::under_test::RunningTest;
-use super::{Builder, Runtime, RuntimeBuilder};
+use super::{RuntimeBuilder, default_runtime};
 use crate::{chan, debug};
 
 /// A failed test's message describes this many panics.
 const MOST_PANICS_SHOWN: usize = 10;
 
-fn settings(procs: Option<usize>) -> RuntimeBuilder {
-    procs.into_iter().fold(Runtime::builder(), RuntimeBuilder::procs)
-}
-
-/// Runs `body` on the default runtime. A bad setting ends the program with a message, and status 2.
+/// Runs `body` on the default runtime. A bad setting, or one that comes too late, ends the program with a message
+/// and status 2.
 #[track_caller]
-pub fn main<T: Termination>(procs: Option<usize>, body: impl FnOnce() -> T + Send) -> ExitCode {
-    match default_runtime(settings(procs)) {
+pub fn main<T: Termination>(settings: RuntimeBuilder, body: impl FnOnce() -> T + Send) -> ExitCode {
+    let has_settings = settings != RuntimeBuilder::default();
+    let runtime = if has_settings { default_runtime::configure(&settings) } else { default_runtime::get_or_start() };
+    match runtime {
         Ok(runtime) => runtime.run_program(|| body().report()),
         Err(error) => {
             eprintln!("gosched: {error}");
@@ -31,15 +32,13 @@ pub fn main<T: Termination>(procs: Option<usize>, body: impl FnOnce() -> T + Sen
 /// Runs `body` on a runtime of its own. Panics if it does, if its goroutines get stuck, or if one of them has panicked
 /// and nobody has joined it.
 #[track_caller]
-pub fn test<T: Termination>(procs: Option<usize>, body: impl FnOnce() -> T + Send + 'static) -> ExitCode {
+pub fn test<T: Termination>(settings: RuntimeBuilder, body: impl FnOnce() -> T + Send + 'static) -> ExitCode {
     debug::name_panics_in_tests();
-    let runtime = expect_started(settings(procs).build());
+    let runtime = expect_started(settings.build());
     let test = RunningTest::start(runtime.scheduler().id());
     let (body_runs, body_ended) = chan::bounded(0);
     // Not by `Runtime::run`, which could not return from a stuck test, and might end the other tests with the process.
-    let builder =
-        Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(runtime.scheduler().config().stack_bytes));
-    let main = expect_spawned(builder.go_on(&runtime, move || {
+    let main = expect_spawned(runtime.main_builder().go_on(&runtime, move || {
         let _body_runs = body_runs;
         body().report()
     }));

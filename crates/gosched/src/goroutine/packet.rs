@@ -62,7 +62,7 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
             // SAFETY: the payload holds the closure, which is taken once.
             let result = catch_unwind(AssertUnwindSafe(|| unsafe { ManuallyDrop::take(&mut (*payload).closure)() }));
             if let Err(panic) = &result {
-                super::slab_panic::note_caught(&**panic);
+                super::panics::note_caught(&**panic);
             }
             let panicked = result.is_err();
             // A scope raises the panics of its own goroutines.

@@ -1,37 +1,34 @@
-//! Runtimes: the default one, and those that a program builds.
+//! A handle on a runtime, and finding the caller's.
 
 use std::mem::ManuallyDrop;
 use std::panic::resume_unwind;
-use std::sync::OnceLock;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::settings::{PROCS, STACK_SIZE, refusal, valid_procs, valid_stack_size};
-use super::{Builder, JoinHandle, backend};
-use crate::sched::{self, Config, G, OnDeadlock, RuntimeHandle, StandIn};
+use super::{Builder, JoinHandle, RuntimeBuilder, default_runtime, panics};
+use crate::sched::drain::{self, Occupancy};
+use crate::sched::{self, G, RuntimeHandle, StandIn, Wait, WaitReason};
+use crate::sys::clock::Time;
 
-/// Unoptimised code has far larger frames, so a debug build gives a goroutine as much as std gives a thread.
-const DEFAULT_STACK_BYTES: usize = if cfg!(any(debug_assertions, debug_build)) { 2 << 20 } else { 1 << 20 };
-pub(super) const MAIN_STACK_BYTES: usize = 8 << 20;
-const SHORTEST_SLICE: Duration = Duration::from_micros(10);
+const MAIN_STACK_BYTES: usize = 8 << 20;
 
-/// A longer slice is as good as endless, and arithmetic on this one cannot overflow.
-const LONGEST_SLICE: Duration = Duration::from_secs(1 << 30);
-
-static DEFAULT: OnceLock<Runtime> = OnceLock::new();
-
-/// A scheduler with its own Ps, threads and stacks. Most programs need only the default one, which [`go`] and
-/// [`run`] start when first used; several may live in one process.
+/// A handle on a scheduler with its own Ps, threads and stacks. Most programs need only the default one, which [`go`]
+/// and [`run`] start when first used; several may live in one process.
 ///
-/// Dropping it never waits. Its goroutines run on, and its threads and memory go when the last one ends.
+/// A clone is another handle on the same runtime. Dropping a handle never waits: call [`wait`](Self::wait) for that.
+/// The runtime's threads and memory go once it has neither handles nor goroutines.
 ///
 /// ```
 /// let runtime = gosched::Runtime::builder().procs(2).stack_size(64 << 10).build()?;
-/// assert_eq!(runtime.run(gosched::procs), 2);
+/// let handle = runtime.clone();
+/// assert_eq!(std::thread::spawn(move || handle.run(gosched::procs)).join().unwrap(), 2);
 /// # std::io::Result::Ok(())
 /// ```
 ///
 /// [`go`]: crate::go
+/// [`run`]: crate::run
+#[derive(Clone)]
+#[doc(alias = "Handle")]
 pub struct Runtime(RuntimeHandle);
 
 impl Runtime {
@@ -45,7 +42,42 @@ impl Runtime {
         RuntimeBuilder::default()
     }
 
-    /// As [`run`], on this runtime.
+    /// The runtime that [`go`](crate::go) would use: the calling goroutine's, or on a plain thread the default one.
+    ///
+    /// ```
+    /// # let runtime = gosched::Runtime::builder().procs(3).build()?;
+    /// # runtime.run(|| {
+    /// // A thread's goroutines would otherwise go to the default runtime.
+    /// let runtime = gosched::Runtime::current();
+    /// let thread = std::thread::spawn(move || runtime.go(gosched::procs).join().unwrap());
+    /// assert_eq!(thread.join().unwrap(), gosched::procs());
+    /// # });
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// # Panics
+    /// If the default runtime is needed and cannot start.
+    #[track_caller]
+    pub fn current() -> Runtime {
+        Runtime(expect_started(current()).handle())
+    }
+
+    /// The calling goroutine's runtime, or None on a plain thread. It never starts one.
+    ///
+    /// ```
+    /// assert!(gosched::Runtime::try_current().is_none());
+    /// assert!(gosched::run(gosched::Runtime::try_current).is_some());
+    /// ```
+    pub fn try_current() -> Option<Runtime> {
+        own().map(|runtime| Runtime(runtime.handle()))
+    }
+
+    /// The number by which dumps and [metrics](crate::metrics::RuntimeSnapshot::id) know this runtime.
+    pub fn id(&self) -> u32 {
+        self.0.id()
+    }
+
+    /// Runs `f` as a main goroutine of this runtime, as [`run`](crate::run) does on the default one.
     #[track_caller]
     pub fn run<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
         self.run_for(&StandIn::new(), f)
@@ -59,15 +91,21 @@ impl Runtime {
 
     #[track_caller]
     fn run_for<T: Send>(&self, stand_in: &StandIn, f: impl FnOnce() -> T + Send) -> T {
-        let builder = Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(self.0.config().stack_bytes));
         #[cfg(goroutines)]
         let _runner = crate::debug::deadlock::Runner::new(&self.0);
         // SAFETY: we wait for it below, and that wait cannot unwind.
-        let main = unsafe { builder.spawn(&self.0, None, || stand_in.stand_for(f)) };
-        super::spawn::expect_spawned(main).join_without_unwinding().unwrap_or_else(|panic| resume_unwind(panic))
+        let main = unsafe { self.main_builder().spawn(&self.0, None, || stand_in.stand_for(f)) };
+        let result = super::spawn::expect_spawned(main).join_without_unwinding();
+        panics::wait_for_unwinding(&self.0);
+        result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
-    /// As [`go`](crate::go), on this runtime.
+    /// The settings of a main goroutine.
+    pub(super) fn main_builder(&self) -> Builder {
+        Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(self.0.config().stack_bytes))
+    }
+
+    /// Starts `f` as a goroutine of this runtime, as [`go`](crate::go) does on the caller's.
     #[track_caller]
     pub fn go<F, T>(&self, f: F) -> JoinHandle<T>
     where
@@ -75,6 +113,69 @@ impl Runtime {
         T: Send + 'static,
     {
         super::spawn::expect_spawned(Builder::new().go_on(self, f))
+    }
+
+    /// Waits until this runtime has no goroutines: those that it has now have ended, and so have all that they start.
+    ///
+    /// It stops none of them, so first tell them to end, as by cancelling a [`Context`](crate::context::Context). The
+    /// runtime can be used again afterwards. Goroutines' thread-locals are dropped later, when their stacks are freed.
+    ///
+    /// ```
+    /// let runtime = gosched::Runtime::new()?;
+    /// let (tx, rx) = gosched::chan::unbounded();
+    /// runtime.go(move || drop(gosched::go(move || tx.send("from a grandchild"))));
+    /// runtime.wait();
+    /// assert!(rx.try_recv().is_ok());
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// # Panics
+    /// If the caller is one of this runtime's goroutines, and so would wait for itself. Also in a forked child, if the
+    /// runtime's threads stayed in the parent.
+    #[track_caller]
+    #[doc(alias = "shutdown", alias = "join")]
+    pub fn wait(&self) {
+        self.wait_until(Time::NEVER);
+    }
+
+    /// Waits as [`wait`](Self::wait) does, but for no longer than `timeout`. Returns true if no goroutine is left.
+    ///
+    /// ```
+    /// # use std::time::Duration;
+    /// let runtime = gosched::Runtime::new()?;
+    /// let (stop, stopped) = gosched::chan::bounded::<()>(0);
+    /// runtime.go(move || stopped.recv());
+    /// assert!(!runtime.wait_timeout(Duration::from_millis(10)));
+    /// drop(stop);
+    /// assert!(runtime.wait_timeout(Duration::from_secs(60)));
+    /// # std::io::Result::Ok(())
+    /// ```
+    ///
+    /// # Panics
+    /// Where `wait` would.
+    #[must_use = "goroutines may be left"]
+    #[track_caller]
+    #[doc(alias = "shutdown_timeout")]
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        self.wait_until(Time::after(timeout)) != Occupancy::HasGoroutines
+    }
+
+    #[track_caller]
+    fn wait_until(&self, deadline: Time) -> Occupancy {
+        assert!(
+            !is_callers(&self.0),
+            "gosched: a goroutine cannot wait for its own runtime, since it would wait for itself. Wait from outside \
+             the runtime, or use a `scope` or a `WaitGroup`",
+        );
+        assert!(
+            !drain::is_inherited(&self.0),
+            "gosched: a forked child cannot wait for a runtime whose threads stayed in its parent",
+        );
+        drain::wait(&self.0, Wait::new(WaitReason::Runtime, deadline))
+    }
+
+    pub(super) fn from_handle(handle: RuntimeHandle) -> Runtime {
+        Runtime(handle)
     }
 
     pub(crate) fn scheduler(&self) -> &sched::Runtime {
@@ -91,119 +192,6 @@ impl fmt::Debug for Runtime {
 impl std::panic::UnwindSafe for Runtime {}
 impl std::panic::RefUnwindSafe for Runtime {}
 
-/// Settings for a [`Runtime`]. What is not set here comes from the environment, and then from the defaults.
-#[derive(Clone, Debug, Default)]
-#[must_use]
-pub struct RuntimeBuilder {
-    procs: Option<usize>,
-    time_slice: Option<Duration>,
-    stack_size: Option<usize>,
-    max_threads: Option<usize>,
-    on_deadlock: OnDeadlock,
-    is_default: bool,
-}
-
-impl RuntimeBuilder {
-    /// How many goroutines run at once, from 1 to 4,096. By default it follows the CPUs that the process may use.
-    #[doc(alias = "GOMAXPROCS")]
-    pub fn procs(self, procs: usize) -> Self {
-        Self { procs: Some(procs), ..self }
-    }
-
-    /// How long a goroutine may run while others wait: 10 ms by default, and at least 10 µs.
-    ///
-    /// A slice shorter than the kernel's tick (1 to 10 ms) is for stress tests. It needs signals that can make a
-    /// system call fail with `EINTR`.
-    pub fn time_slice(self, slice: Duration) -> Self {
-        Self { time_slice: Some(slice), ..self }
-    }
-
-    /// The size of each goroutine's stack, from 16 KiB to 4 GiB. The default is 1 MiB, or 2 MiB in a debug build. Only
-    /// what is touched takes memory.
-    pub fn stack_size(self, bytes: usize) -> Self {
-        Self { stack_size: Some(bytes), ..self }
-    }
-
-    /// The most OS threads that may run goroutines or be blocked in their calls: 10,000 by default.
-    ///
-    /// At the limit, work queues. If no thread comes free for a second, goroutines that have already started get
-    /// threads beyond it, since one of them may hold the lock that the others wait for.
-    #[doc(alias = "SetMaxThreads")]
-    pub fn max_threads(self, threads: usize) -> Self {
-        Self { max_threads: Some(threads), ..self }
-    }
-
-    /// What happens to its goroutines when they are found to wait for each other. By default they unwind.
-    pub fn on_deadlock(self, policy: OnDeadlock) -> Self {
-        Self { on_deadlock: policy, ..self }
-    }
-
-    /// Starts the runtime. Fails, naming the cause, if a setting is out of bounds or no thread can be made.
-    pub fn build(self) -> io::Result<Runtime> {
-        let config = self.config()?;
-        let started = sched::Runtime::start(config, backend::template()?);
-        let explain = |error: io::Error| io::Error::new(error.kind(), format!("cannot start a thread: {error}"));
-        let runtime = started.map_err(explain)?;
-        runtime.check_room(sched::StackClass::DEFAULT)?;
-        crate::debug::start()?;
-        Ok(Runtime(runtime))
-    }
-
-    fn config(&self) -> io::Result<Config> {
-        let procs = match self.procs {
-            Some(procs) => Some(valid_procs(procs).ok_or_else(|| refusal("`procs`", procs, PROCS.allowed))?),
-            None => PROCS.read("GOSCHED_PROCS")?.map_or_else(|| PROCS.read("GOMAXPROCS"), |procs| Ok(Some(procs)))?,
-        };
-        let stack_bytes = match self.stack_size {
-            Some(bytes) => valid_stack_size(bytes).ok_or_else(|| refusal("`stack_size`", bytes, STACK_SIZE.allowed))?,
-            None => STACK_SIZE.read("GOSCHED_STACK_SIZE")?.unwrap_or(DEFAULT_STACK_BYTES),
-        };
-        let time_slice = self.time_slice.unwrap_or(Duration::from_millis(10)).min(LONGEST_SLICE);
-        if time_slice < SHORTEST_SLICE {
-            return Err(refusal("`time_slice`", time_slice, "at least 10µs"));
-        }
-        match self.max_threads.unwrap_or(10_000) {
-            0 => Err(refusal("`max_threads`", 0, "at least 1")),
-            max_threads => Ok(Config {
-                procs,
-                time_slice,
-                stack_bytes,
-                max_threads,
-                is_default: self.is_default,
-                on_deadlock: self.on_deadlock,
-            }),
-        }
-    }
-}
-
-/// Runs `f` as a main goroutine of the default runtime, on an 8 MiB stack, and returns its value or resumes its
-/// panic. Other goroutines go on afterwards, as detached threads do.
-///
-/// ```
-/// let words = ["plain", "blocking", "code"];
-/// assert_eq!(gosched::run(|| words.join(" ")), "plain blocking code");
-/// ```
-///
-/// # Panics
-/// Also if the default runtime cannot start, as when an environment variable has a bad value.
-#[track_caller]
-pub fn run<T: Send>(f: impl FnOnce() -> T + Send) -> T {
-    expect_started(default_runtime(Runtime::builder())).run(f)
-}
-
-/// The default runtime, started with `settings` if this is its first use.
-pub(super) fn default_runtime(settings: RuntimeBuilder) -> io::Result<&'static Runtime> {
-    static STARTING: std::sync::Mutex<()> = std::sync::Mutex::new(());
-    if let Some(runtime) = DEFAULT.get() {
-        return Ok(runtime);
-    }
-    let _starting = STARTING.lock();
-    match DEFAULT.get() {
-        Some(runtime) => Ok(runtime),
-        None => RuntimeBuilder { is_default: true, ..settings }.build().map(|runtime| DEFAULT.get_or_init(|| runtime)),
-    }
-}
-
 #[track_caller]
 pub(crate) fn expect_started<T>(started: io::Result<T>) -> T {
     match started {
@@ -212,13 +200,28 @@ pub(crate) fn expect_started<T>(started: io::Result<T>) -> T {
     }
 }
 
-/// The caller's runtime, or the default one on a plain thread. Use it only on the caller's stack.
+/// Whether the caller is one of `runtime`'s goroutines.
+pub(super) fn is_callers(runtime: &sched::Runtime) -> bool {
+    G::current().runtime().is_some_and(|own| own.id() == runtime.id())
+}
+
+/// The caller's runtime, or on a plain thread the default one, which this starts. Use it only on the caller's stack.
 #[inline]
+#[track_caller]
 pub(crate) fn current<'a>() -> io::Result<&'a sched::Runtime> {
-    #[cold]
-    fn default<'a>() -> io::Result<&'a sched::Runtime> {
-        default_runtime(Runtime::builder()).map(Runtime::scheduler)
+    match own() {
+        Some(runtime) => Ok(runtime),
+        None => default_runtime::get_or_start().map(Runtime::scheduler),
     }
+}
+
+/// The caller's runtime, or on a plain thread the default one if that has started. Use it only on the caller's stack.
+pub(super) fn current_if_started<'a>() -> Option<&'a sched::Runtime> {
+    own().or_else(|| default_runtime::get().map(Runtime::scheduler))
+}
+
+#[inline]
+fn own<'a>() -> Option<&'a sched::Runtime> {
     // SAFETY: a runtime outlives all the code that its goroutines run.
-    G::current().runtime().map_or_else(default, |runtime| Ok(unsafe { runtime.as_ptr().as_ref() }))
+    G::current().runtime().map(|runtime| unsafe { runtime.as_ptr().as_ref() })
 }

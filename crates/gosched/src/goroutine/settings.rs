@@ -18,6 +18,11 @@ pub(crate) struct Kind<T> {
 pub(super) const PROCS: Kind<usize> =
     Kind { allowed: "a whole number from 1 to 4096", parse: |text| text.parse().ok().and_then(valid_procs) };
 
+const GO_PROCS: Kind<usize> = Kind {
+    allowed: "a positive number that fits in 32 bits",
+    parse: |text| text.parse::<i32>().ok().filter(|&procs| procs > 0).map(|procs| (procs as usize).min(MAX_PROCS)),
+};
+
 pub(super) const STACK_SIZE: Kind<usize> = Kind {
     allowed: "a size from 16 KiB to 4 GiB, such as 64k, 256KiB or 8M",
     parse: |text| parse_bytes(text).and_then(valid_stack_size),
@@ -31,6 +36,15 @@ pub(super) const BACKEND: Kind<Backend> = Kind {
         _ => None,
     },
 };
+
+/// The number of Ps that the environment asks for.
+pub(super) fn procs_from_environment() -> io::Result<Option<usize>> {
+    if let Some(procs) = PROCS.read("GOSCHED_PROCS")? {
+        return Ok(Some(procs));
+    }
+    // `GOMAXPROCS` may be meant for a Go program in or around this process. As in Go, a bad value is ignored.
+    Ok(GO_PROCS.read("GOMAXPROCS").unwrap_or(None))
+}
 
 pub(super) fn valid_procs(procs: usize) -> Option<usize> {
     (1..=MAX_PROCS).contains(&procs).then_some(procs)

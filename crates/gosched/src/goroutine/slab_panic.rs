@@ -1,6 +1,8 @@
 //! Recognising the panics with which `sharded-slab`, in which `tracing-subscriber` keeps its spans, refuses more than
 //! 4,096 threads. They get advice, and the scheduler is told so that the program can recover.
 
+#![forbid(unsafe_code)]
+
 use std::any::Any;
 use std::cell::OnceCell;
 use std::collections::BTreeSet;

@@ -1,5 +1,7 @@
 //! More stack, for deep recursion.
 
+#![forbid(unsafe_code)]
+
 use std::panic::resume_unwind;
 
 use crate::sched::{G, MIN_STACK_BYTES};
@@ -29,7 +31,8 @@ pub fn grow_stack<T>(red_zone: usize, size: usize, f: impl FnOnce() -> T) -> T {
         // A thread learns its bounds when it first needs them. If it cannot, it always gets a segment.
         g.set_stack(thread::stack_bounds().unwrap_or(0..1));
     }
-    let (stack, sp) = (g.stack(), arch::stack_pointer());
+    let stack = g.stack();
+    let sp = arch::stack_pointer();
     let has_room = stack.contains(&sp) && sp - stack.start >= red_zone.saturating_add(SIGNAL_ROOM);
     if has_room { f() } else { on_new_segment(size, f) }
 }
@@ -45,7 +48,8 @@ fn on_new_segment<T>(size: usize, f: impl FnOnce() -> T) -> T {
         Ok(segment) => segment,
         Err(error) => panic!("gosched: cannot map a stack segment of {size} bytes: {error}"),
     };
-    let (g, outer) = (G::current(), G::current().stack());
+    let g = G::current();
+    let outer = g.stack();
     let result = segment.run(|stack| {
         g.set_stack(stack);
         f()

@@ -2,6 +2,8 @@
 //!
 //! Only a test's start and end, a panic, and the join of a panic come here. Call nothing here inside a section.
 
+#![forbid(unsafe_code)]
+
 use std::any::Any;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::AtomicBool;
@@ -89,12 +91,11 @@ fn is_recording() -> bool {
 
 /// Calls `edit` with the record of the calling goroutine's test, if it has one, and with the goroutine.
 fn edit_own_record(edit: impl FnOnce(&mut Record, &sched::Task)) {
-    let g = G::current();
     if is_recording()
-        && let (Some(runtime), Some(task)) = (g.runtime(), g.task())
+        && let Some(runtime) = G::current().runtime()
         && let Some(Some(record)) = tests().get_mut(&runtime.id())
     {
-        edit(record, &task);
+        G::with_own_task(|task| edit(record, task));
     }
 }
 

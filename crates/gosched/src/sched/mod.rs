@@ -23,10 +23,10 @@ mod wait;
 
 pub(crate) use g::{G, GState};
 pub use priority::Priority;
-pub use runtime::config::OnDeadlock;
-pub(crate) use runtime::config::{Config, MAX_PROCS, MAX_STACK_BYTES, MIN_STACK_BYTES, StackClass};
+pub(crate) use runtime::config::{Config, MAX_PROCS, MAX_STACK_BYTES, MIN_STACK_BYTES, StackClass, procs_for_cpus};
+pub use runtime::config::{OnDeadlock, OnPanic};
 pub(crate) use runtime::handle::RuntimeHandle;
-pub(crate) use runtime::{Placement, Runtime, registry};
+pub(crate) use runtime::{Placement, Runtime, drain, registry};
 pub(crate) use task::{Options, Task};
 pub(crate) use wait::list::{WaitList, WaitNode, wait_in_list};
 pub(crate) use wait::lock::{Guard, Lock};

@@ -84,11 +84,11 @@ fn a_set_user_id_program_ignores_the_variables() {
         for variable in ["PROCS", "STACK_SIZE", "BACKEND", "SCHEDTRACE", "DEBUG_ADDR", "TRACE"] {
             command.env(format!("GOSCHED_{variable}"), "/dev/null/refused");
         }
-        command.env("GOMAXPROCS", "refused");
+        command.env("GOMAXPROCS", "4095");
     };
     in_a_copy(prepare, || {
         assert_eq!(rustix::process::geteuid().as_raw(), NOBODY, "the file system ignores set-user-id");
-        gosched::Runtime::new().unwrap().run(|| ());
+        assert_ne!(gosched::Runtime::new().unwrap().run(gosched::procs), 4095);
     });
 }
 

@@ -34,7 +34,6 @@ fn values_are_read_as_people_type_them() {
 fn a_bad_value_names_the_variable_the_value_and_what_is_allowed() {
     for (name, value, allowed) in [
         ("GOSCHED_PROCS", "0", "a whole number from 1 to 4096"),
-        ("GOMAXPROCS", "many", "a whole number from 1 to 4096"),
         ("GOSCHED_STACK_SIZE", "64", "a size from 16 KiB to 4 GiB"),
         ("GOSCHED_BACKEND", "fibers\x1b[2J", "`goroutines` or `threads`"),
     ] {
@@ -42,6 +41,17 @@ fn a_bad_value_names_the_variable_the_value_and_what_is_allowed() {
         let message = format!("gosched: {name} is {value:?}, but it must be {allowed}");
         assert!(output.status.code() == Some(2) && output.stderr.starts_with(&message), "{}", output.stderr);
     }
+}
+
+#[test]
+fn a_gomaxprocs_that_go_would_ignore_is_ignored() {
+    let unset = with(&[]).assert_success().stdout;
+    for value in ["0", "-1", "many", "2.5", "99999999999"] {
+        let output = with(&[("GOMAXPROCS", value)]).assert_success();
+        assert_eq!((&*output.stdout, &*output.stderr), (&*unset, ""), "{value}");
+    }
+    let output = with(&[("GOMAXPROCS", "5000"), ("GOSCHED_BACKEND", "threads")]).assert_success();
+    assert!(output.stdout.contains("procs=4096"), "{}", output.stdout);
 }
 
 #[test]

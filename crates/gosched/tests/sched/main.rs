@@ -13,6 +13,7 @@ mod pinning;
 mod policies;
 mod preemption;
 mod priorities;
+mod runtimes;
 mod std_sync;
 
 use gosched::Priority;

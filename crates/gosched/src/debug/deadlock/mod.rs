@@ -30,6 +30,8 @@ pub(super) fn needs_a_waker(wait: &Wait) -> bool {
         | Condvar | WaitGroup | Semaphore => wait.deadline == Time::NEVER,
         // A sleep that is too long to represent is still somebody's choice.
         Sleep | IoRead | IoWrite | IoPoll | Epoll | Child | Thread | Lookup => false,
+        // A monitor ends it, perhaps a moment after the last goroutine has gone.
+        Runtime => false,
     }
 }
 

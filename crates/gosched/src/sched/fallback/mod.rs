@@ -8,8 +8,10 @@ use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::marker::PhantomData;
 
+use super::drain::Occupancy;
 use super::observe::counters::Counters;
 use super::observe::gauges::{Gauges, ProcLoad};
+use super::os_thread::dedicated::DedicatedCounts;
 pub(crate) use super::os_thread::dedicated::end as end_goroutine;
 use super::{G, Priority, Runtime, StackClass, Task, Waiter};
 use crate::slot::Template;
@@ -149,6 +151,10 @@ impl Schedulers {
     }
 
     pub(super) fn goroutines(&self) -> usize {
+        match *self {}
+    }
+
+    pub(super) fn occupancy(&self, _: &DedicatedCounts, _: &Section) -> Occupancy {
         match *self {}
     }
 

@@ -33,6 +33,7 @@ use super::os_thread::signal_masks;
 use super::policy::kernel_slice;
 use super::policy::monitor_pace::{Findings, Pace};
 use super::priority::ageing::Ageing;
+use super::runtime::drain::{self, Occupancy};
 use super::runtime::lifetime;
 use super::{Scheduler, SchedulerRef, Section, m, sim};
 use crate::sys::clock::Time;
@@ -132,7 +133,7 @@ fn run(scheduler: &SchedulerRef) {
         monitor.alarm.reset();
         alarm::run_urgent_duty(&section);
         let Some(round) = duties.look_round(scheduler, &section) else { break };
-        sleep_after(round, scheduler, &mut pace);
+        sleep_after(round, scheduler, &section, &mut pace);
     }
     monitor.jobs.run();
     lifetime::unlist(scheduler, &section);
@@ -163,7 +164,7 @@ impl Duties {
 }
 
 /// Sleeps until the next round.
-fn sleep_after(mut round: Round, scheduler: &Scheduler, pace: &mut Pace) {
+fn sleep_after(mut round: Round, scheduler: &Scheduler, section: &Section, pace: &mut Pace) {
     round.findings.has_idle_p = scheduler.procs.count() > 1 && scheduler.idle.counts().idle() > 0;
     round.findings.has_priorities = scheduler.priorities.are_in_use();
     let period = pace.next_period(&round.findings, scheduler.time_slice);
@@ -175,6 +176,9 @@ fn sleep_after(mut round: Round, scheduler: &Scheduler, pace: &mut Pace) {
     }
     // A goroutine can post a job only while its P is not idle. So any that is posted after this has cut a rest short.
     scheduler.monitor.jobs.run();
+    if drain::wake_if_empty(scheduler.runtime(), section) == Some(Occupancy::Finishing) {
+        round.again_by(round.now + period);
+    }
     let was_woken = scheduler.monitor.alarm.wait(round.next);
     if rests_until.is_some() {
         pace.note_rest(was_woken.then(|| Time::now() - round.now));

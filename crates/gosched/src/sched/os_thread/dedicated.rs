@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sched::observe::view::{GoroutineView, OnThread, Place};
-use crate::sched::{G, GState, Lock, Runtime, RuntimeHandle, Section, Task, Wait};
+use crate::sched::{G, GState, Lock, Runtime, RuntimeHandle, Section, Task, Wait, drain};
 use crate::sys::arch::Registers;
 use crate::sys::clock::Time;
 use crate::sys::pointer::{Ref, Stable};
@@ -45,6 +45,8 @@ thread_local!(static SHOWN_WAIT: ShownWait = const { SpinLock::new(None) });
 pub(in crate::sched) struct DedicatedCounts {
     started: AtomicU64,
     ended: AtomicU64,
+    /// Those that have also handed over or dropped their results.
+    done: AtomicU64,
 }
 
 impl DedicatedCounts {
@@ -58,10 +60,21 @@ impl DedicatedCounts {
         (self.started() - ended) as usize
     }
 
+    pub(in crate::sched) fn done(&self) -> u64 {
+        // Acquire pairs with the release in `count_done`.
+        self.done.load(Acquire)
+    }
+
     fn count_end(&self) {
         // Release pairs with the acquire in `living`.
         self.ended.fetch_add(1, Release);
     }
+}
+
+fn count_done(runtime: &Runtime) {
+    // Release pairs with the acquire in `DedicatedCounts::done`.
+    runtime.dedicated.done.fetch_add(1, Release);
+    drain::note_thread_done(runtime);
 }
 
 /// Starts a thread for a goroutine.
@@ -85,6 +98,7 @@ pub(in crate::sched) unsafe fn start(runtime: &Runtime, pointer: Ref<Task>) -> i
     if let Err(error) = thread.spawn(move || unsafe { run(&handle, pointer) }) {
         unlist(id, &Section::enter());
         runtime.dedicated.count_end();
+        count_done(runtime);
         return Err(error);
     }
     Ok(())
@@ -114,6 +128,7 @@ unsafe fn run(runtime: &RuntimeHandle, task: Ref<Task>) {
     }
     // SAFETY: as the caller promises.
     unsafe { body(task.as_ptr(), &Section::enter()) };
+    count_done(runtime);
 }
 
 /// Counts the calling goroutine as ended.

@@ -64,7 +64,7 @@ pub(crate) extern "C" fn slot_loop() -> ! {
 pub(crate) fn end_goroutine(section: &Section) {
     let Some(worker) = section.worker() else { return dedicated::end(section) };
     G::current().set_task(None);
-    // Pairs with the acquire in `lifetime::goroutines`.
+    // Pairs with the acquire in `lifetime::ended`.
     fence(Release);
     worker.p().progress.ended.add(1);
 }

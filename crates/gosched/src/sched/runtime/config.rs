@@ -4,6 +4,8 @@
 
 use std::time::Duration;
 
+use crate::sys::cpus;
+
 pub(crate) const MAX_PROCS: usize = 4096;
 pub(crate) const MIN_STACK_BYTES: usize = 16 << 10;
 pub(crate) const MAX_STACK_BYTES: usize = 4 << 30;
@@ -17,6 +19,12 @@ pub(crate) struct Config {
     /// Whether it is the process's default runtime.
     pub(crate) is_default: bool,
     pub(crate) on_deadlock: OnDeadlock,
+    pub(crate) on_panic: OnPanic,
+}
+
+/// The number of Ps that suits the CPUs which the calling thread may use.
+pub(crate) fn procs_for_cpus() -> usize {
+    cpus::available().min(MAX_PROCS)
 }
 
 /// A size of stack: the runtime's default, or a power of two.
@@ -68,6 +76,28 @@ pub enum OnDeadlock {
     Abort,
     /// They stay as they are, for a debugger or a dump to look at.
     Report,
+}
+
+/// What happens when a panic ends a goroutine, once its message has been printed and its stack has unwound.
+///
+/// A panic that the goroutine catches, with [`catch_unwind`](std::panic::catch_unwind), does not count.
+///
+/// ```no_run
+/// #[gosched::main(on_panic = gosched::OnPanic::Abort)]
+/// fn main() {
+///     gosched::go(|| panic!("the whole process ends"));
+///     gosched::sleep(std::time::Duration::MAX);
+/// }
+/// ```
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[non_exhaustive]
+#[doc(alias = "UnhandledPanic")]
+pub enum OnPanic {
+    /// The program goes on, as it does when a thread panics. Whoever joins the goroutine gets the panic.
+    #[default]
+    Ignore,
+    /// The process aborts, even if somebody would have joined the goroutine. This is what a panic does in Go.
+    Abort,
 }
 
 impl OnDeadlock {

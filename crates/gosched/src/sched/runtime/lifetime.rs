@@ -35,7 +35,7 @@ impl Lifetime {
     /// Counts out a goroutine that will never end.
     #[cfg_attr(not(feature = "sim"), expect(dead_code))]
     pub(crate) fn give_up_goroutine(&self) {
-        // Release pairs with the fence in `goroutines`.
+        // Release pairs with the fence in `ended`.
         self.given_up.fetch_add(1, Release);
     }
 
@@ -67,19 +67,31 @@ impl Lifetime {
 /// The scheduler's goroutines that have been spawned and have not ended. It may count one that ends meanwhile, but never
 /// misses one that lives throughout.
 pub(crate) fn goroutines(scheduler: &Scheduler) -> usize {
-    let lifetime = &scheduler.lifetime;
-    let ended = scheduler.procs.all().map(|p| p.progress.ended.get()).sum::<u64>() + lifetime.given_up.load(Relaxed);
+    let ended = ended(scheduler);
+    spawned(scheduler).saturating_sub(ended) as usize
+}
+
+/// How many of the scheduler's goroutines have ended. A later call of [`spawned`] counts them all, and their children.
+pub(super) fn ended(scheduler: &Scheduler) -> u64 {
+    let given_up = scheduler.lifetime.given_up.load(Relaxed);
+    let ended = scheduler.procs.all().map(|p| p.progress.ended.get()).sum::<u64>() + given_up;
     // Pairs with the release in `end_goroutine`: a goroutine that we saw end, we also see spawned.
     fence(Acquire);
-    let spawned = scheduler.procs.all().map(|p| p.progress.spawned.get()).sum::<u64>() + lifetime.spawned_outside();
-    spawned.saturating_sub(ended) as usize
+    ended
+}
+
+pub(super) fn spawned(scheduler: &Scheduler) -> u64 {
+    scheduler.procs.all().map(|p| p.progress.spawned.get()).sum::<u64>() + scheduler.lifetime.spawned_outside()
 }
 
 /// Whether it has no goroutines, and only a slot's destructors could spawn more.
 pub(crate) fn is_abandoned(scheduler: &Scheduler) -> bool {
-    let is_wanted =
-        if scheduler.is_primary() { scheduler.runtime.has_handles() } else { !scheduler.lifetime.is_closed() };
-    !is_wanted && goroutines(scheduler) == 0
+    let is_empty = || goroutines(scheduler) == 0;
+    if scheduler.is_primary() {
+        scheduler.runtime.has_no_handles_while(is_empty)
+    } else {
+        scheduler.lifetime.is_closed() && is_empty()
+    }
 }
 
 /// For the monitor: closes a secondary scheduler that has been empty for a while. Returns when to ask again.

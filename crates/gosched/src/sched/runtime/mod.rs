@@ -3,6 +3,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `config`, `handle`, `registry` | Its settings, what keeps it alive, and the process's list of runtimes |
+//! | `drain` | Waiting until it has no goroutines |
 //! | `schedulers` | Which of its schedulers a spawn goes to |
 //! | `scheduler`, `procs`, `lifetime` | One scheduler, its table of Ps, and when it ends |
 //! | `stop_the_world` | Gathering every P, and changing their number |
@@ -11,6 +12,7 @@
 //! On the thread back end a runtime has no scheduler, and is only its settings and counts.
 
 pub(super) mod config;
+pub(crate) mod drain;
 pub(super) mod handle;
 pub(crate) mod registry;
 
@@ -35,9 +37,8 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
 
 use super::os_thread::dedicated::{self, DedicatedCounts};
-use super::{Config, MAX_PROCS, RuntimeHandle, Schedulers, StackClass, Task, is_forked};
+use super::{Config, RuntimeHandle, Schedulers, StackClass, Task, is_forked};
 use crate::slot::Template;
-use crate::sys::cpus;
 use crate::sys::pointer::Ref;
 
 /// Runtimes and schedulers are numbered from one count, and a primary scheduler has its runtime's number.
@@ -49,8 +50,8 @@ pub(crate) struct Runtime {
     /// The number of Ps that users see. `set_procs` writes it, and so does the monitor while it `follows_cpus`.
     procs: AtomicUsize,
     follows_cpus: AtomicBool,
-    /// How many [`RuntimeHandle`]s it has.
-    handles: AtomicUsize,
+    handles: handle::HandleCounts,
+    waiters: drain::Waiters,
     pub(super) dedicated: DedicatedCounts,
     /// Empty on the thread back end.
     schedulers: OnceLock<Schedulers>,
@@ -71,10 +72,11 @@ impl Runtime {
     pub(crate) fn start(config: Config, template: Option<&'static Template>) -> io::Result<RuntimeHandle> {
         let runtime = Arc::new_cyclic(|own| Runtime {
             id: NEXT_NUMBER.fetch_add(1, Relaxed),
-            procs: AtomicUsize::new(config.procs.unwrap_or_else(|| cpus::available().min(MAX_PROCS))),
+            procs: AtomicUsize::new(config.procs.unwrap_or_else(config::procs_for_cpus)),
             follows_cpus: AtomicBool::new(config.procs.is_none()),
             config,
-            handles: AtomicUsize::new(0),
+            handles: handle::HandleCounts::default(),
+            waiters: drain::Waiters::default(),
             dedicated: DedicatedCounts::default(),
             schedulers: OnceLock::new(),
             own: own.clone(),

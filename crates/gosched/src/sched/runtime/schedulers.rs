@@ -12,10 +12,13 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::drain::Occupancy;
 use super::{NEXT_NUMBER, lifetime, registry, stop_the_world};
+use crate::sched::idle::world;
 use crate::sched::observe::counters::{self, Counters, OUTSIDE};
 use crate::sched::observe::gauges::Gauges;
 use crate::sched::observe::walk;
+use crate::sched::os_thread::dedicated::DedicatedCounts;
 use crate::sched::os_thread::lineage::{Baseline, BuildersState, Difference};
 use crate::sched::run::submit;
 use crate::sched::{
@@ -186,6 +189,22 @@ impl Schedulers {
         let mut goroutines = 0;
         self.for_each(|scheduler| goroutines += lifetime::goroutines(scheduler));
         goroutines
+    }
+
+    /// Whether any goroutine is left, on any scheduler or on a thread of its own.
+    pub(super) fn occupancy(&self, dedicated: &DedicatedCounts, section: &Section) -> Occupancy {
+        // The lock keeps the same schedulers in both sums.
+        let secondaries = self.secondaries.lock(section);
+        let all = || secondaries.iter().map(|secondary| &*secondary.scheduler).chain([&*self.primary]);
+        let ended = dedicated.done() + all().map(lifetime::ended).sum::<u64>();
+        let spawned = dedicated.started() + all().map(lifetime::spawned).sum::<u64>();
+        if ended < spawned {
+            Occupancy::HasGoroutines
+        } else if all().all(|scheduler| world::if_all_idle(scheduler, || ()).is_some()) {
+            Occupancy::Empty
+        } else {
+            Occupancy::Finishing
+        }
     }
 
     /// Sets the number of Ps of each scheduler, and returns the runtime's previous number.

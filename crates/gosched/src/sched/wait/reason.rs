@@ -34,6 +34,8 @@ pub(crate) enum WaitReason {
     Thread,
     /// For another thread to look a name up.
     Lookup,
+    /// For every goroutine of another runtime to end.
+    Runtime,
 }
 
 impl WaitReason {
@@ -61,6 +63,7 @@ impl WaitReason {
             WaitReason::Child => "child process",
             WaitReason::Thread => "thread join",
             WaitReason::Lookup => "name lookup",
+            WaitReason::Runtime => "runtime",
         }
     }
 }
