@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::{Context, Error, bail, ensure};
 use ureq::http::Uri;
 
-/// Go's custom.
+/// The port that Go programs usually use.
 const DEFAULT_PORT: u16 = 6060;
 
 const FORMS: &str = "give a port (6060), a host and port (db1:6060, [::1]:6060) or a URL (http://db1:6060)";
@@ -52,7 +52,7 @@ impl FromStr for Address {
     }
 }
 
-/// A server that listens everywhere is reached on loopback.
+/// The host to connect to. A server that listens everywhere is reached on loopback.
 fn reachable(host: &str) -> String {
     match host.trim_matches(['[', ']']).parse() {
         _ if host.is_empty() => Ipv4Addr::LOCALHOST.to_string(),
@@ -63,7 +63,7 @@ fn reachable(host: &str) -> String {
     }
 }
 
-/// A URL copied from a browser names one of the server's own pages.
+/// The part of a URL's path before the server's own pages, one of which a URL copied from a browser will name.
 fn prefix_of(path: &str) -> &str {
     let path = path.split(['?', '#']).next().unwrap_or(path).trim_end_matches('/');
     match path.rsplit_once("/debug/") {

@@ -29,12 +29,13 @@ impl Client {
         Client { address, agent: config.timeout_connect(Some(CONNECT_LIMIT)).build().into() }
     }
 
-    /// As [`get`](Self::get), with a progress bar if standard error is a terminal.
+    /// Makes a request as [`get`](Self::get) does, with a progress bar if standard error is a terminal.
     pub fn record(&self, path: &str, query: &[(&str, &str)], time: Duration, content_type: &str) -> Result<Vec<u8>> {
         let style = ProgressStyle::with_template("{msg} [{wide_bar}] {percent:>3}%")?.progress_chars("=> ");
         let bar = ProgressBar::new(time.as_millis() as u64).with_style(style);
         bar.set_message(format!("Recording {} for {time:?}", self.address));
-        let ((finish, finished), start) = (mpsc::channel::<()>(), Instant::now());
+        let (finish, finished) = mpsc::channel::<()>();
+        let start = Instant::now();
         thread::scope(|scope| {
             scope.spawn(move || {
                 while finished.recv_timeout(Duration::from_millis(100)) == Err(RecvTimeoutError::Timeout) {
@@ -54,7 +55,8 @@ impl Client {
         let request = request.query("seconds", time.as_secs_f64().to_string());
         let request = request.config().timeout_global(Some(time + ANSWER_LIMIT)).build();
         let mut response = request.call().map_err(|error| self.explain(error))?;
-        let (status, given_type) = (response.status(), response.body().mime_type().unwrap_or("no type").to_owned());
+        let status = response.status();
+        let given_type = response.body().mime_type().unwrap_or("no type").to_owned();
         let body = response.body_mut().with_config().limit(SIZE_LIMIT).read_to_vec();
         let body = body.map_err(|error| self.explain(error))?;
         match status {

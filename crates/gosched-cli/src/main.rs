@@ -1,5 +1,7 @@
 //! `gosched`: a client of a program's debug server. docs/debugging.md is its guide.
 
+#![forbid(unsafe_code)]
+
 mod address;
 mod client;
 mod format;
@@ -95,7 +97,8 @@ fn address_from_environment() -> Result<Address> {
 
 fn dump(client: &Client, options: DumpOptions) -> Result<()> {
     Format::choose(&options.output, &[Format::Text])?;
-    let (output, query) = (Output::check(&options.output)?, [("debug", if options.all { "2" } else { "1" })]);
+    let output = Output::check(&options.output)?;
+    let query = [("debug", if options.all { "2" } else { "1" })];
     let dump = client.get("/debug/pprof/goroutine", &query, Duration::ZERO, TEXT)?;
     output.write(text::lines(&String::from_utf8_lossy(&dump)).as_bytes())
 }
@@ -107,7 +110,7 @@ fn trace(client: &Client, options: TraceOptions) -> Result<()> {
     output.deliver(&trace, "", "at https://ui.perfetto.dev")
 }
 
-/// A bare number is seconds.
+/// Reads a time such as `5s` or `2m`. A bare number is seconds.
 fn parse_duration(text: &str) -> Result<Duration> {
     let text = text.trim().to_ascii_lowercase();
     let duration = match text.parse() {

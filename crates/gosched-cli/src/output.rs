@@ -21,10 +21,10 @@ pub enum Output {
 impl Output {
     /// Fails now, and not after a long recording, if `path` cannot be written. `-` is standard output.
     pub fn check(path: &Path) -> Result<Output> {
-        Output::probe(path).with_context(|| format!("cannot write {}; choose another file with -o", path.display()))
+        Output::open(path).with_context(|| format!("cannot write {}; choose another file with -o", path.display()))
     }
 
-    /// As [`check`](Self::check), for bytes that a terminal must not be shown.
+    /// Checks `path` as [`check`](Self::check) does, and also refuses a terminal.
     pub fn check_binary(path: &Path) -> Result<Output> {
         let output = Output::check(path)?;
         let is_terminal = match &output {
@@ -36,7 +36,7 @@ impl Output {
         Ok(output)
     }
 
-    fn probe(path: &Path) -> io::Result<Output> {
+    fn open(path: &Path) -> io::Result<Output> {
         if path == Path::new("-") {
             return Ok(Output::Standard);
         }
@@ -61,7 +61,7 @@ impl Output {
             }
             Err(error) => return Err(error),
         };
-        draft_beside(&path).map_err(|error| error.kind())?;
+        temporary_beside(&path).map_err(|error| error.kind())?;
         Ok(Output::File(path))
     }
 
@@ -87,7 +87,7 @@ pub fn print(bytes: &[u8]) -> Result<()> {
     send(io::stdout(), bytes).context("cannot write to standard output")
 }
 
-/// A reader such as `head` may leave when it has seen enough.
+/// Writes all the bytes. A broken pipe is no error: a reader such as `head` may leave when it has seen enough.
 fn send(mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
     match stream.write_all(bytes).and_then(|()| stream.flush()) {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
@@ -99,7 +99,7 @@ fn send(mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
 fn copy_if_same(stream: impl AsFd, named: &fs::Metadata) -> Option<File> {
     let copy = File::from(stream.as_fd().try_clone_to_owned().ok()?);
     let opened = copy.metadata().ok()?;
-    ((opened.dev(), opened.ino()) == (named.dev(), named.ino())).then_some(copy)
+    if opened.dev() == named.dev() && opened.ino() == named.ino() { Some(copy) } else { None }
 }
 
 /// The file or descriptor that `path` leads to, which need not exist. Writing there leaves a symbolic link a link.
@@ -115,27 +115,27 @@ fn follow_links(path: &Path) -> io::Result<PathBuf> {
     }
 }
 
-/// Whether it is `/dev/fd/N`, or what that leads to on Linux.
+/// Whether a path is `/dev/fd/N`, or what that leads to on Linux.
 fn is_descriptor(path: &Path) -> bool {
     path.starts_with("/dev/fd") || (path.starts_with("/proc") && path.parent().is_some_and(|it| it.ends_with("fd")))
 }
 
-fn draft_beside(path: &Path) -> io::Result<NamedTempFile> {
+fn temporary_beside(path: &Path) -> io::Result<NamedTempFile> {
     let permissions = fs::metadata(path).map_or(Permissions::from_mode(0o666), |old| old.permissions());
     tempfile::Builder::new().permissions(permissions).tempfile_in(path.parent().unwrap_or(path))
 }
 
 fn replace(path: &Path, bytes: &[u8]) -> io::Result<()> {
-    let mut draft = draft_beside(path)?;
+    let mut temporary = temporary_beside(path)?;
     if let Ok(old) = fs::metadata(path) {
         // Only root may give a file away. For anybody else the new one is theirs, as with an editor.
-        _ = fchown(&draft, Some(old.uid()), Some(old.gid()));
-        // The umask narrowed them when the draft was made.
-        draft.as_file().set_permissions(old.permissions())?;
+        _ = fchown(&temporary, Some(old.uid()), Some(old.gid()));
+        // The umask narrowed them when the temporary was made.
+        temporary.as_file().set_permissions(old.permissions())?;
     }
-    draft.write_all(bytes)?;
+    temporary.write_all(bytes)?;
     // Some file systems report a full disk only now.
-    draft.as_file().sync_all()?;
-    draft.persist(path)?;
+    temporary.as_file().sync_all()?;
+    temporary.persist(path)?;
     Ok(())
 }

@@ -7,7 +7,7 @@ pub fn line(text: &str) -> String {
     escape_all_but(text, &[])
 }
 
-/// As [`line`], but keeps the layout.
+/// Escapes what [`line`] does, apart from line breaks and tabs.
 pub fn lines(text: &str) -> String {
     escape_all_but(text, &['\n', '\t'])
 }
@@ -25,7 +25,7 @@ fn escape_all_but(text: &str, kept: &[char]) -> String {
     shown
 }
 
-/// Such as `950`, `12.3k` or `4.0M`.
+/// A count in short form, such as `950`, `12.3k` or `4.0M`.
 pub fn count(count: f64) -> String {
     match count {
         ..9999.5 => format!("{count:.0}"),

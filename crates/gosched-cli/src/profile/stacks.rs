@@ -24,7 +24,7 @@ pub enum Unit {
 }
 
 impl Stacks {
-    /// None if they are not folded stacks.
+    /// None if the text is not folded stacks.
     pub fn parse(folded: &str, unit: Unit) -> Option<Stacks> {
         let parse = |line: &str| {
             let (stack, value) = line.rsplit_once(' ')?;
@@ -56,7 +56,9 @@ impl Stacks {
     /// The total, and then the functions with the most.
     pub fn table(&self) -> String {
         let mut sums = HashMap::<_, u64>::new();
-        self.stacks.iter().for_each(|(stack, value)| *sums.entry(culprit(stack)).or_default() += value);
+        for (stack, value) in self.stacks.iter() {
+            *sums.entry(charged_function(stack)).or_default() += value;
+        }
         let mut rows = Vec::from_iter(sums);
         rows.sort_unstable_by_key(|&(function, sum)| (Reverse(sum), function));
         let amount = |sum: u64| match self.unit {
@@ -72,8 +74,8 @@ impl Stacks {
 
 /// The innermost function that is not the standard library's or the runtime's, nor called by them alone, as libc is.
 /// A closure counts as the function that it is in.
-fn culprit(stack: &str) -> &str {
-    let is_plumbing = |function: &&str| {
+fn charged_function(stack: &str) -> &str {
+    let is_library = |function: &&str| {
         let path = function.trim_start_matches(['<', '&']).trim_start_matches("mut ");
         let is_of_primitive = function.starts_with('<') && path.split('>').next().is_some_and(|of| !of.contains("::"));
         is_of_primitive
@@ -81,22 +83,23 @@ fn culprit(stack: &str) -> &str {
     };
     let frames: Vec<_> = stack.split(';').collect();
     let is_own = |index: &usize| {
-        let (frame, caller) = (frames[*index], frames[index.saturating_sub(1)]);
-        !is_plumbing(&frame) && (frame.contains("::") || caller.contains("::") && !is_plumbing(&caller))
+        let frame = frames[*index];
+        let caller = frames[index.saturating_sub(1)];
+        !is_library(&frame) && (frame.contains("::") || caller.contains("::") && !is_library(&caller))
     };
     frames[(0..frames.len()).rfind(is_own).unwrap_or(frames.len() - 1)].trim_end_matches("::{{closure}}")
 }
 
 #[cfg(test)]
 mod tests {
-    use super::culprit;
+    use super::charged_function;
 
     #[test]
     fn time_in_libraries_counts_towards_the_programs_function() {
-        assert_eq!(culprit("app::main;app::save;std::fs::File::sync_data;fdatasync;__syscall"), "app::save");
-        assert_eq!(culprit("app::main;app::parse;c_checksum"), "c_checksum");
-        assert_eq!(culprit("app::main;<&std::net::TcpStream as std::io::Read>::read;0x7f00"), "app::main");
-        assert_eq!(culprit("app::count;app::count::{{closure}};<u32>::isqrt"), "app::count");
-        assert_eq!(culprit("gosched::sched::search;epoll_wait"), "epoll_wait");
+        assert_eq!(charged_function("app::main;app::save;std::fs::File::sync_data;fdatasync;__syscall"), "app::save");
+        assert_eq!(charged_function("app::main;app::parse;c_checksum"), "c_checksum");
+        assert_eq!(charged_function("app::main;<&std::net::TcpStream as std::io::Read>::read;0x7f00"), "app::main");
+        assert_eq!(charged_function("app::count;app::count::{{closure}};<u32>::isqrt"), "app::count");
+        assert_eq!(charged_function("gosched::sched::search;epoll_wait"), "epoll_wait");
     }
 }

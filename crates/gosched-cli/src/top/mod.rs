@@ -59,10 +59,10 @@ pub fn run(client: Client, options: Options) -> Result<()> {
         match events.recv()? {
             Event::Reading(_) if view.paused => {}
             Event::Reading(Ok(reading)) => view.update(*reading),
-            Event::Reading(Err(error)) => view.trouble = Some(format!("{error:#}")),
+            Event::Reading(Err(error)) => view.error = Some(format!("{error:#}")),
             Event::Redraw => {}
             Event::Pause => view.paused = !view.paused,
-            Event::Signal(signal) => screen.obey(signal)?,
+            Event::Signal(signal) => screen.act_by_default(signal)?,
             Event::Quit => return Ok(()),
         }
     }

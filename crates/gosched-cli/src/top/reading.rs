@@ -14,9 +14,9 @@ pub struct Reading {
     pub taken: Instant,
     pub pid: u32,
     pub program: String,
-    /// By state.
+    /// The number of goroutines in each state.
     pub goroutines: BTreeMap<String, u64>,
-    /// By what they wait for, or else by state.
+    /// The number of goroutines by what they wait for, or else by state.
     pub statuses: BTreeMap<String, u64>,
     pub threads: u64,
     pub stacks: u64,
@@ -67,7 +67,7 @@ pub struct Goroutine {
     pub name: Option<String>,
     pub spawned_at: Option<String>,
     pub status: String,
-    /// In CPUs.
+    /// How many CPUs' worth of time it used.
     pub cpu: f64,
 }
 

@@ -5,13 +5,13 @@ use console::{Alignment, measure_text_width, pad_str, style};
 use crate::text;
 
 pub struct Table {
-    /// One that begins with `>` is aligned to the right.
+    /// A column whose heading begins with `>` is aligned to the right.
     pub headings: &'static [&'static str],
     pub rows: Vec<Vec<String>>,
 }
 
 impl Table {
-    /// Its heading included.
+    /// The number of lines, with the heading.
     pub fn height(&self) -> usize {
         1 + self.rows.len()
     }
@@ -53,8 +53,8 @@ pub fn side_by_side(left: &[String], right: &[String]) -> Vec<String> {
 pub fn share<const N: usize>(room: usize, wants: [usize; N]) -> [usize; N] {
     let mut shares = [0; N];
     for _ in 0..room {
-        let Some(poorest) = (0..N).filter(|&n| shares[n] < wants[n]).min_by_key(|&n| shares[n]) else { break };
-        shares[poorest] += 1;
+        let Some(smallest) = (0..N).filter(|&n| shares[n] < wants[n]).min_by_key(|&n| shares[n]) else { break };
+        shares[smallest] += 1;
     }
     shares
 }

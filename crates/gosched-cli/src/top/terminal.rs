@@ -19,8 +19,15 @@ pub struct Screen(());
 impl Screen {
     /// Keys, changes of size and signals are sent to `events`.
     pub fn open(events: &Sender<Event>) -> io::Result<Screen> {
-        let (mut signals, sender) = (Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?, events.clone());
-        thread::spawn(move || signals.forever().try_for_each(|signal| sender.send(Event::Signal(signal)).ok()));
+        let mut signals = Signals::new([SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGTSTP])?;
+        let sender = events.clone();
+        thread::spawn(move || {
+            for signal in signals.forever() {
+                if sender.send(Event::Signal(signal)).is_err() {
+                    return;
+                }
+            }
+        });
         let report = panic::take_hook();
         panic::set_hook(Box::new(move |info| {
             // First, or the message would vanish with the alternate screen.
@@ -33,31 +40,35 @@ impl Screen {
         let sender = events.clone();
         thread::spawn(move || {
             while let Ok(input) = event::read() {
-                _ = meaning(input).map(|event| sender.send(event));
+                if let Some(event) = event_for(input) {
+                    _ = sender.send(event);
+                }
             }
             _ = sender.send(Event::Quit);
         });
         Ok(screen)
     }
 
-    /// Columns and rows.
+    /// The terminal's columns and rows.
     pub fn size(&self) -> io::Result<(usize, usize)> {
         terminal::size().map(|(columns, rows)| (columns.into(), rows.into()))
     }
 
-    /// The lines must fit.
+    /// Replaces what is shown with `lines`, which must fit.
     pub fn draw(&self, lines: &[String]) -> io::Result<()> {
         let mut frame = Vec::new();
         for row in 0..terminal::size()?.1 {
             queue!(frame, cursor::MoveTo(0, row), Clear(ClearType::CurrentLine))?;
-            frame.extend(lines.get(usize::from(row)).into_iter().flat_map(|line| line.bytes()));
+            if let Some(line) = lines.get(usize::from(row)) {
+                frame.extend(line.bytes());
+            }
         }
         io::stdout().write_all(&frame)?;
         io::stdout().flush()
     }
 
     /// Does what the signal does by default, with the terminal as we found it. Returns if that is only a stop.
-    pub fn obey(&self, signal: i32) -> io::Result<()> {
+    pub fn act_by_default(&self, signal: i32) -> io::Result<()> {
         leave();
         emulate_default_handler(signal)?;
         enter()
@@ -75,14 +86,14 @@ fn enter() -> io::Result<()> {
     execute!(io::stdout(), terminal::EnterAlternateScreen, terminal::DisableLineWrap, cursor::Hide)
 }
 
-/// It can fail only if the terminal has gone.
+/// Gives the terminal back. Errors are ignored, since they mean that the terminal has gone.
 fn leave() {
     _ = execute!(io::stdout(), cursor::Show, terminal::EnableLineWrap, terminal::LeaveAlternateScreen);
     _ = terminal::disable_raw_mode();
 }
 
-/// In raw mode, the keys that would send signals are only keys.
-fn meaning(input: Input) -> Option<Event> {
+/// What an input asks for. In raw mode, the keys that would send signals are only keys.
+fn event_for(input: Input) -> Option<Event> {
     let Input::Key(key) = input else { return Some(Event::Redraw) };
     match (key.code, key.modifiers.contains(KeyModifiers::CONTROL)) {
         (KeyCode::Char('q' | 'Q') | KeyCode::Esc, _) | (KeyCode::Char('c' | 'd'), true) => Some(Event::Quit),

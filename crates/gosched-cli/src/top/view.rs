@@ -20,22 +20,23 @@ pub struct View {
     before: Option<Reading>,
     pub paused: bool,
     /// Why the latest reading failed.
-    pub trouble: Option<String>,
+    pub error: Option<String>,
 }
 
 impl View {
     pub fn new(address: String, now: Reading) -> View {
-        View { address, now, before: None, paused: false, trouble: None }
+        View { address, now, before: None, paused: false, error: None }
     }
 
     pub fn update(&mut self, now: Reading) {
         let before = std::mem::replace(&mut self.now, now);
         // A program that was restarted counts from zero.
         let is_same = before.pid == self.now.pid && before.counters.switches <= self.now.counters.switches;
-        (self.before, self.trouble) = (is_same.then_some(before), None);
+        self.before = if is_same { Some(before) } else { None };
+        self.error = None;
     }
 
-    /// Everything, for a file or a pipe.
+    /// The whole view, for a file or a pipe.
     pub fn report(&self) -> Vec<String> {
         let mut lines = self.summary(self.title());
         lines.extend(self.tables(usize::MAX));
@@ -46,9 +47,9 @@ impl View {
         let keys =
             if self.paused { style("paused: space goes on").yellow() } else { style("q quits, space pauses").dim() };
         let mut lines = self.summary(format!("{}   {keys}", self.title()));
-        if let Some(trouble) = &self.trouble {
-            let trouble = format!("No news for {} s: {}", self.now.taken.elapsed().as_secs(), text::line(trouble));
-            lines.insert(1, style(trouble).red().bold().to_string());
+        if let Some(error) = &self.error {
+            let error = format!("No news for {} s: {}", self.now.taken.elapsed().as_secs(), text::line(error));
+            lines.insert(1, style(error).red().bold().to_string());
         }
         lines.extend(self.tables(rows.saturating_sub(lines.len())));
         lines.iter().take(rows).map(|line| truncate_str(line.trim_end(), columns, "…").into_owned()).collect()
@@ -105,12 +106,13 @@ impl View {
         rate.map_or("-".into(), text::count)
     }
 
-    /// Of the waits between the two readings.
+    /// The median and the 99th percentile of the waits to run between the two readings.
     fn latency(&self) -> Option<String> {
         let buckets = self.now.latency_buckets.iter().zip(&self.before.as_ref()?.latency_buckets);
         let counts = Vec::from_iter(buckets.map(|(now, before)| now.saturating_sub(*before)));
         let bound = |percent: u64| {
-            let (rank, mut seen) = ((counts.iter().sum::<u64>() * percent).div_ceil(100).max(1), 0);
+            let rank = (counts.iter().sum::<u64>() * percent).div_ceil(100).max(1);
+            let mut seen = 0;
             let bucket = counts.iter().position(|count| {
                 seen += count;
                 seen >= rank
@@ -122,9 +124,12 @@ impl View {
         Some(format!("half {}, 99% {}", bound(50)?, bound(99)?))
     }
 
-    /// Each comes after a blank line.
+    /// The tables, in at most `room` lines. Each comes after a blank line.
     fn tables(&self, room: usize) -> Vec<String> {
-        let (procs, threads, sites, goroutines) = (self.procs(), self.threads(), self.sites(), self.goroutines());
+        let procs = self.procs();
+        let threads = self.threads();
+        let sites = self.sites();
+        let goroutines = self.goroutines();
         let wants = [procs.height().max(threads.height()), goroutines.height(), sites.height()];
         let [scheduler, busiest, by_site] = share(room.saturating_sub(wants.len()), wants);
         let scheduler = side_by_side(&procs.lines(scheduler), &threads.lines(scheduler));
@@ -132,7 +137,7 @@ impl View {
         tables.into_iter().flat_map(|lines| [String::new()].into_iter().chain(lines)).collect()
     }
 
-    /// With several runtimes, a P's number comes after its runtime's.
+    /// A P's label. With several runtimes, its number comes after its runtime's.
     fn proc_name(&self, runtime: &Runtime, name: impl ToString) -> String {
         if self.now.runtimes.len() > 1 { format!("{}.{}", runtime.id, name.to_string()) } else { name.to_string() }
     }
@@ -155,7 +160,7 @@ impl View {
         Table { headings: &[">P", "State    ", ">Switches", ">Queue", ""], rows }
     }
 
-    /// Those with a P come first, and the idle last.
+    /// The table of threads. Those with a P come first, and the idle last.
     fn threads(&self) -> Table {
         let runtimes = self.now.runtimes.iter();
         let mut threads =
@@ -189,7 +194,7 @@ fn percent(cpus: f64) -> String {
     format!("{:5.1}%", cpus * 100.0)
 }
 
-/// A block for each doubling, so that one scale serves every queue.
+/// A queue's length as a bar, with a block for each doubling, so that one scale serves every queue.
 fn bar(queue: u64) -> String {
     let blocks = queue.checked_ilog2().map_or(0, |doublings| doublings as usize + 1).min(BAR_WIDTH);
     format!("{:BAR_WIDTH$}", "■".repeat(blocks))
@@ -224,7 +229,8 @@ mod tests {
     }
 
     fn view(second_pid: u32) -> View {
-        let (mut view, mut now) = (View::new("here".into(), reading(1, 1)), reading(second_pid, 3));
+        let mut view = View::new("here".into(), reading(1, 1));
+        let mut now = reading(second_pid, 3);
         now.taken = view.now.taken + Duration::from_secs(2);
         view.update(now);
         view

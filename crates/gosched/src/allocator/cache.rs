@@ -14,30 +14,32 @@ pub(super) struct Cache {
     tops: [Link; Class::COUNT],
     counts: [u8; Class::COUNT],
     /// Where the wrapped allocator was when it gave them out.
-    home: usize,
+    allocator_at: usize,
 }
 
 impl Cache {
-    pub(super) const EMPTY: Cache = Cache { tops: [None; Class::COUNT], counts: [0; Class::COUNT], home: 0 };
+    pub(super) const EMPTY: Cache = Cache { tops: [None; Class::COUNT], counts: [0; Class::COUNT], allocator_at: 0 };
 
     /// Notices if the allocator has moved.
     #[inline(always)]
     pub(super) fn follow<A>(&mut self, allocator: &A) {
-        let home = std::ptr::from_ref(allocator).addr();
-        if size_of::<A>() > 0 && self.home != home {
-            self.move_house(home, size_of::<A>());
+        let allocator_at = std::ptr::from_ref(allocator).addr();
+        if size_of::<A>() > 0 && self.allocator_at != allocator_at {
+            self.note_move(allocator_at, size_of::<A>());
         }
     }
 
     /// Forgets the blocks that were inside the allocator itself, and those that only they lead to.
     #[cold]
-    fn move_house(&mut self, home: usize, bytes: usize) {
-        let mut old = std::mem::replace(self, Cache { home, ..Cache::EMPTY });
-        let gone = old.home..old.home + bytes;
+    fn note_move(&mut self, allocator_at: usize, bytes: usize) {
+        let mut old = std::mem::replace(self, Cache { allocator_at, ..Cache::EMPTY });
+        let gone = old.allocator_at..old.allocator_at + bytes;
         for class in Class::all() {
-            while old.tops[class.index()].is_some_and(|block| !gone.contains(&block.addr().get())) {
+            while old.tops[class.index()].is_some_and(|block| !gone.contains(&block.addr().get()))
+                && let Some(block) = old.pop(class)
+            {
                 // SAFETY: it was in the cache under this class.
-                old.pop(class).into_iter().for_each(|block| unsafe { self.push(class, block) });
+                unsafe { self.push(class, block) };
             }
         }
     }
@@ -67,10 +69,12 @@ impl Cache {
 
     /// Half fills an empty stack, as far as the allocator has memory.
     pub(super) fn fill(&mut self, class: Class, allocator: &impl GlobalAlloc) {
-        // SAFETY: no class is of zero bytes.
-        let blocks = (0..class.limit() / 2).map_while(|_| NonNull::new(unsafe { allocator.alloc(class.layout()) }));
-        // SAFETY: it is new, and of this class.
-        blocks.for_each(|block| unsafe { self.push(class, block) });
+        for _ in 0..class.limit() / 2 {
+            // SAFETY: no class is of zero bytes.
+            let Some(block) = NonNull::new(unsafe { allocator.alloc(class.layout()) }) else { return };
+            // SAFETY: it is new, and of this class.
+            unsafe { self.push(class, block) };
+        }
     }
 
     /// Frees up to `count` blocks.

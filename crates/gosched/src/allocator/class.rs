@@ -15,7 +15,8 @@ const KEPT_BYTES: usize = 8 << 10;
 pub(super) struct Class(u8);
 
 const SIZES: [u16; Class::COUNT] = {
-    let (mut sizes, mut index) = ([STEP as u16; Class::COUNT], 1);
+    let mut sizes = [STEP as u16; Class::COUNT];
+    let mut index = 1;
     while index < Class::COUNT {
         let below = sizes[index - 1];
         sizes[index] = below + if index < 8 { STEP as u16 } else { (1 << below.ilog2()) / 4 };
@@ -27,7 +28,8 @@ const SIZES: [u16; Class::COUNT] = {
 
 /// The class of each size, in steps.
 const CLASSES: [u8; LARGEST / STEP + 1] = {
-    let (mut classes, mut steps) = ([0; LARGEST / STEP + 1], 1);
+    let mut classes = [0; LARGEST / STEP + 1];
+    let mut steps = 1;
     while steps < classes.len() {
         let class = classes[steps - 1];
         classes[steps] = class + (steps * STEP > SIZES[class as usize] as usize) as u8;
@@ -37,7 +39,8 @@ const CLASSES: [u8; LARGEST / STEP + 1] = {
 };
 
 const LIMITS: [u8; Class::COUNT] = {
-    let (mut limits, mut index) = ([0; Class::COUNT], 0);
+    let mut limits = [0; Class::COUNT];
+    let mut index = 0;
     while index < Class::COUNT {
         limits[index] = match KEPT_BYTES / SIZES[index] as usize {
             ..4 => 4,
@@ -56,10 +59,14 @@ impl Class {
         (0..Class::COUNT as u8).map(Class)
     }
 
-    /// None if the layout is too large or too strictly aligned to be kept.
+    /// The class that serves a layout. None if the layout is too large or too strictly aligned to be kept.
     #[inline(always)]
     pub(super) fn of(layout: Layout) -> Option<Class> {
-        (layout.size() <= LARGEST && layout.align() <= STEP).then(|| Class(CLASSES[layout.size().div_ceil(STEP)]))
+        if layout.size() <= LARGEST && layout.align() <= STEP {
+            Some(Class(CLASSES[layout.size().div_ceil(STEP)]))
+        } else {
+            None
+        }
     }
 
     #[inline(always)]

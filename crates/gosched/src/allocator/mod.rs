@@ -2,6 +2,7 @@
 //!
 //! The wrapped allocator is always called with the OS thread's own thread-locals. Getting there and back costs several
 //! times what a good allocator does, so each M keeps a few free blocks of each small size, and goes for many at once.
+//! `class` has the sizes, and `cache` has one thread's blocks.
 
 mod cache;
 mod class;
@@ -39,8 +40,8 @@ pub struct PerThread<A: GlobalAlloc> {
     caches: [UnsafeCell<Cache>; ThreadIndex::COUNT],
 }
 
-// SAFETY: a cache is used only by the holder of its seat, and an allocator that is shared takes its blocks back on
-// any thread.
+// SAFETY: a cache is used only by the thread that holds its index, and an allocator that is shared takes its blocks
+// back on any thread.
 unsafe impl<A: GlobalAlloc + Sync> Sync for PerThread<A> {}
 // SAFETY: the blocks go with their allocator.
 unsafe impl<A: GlobalAlloc + Send> Send for PerThread<A> {}
@@ -58,18 +59,19 @@ impl<A: GlobalAlloc> PerThread<A> {
 }
 
 impl<A: GlobalAlloc + Sync> PerThread<A> {
-    /// None if the caller has no cache.
+    /// Runs `f` on the calling OS thread's cache. None if the thread has none.
     #[inline(always)]
     fn with_cache<R>(&self, f: impl FnOnce(&mut Cache) -> Option<R>) -> Option<R> {
-        with_thread_index(|seat| {
-            // SAFETY: the seat is ours alone until we return.
-            let cache = unsafe { &mut *self.caches[seat.get()].get() };
+        with_thread_index(|index| {
+            // SAFETY: the index is ours alone until we return.
+            let cache = unsafe { &mut *self.caches[index.get()].get() };
             cache.follow(&self.allocator);
             f(cache)
         })
     }
 
-    /// `f` captures only addresses, sizes and a cache.
+    /// Calls the wrapped allocator with the OS thread's thread-locals. `f` must capture only
+    /// addresses, sizes and a cache.
     #[inline(always)]
     fn call<R>(&self, f: impl FnOnce(&A) -> R) -> R {
         // SAFETY: those are tied to no thread, and the allocator is `Sync`.
@@ -101,7 +103,9 @@ impl<A: GlobalAlloc + Sync> PerThread<A> {
                 cache.push(class, block);
                 Some(())
             });
-            kept.unwrap_or_else(|| self.call(|allocator| allocator.dealloc(block.as_ptr(), class.layout())));
+            if kept.is_none() {
+                self.call(|allocator| allocator.dealloc(block.as_ptr(), class.layout()));
+            }
         }
     }
 }
@@ -126,8 +130,16 @@ unsafe impl<A: GlobalAlloc + Sync> GlobalAlloc for PerThread<A> {
         unsafe {
             let Some(class) = Class::of(layout) else { return self.call(|allocator| allocator.dealloc(block, layout)) };
             let block = NonNull::new_unchecked(block);
-            let kept = self.with_cache(|cache| (!cache.is_full(class)).then(|| cache.push(class, block)));
-            kept.unwrap_or_else(|| self.dealloc_uncached(block, class));
+            let kept = self.with_cache(|cache| {
+                if cache.is_full(class) {
+                    return None;
+                }
+                cache.push(class, block);
+                Some(())
+            });
+            if kept.is_none() {
+                self.dealloc_uncached(block, class);
+            }
         }
     }
 
@@ -171,8 +183,10 @@ impl<A: GlobalAlloc> Drop for PerThread<A> {
     fn drop(&mut self) {
         for cache in self.caches.iter_mut().map(UnsafeCell::get_mut) {
             cache.follow(&self.allocator);
-            // SAFETY: the blocks came from this allocator.
-            Class::all().for_each(|class| unsafe { cache.drain(class, class.limit(), &self.allocator) });
+            for class in Class::all() {
+                // SAFETY: the blocks came from this allocator.
+                unsafe { cache.drain(class, class.limit(), &self.allocator) };
+            }
         }
     }
 }

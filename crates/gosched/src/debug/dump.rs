@@ -1,5 +1,7 @@
 //! A list of every goroutine, and how it is printed.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 use std::fmt;
 use std::panic::Location;
@@ -44,21 +46,11 @@ impl Dump {
     pub(crate) fn take(with_stacks: bool, only_runtime: Option<u32>) -> Dump {
         let _unscheduled = crate::sched::sim::Unscheduled::new();
         let found = gather(with_stacks, only_runtime);
-        let (mut symbols, mut stacks) = (Symbols::default(), HashMap::new());
-        // Stacks that differ only in what is not shown become one.
-        let mut by_text = HashMap::<Vec<String>, Arc<[Frame]>>::new();
-        let mut share = |frames: Vec<Frame>| {
-            by_text.entry(frames.iter().map(Frame::to_string).collect()).or_insert_with(|| frames.into()).clone()
-        };
-        let mut name_stack = |addresses: Arc<[usize]>| {
-            // The entry keeps the addresses, so that their place stays theirs alone.
-            let entry = stacks.entry(Arc::as_ptr(&addresses).cast::<()>());
-            Arc::clone(&entry.or_insert_with(|| (share(symbols.frames_at_rest(&addresses)), addresses)).0)
-        };
+        let mut stacks = NamedStacks::default();
         let goroutine = |Found { facts, name, stack }| Goroutine {
             id: GoroutineId::from_u64(facts.id),
             name,
-            parent: (facts.parent != 0).then(|| GoroutineId::from_u64(facts.parent)),
+            parent: if facts.parent == 0 { None } else { Some(GoroutineId::from_u64(facts.parent)) },
             runtime: facts.runtime,
             state: match facts.state {
                 GState::Running => State::Running,
@@ -72,12 +64,12 @@ impl Dump {
             pinned: facts.pinned,
             started: facts.started,
             thread: facts.tid.map(|tid| tid.0),
-            stack: stack.map(&mut name_stack).unwrap_or_default(),
+            stack: stack.map(|addresses| stacks.name(addresses)).unwrap_or_default(),
         };
         Dump { goroutines: found.map(goroutine).collect() }
     }
 
-    /// In order of id.
+    /// The goroutines, in order of id.
     pub fn goroutines(&self) -> &[Goroutine] {
         &self.goroutines
     }
@@ -102,15 +94,46 @@ impl Dump {
     }
 }
 
+/// Turns addresses into frames, once for each distinct stack.
+#[derive(Default)]
+struct NamedStacks {
+    symbols: Symbols,
+    /// Keyed by where the addresses are stored, which is quicker than by their values.
+    by_allocation: HashMap<*const usize, Arc<[Frame]>>,
+    /// Keeps those allocations alive, so that no key is reused for another stack.
+    allocations: Vec<Arc<[usize]>>,
+    /// Lets stacks that differ only in what is not shown share their frames.
+    by_text: HashMap<Vec<String>, Arc<[Frame]>>,
+}
+
+impl NamedStacks {
+    fn name(&mut self, addresses: Arc<[usize]>) -> Arc<[Frame]> {
+        if let Some(frames) = self.by_allocation.get(&addresses.as_ptr()) {
+            return frames.clone();
+        }
+        let frames = self.symbols.frames_at_rest(&addresses);
+        let text = frames.iter().map(Frame::to_string).collect();
+        let frames = self.by_text.entry(text).or_insert_with(|| frames.into());
+        self.by_allocation.insert(addresses.as_ptr(), frames.clone());
+        self.allocations.push(addresses);
+        frames.clone()
+    }
+}
+
 impl fmt::Display for Dump {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let total = self.goroutines.len();
         writeln!(f, "{total} goroutine{} in all", if total == 1 { "" } else { "s" })?;
         if f.alternate() {
-            self.goroutines.iter().try_for_each(|goroutine| writeln!(f, "\n{goroutine}"))
+            for goroutine in &self.goroutines {
+                writeln!(f, "\n{goroutine}")?;
+            }
         } else {
-            self.groups().iter().try_for_each(|group| writeln!(f, "\n{}", Group(group)))
+            for group in self.groups() {
+                writeln!(f, "\n{}", Group(&group))?;
+            }
         }
+        Ok(())
     }
 }
 
@@ -147,7 +170,7 @@ pub enum State {
 }
 
 impl Goroutine {
-    /// Its id.
+    /// The goroutine's id.
     pub fn id(&self) -> GoroutineId {
         self.id
     }
@@ -162,58 +185,59 @@ impl Goroutine {
         self.parent
     }
 
-    /// Its runtime's [`id`](crate::metrics::RuntimeSnapshot::id).
+    /// The [`id`](crate::metrics::RuntimeSnapshot::id) of the goroutine's runtime.
     pub fn runtime(&self) -> u32 {
         self.runtime
     }
 
-    /// What it is doing.
+    /// What the goroutine is doing.
     pub fn state(&self) -> State {
         self.state
     }
 
-    /// What it is waiting in, such as `chan receive`, `select`, `sleep`, or `futex` for `std::sync`.
+    /// What the goroutine is waiting in, such as `chan receive`, `select`, `sleep`, or `futex` for `std::sync`.
     pub fn wait_reason(&self) -> Option<&'static str> {
         self.wait.map(|(wait, _)| wait.reason.name())
     }
 
-    /// How long it has been in this wait, to about a millisecond.
+    /// How long the goroutine has been in this wait, to about a millisecond.
     pub fn wait_time(&self) -> Option<Duration> {
         self.wait.map(|(_, time)| time)
     }
 
-    /// Where it called the operation that it waits in, if that is one of this crate's.
+    /// Where the goroutine called the operation that it waits in, if that is one of this crate's.
     pub fn wait_site(&self) -> Option<&'static Location<'static>> {
         self.wait.map(|(wait, _)| wait.site).filter(|site| !is_our_source(site.file()))
     }
 
-    /// Where it was spawned.
+    /// Where the goroutine was spawned.
     pub fn spawn_site(&self) -> &'static Location<'static> {
         self.spawn_site
     }
 
-    /// The priority that it runs at, which may have been lent to it.
+    /// The priority that the goroutine runs at, which may have been lent to it.
     pub fn priority(&self) -> Priority {
         self.priority
     }
 
-    /// Whether it is [pinned](crate::pin_thread) to its thread.
+    /// Whether the goroutine is [pinned](crate::pin_thread) to its thread.
     pub fn is_pinned(&self) -> bool {
         self.pinned
     }
 
-    /// The kernel's id for the thread that it was on, if it was on one.
+    /// The kernel's id for the thread that the goroutine was on, if it was on one.
     pub fn thread(&self) -> Option<i32> {
         self.thread
     }
 
-    /// Its innermost 256 calls, innermost first, without the scheduler's. Empty if it has not started, or if it is on a
-    /// thread that cannot be read, as when `/proc` is not mounted, or in a build that has only the thread back end.
+    /// The goroutine's innermost 256 calls, innermost first, without the scheduler's. The list is empty if it has not
+    /// started, if its thread cannot be read (as when `/proc` is not mounted), and in a build that has only the thread
+    /// back end.
     pub fn stack(&self) -> &[Frame] {
         &self.stack
     }
 
-    /// Its wait reason, or else its state.
+    /// The goroutine's wait reason, or else its state.
     pub(super) fn status(&self) -> &'static str {
         self.wait_reason().unwrap_or(match self.state {
             State::Running => "running",
@@ -226,11 +250,14 @@ impl Goroutine {
 
     fn write_id(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.id)?;
-        self.name().map_or(Ok(()), |name| write!(f, " {name:?}"))
+        if let Some(name) = self.name() {
+            write!(f, " {name:?}")?;
+        }
+        Ok(())
     }
 }
 
-/// Its entry in a dump. The name is quoted and escaped.
+/// Prints the goroutine's entry in a dump. The name is quoted and escaped.
 impl fmt::Display for Goroutine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         Group(&[self]).fmt(f)
@@ -242,7 +269,8 @@ struct Group<'a>(&'a [&'a Goroutine]);
 
 impl Group<'_> {
     fn write_status(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (first, times) = (self.0[0], self.0.iter().filter_map(|goroutine| goroutine.wait_time()));
+        let first = self.0[0];
+        let times = self.0.iter().filter_map(|goroutine| goroutine.wait_time());
         write!(f, " [{}", first.status())?;
         match times.clone().min().map(roughly).zip(times.max().map(roughly)) {
             Some((least, most)) if least == most => write!(f, ", {most}")?,
@@ -263,7 +291,10 @@ impl Group<'_> {
             f.write_str(if index == 0 { " " } else { ", " })?;
             goroutine.write_id(f)?;
         }
-        if self.0.len() > LISTED { write!(f, " and {} more", self.0.len() - LISTED) } else { Ok(()) }
+        if self.0.len() > LISTED {
+            write!(f, " and {} more", self.0.len() - LISTED)?;
+        }
+        Ok(())
     }
 }
 
@@ -279,11 +310,19 @@ impl fmt::Display for Group<'_> {
             self.write_status(f)?;
             self.write_members(f)?;
         }
-        first.stack.iter().try_for_each(|frame| write!(f, "\n{frame}"))?;
-        first.wait_site().map_or(Ok(()), |site| write!(f, "\nwaiting at {site}"))?;
+        for frame in first.stack() {
+            write!(f, "\n{frame}")?;
+        }
+        if let Some(site) = first.wait_site() {
+            write!(f, "\nwaiting at {site}")?;
+        }
         write!(f, "\nspawned at {}", first.spawn_site)?;
-        let parent = first.parent.filter(|_| self.0.iter().all(|goroutine| goroutine.parent == first.parent));
-        parent.map_or(Ok(()), |parent| write!(f, " by goroutine {parent}"))
+        if let Some(parent) = first.parent
+            && self.0.iter().all(|goroutine| goroutine.parent == first.parent)
+        {
+            write!(f, " by goroutine {parent}")?;
+        }
+        Ok(())
     }
 }
 

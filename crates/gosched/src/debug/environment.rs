@@ -14,24 +14,36 @@ const PERIOD: Kind<Duration> = Kind {
         if is_one_of(text.as_ref(), &OFF) {
             return Some(Duration::ZERO);
         }
-        let in_seconds = text.strip_suffix('s').filter(|_| !text.ends_with("ms"));
-        let (number, unit) = in_seconds.map_or((text.trim_end_matches("ms"), 1e-3), |number| (number, 1.0));
+        let (number, unit) = match text.strip_suffix('s') {
+            Some(number) if !text.ends_with("ms") => (number, 1.0),
+            _ => (text.trim_end_matches("ms"), 1e-3),
+        };
         Duration::try_from_secs_f64(number.replace('_', "").parse::<f64>().ok()? * unit).ok()
     },
 };
 
-/// Only the first call does anything. If that fails, so do the rest.
+/// Installs the SIGQUIT handler and the panic hook, and starts what the environment asks for. Only the first call does
+/// the work, and later calls return its result.
 pub(crate) fn start() -> io::Result<()> {
     static STARTED: OnceLock<io::Result<()>> = OnceLock::new();
-    let start = || {
-        #[cfg(goroutines)]
-        super::quit::install();
-        panics::install();
-        let period = PERIOD.read("GOSCHED_SCHEDTRACE")?.filter(|period| !period.is_zero());
-        inspect::start()?;
-        period.map_or(Ok(()), schedtrace::start)
-    };
-    STARTED.get_or_init(start).as_ref().copied().map_err(|error| io::Error::new(error.kind(), error.to_string()))
+    match STARTED.get_or_init(start_once) {
+        Ok(()) => Ok(()),
+        Err(error) => Err(io::Error::new(error.kind(), error.to_string())),
+    }
+}
+
+fn start_once() -> io::Result<()> {
+    #[cfg(goroutines)]
+    super::quit::install();
+    panics::install();
+    let period = PERIOD.read("GOSCHED_SCHEDTRACE")?;
+    inspect::start()?;
+    if let Some(period) = period
+        && !period.is_zero()
+    {
+        schedtrace::start(period)?;
+    }
+    Ok(())
 }
 
 const ADDRESS: &str = "GOSCHED_DEBUG_ADDR";
@@ -80,11 +92,12 @@ mod inspect {
     /// The words with which people switch tracing on, without meaning to name a file.
     const ON: [&str; 7] = ["1", "on", "true", "yes", "y", "enable", "enabled"];
 
-    /// With the process that started it, since a forked child runs the same exit handlers.
+    /// The running tracer, with the id of the process that started it, since a forked child runs the same exit
+    /// handlers. `trace_until_exit` sets it, and the exit handler takes it.
     static TRACER: Mutex<Option<(u32, Tracer<File>)>> = Mutex::new(None);
 
     pub(super) fn start() -> io::Result<()> {
-        let blame = |variable: &str, value: &OsStr, error: io::Error| {
+        let explain = |variable: &str, value: &OsStr, error: io::Error| {
             io::Error::new(error.kind(), format!("{variable} is {value:?}: {error}"))
         };
         if let Some(address) = requested(ADDRESS) {
@@ -95,21 +108,23 @@ mod inspect {
                 }
                 // A child inherits the variable from the very process that has the port.
                 Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
-                    report(format_args!("{}; going on without the debug server", blame(ADDRESS, &address, error)));
+                    report(format_args!("{}; going on without the debug server", explain(ADDRESS, &address, error)));
                 }
-                Err(error) => return Err(blame(ADDRESS, &address, error)),
+                Err(error) => return Err(explain(ADDRESS, &address, error)),
             }
         }
         if let Some(value) = requested(TRACE) {
             let path = if is_one_of(&value, &ON) { OsStr::new("trace.pftrace") } else { &value };
-            trace_until_exit(path).map_err(|error| blame(TRACE, &value, error))?;
+            trace_until_exit(path).map_err(|error| explain(TRACE, &value, error))?;
         }
         Ok(())
     }
 
     fn trace_until_exit(path: &OsStr) -> io::Result<()> {
         extern "C" fn finish() {
-            let Some((process, tracer)) = TRACER.try_lock().ok().and_then(|mut tracer| tracer.take()) else { return };
+            let Ok(mut running) = TRACER.try_lock() else { return };
+            let Some((process, tracer)) = running.take() else { return };
+            drop(running);
             if process != std::process::id() {
                 std::mem::forget(tracer);
             } else if let Err(error) = tracer.finish() {
@@ -122,8 +137,8 @@ mod inspect {
         }
         let Some(file) = trace::open_file(path.as_ref())? else { return Ok(()) };
         let tracer = Tracer::start(file)?;
-        if let Ok(mut slot) = TRACER.lock() {
-            *slot = Some((std::process::id(), tracer));
+        if let Ok(mut running) = TRACER.lock() {
+            *running = Some((std::process::id(), tracer));
         }
         // SAFETY: the handler may run on any thread, at any time.
         unsafe { libc::atexit(finish) };

@@ -1,5 +1,7 @@
 //! What is known of one goroutine, before its stack has names.
 
+#![forbid(unsafe_code)]
+
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,7 +10,7 @@ use crate::sched::observe::view::{GoroutineView, OnThread, Place};
 use crate::sched::{GState, Priority, Wait};
 use crate::sys::thread::Tid;
 
-/// What a sighting tells, apart from the name and the stack.
+/// A copy of what a [`GoroutineView`] shows, apart from the name and the stack.
 #[derive(Clone, Copy)]
 pub(super) struct Facts {
     pub(super) id: u64,
@@ -26,17 +28,26 @@ pub(super) struct Facts {
 
 impl Facts {
     pub(super) fn of(seen: &GoroutineView<'_>) -> Facts {
-        let &GoroutineView { task, runtime_id: runtime, state, wait, pinned, tid, ref place } = seen;
-        let (id, parent, site, priority) = (task.id(), task.parent, task.site, task.priority.current());
-        let started = !matches!(place, Place::Unstarted);
-        let thread = if let Place::OnThread(whereabouts) = place { Some(*whereabouts) } else { None };
-        Facts { id, parent, runtime, site, priority, state, wait, pinned, started, tid, thread }
+        Facts {
+            id: seen.task.id(),
+            parent: seen.task.parent,
+            runtime: seen.runtime_id,
+            site: seen.task.site,
+            priority: seen.task.priority.current(),
+            state: seen.state,
+            wait: seen.wait,
+            pinned: seen.pinned,
+            started: !matches!(seen.place, Place::Unstarted),
+            tid: seen.tid,
+            thread: if let Place::OnThread(on_thread) = seen.place { Some(on_thread) } else { None },
+        }
     }
 }
 
+/// One goroutine that `gather` has found.
 pub(super) struct Found {
     pub(super) facts: Facts,
     pub(super) name: Option<String>,
-    /// Equal stacks are one allocation.
+    /// The addresses on its stack. Equal stacks are one allocation.
     pub(super) stack: Option<Arc<[usize]>>,
 }

@@ -19,10 +19,10 @@ use crate::sys::thread::Tid;
 use crate::sys::{futex, heap};
 
 /// How long a thread that neither sleeps nor gets a CPU is waited for.
-const PATIENCE: Duration = Duration::from_secs(1);
+const FOLLOW_UP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// How often a goroutine is looked for again, if it has left its thread by the time that it is followed up.
-const CHASES: usize = 8;
+const MAX_PASSES: usize = 8;
 
 /// Every goroutine in the process, or `only` those of one runtime, by id.
 pub(super) fn gather(with_stacks: bool, only: Option<u32>) -> impl Iterator<Item = Found> {
@@ -30,14 +30,15 @@ pub(super) fn gather(with_stacks: bool, only: Option<u32>) -> impl Iterator<Item
     // Walking takes more stack than a small goroutine has.
     crate::grow_stack(256 << 10, 1 << 20, || {
         let notes = Notes { entries: heap::vec(), names: heap::vec(), addresses: heap::vec() };
-        let (walker, findings) = (with_stacks.then(Walker::new), Findings::default());
+        let walker = with_stacks.then(Walker::new);
+        let findings = Findings::default();
         let mut gatherer = Gatherer { walker, notes, findings };
         for scheduler in registry::schedulers().filter(|scheduler| is_wanted(scheduler.runtime().id())) {
             gatherer.walk(&scheduler);
         }
         dedicated::for_each(|seen| gatherer.notes.take(seen, gatherer.walker.as_mut()));
-        gatherer.digest();
-        for (id, _) in gatherer.follow_up(|whereabouts| whereabouts.tid.exists()) {
+        gatherer.merge_notes();
+        for (id, _) in gatherer.follow_up(|on_thread| on_thread.tid.exists()) {
             gatherer.findings.goroutines.remove(&id);
         }
         gatherer.add_own_stack();
@@ -50,7 +51,7 @@ pub(super) struct Stacks {
     by_id: BTreeMap<u64, Arc<[usize]>>,
     walker: Walker,
     symbols: Symbols,
-    /// Finding out is slow, and most of a large deadlock's stacks are the same.
+    /// The answers of `can_unwind`, which is slow. Most of a large deadlock's stacks are the same.
     unwindable: BTreeMap<Vec<usize>, bool>,
 }
 
@@ -80,7 +81,7 @@ impl Stacks {
     }
 }
 
-/// Sightings, written down without the global allocator.
+/// What has been seen of goroutines while the world is stopped, when the global allocator may not be used.
 struct Notes {
     entries: heap::Vec<Note>,
     names: heap::Vec<u8>,
@@ -95,14 +96,16 @@ struct Note {
 
 impl Notes {
     fn take(&mut self, seen: GoroutineView<'_>, walker: Option<&mut Walker>) {
-        let (facts, GoroutineView { task, place, .. }) = (Facts::of(&seen), seen);
+        let facts = Facts::of(&seen);
+        let GoroutineView { task, place, .. } = seen;
         let stack = match place {
             Place::Unstarted | Place::OnThread(_) => None,
             // SAFETY: the stack stays as it is during the visit. If a signal stopped it, the handler was ours.
             Place::Suspended { registers, stack } => walker.map(|walker| unsafe { walker.walk(registers, stack) }),
         };
         let name = task.name().map(|name| append(&mut self.names, name.as_bytes()));
-        self.entries.push(Note { facts, name, stack: stack.map(|walk| append(&mut self.addresses, walk.interrupted)) });
+        let stack = stack.map(|walk| append(&mut self.addresses, walk.interrupted));
+        self.entries.push(Note { facts, name, stack });
     }
 }
 
@@ -115,13 +118,14 @@ fn append<T: Copy>(to: &mut heap::Vec<T>, items: &[T]) -> Range<usize> {
 struct Findings {
     goroutines: BTreeMap<u64, Found>,
     stacks: HashSet<Arc<[usize]>>,
-    /// Most goroutines have the same stack as their neighbour.
+    /// The stack that was shared last. Most goroutines have the same stack as their neighbour.
     latest: Arc<[usize]>,
-    /// Those that were on a thread, and whose stacks are still wanted.
+    /// The goroutines that were on a thread, and whose stacks are still wanted.
     pending: Vec<(u64, OnThread)>,
 }
 
 impl Findings {
+    /// The one allocation that holds these addresses.
     fn share(&mut self, addresses: &[usize]) -> Arc<[usize]> {
         if *self.latest != *addresses {
             self.latest = self.stacks.get(addresses).cloned().unwrap_or_else(|| addresses.into());
@@ -130,11 +134,38 @@ impl Findings {
         self.latest.clone()
     }
 
-    fn set_stack(&mut self, id: u64, addresses: &[usize]) -> Option<&mut Facts> {
+    fn set_stack(&mut self, id: u64, addresses: &[usize]) {
         let stack = self.share(addresses);
-        let found = self.goroutines.get_mut(&id)?;
-        found.stack = Some(stack);
-        Some(&mut found.facts)
+        if let Some(found) = self.goroutines.get_mut(&id) {
+            found.stack = Some(stack);
+        }
+    }
+
+    /// Records that a goroutine's thread is asleep in the kernel, at these addresses.
+    fn set_asleep(&mut self, id: u64, addresses: &[usize]) {
+        self.set_stack(id, addresses);
+        if let Some(found) = self.goroutines.get_mut(&id)
+            && found.facts.state == GState::Running
+        {
+            found.facts.state = GState::Blocking;
+        }
+    }
+}
+
+/// Samples the threads of goroutines that are running.
+struct Sampling {
+    // The timers send samples to the sampler, and so are dropped before it.
+    _timers: Vec<Timer>,
+    sampler: Sampler,
+}
+
+impl Sampling {
+    fn start(goroutines: &[(u64, OnThread)]) -> Option<Sampling> {
+        const PERIOD: Duration = Duration::from_micros(100);
+        let sampler = Sampler::new(2).ok()?;
+        let timers =
+            goroutines.iter().filter_map(|(_, on_thread)| sampler.sample_thread(on_thread.tid, PERIOD)).collect();
+        Some(Sampling { _timers: timers, sampler })
     }
 }
 
@@ -148,24 +179,27 @@ struct Gatherer {
 impl Gatherer {
     fn walk(&mut self, scheduler: &Scheduler) {
         let mut walk = GoroutineWalk::new(scheduler);
-        for _ in 0..CHASES {
+        for _ in 0..MAX_PASSES {
             while walk.advance(|seen| self.notes.take(seen, self.walker.as_mut())) {
-                self.digest();
+                self.merge_notes();
             }
-            let gone = self.follow_up(|whereabouts| walk.is_still_there(whereabouts));
-            gone.into_iter().for_each(|(_, whereabouts)| walk.revisit(whereabouts));
+            let gone = self.follow_up(|on_thread| walk.is_still_there(on_thread));
+            for (_, on_thread) in gone {
+                walk.revisit(on_thread);
+            }
         }
     }
 
-    /// Moves the notes to the findings, where the latest sighting of a goroutine wins.
-    fn digest(&mut self) {
-        let (Notes { entries, names, addresses }, findings) = (&mut self.notes, &mut self.findings);
+    /// Moves the notes to the findings, where a later note on a goroutine replaces an earlier one.
+    fn merge_notes(&mut self) {
+        let Notes { entries, names, addresses } = &mut self.notes;
+        let findings = &mut self.findings;
         let caller = crate::id().map(crate::GoroutineId::as_u64);
         for Note { mut facts, name, stack } in entries.drain(..) {
             if Some(facts.id) == caller {
                 facts.state = GState::Running;
-            } else {
-                findings.pending.extend(facts.thread.map(|whereabouts| (facts.id, whereabouts)));
+            } else if let Some(on_thread) = facts.thread {
+                findings.pending.push((facts.id, on_thread));
             }
             let name = name.map(|name| String::from_utf8_lossy(&names[name]).into_owned());
             let stack = stack.map(|stack| findings.share(&addresses[stack]));
@@ -177,46 +211,48 @@ impl Gatherer {
 
     /// Gets the stacks of the pending goroutines from their threads. Returns those that have left them.
     fn follow_up(&mut self, is_there: impl Fn(OnThread) -> bool) -> Vec<(u64, OnThread)> {
-        let (mut pending, mut gone) = (std::mem::take(&mut self.findings.pending), Vec::new());
-        let (give_up, mut sampling) = (Time::real() + PATIENCE, None::<(Vec<Timer>, Sampler)>);
+        let mut pending = std::mem::take(&mut self.findings.pending);
+        let mut gone = Vec::new();
+        let deadline = Time::real() + FOLLOW_UP_TIMEOUT;
+        let mut sampling = None::<Sampling>;
         loop {
-            if let Some((_, sampler)) = &mut sampling {
-                sampler.drain(|sample, addresses| {
-                    let sampled = pending.extract_if(.., |(id, _)| sample.goroutine.is_some_and(|g| g.0 == *id));
-                    sampled.for_each(|(id, _)| _ = self.findings.set_stack(id, addresses));
+            if let Some(sampling) = &mut sampling {
+                sampling.sampler.drain(|sample, addresses| {
+                    let Some((sampled, _)) = sample.goroutine else { return };
+                    for (id, _) in pending.extract_if(.., |(id, _)| *id == sampled) {
+                        self.findings.set_stack(id, addresses);
+                    }
                 });
             }
-            pending.retain(|&(id, whereabouts)| !self.catch_asleep(id, whereabouts, &is_there));
-            gone.extend(pending.extract_if(.., |(_, whereabouts)| !is_there(*whereabouts)));
-            if pending.is_empty() || self.walker.is_none() || Time::real() > give_up {
+            pending.retain(|&(id, on_thread)| {
+                let Some(stack) = self.sleeping_stack(on_thread) else { return true };
+                if !is_there(on_thread) {
+                    return true;
+                }
+                self.findings.set_asleep(id, &stack);
+                false
+            });
+            gone.extend(pending.extract_if(.., |(_, on_thread)| !is_there(*on_thread)));
+            if pending.is_empty() || self.walker.is_none() || Time::real() > deadline {
                 return gone;
             }
-            sampling = sampling.or_else(|| {
-                let sampler = Sampler::new(2).ok()?;
-                let watch = |(_, at): &(_, OnThread)| sampler.watch(at.tid, Duration::from_micros(100));
-                Some((pending.iter().filter_map(watch).collect(), sampler))
-            });
+            if sampling.is_none() {
+                sampling = Sampling::start(&pending);
+            }
             futex::sleep_until(Time::real() + Duration::from_micros(250));
         }
     }
 
-    /// Says whether the goroutine is asleep in the kernel, and if so notes where.
-    fn catch_asleep(&mut self, id: u64, whereabouts: OnThread, is_there: impl Fn(OnThread) -> bool) -> bool {
-        let inferred;
-        let stack = if let Some(sleep) = Sleep::of(whereabouts.tid) {
-            self.walker.as_mut().map_or(Some(&[][..]), |walker| sleep.stack(walker))
-        } else if let Some(sleep) = HiddenSleep::of(whereabouts.tid) {
-            inferred =
-                self.walker.as_mut().map_or(Some(Vec::new()), |walker| sleep.stack(walker, whereabouts.stack_top));
-            inferred.as_deref()
-        } else {
-            None
-        };
-        let Some(stack) = stack.filter(|_| is_there(whereabouts)) else { return false };
-        if let Some(facts) = self.findings.set_stack(id, stack).filter(|facts| facts.state == GState::Running) {
-            facts.state = GState::Blocking;
+    /// The stack of a thread that is asleep in the kernel, which is empty if stacks are not wanted. None if it is
+    /// awake.
+    fn sleeping_stack(&mut self, on_thread: OnThread) -> Option<Vec<usize>> {
+        if let Some(sleep) = Sleep::of(on_thread.tid) {
+            let Some(walker) = &mut self.walker else { return Some(Vec::new()) };
+            return sleep.stack(walker).map(<[usize]>::to_vec);
         }
-        true
+        let sleep = HiddenSleep::of(on_thread.tid)?;
+        let Some(walker) = &mut self.walker else { return Some(Vec::new()) };
+        sleep.stack(walker, on_thread.stack_top)
     }
 
     fn add_own_stack(&mut self) {

@@ -1,5 +1,7 @@
 //! Stands for `gather.rs` in a build that has only the thread back end, where stacks cannot be walked.
 
+#![forbid(unsafe_code)]
+
 use super::Frame;
 use super::facts::{Facts, Found};
 use crate::sched::os_thread::dedicated;

@@ -1,14 +1,16 @@
 //! A plain thread that works until it is told to finish.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::CStr;
 use std::io;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, Sender, channel};
+use std::sync::mpsc::{Receiver, Sender, TryRecvError, channel};
 use std::time::Duration;
 
 use crate::sched::as_thread;
 use crate::sched::os_thread::helpers;
 
-/// Dropping it ends the work too, and waits for that.
+/// A handle on the thread. Dropping it tells the thread to finish, and waits until it has.
 pub(super) struct Helper<T> {
     stop: Option<Sender<()>>,
     result: Receiver<T>,
@@ -18,21 +20,29 @@ pub(super) struct Helper<T> {
 pub(super) struct Stop(Receiver<()>);
 
 impl Stop {
-    /// Sleeps for `pause`, unless the time to finish comes first. Says whether to go on.
-    pub(super) fn rest(&self, pause: Duration) -> bool {
-        self.0.recv_timeout(pause) == Err(RecvTimeoutError::Timeout)
+    /// Sleeps for `pause`, or until the helper is told to finish.
+    pub(super) fn sleep(&self, pause: Duration) {
+        // `is_requested` tells which of the two it was.
+        let _ = self.0.recv_timeout(pause);
+    }
+
+    pub(super) fn is_requested(&self) -> bool {
+        self.0.try_recv() == Err(TryRecvError::Disconnected)
     }
 }
 
 impl<T: Send + 'static> Helper<T> {
     pub(super) fn start(name: &'static CStr, work: impl FnOnce(Stop) -> T + Send + 'static) -> io::Result<Helper<T>> {
-        let ((stop, stopped), (done, result)) = (channel(), channel());
+        let (stop, stopped) = channel();
+        let (done, result) = channel();
         helpers::spawn(name, move || drop(done.send(work(Stop(stopped)))))?;
         Ok(Helper { stop: Some(stop), result })
     }
 
+    /// Tells the thread to finish, and returns its result.
+    ///
     /// # Panics
-    /// If the work did.
+    /// If the thread has panicked.
     pub(super) fn finish(mut self) -> T {
         self.wait().expect("the helper thread has panicked")
     }

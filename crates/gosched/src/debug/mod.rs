@@ -21,6 +21,16 @@
 //! A goroutine's panic message is preceded by a line with its id, name and spawn site. A program that sets a panic hook
 //! of its own prints what it likes, and can get that text from [`whoami`].
 
+// | Module | Job |
+// |---|---|
+// | `dump`, `gather`, `facts` | Listing every goroutine |
+// | `stack` | Reading and naming stacks |
+// | `deadlock`, `test_wait` | Reporting deadlocks, and waiting for a test's goroutines |
+// | `profile`, `trace`, `helper` | Profiles, traces, and the thread that collects each |
+// | `server` | All of those over HTTP |
+// | `environment`, `panics`, `quit`, `schedtrace` | What the first runtime sets up |
+// | `spans` | `tracing` spans across a `go` |
+
 pub(crate) mod deadlock;
 mod dump;
 mod environment;
@@ -40,7 +50,7 @@ mod server;
 #[cfg(feature = "otel")]
 mod spans;
 mod stack;
-mod test_watch;
+mod test_wait;
 #[cfg(all(feature = "inspect", goroutines))]
 mod trace;
 
@@ -57,6 +67,6 @@ pub use server::{ListenAddr, Server, serve};
 #[cfg(feature = "otel")]
 pub use spans::in_current_span;
 pub use stack::Frame;
-pub(crate) use test_watch::{wait_for_body, wait_until_settled};
+pub(crate) use test_wait::{wait_for_body, wait_until_settled};
 #[cfg(all(feature = "inspect", goroutines))]
 pub use trace::Tracer;

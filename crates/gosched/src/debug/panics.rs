@@ -1,5 +1,7 @@
 //! Saying which goroutine has panicked.
 
+#![forbid(unsafe_code)]
+
 use std::panic::{self, PanicHookInfo};
 use std::sync::Mutex;
 
@@ -21,10 +23,10 @@ static INSTALLED: Mutex<bool> = Mutex::new(false);
 /// # std::io::Result::Ok(())
 /// ```
 pub fn whoami() -> Option<String> {
-    G::current().task().map(|task| format!("{}, spawned at {}", *task, task.site))
+    G::with_own_task(|task| format!("{task}, spawned at {}", task.site))
 }
 
-/// Goes in front of std's hook, but leaves a program's own alone.
+/// Puts our panic hook in front of std's, but leaves a program's own alone.
 pub(super) fn install() {
     replace_hook(|previous| {
         // With none set, `take_hook` gives std's, and so tells us what that looks like.
@@ -33,29 +35,35 @@ pub(super) fn install() {
     });
 }
 
-/// Goes in front of the test harness's hook, and prints where that captures.
+/// Puts our panic hook in front of the test harness's. It prints with `eprint!`, which the harness captures.
 pub(crate) fn name_panics_in_tests() {
     replace_hook(|previous| Ok(naming(previous, |line| eprint!("{line}"))));
 }
 
-/// `wrap` gives the hook back as an error if it declines.
+/// Replaces the panic hook with what `wrap` makes of it, at most once. To decline, `wrap` returns the hook as an error.
 fn replace_hook(wrap: impl FnOnce(Hook) -> Result<Hook, Hook>) {
+    let Ok(mut installed) = INSTALLED.lock() else { return };
     // Hooks cannot be changed during a panic.
-    if let Ok(mut installed) = INSTALLED.lock()
-        && !*installed
-        && !std::thread::panicking()
-    {
-        let hook = wrap(panic::take_hook());
-        *installed = hook.is_ok();
-        panic::set_hook(hook.unwrap_or_else(|previous| previous));
+    if *installed || std::thread::panicking() {
+        return;
+    }
+    match wrap(panic::take_hook()) {
+        Ok(ours) => {
+            *installed = true;
+            panic::set_hook(ours);
+        }
+        Err(previous) => panic::set_hook(previous),
     }
 }
 
+/// A hook that names the goroutine, and then calls `previous`.
 fn naming(previous: Hook, print: fn(&str)) -> Hook {
     Box::new(move |info| {
         crate::goroutine::under_test::note_panic_begun();
         // std's message begins with a line break.
-        whoami().inspect(|goroutine| print(&format!("\n{goroutine}, has panicked:")));
+        if let Some(goroutine) = whoami() {
+            print(&format!("\n{goroutine}, has panicked:"));
+        }
         previous(info);
         if let Some(advice) = slab_panic::note_begun(info.payload()) {
             print(advice);

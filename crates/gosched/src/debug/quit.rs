@@ -16,32 +16,35 @@ use crate::sys::clock::Time;
 use crate::sys::signal::{self, Chain};
 use crate::sys::{arch, futex, loader, text, thread};
 
-/// After this many, a thread that is always in a library is taken not to be in `malloc`.
-const ATTEMPTS: u32 = 50;
+/// How often the signal is sent again. After that, a thread that is always in a library is taken not to be in `malloc`.
+const MAX_ATTEMPTS: u32 = 50;
 
 static SIGQUIT: Chain = Chain::new();
 
-/// This process, and its executable's code.
-static HOME: OnceLock<(u32, Range<usize>)> = OnceLock::new();
+/// The id of the process that installed the handler, and its executable's code.
+static INSTALLED_IN: OnceLock<(u32, Range<usize>)> = OnceLock::new();
 
 pub(super) fn install() {
-    HOME.get_or_init(|| (std::process::id(), loader::executable_code()));
-    // SAFETY: see above.
+    INSTALLED_IN.get_or_init(|| (std::process::id(), loader::executable_code()));
+    // SAFETY: the handler starts a thread only where the module's header says that it may.
     unsafe { SIGQUIT.install_as_default(libc::SIGQUIT, on_signal, libc::SA_RESTART) };
 }
 
 unsafe extern "C" fn on_signal(number: c_int, _: *mut libc::siginfo_t, context: *mut c_void) {
-    static MADE: AtomicU32 = AtomicU32::new(0);
+    static ATTEMPTS_MADE: AtomicU32 = AtomicU32::new(0);
     // A handler that replaced ours unseen may be passing the signal on.
     if !SIGQUIT.is_in_place(number) {
         return;
     }
-    let Some((_, code)) = HOME.get().filter(|(process, _)| *process == std::process::id()) else { die() };
+    let Some((_, code)) = INSTALLED_IN.get().filter(|(process, _)| *process == std::process::id()) else { die() };
     // SAFETY: the kernel passes this to a handler.
     let context = unsafe { &*context.cast() };
     let was_waiting = arch::was_waiting(context);
     let is_safe = was_waiting || code.contains(&arch::interrupted_at(context).pc);
-    if !is_safe && MADE.fetch_add(1, Relaxed) < ATTEMPTS && thread::signal_later(number, Duration::from_millis(1)) {
+    if !is_safe
+        && ATTEMPTS_MADE.fetch_add(1, Relaxed) < MAX_ATTEMPTS
+        && thread::signal_later(number, Duration::from_millis(1)).is_ok()
+    {
         return;
     }
     // If the dump gets stuck, a second signal ends the process at once.

@@ -1,5 +1,7 @@
 //! Go's `SCHED` line, printed periodically.
 
+#![forbid(unsafe_code)]
+
 use std::io;
 use std::time::Duration;
 
@@ -12,7 +14,8 @@ pub(super) fn start(period: Duration) -> io::Result<()> {
     let start = Time::real();
     helpers::spawn(c"gosched-sched", move || {
         loop {
-            let (now, runtimes) = (Time::real(), metrics::snapshot().runtimes);
+            let now = Time::real();
+            let runtimes = metrics::snapshot().runtimes;
             for runtime in &runtimes {
                 let which = if runtimes.len() > 1 { format!(" runtime={}", runtime.id) } else { String::new() };
                 text::print(format!("SCHED {}ms: {}{which}\n", (now - start).as_millis(), figures(runtime)).as_bytes());

@@ -1,5 +1,7 @@
 //! Carrying span context across a `go`.
 
+#![forbid(unsafe_code)]
+
 use tracing::Span;
 use tracing::dispatcher::{self, DefaultGuard, Dispatch};
 

@@ -6,6 +6,7 @@ use std::panic::resume_unwind;
 
 use crate::sched::{G, MIN_STACK_BYTES};
 use crate::slot::Segment;
+use crate::sys::signal::SIGNAL_FRAME_BYTES;
 use crate::sys::{arch, thread};
 
 /// Runs `f`, on a new stack segment of `size` bytes if fewer than `red_zone` are left on the present one.
@@ -33,18 +34,16 @@ pub fn grow_stack<T>(red_zone: usize, size: usize, f: impl FnOnce() -> T) -> T {
     }
     let stack = g.stack();
     let sp = arch::stack_pointer();
-    let has_room = stack.contains(&sp) && sp - stack.start >= red_zone.saturating_add(SIGNAL_ROOM);
+    // A preemption signal may arrive below the red zone.
+    let has_room = stack.contains(&sp) && sp - stack.start >= red_zone.saturating_add(SIGNAL_FRAME_BYTES);
     if has_room { f() } else { on_new_segment(size, f) }
 }
-
-/// A preemption signal may need this much below the red zone.
-const SIGNAL_ROOM: usize = MIN_STACK_BYTES;
 
 #[cold]
 #[inline(never)]
 #[track_caller]
 fn on_new_segment<T>(size: usize, f: impl FnOnce() -> T) -> T {
-    let mut segment = match Segment::new(size.max(MIN_STACK_BYTES).saturating_add(SIGNAL_ROOM)) {
+    let mut segment = match Segment::new(size.max(MIN_STACK_BYTES).saturating_add(SIGNAL_FRAME_BYTES)) {
         Ok(segment) => segment,
         Err(error) => panic!("gosched: cannot map a stack segment of {size} bytes: {error}"),
     };

@@ -197,4 +197,9 @@ impl P {
     pub(crate) fn scheduler_number(&self) -> u32 {
         self.scheduler.number()
     }
+
+    #[cfg(feature = "inspect")]
+    pub(crate) fn runtime_id(&self) -> u32 {
+        self.scheduler.runtime().id()
+    }
 }

@@ -8,7 +8,7 @@ use std::ptr::NonNull;
 use super::{Fiber, GUARD_BYTES, Template, guard};
 use crate::sys::arch::Context;
 use crate::sys::heap;
-use crate::sys::memory::{self, Mapping};
+use crate::sys::memory::{self, Guards, Mapping};
 use crate::sys::pointer::Stable;
 use crate::sys::signal::preemption_stack_bytes;
 use crate::sys::spin::SpinLock;
@@ -30,9 +30,11 @@ pub(crate) struct Slot {
 
 struct Chunk {
     mapping: Mapping,
-    /// One bit for each slot that it has, that is free to be built, and that is built.
+    /// One bit for each slot that the chunk has.
     all: u64,
+    /// The bits of the slots that are free to be built.
     vacant: u64,
+    /// The bits of the slots that are built.
     built: u64,
     /// Whether it was mapped under a limit on address space, where a spare slot may be one that another P lacks.
     is_scarce: bool,
@@ -43,7 +45,7 @@ struct Chunks {
     unused_entries: heap::Vec<u32>,
     /// Every chunk that has a vacancy, and perhaps entries that no longer do.
     open: heap::Vec<u32>,
-    /// Off glibc's list, and waiting until glibc cannot be looking at them.
+    /// Slots that are off glibc's list, and wait until glibc cannot be looking at them.
     unlinked: heap::Vec<Slot>,
     occupied: usize,
 }
@@ -60,7 +62,10 @@ impl Arena {
         let page = memory::page_size();
         // An odd number of pages spreads the slots' hot pages over the sets of the TLB.
         let pages = (GUARD_BYTES + preemption_stack_bytes() + stack_bytes + template.overhead()).div_ceil(page) | 1;
-        let (table, unused_entries, open, unlinked) = (heap::vec(), heap::vec(), heap::vec(), heap::vec());
+        let table = heap::vec();
+        let unused_entries = heap::vec();
+        let open = heap::vec();
+        let unlinked = heap::vec();
         let chunks = SpinLock::new(Chunks { table, unused_entries, open, unlinked, occupied: 0 });
         Arena { template, stride: pages * page, chunks }
     }
@@ -94,16 +99,20 @@ impl Arena {
         unsafe { Stable::new(NonNull::new_unchecked(self.template.fiber(self.thread_pointer(slot)))) }
     }
 
-    /// Builds a slot whose first resumption calls `entry`. A batch costs less than its slots one by one, so an arena that
-    /// has grown builds more, and gives those to `spare`, the last first.
-    pub(crate) fn build(&self, entry: extern "C" fn() -> !, spare: impl FnMut(Slot)) -> io::Result<Slot> {
+    /// Builds a slot whose first resumption calls `entry`. A batch costs less than its slots one by one, so an arena
+    /// that has grown builds more, and gives those to `spare`, the last first.
+    pub(crate) fn build(&self, entry: extern "C" fn() -> !, mut spare: impl FnMut(Slot)) -> io::Result<Slot> {
         let mut slots = [Slot { start: NonZeroUsize::MAX, chunk: 0, index: 0 }; BATCH];
         let count = self.reserve(&mut slots)?;
-        let guarded = count > 1 && self.prime(&slots[..count]);
-        // SAFETY: a vacant slot is ours alone and zeroed above its stack, and `release` takes it through the three steps.
-        let build =
-            |&slot| unsafe { self.finish(slot, self.template.build(self.thread_pointer(slot)), entry, guarded) };
-        slots[1..count].iter().rev().flat_map(build).for_each(spare);
+        let guards = if count > 1 { self.guard_and_populate(&slots[..count]) } else { Guards::Missing };
+        // SAFETY: a vacant slot is ours alone and zeroed above its stack, and `release` takes it through the three
+        // steps.
+        let build = |&slot| unsafe { self.finish(slot, self.template.build(self.thread_pointer(slot)), entry, guards) };
+        for slot in slots[1..count].iter().rev() {
+            if let Ok(slot) = build(slot) {
+                spare(slot);
+            }
+        }
         build(&slots[0])
     }
 
@@ -114,7 +123,7 @@ impl Arena {
     pub(crate) unsafe fn rebuild(&self, slot: Slot, entry: extern "C" fn() -> !) -> io::Result<Slot> {
         guard::forget(self.fiber(slot));
         // SAFETY: as the caller promises.
-        unsafe { self.finish(slot, self.template.rebuild(self.thread_pointer(slot)), entry, false) }
+        unsafe { self.finish(slot, self.template.rebuild(self.thread_pointer(slot)), entry, Guards::Missing) }
     }
 
     /// # Safety
@@ -124,14 +133,17 @@ impl Arena {
         slot: Slot,
         built: io::Result<()>,
         entry: extern "C" fn() -> !,
-        guarded: bool,
+        guards: Guards,
     ) -> io::Result<Slot> {
         // SAFETY: as the caller promises.
         unsafe {
-            built.inspect_err(|_| self.release(slot))?;
+            if let Err(error) = built {
+                self.release(slot);
+                return Err(error);
+            }
             let fiber = self.fiber(slot);
             fiber.prepare(Context::new(self.stack(slot).end, entry));
-            if !guarded {
+            if guards == Guards::Missing {
                 guard::install(&fiber, slot.start.get()..slot.start.get() + GUARD_BYTES);
             }
         }
@@ -144,8 +156,11 @@ impl Arena {
         unsafe { guard::take_guarded(self.fiber(slot), slot.start.get()) }
     }
 
-    /// Guards the slots and faults in their top pages, and says whether it could.
-    fn prime(&self, slots: &[Slot]) -> bool {
+    /// Guards several slots at once and faults in their top pages, where the kernel can do that.
+    fn guard_and_populate(&self, slots: &[Slot]) -> Guards {
+        if !guard::marks_work() {
+            return Guards::Missing;
+        }
         let page = memory::page_size();
         let ranges = |start: &dyn Fn(Slot) -> usize, iov_len| -> [_; BATCH] {
             std::array::from_fn(|index| libc::iovec { iov_base: start(slots[index % slots.len()]) as *mut _, iov_len })
@@ -153,10 +168,10 @@ impl Arena {
         let guards = ranges(&|slot| slot.start.get(), GUARD_BYTES);
         let top_pages = ranges(&|slot| self.thread_pointer(slot) / page * page, page);
         // SAFETY: the slots are ours, and hold nothing yet.
-        guard::marks_work() && unsafe { memory::prime(&guards[..slots.len()], &top_pages[..slots.len()]) }
+        unsafe { memory::guard_and_populate(&guards[..slots.len()], &top_pages[..slots.len()]) }
     }
 
-    /// Takes one vacant slot or more from a chunk, and says how many.
+    /// Takes one vacant slot or more from a chunk, and returns how many.
     fn reserve(&self, slots: &mut [Slot; BATCH]) -> io::Result<usize> {
         let mut chunks = self.chunks.lock();
         let wanted = (chunks.occupied / 4).clamp(1, BATCH);
@@ -171,24 +186,26 @@ impl Arena {
                 continue;
             };
             let count = if chunk.is_scarce { 1 } else { wanted.min(chunk.vacant.count_ones() as usize) };
-            slots[..count].fill_with(|| {
+            for slot in &mut slots[..count] {
                 let index = chunk.vacant.trailing_zeros();
                 chunk.vacant &= !(1 << index);
                 chunk.built |= 1 << index;
-                self.slot_in(chunk, id, index)
-            });
+                *slot = self.slot_in(chunk, id, index);
+            }
             chunks.occupied += count;
             return Ok(count);
         }
     }
 
-    /// Chunks grow with the arena, and shrink when address space is short.
+    /// Maps a chunk. Chunks grow with the arena, and shrink when address space is short.
     fn map_chunk(&self, occupied: usize) -> io::Result<Chunk> {
         let room = memory::room();
         let is_scarce = room.is_some();
         let mut slots = (if is_scarce { occupied } else { 4 * occupied }).min(CHUNK_BYTES / self.stride).clamp(1, 64);
         // Without one slot there would be no goroutine whose end could make room.
-        if let Some(room) = room.filter(|_| occupied > 0) {
+        if let Some(room) = room
+            && occupied > 0
+        {
             slots = slots.min(room.for_stacks / self.stride);
             if slots == 0 {
                 return Err(io::Error::from_raw_os_error(libc::ENOMEM));
@@ -208,7 +225,8 @@ impl Arena {
 
     /// Visits every slot. Nobody may build or release one meanwhile.
     pub(crate) fn for_each(&self, mut visit: impl FnMut(Slot)) {
-        for (id, chunk) in self.chunks.lock().table.iter().enumerate() {
+        let chunks = self.chunks.lock();
+        for (id, chunk) in chunks.table.iter().enumerate() {
             let Some(chunk) = chunk else { continue };
             for index in (0..64).filter(|index| chunk.built >> index & 1 != 0) {
                 visit(self.slot_in(chunk, id as u32, index));
@@ -233,22 +251,26 @@ impl Arena {
 
     /// Gives back the pages of released slots, and the mappings and page tables of chunks that are left empty.
     pub(crate) fn sweep(&self) {
-        let slots = std::mem::replace(&mut self.chunks.lock().unlinked, heap::vec());
+        let mut chunks = self.chunks.lock();
+        let slots = std::mem::replace(&mut chunks.unlinked, heap::vec());
+        drop(chunks);
         if !slots.is_empty() {
-            self.template.outwait_glibc();
+            self.template.wait_for_list_walks();
         }
         for slot in slots {
-            // SAFETY: the slot was released and glibc has been outwaited, so nothing refers to it.
+            // SAFETY: the slot was released and glibc's walks have ended, so nothing refers to it.
             unsafe {
                 self.template.free(self.thread_pointer(slot));
                 let stack = self.stack(slot);
                 let end = slot.start.get() + self.stride;
-                if !memory::discard(stack.start..end) {
+                if memory::discard(stack.start..end).is_err() {
                     // Locked pages stay, and only what lies above the stack must be zero for the next slot.
                     std::ptr::write_bytes(stack.end as *mut u8, 0, end - stack.end);
                 }
             }
-            let emptied = self.chunks.lock().vacate(slot);
+            let mut chunks = self.chunks.lock();
+            let emptied = chunks.vacate(slot);
+            drop(chunks);
             drop(emptied);
         }
     }
@@ -264,7 +286,7 @@ impl Chunks {
         self.open.push(id);
     }
 
-    /// Returns the slot's chunk if that is now empty, for the caller to unmap outside the lock.
+    /// Frees a slot's place. Returns its chunk if that is now empty, for the caller to unmap outside the lock.
     fn vacate(&mut self, slot: Slot) -> Option<Chunk> {
         self.occupied -= 1;
         let entry = &mut self.table[slot.chunk as usize];

@@ -16,7 +16,7 @@ use crate::sys::loader;
 use crate::sys::thread::Tid;
 
 /// Room for the start-up of any allocator, and for a signal handler.
-const PROBE_STACK_BYTES: usize = 256 << 10;
+const STACK_BYTES: usize = 256 << 10;
 
 fn require(holds: bool, obstacle: Obstacle) -> Result<(), Obstacle> {
     if holds { Ok(()) } else { Err(obstacle) }
@@ -31,8 +31,7 @@ pub(super) fn compare_donors(first: &Donor, second: &Donor, layout: &Layout, own
     require(heads_agree, "glibc's thread control block holds state that we do not know")?;
 
     // What the exit undid was the thread's own, and must not be handed on, unless it is one of libc's constants.
-    let is_constant =
-        |value| value == 0 || loader::find_object(|object| object.contains(value).then_some(())).is_some();
+    let is_constant = |value| value == 0 || loader::is_in_an_object(value);
     // SAFETY: as above.
     let mut at_exit = unsafe { second.study.libc_words(second.tp) }.zip(&second.pristine);
     let was_unused = at_exit.all(|((_, last), &pristine)| last == pristine || is_constant(pristine));
@@ -44,7 +43,8 @@ pub(super) fn compare_donors(first: &Donor, second: &Donor, layout: &Layout, own
     require(locals.all(|(&a, &b)| agree(a, b)), "glibc's thread-locals hold state that we do not know")
 }
 
-struct Probe<'a> {
+/// What the self-check shares with the slot that it runs.
+struct SelfCheck<'a> {
     template: &'a Template,
     caller: &'a Fiber,
     memory: Range<usize>,
@@ -52,49 +52,51 @@ struct Probe<'a> {
     destructors_run: Cell<u32>,
 }
 
-/// Learning happens once, on one thread.
-static PROBE: AtomicPtr<Probe<'static>> = AtomicPtr::new(null_mut());
+/// How the slot finds the running self-check. [`run`] writes it, which happens once, on one thread.
+static SELF_CHECK: AtomicPtr<SelfCheck<'static>> = AtomicPtr::new(null_mut());
 
 /// # Safety
-/// Only for the probe slot, which runs while [`run_probe`] is suspended.
-unsafe fn probe<'a>() -> &'a Probe<'a> {
+/// Only for the self-check's slot, which runs while [`run`] is suspended.
+unsafe fn running_check<'a>() -> &'a SelfCheck<'a> {
     // SAFETY: as the caller promises.
-    unsafe { &*PROBE.load(Relaxed).cast() }
+    unsafe { &*SELF_CHECK.load(Relaxed).cast() }
 }
 
 /// Builds a slot, and has it try the things that a thread can do. `caller` is the calling thread's own fiber.
-pub(super) fn run_probe(template: &Template, caller: &Fiber) -> Result<(), Obstacle> {
+pub(super) fn run(template: &Template, caller: &Fiber) -> Result<(), Obstacle> {
     let no_room = "there is no address space for a stack";
-    let segment = Segment::new(PROBE_STACK_BYTES + template.overhead()).map_err(|_| no_room)?;
-    let (memory, tp) = (segment.stack(), template.thread_pointer_below(segment.stack().end));
-    // Its three pages cost less than outwaiting glibc would.
+    let segment = Segment::new(STACK_BYTES + template.overhead()).map_err(|_| no_room)?;
+    let memory = segment.stack();
+    let tp = template.thread_pointer_below(segment.stack().end);
+    // Its three pages cost less than waiting for glibc's walks of its list would.
     std::mem::forget(segment);
-    let probe = Probe { template, caller, memory, verdict: Cell::new(Err(no_room)), destructors_run: Cell::new(0) };
-    PROBE.store((&raw const probe).cast_mut().cast(), Relaxed);
+    let check = SelfCheck { template, caller, memory, verdict: Cell::new(Err(no_room)), destructors_run: Cell::new(0) };
+    SELF_CHECK.store((&raw const check).cast_mut().cast(), Relaxed);
     // SAFETY: the memory is new and stays mapped, and the slot switches back to us and is never resumed.
     unsafe {
         if template.build(tp).is_ok() {
             let fiber = &*template.fiber(tp);
-            fiber.prepare(Context::new(template.stack_top(tp), probe_main));
+            fiber.prepare(Context::new(template.stack_top(tp), slot_main));
             caller.switch(fiber);
         }
         template.unlink(tp);
     }
-    probe.verdict.get()
+    check.verdict.get()
 }
 
-extern "C" fn probe_main() -> ! {
-    // SAFETY: this is the probe slot, and the caller's stack is suspended on this thread.
+extern "C" fn slot_main() -> ! {
+    // SAFETY: this is the self-check's slot, and the caller's stack is suspended on this thread.
     unsafe {
-        let probe = probe();
-        probe.verdict.set(check_libc(probe).and_then(|()| check_identity()).and_then(|()| check_destructors(probe)));
-        (*probe.template.fiber(thread_pointer())).switch(probe.caller);
+        let check = running_check();
+        check.verdict.set(check_libc(check).and_then(|()| check_identity()).and_then(|()| check_destructors(check)));
+        (*check.template.fiber(thread_pointer())).switch(check.caller);
     }
-    unreachable!("the probe was resumed")
+    unreachable!("the self-check's slot was resumed")
 }
 
-fn check_libc(probe: &Probe<'_>) -> Result<(), Obstacle> {
-    let (donor, tp) = (&probe.template.donor, thread_pointer());
+fn check_libc(check: &SelfCheck<'_>) -> Result<(), Obstacle> {
+    let donor = &check.template.donor;
+    let tp = thread_pointer();
     let may_change = |at| at == own_offset(errno_address()) & !7 || malloc_words(donor).any(|w| w == at);
     donor.study.use_malloc();
     // SAFETY: it is our own thread pointer.
@@ -105,14 +107,14 @@ fn check_libc(probe: &Probe<'_>) -> Result<(), Obstacle> {
     let is_ours = unsafe {
         [errno_address(), libc::pthread_self() as usize, super::destructors::resolver_address()]
             .iter()
-            .all(|address| probe.memory.contains(address))
+            .all(|address| check.memory.contains(address))
             && libc::sysconf(-1) == -1
             && *libc::__errno_location() == libc::EINVAL
     };
     require(is_ours, "glibc does not take a slot for a thread of its own")
 }
 
-/// glibc's locks must know a slot by the id that we gave it.
+/// Checks that glibc's locks know a slot by the id that we gave it.
 fn check_identity() -> Result<(), Obstacle> {
     const WORDS: usize = size_of::<libc::pthread_mutex_t>() / 4;
     let mut mutex = libc::PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
@@ -126,8 +128,8 @@ fn check_identity() -> Result<(), Obstacle> {
 }
 
 /// # Safety
-/// Only for the probe slot, as its last act.
-unsafe fn check_destructors(probe: &Probe<'_>) -> Result<(), Obstacle> {
+/// Only for the self-check's slot, as its last act.
+unsafe fn check_destructors(check: &SelfCheck<'_>) -> Result<(), Obstacle> {
     unsafe extern "C" {
         static __dso_handle: u8;
         fn __cxa_thread_atexit_impl(
@@ -140,16 +142,17 @@ unsafe fn check_destructors(probe: &Probe<'_>) -> Result<(), Obstacle> {
         // SAFETY: it is the counter below.
         unsafe { *counter.cast::<u32>() += 1 };
     }
-    let (counter, mut key) = (probe.destructors_run.as_ptr().cast(), 0);
+    let counter = check.destructors_run.as_ptr().cast();
+    let mut key = 0;
     // SAFETY: the counter outlives the slot, which runs nothing after its destructors.
     unsafe {
         require(libc::pthread_key_create(&mut key, Some(count)) == 0, "every pthread key is in use")?;
         libc::pthread_setspecific(key, counter);
         // Registering takes the loader's lock, which our thread already holds if a library's constructor called us.
-        *probe.template.tid(thread_pointer()) = Tid::current().0 as u32;
+        *check.template.tid(thread_pointer()) = Tid::current().0 as u32;
         __cxa_thread_atexit_impl(count, counter, &raw const __dso_handle);
-        probe.template.run_destructors();
+        check.template.run_destructors();
         libc::pthread_key_delete(key);
     }
-    require(probe.destructors_run.get() == 2, "glibc does not run a slot's destructors")
+    require(check.destructors_run.get() == 2, "glibc does not run a slot's destructors")
 }

@@ -24,8 +24,9 @@ struct Key {
 }
 
 pub(super) struct Destructors {
-    /// Runs those of Rust's and C++'s thread-locals.
+    /// Runs the destructors of Rust's and C++'s thread-locals.
     thread_locals: unsafe extern "C" fn(),
+    /// The address of glibc's table of keys.
     keys: usize,
     /// The control block's array of pointers to blocks of key values, all but the first of which are on the heap.
     value_blocks_offset: isize,
@@ -72,7 +73,7 @@ impl Destructors {
             for _ in 0..ROUNDS {
                 free_libc_state();
                 (self.thread_locals)();
-                if !self.take_key_values(|destructor, value| destructor(value)) {
+                if self.take_key_values(|destructor, value| destructor(value)) == 0 {
                     return;
                 }
             }
@@ -112,24 +113,26 @@ impl Destructors {
         }
     }
 
-    /// Clears each of the caller's keys that has a value and a destructor, and gives those to `take`. Says whether there
-    /// were any.
-    unsafe fn take_key_values(&self, take: impl Fn(unsafe extern "C" fn(*mut c_void), *mut c_void)) -> bool {
-        let mut found = false;
+    /// Clears each of the caller's keys that has a value and a destructor, and gives those to `take`. Returns how
+    /// many there were.
+    unsafe fn take_key_values(&self, take: impl Fn(unsafe extern "C" fn(*mut c_void), *mut c_void)) -> usize {
+        let mut taken = 0;
         // SAFETY: the table has this many entries. Keys are handed out lowest first, so the used ones come first.
         let entries = (0..KEYS).map(|key| (key as _, unsafe { (self.keys as *const Key).add(key).read_volatile() }));
         for (key, entry) in entries.take_while(|(_, entry)| entry.sequence != 0) {
             // SAFETY: glibc returns a value only if it was set under this very key, whose destructor expects it.
             unsafe {
                 let value = libc::pthread_getspecific(key);
-                if let Some(destructor) = entry.destructor.filter(|_| !value.is_null()) {
+                if let Some(destructor) = entry.destructor
+                    && !value.is_null()
+                {
                     libc::pthread_setspecific(key, null_mut());
                     take(destructor, value);
-                    found = true;
+                    taken += 1;
                 }
             }
         }
-        found
+        taken
     }
 }
 
@@ -169,7 +172,8 @@ fn find_key_table() -> Option<usize> {
         // A body that no other function shares, so that the linker cannot merge the two.
         std::hint::black_box((value, find_key_table as *const ()));
     }
-    let (marker, mut key) = (marker as unsafe extern "C" fn(*mut c_void), 0);
+    let marker = marker as unsafe extern "C" fn(*mut c_void);
+    let mut key = 0;
     // Before glibc 2.34 the table is in libpthread.
     let neighbour = |library| loader::symbol_in(library, c"pthread_key_delete");
     let neighbour = neighbour(loader::LIBC).or_else(|| neighbour(loader::LIBPTHREAD))?;
@@ -180,13 +184,15 @@ fn find_key_table() -> Option<usize> {
         }
         let read = |address: usize| (address as *const usize).read_volatile();
         let entry = loader::find_object(|object| {
-            object.contains(neighbour.as_ptr() as usize).then_some(())?;
+            if !object.contains(neighbour.as_ptr() as usize) {
+                return None;
+            }
             let mut words =
                 object.segments(libc::PF_W).flat_map(|s| (s.start.next_multiple_of(8)..s.end - 15).step_by(8));
             words.find(|&at| read(at + 8) == marker as usize && read(at) % 2 == 1).map(|at| (at, read(at)))
         });
         libc::pthread_key_delete(key);
         let (entry, sequence) = entry?;
-        (read(entry) > sequence).then_some(entry - key as usize * size_of::<Key>())
+        if read(entry) > sequence { Some(entry - key as usize * size_of::<Key>()) } else { None }
     }
 }

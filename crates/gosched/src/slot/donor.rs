@@ -59,6 +59,7 @@ pub(super) struct Donor {
     pub(super) set_by_getrandom: Vec<isize>,
     /// The fields of the head that were equal to its thread id.
     pub(super) like_tid: Vec<isize>,
+    /// Zero until the donor has filled in the rest, and then its thread id.
     tid: AtomicI32,
 }
 
@@ -83,7 +84,11 @@ impl Donor {
         };
         let donor = Box::into_raw(Box::new(donor));
         // SAFETY: the thread has the description to itself until it publishes its id, and its stack for ever.
-        unsafe { thread::spawn(stack, observe, donor.cast()).inspect_err(|_| drop(Box::from_raw(donor)))? };
+        if let Err(error) = unsafe { thread::spawn(stack, observe, donor.cast()) } {
+            // SAFETY: no thread has started, so the box is still ours.
+            drop(unsafe { Box::from_raw(donor) });
+            return Err(error);
+        }
         std::mem::forget(mapping);
         Ok(Started(donor))
     }
@@ -102,8 +107,12 @@ pub(super) fn find_tid(first: &[isize], second: &[isize]) -> Option<isize> {
 impl Started {
     pub(super) fn wait_for_exit(self) -> Donor {
         let mut backoff = Backoff::default();
-        // SAFETY: only the atomic is shared while the thread runs. Acquire pairs with the release in `observe`.
-        while matches!(unsafe { (*self.0).tid.load(Acquire) }, tid if tid == 0 || Tid(tid).exists()) {
+        loop {
+            // SAFETY: only the atomic is shared while the thread runs. Acquire pairs with the release in `observe`.
+            let tid = unsafe { (*self.0).tid.load(Acquire) };
+            if tid != 0 && !Tid(tid).exists() {
+                break;
+            }
             backoff.wait();
         }
         // SAFETY: the thread has gone, so the box is ours again.
@@ -112,7 +121,9 @@ impl Started {
 }
 
 extern "C" fn observe(donor: *mut c_void) -> *mut c_void {
-    let (donor, tp, tid) = (donor.cast::<Donor>(), thread_pointer(), Tid::current().0);
+    let donor = donor.cast::<Donor>();
+    let tp = thread_pointer();
+    let tid = Tid::current().0;
     // SAFETY: these fields are ours until the release, and we read only this thread's own TLS and control block.
     unsafe {
         let block = || (*donor).study.libc_words(tp).map(|(_, value)| value);

@@ -13,9 +13,10 @@ use crate::sys::arch::{self, Context};
 /// address gives its thread pointer.
 #[repr(C)]
 pub(crate) struct Fiber {
+    /// Written by the thread that switches away from the fiber, and read by the one that takes it next.
     context: UnsafeCell<Context>,
     pub(super) occupancy: Occupancy,
-    /// Its place among the slots that hold a movable guard.
+    /// The fiber's place among the slots that hold a movable guard. Written under the lock on those, in `guard`.
     pub(super) guard_index: AtomicU32,
 }
 
@@ -38,7 +39,10 @@ pub(super) fn configure(fiber_offset: isize, mut malloc_words: impl Iterator<Ite
         // Not every `malloc` has two. A word that is the same in all threads stands in.
         offset.store(malloc_words.next().unwrap_or(arch::THREAD_ABI.common_word) - fiber_offset, Relaxed);
     }
-    malloc_words.next().map_or(Ok(()), |_| Err("glibc's malloc has thread-locals that we do not know"))
+    if malloc_words.next().is_some() {
+        return Err("glibc's malloc has thread-locals that we do not know");
+    }
+    Ok(())
 }
 
 impl Fiber {
@@ -97,7 +101,8 @@ impl Fiber {
     /// Starts loading what a switch will touch, for a fiber that is suspended at `depth`. Wrong guesses are harmless.
     #[inline(always)]
     pub(crate) fn prefetch(address: usize, depth: usize) {
-        // No TLB entry is kept for memory that is not mapped, so each line near null would cost a walk of the page tables.
+        // No TLB entry is kept for memory that is not mapped, so each line near null would cost a walk of the page
+        // tables.
         if address == 0 {
             return;
         }
@@ -124,26 +129,26 @@ impl Fiber {
         }
     }
 
-    /// Runs `f` on the caller's stack, but with `host`'s thread-locals. A panic in `f` aborts.
+    /// Runs `f` on the caller's stack, but with the OS thread's own thread-locals. A panic in `f` aborts.
     ///
     /// # Safety
-    /// `self` must be the caller's own fiber, and `host` the suspended stack of the calling OS thread. `f` must not
-    /// switch, and nothing that belongs to one thread may pass into it or out of it.
+    /// `self` must be the caller's own fiber, and `os_thread` the suspended stack of the calling OS thread. `f` must
+    /// not switch, and nothing that belongs to one thread may pass into it or out of it.
     #[inline]
-    pub(crate) unsafe fn visit<F: FnMut()>(&self, host: &Fiber, mut f: F) {
+    pub(crate) unsafe fn visit<F: FnMut()>(&self, os_thread: &Fiber, mut f: F) {
         unsafe extern "C" fn call<F: FnMut()>(f: *mut u8) {
             // SAFETY: it is the closure below.
             unsafe { (*f.cast::<F>())() }
         }
-        // SAFETY: only this OS thread ever uses the host's block, and it is here.
+        // SAFETY: only this OS thread ever uses that block, and it is here.
         unsafe {
-            self.pass_malloc_caches(host);
+            self.pass_malloc_caches(os_thread);
             arch::call_with_thread_pointer(
-                host.thread_pointer(),
+                os_thread.thread_pointer(),
                 call::<F> as *const () as usize,
                 [&raw mut f as usize, 0, 0],
             );
-            host.pass_malloc_caches(self);
+            os_thread.pass_malloc_caches(self);
         }
     }
 

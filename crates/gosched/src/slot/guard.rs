@@ -21,9 +21,11 @@ pub(crate) const GUARD_BYTES: usize = 64 << 10;
 /// How many guards are taken back at once, to share the cost of the fence.
 const EVICTION_BATCH: usize = 128;
 
+/// Whether the kernel has guard marks. `configure` writes it, before there is any slot.
 static MARKS_WORK: AtomicBool = AtomicBool::new(false);
-static MOVABLE: SpinLock<Movable> = SpinLock::new(Movable { holders: heap::vec(), budget: 0, hand: 0 });
+static MOVABLE: SpinLock<Movable> = SpinLock::new(Movable { holders: heap::vec(), budget: 0, next_to_evict: 0 });
 
+/// A slot that has a movable guard.
 #[derive(Clone, Copy)]
 struct Holder {
     fiber: Stable<Fiber>,
@@ -39,8 +41,9 @@ impl Holder {
 
 struct Movable {
     holders: heap::Vec<Holder>,
+    /// How many guards there may be. Zero until the first is needed.
     budget: usize,
-    hand: usize,
+    next_to_evict: usize,
 }
 
 pub(super) fn configure() {
@@ -113,9 +116,9 @@ impl Movable {
 
     /// Takes guards from the next few holders, sparing those that are running.
     fn evict(&mut self) {
-        let start = if self.hand < self.holders.len() { self.hand } else { 0 };
+        let start = if self.next_to_evict < self.holders.len() { self.next_to_evict } else { 0 };
         let batch = start..self.holders.len().min(start + EVICTION_BATCH);
-        self.hand = batch.end;
+        self.next_to_evict = batch.end;
         let fibers = self.holders[batch.clone()].iter().map(|holder| &holder.fiber.occupancy);
         let fenced = Occupancy::begin_taking_guards(fibers);
         for index in batch.rev() {

@@ -17,13 +17,13 @@ use crate::sys::memory::page_size;
 /// The most that we expect of a control block after its head.
 pub(super) const MAX_TAIL_BYTES: usize = 4096;
 
-/// All in offsets from the thread pointer.
+/// The parts of a thread, as offsets from the thread pointer.
 #[derive(Clone)]
 pub(super) struct Layout {
     /// The part of the control block that every slot gets a copy of. glibc keeps the list links, the thread id and the
     /// robust-mutex list there.
     pub(super) head: Range<isize>,
-    /// The rest of it, in which zero means "unused".
+    /// The rest of the control block, in which zero means "unused".
     pub(super) tail: Range<isize>,
     /// Static TLS, with the surplus.
     pub(super) locals: Range<isize>,
@@ -40,7 +40,8 @@ pub(super) struct StaticTls {
 }
 
 impl Layout {
-    /// The calling thread's, if it is one that we know. Its stack must be of our making, and end at `memory_end`.
+    /// The calling thread's layout, if it is one that we know. Its stack must be of our making, and end at
+    /// `memory_end`.
     pub(super) fn of_caller(memory_end: usize, tls: StaticTls, libc_block: &Range<isize>) -> Option<Layout> {
         // SAFETY: it only computes an address.
         let start = own_offset(unsafe { libc::pthread_self() } as usize);
@@ -57,7 +58,7 @@ impl Layout {
             && (start < 0) == THREAD_ABI.locals_are_above
             && locals.end <= own_offset(memory_end);
         let tail = head.end..end.min(head.end + MAX_TAIL_BYTES as isize);
-        is_known.then_some(Layout { head, tail, locals, hot_end, alignment: tls.alignment })
+        if is_known { Some(Layout { head, tail, locals, hot_end, alignment: tls.alignment }) } else { None }
     }
 
     /// The part of the head that is glibc's own.

@@ -8,6 +8,15 @@
 //!
 //! The page boundary is placed so that a shallow goroutine touches one page in all: the top of its stack, its
 //! thread-locals and the head of the control block. That is x86-64; `layout` draws aarch64 too.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `donor`, `layout`, `check` | Learning how glibc lays a thread out, and checking what was learned |
+//! | `template`, `destructors` | Making a slot look like a new thread, and ending it like one |
+//! | `arena`, `guard` | The memory of slots, and the guards below their stacks |
+//! | `fiber`, `protocol` | The switch, and when a slot may be resumed |
+//! | `segment` | Extra stack, with no thread-locals |
+//! | `portable` | The stand-in where only the thread back end is built |
 
 mod arena;
 mod check;

@@ -1,5 +1,7 @@
 //! Stands for `mod.rs` in a build that has only the thread back end. There are no slots, but stacks can still grow.
 
+#![forbid(unsafe_code)]
+
 pub(crate) use segment::Segment;
 
 pub(crate) enum Template {}

@@ -31,7 +31,8 @@ impl Segment {
             // SAFETY: `run` passes this.
             unsafe { (*body.cast::<&mut dyn FnMut()>())() }
         }
-        let (mut f, mut result) = (Some(f), None);
+        let mut f = Some(f);
+        let mut result = None;
         let mut body: &mut dyn FnMut() =
             &mut || result = f.take().map(|f| catch_unwind(AssertUnwindSafe(|| f(self.stack()))));
         // SAFETY: the stack is guarded, borrowed exclusively, and ends on a page boundary.

@@ -96,7 +96,7 @@ impl Template {
             allocate_tls,
             deallocate_tls,
         };
-        check::run_probe(&template, fiber)?;
+        check::run(&template, fiber)?;
         Ok(template)
     }
 
@@ -126,7 +126,7 @@ impl Template {
     ///
     /// # Safety
     /// `tp` must come from [`Self::thread_pointer_below`], in zeroed memory that stays mapped until it has been
-    /// through [`Self::unlink`], [`Self::outwait_glibc`] and [`Self::free`]. That holds even if this fails.
+    /// through [`Self::unlink`], [`Self::wait_for_list_walks`] and [`Self::free`]. That holds even if this fails.
     pub(super) unsafe fn build(&self, tp: usize) -> io::Result<()> {
         // SAFETY: as the caller promises.
         unsafe { self.fill(tp, || self.link(tp)) }
@@ -140,7 +140,9 @@ impl Template {
         // SAFETY: as the caller promises. The block is as large as the donor's.
         unsafe {
             self.free(tp);
-            self.layout.tail.clone().step_by(8).for_each(|offset| *word(tp, offset) = 0);
+            for offset in self.layout.tail.clone().step_by(8) {
+                *word(tp, offset) = 0;
+            }
             self.fill(tp, || ())
         }
     }
@@ -193,12 +195,15 @@ impl Template {
 
     /// Puts the block on glibc's list, through which `dlopen` finds every thread's static TLS.
     unsafe fn link(&self, tp: usize) {
-        let (node, previous) = (self.node(tp), self.node(self.donor.tp));
+        let node = self.node(tp);
+        let previous = self.node(self.donor.tp);
         let _list = self.list.lock();
         // SAFETY: the lock covers these nodes. glibc only reads them, forwards, and the release completes ours first.
         unsafe {
             let next = *word(previous, NEXT);
-            (*word(node, NEXT), *word(node, PREVIOUS), *word(next, PREVIOUS)) = (next, previous, node);
+            *word(node, NEXT) = next;
+            *word(node, PREVIOUS) = previous;
+            *word(next, PREVIOUS) = node;
             AtomicUsize::from_ptr(word(previous, NEXT)).store(node, Release);
         }
     }
@@ -220,7 +225,8 @@ impl Template {
         let _list = self.list.lock();
         // SAFETY: as in `link`.
         unsafe {
-            let (next, previous) = (*word(node, NEXT), *word(node, PREVIOUS));
+            let next = *word(node, NEXT);
+            let previous = *word(node, PREVIOUS);
             *word(next, PREVIOUS) = previous;
             AtomicUsize::from_ptr(word(previous, NEXT)).store(next, Release);
         }
@@ -228,7 +234,7 @@ impl Template {
 
     /// Waits until glibc has finished every walk of its list that began before the call. Each walk holds a lock that
     /// glibc does not export, but takes when it looks for a new thread's stack, even if the thread then cannot be made.
-    pub(super) fn outwait_glibc(&self) {
+    pub(super) fn wait_for_list_walks(&self) {
         extern "C" fn nothing(_: *mut c_void) -> *mut c_void {
             std::ptr::null_mut()
         }
@@ -244,7 +250,8 @@ impl Template {
     /// Frees what glibc allocated for the block.
     ///
     /// # Safety
-    /// It must be unlinked and glibc outwaited, unless it is to be filled again at once.
+    /// It must have been through [`Self::unlink`] and [`Self::wait_for_list_walks`], unless it is to be filled again at
+    /// once.
     pub(super) unsafe fn free(&self, tp: usize) {
         // SAFETY: as the caller promises. A build that failed left no table to free.
         unsafe {
@@ -253,7 +260,8 @@ impl Template {
                 self.destructors.free_value_blocks(tp);
             }
             let state = self.random_offset.map(|offset| *word(tp, offset)).filter(|&state| state != 0);
-            self.random_states.lock().extend(state);
+            let mut random_states = self.random_states.lock();
+            random_states.extend(state);
         }
     }
 
@@ -266,10 +274,10 @@ impl Template {
         unsafe { self.destructors.run() }
     }
 
-    /// Runs those that have come due since [`Self::run_destructors`]. With none due, it calls no allocator.
+    /// Runs the destructors that have come due since [`Self::run_destructors`]. With none due, it calls no allocator.
     ///
     /// # Safety
-    /// As for that.
+    /// As for [`Self::run_destructors`].
     pub(crate) unsafe fn run_late_destructors(&self) {
         // SAFETY: as the caller promises.
         unsafe { self.destructors.run_rounds() }
@@ -295,18 +303,20 @@ fn process_obstacle() -> Option<Obstacle> {
     arch::obstacle()
 }
 
-/// Before glibc 2.41 the rseq area is on a page that a parked goroutine need not touch, and left at zero it claims to
-/// be registered, on CPU 0. Says whether anyone would be misled: code that uses the area, as some allocators do, or
-/// `pthread_create`, which aborts if it cannot register a thread whose parent seems to be.
+/// Whether anyone would be misled by an rseq area that is left at zero, which claims to be registered, on CPU 0. Before
+/// glibc 2.41 the area is on a page that a parked goroutine need not touch, so it is written only if this is true.
+/// Those misled are code that uses the area, as some allocators do, and `pthread_create`, which aborts if it cannot
+/// register a thread whose parent seems to be registered.
 fn rseq_matters() -> bool {
     // SAFETY: glibc exports it as an `unsigned int`.
     let is_off = loader::symbol(c"__rseq_size").is_none_or(|size| unsafe { size.cast::<u32>().read() } == 0);
-    let (libc, loader) = (loader::symbol_in(loader::LIBC, c"malloc"), loader::symbol(c"__rseq_offset"));
+    let in_libc = loader::symbol_in(loader::LIBC, c"malloc");
+    let in_loader = loader::symbol(c"__rseq_offset");
     let is_user = |object: loader::Object<'_>| {
-        let is_glibc = [libc, loader].into_iter().flatten().any(|own| object.contains(own.as_ptr() as usize));
-        (!is_glibc && object.mentions(c"__rseq_offset")).then_some(())
+        let is_glibc = [in_libc, in_loader].into_iter().flatten().any(|own| object.contains(own.as_ptr() as usize));
+        !is_glibc && object.mentions(c"__rseq_offset")
     };
-    is_off || loader::symbol(c"malloc") != libc || loader::find_object(is_user).is_some()
+    is_off || loader::symbol(c"malloc") != in_libc || loader::any_object(is_user)
 }
 
 fn study(tls: StaticTls) -> Result<Study, Obstacle> {
@@ -335,13 +345,16 @@ struct Model {
 
 /// Makes two donors that are neighbours on glibc's list. The earlier on the list is the model.
 fn adjacent_donors(study: &Study) -> Result<Model, Obstacle> {
-    // Where glibc's `malloc` has been replaced it is still unused, and two threads must not make its first call at once.
+    // Where glibc's `malloc` has been replaced it is still unused, and two threads must not make its first call at
+    // once.
     study.use_malloc();
     let start = || Donor::start(study).map_err(|_| "no thread could be started");
     // Only another thread with a stack of its own making can come between them, and hardly three times.
     for _ in 0..3 {
-        let (first, second) = (start()?, start()?);
-        let (first, second) = (first.wait_for_exit(), second.wait_for_exit());
+        let first = start()?;
+        let second = start()?;
+        let first = first.wait_for_exit();
+        let second = second.wait_for_exit();
         let layout = second.layout.clone().ok_or("glibc's thread control block has a size that we do not know")?;
         // SAFETY: both blocks are mapped for ever, and larger than the head.
         let are_links = |&at: &isize| unsafe {

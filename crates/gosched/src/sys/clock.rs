@@ -1,9 +1,15 @@
 //! The monotonic clock, as one integer that fits in an atomic.
 
+#[cfg_attr(feature = "sim", path = "sim/clock.rs")]
+#[cfg_attr(not(feature = "sim"), path = "sim/clock_off.rs")]
+mod sim;
+
 use std::ops::{Add, Sub};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
+
+pub(crate) use sim::*;
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 
@@ -18,9 +24,9 @@ impl Time {
     /// A deadline that never comes.
     pub(crate) const NEVER: Time = Time(u64::MAX);
 
+    /// The caller's time, which is virtual in a simulation.
     #[inline]
     pub(crate) fn now() -> Time {
-        #[cfg(feature = "sim")]
         if let Some(now) = simulated() {
             return now;
         }
@@ -53,22 +59,6 @@ impl Time {
     pub(crate) fn to_timespec(self) -> libc::timespec {
         libc::timespec { tv_sec: (self.0 / NANOS_PER_SECOND) as _, tv_nsec: (self.0 % NANOS_PER_SECOND) as _ }
     }
-}
-
-#[cfg(feature = "sim")]
-thread_local!(static VIRTUAL: super::pointer::AtomicStable<AtomicTime> = const { super::pointer::AtomicStable::none() });
-
-/// Gives the calling slot a virtual clock, or the real one.
-#[cfg(feature = "sim")]
-pub(crate) fn follow(clock: Option<super::pointer::Stable<AtomicTime>>) {
-    VIRTUAL.with(|own| own.set(clock));
-}
-
-/// The caller's virtual time, if it has any.
-#[cfg(feature = "sim")]
-#[inline]
-pub(crate) fn simulated() -> Option<Time> {
-    VIRTUAL.with(|own| own.get()).map(|clock| clock.get())
 }
 
 /// A time that other threads may read. It orders nothing.
@@ -152,7 +142,9 @@ mod tests {
 
     #[test]
     fn instants_convert_exactly() {
-        let (before, instant, after) = (Time::now(), Instant::now(), Time::now());
+        let before = Time::now();
+        let instant = Instant::now();
+        let after = Time::now();
         assert!((before..=after).contains(&Time::from(instant)));
         assert_eq!(Time::from(instant).to_instant(), instant);
     }

@@ -26,7 +26,7 @@ pub(crate) fn own_mask() -> heap::Vec<u64> {
     })
 }
 
-/// The mask that `read` fills in. The kernel refuses a buffer that is too small for all of the host's CPUs.
+/// The mask that `read` fills in. The kernel refuses a buffer that is too small for all of the computer's CPUs.
 fn read_mask(read: impl Fn(&mut [u64]) -> isize) -> heap::Vec<u64> {
     let mut mask = heap::vec();
     for cpus in (10..=20).map(|power| 1 << power) {
@@ -51,14 +51,16 @@ pub(crate) fn are_several() -> bool {
     COUNT.load(Relaxed) > 1
 }
 
-/// A quota bounds the average, so two Ps still help a burst under a quota of less than two CPUs.
+/// How many Ps suit an affinity and a quota. A quota bounds only the average, so two Ps still help a burst under a
+/// quota of less than two CPUs.
 fn limit(affinity: usize, quota: impl FnOnce() -> Option<usize>) -> usize {
     if affinity <= 2 { affinity } else { quota().map_or(affinity, |quota| quota.clamp(2, affinity)) }
 }
 
 /// The tightest CPU quota of our cgroup and its ancestors, rounded up.
 fn quota(cgroups: &CStr, mounts: &CStr) -> Option<usize> {
-    let (cgroups, mounts) = (read_file(cgroups)?, read_file(mounts)?);
+    let cgroups = read_file(cgroups)?;
+    let mounts = read_file(mounts)?;
     let memberships = || lines(&cgroups).filter_map(|line| line.split_once(':')?.1.split_once(':'));
     // A version 1 hierarchy that has the controller takes it away from version 2.
     let (group, version_1) = match memberships().find(|(controllers, _)| names_cpu(controllers)) {
@@ -92,20 +94,25 @@ fn names_cpu(list: &str) -> bool {
     list.split(',').any(|name| name == "cpu")
 }
 
-/// If this line of `mountinfo` shows `group`: the mount point, and the group's path below it.
+/// The mount point and the group's path below it, if this line of `mountinfo` shows `group`.
 fn locate<'a>(line: &'a str, group: &'a str, version_1: bool) -> Option<(&'a str, &'a str)> {
     let (mount, filesystem) = line.split_once(" - ")?;
-    let (mut mount, mut filesystem) = (mount.split(' ').skip(3), filesystem.split(' '));
-    let (root, mount_point) = (unescape(mount.next()?), mount.next()?);
-    let (kind, options) = (filesystem.next()?, filesystem.nth(1)?);
+    let mut mount = mount.split(' ').skip(3);
+    let mut filesystem = filesystem.split(' ');
+    let root = unescape(mount.next()?);
+    let mount_point = mount.next()?;
+    let kind = filesystem.next()?;
+    let options = filesystem.nth(1)?;
     let below = group.strip_prefix(str::from_utf8(&root).ok()?.trim_end_matches('/'))?;
     let right_kind = if version_1 { kind == "cgroup" && names_cpu(options) } else { kind == "cgroup2" };
-    (right_kind && (below.is_empty() || below.starts_with('/'))).then_some((mount_point, below))
+    let is_inside = below.is_empty() || below.starts_with('/');
+    if right_kind && is_inside { Some((mount_point, below)) } else { None }
 }
 
-/// `mountinfo` writes spaces and backslashes as three octal digits.
+/// Decodes a field of `mountinfo`, which writes spaces and backslashes as three octal digits.
 fn unescape(field: &str) -> heap::Vec<u8> {
-    let (mut parts, mut plain) = (field.split('\\'), heap::vec());
+    let mut parts = field.split('\\');
+    let mut plain = heap::vec();
     plain.extend(parts.next().unwrap_or_default().bytes());
     for (digits, rest) in parts.filter_map(|part| part.split_at_checked(3)) {
         plain.extend(u8::from_str_radix(digits, 8).into_iter().chain(rest.bytes()));
@@ -128,7 +135,9 @@ mod tests {
             std::fs::write(&path, contents).unwrap();
             CString::new(path.to_str().unwrap()).unwrap()
         };
-        files.iter().for_each(|(name, contents)| _ = write(&format!("the tree/{name}"), contents));
+        for (name, contents) in files.iter() {
+            write(&format!("the tree/{name}"), contents);
+        }
         let tree = format!("{}/the\\040tree", directory.path().display());
         let mounts = format!("1 0 8:1 / / rw - ext4 sda rw\n2 1 0:9 {mount_root} {tree} rw shared:4 - {filesystem}\n");
         limit(16, || quota(&write("cgroup", cgroups), &write("mountinfo", &mounts)))

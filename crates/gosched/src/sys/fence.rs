@@ -1,14 +1,18 @@
 //! An asymmetric fence: a [`light`] one and a [`heavy`] one order memory as two `SeqCst` fences would, but the light
 //! side costs nothing, because the heavy side has the kernel interrupt every running thread of the process.
 
+#![forbid(unsafe_code)]
+
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, compiler_fence, fence};
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
+/// Whether the kernel provides the heavy fence. [`initialize`] sets it, and a failed [`heavy`] clears it.
 static ASYMMETRIC: AtomicBool = AtomicBool::new(false);
 
-/// Call it before any thread uses either fence. Where the kernel refuses, both are ordinary fences.
+/// Registers with the kernel, which must be done before either fence is used. Where
+/// the kernel refuses, both are ordinary fences.
 pub(crate) fn initialize() {
     let works = membarrier(MembarrierCommand::RegisterPrivateExpedited).is_ok();
     ASYMMETRIC.store(works, Relaxed);
@@ -28,8 +32,8 @@ fn symmetric() {
     fence(SeqCst);
 }
 
-/// Returns false if it could not order anything: a seccomp filter may forbid the call after start-up. The light side
-/// then becomes a full fence, so that a later attempt succeeds.
+/// The costly side of the fence. Returns false if it could not order anything: a seccomp filter may forbid the call
+/// after start-up. The light side then becomes a full fence, so that a later attempt succeeds.
 #[must_use]
 pub(crate) fn heavy() -> bool {
     fence(SeqCst);

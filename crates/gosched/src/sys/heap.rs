@@ -3,6 +3,8 @@
 //! A preempted goroutine may hold the global allocator's lock, so the scheduler must not wait for it. No goroutine
 //! is ever preempted inside libc.
 
+#![forbid(unsafe_code)]
+
 use std::alloc::System;
 
 pub(crate) type Vec<T> = allocator_api2::vec::Vec<T, System>;
@@ -49,7 +51,7 @@ impl<T: Copy> Deque<T> {
 
     #[inline]
     pub(crate) fn front(&self) -> Option<T> {
-        (!self.is_empty()).then(|| self.cells[self.head])
+        if self.is_empty() { None } else { Some(self.cells[self.head]) }
     }
 
     #[inline]
@@ -126,7 +128,8 @@ mod tests {
     #[test]
     fn deque_matches_std() {
         let mut random = fastrand::Rng::with_seed(1);
-        let (mut ours, mut model) = (Deque::new(), std::collections::VecDeque::new());
+        let mut ours = Deque::new();
+        let mut model = std::collections::VecDeque::new();
         for value in 0..20_000 {
             match random.u8(..5) {
                 0 => assert_eq!(ours.pop_back(), model.pop_back()),

@@ -65,7 +65,7 @@ impl Loaded {
         loader::find_object(|object| if object.contains(self.0) { Some(f(&object)) } else { None })
     }
 
-    /// Each symbol that it uses and does not define, with the address that the loader gives it.
+    /// Each symbol that the object uses and does not define, with the address that the loader gives it.
     pub(crate) fn needs(self) -> Vec<(CString, usize)> {
         let undefined_names = |object: &Object<'_>| -> Vec<CString> {
             imports(object).filter(|import| import.is_undefined).map(|import| import.name.into()).collect()
@@ -78,7 +78,7 @@ impl Loaded {
             .collect()
     }
 
-    /// Itself, and the libraries that it calls, directly or through one another.
+    /// The object, and the libraries that it calls, directly or through one another.
     pub(crate) fn with_libraries(self) -> Vec<Loaded> {
         let executable = Loaded(loader::executable_code().start);
         let mut found = vec![self];

@@ -50,26 +50,53 @@ impl Object<'_> {
     /// The loaded segments that have all of `permissions` (`PF_*`).
     pub(crate) fn segments(&self, permissions: u32) -> impl Iterator<Item = Range<usize>> {
         let wanted = move |h: &&libc::Elf64_Phdr| h.p_type == libc::PT_LOAD && h.p_flags & permissions == permissions;
-        self.headers().iter().filter(wanted).map(|header| {
-            let start = (self.0.dlpi_addr + header.p_vaddr) as usize;
-            start..start + header.p_memsz as usize
+        self.headers().iter().filter(wanted).map(|header| self.range_of(header))
+    }
+
+    /// Where a segment is in memory.
+    fn range_of(&self, header: &libc::Elf64_Phdr) -> Range<usize> {
+        let start = self.base() + header.p_vaddr as usize;
+        start..start + header.p_memsz as usize
+    }
+
+    /// The path from which the object was loaded. The executable's is empty.
+    pub(crate) fn name(&self) -> &CStr {
+        // SAFETY: the loader gives a terminated string, valid while it holds its lock.
+        unsafe { CStr::from_ptr(self.0.dlpi_name) }
+    }
+
+    /// The contents and the alignment of each segment of notes that can be read.
+    pub(crate) fn notes(&self) -> impl Iterator<Item = (&[u8], u64)> {
+        self.headers().iter().filter(|header| header.p_type == libc::PT_NOTE).filter_map(|header| {
+            let notes = self.range_of(header);
+            if !self.segments(libc::PF_R).any(|segment| segment.start <= notes.start && notes.end <= segment.end) {
+                return None;
+            }
+            // SAFETY: the notes are in a readable segment, which stays mapped while the loader holds its lock.
+            Some((unsafe { std::slice::from_raw_parts(notes.start as *const u8, notes.len()) }, header.p_align))
         })
     }
 
-    /// From its first executable segment to its last.
+    /// Where in the object's file its first executable segment begins.
+    #[cfg(feature = "inspect")]
+    pub(crate) fn code_offset(&self) -> Option<usize> {
+        let is_code = |header: &&libc::Elf64_Phdr| header.p_type == libc::PT_LOAD && header.p_flags & libc::PF_X != 0;
+        Some(self.headers().iter().find(is_code)?.p_offset as usize)
+    }
+
+    /// The addresses from the object's first executable segment to its last.
     pub(crate) fn code(&self) -> Option<Range<usize>> {
         self.segments(libc::PF_X).reduce(|first, last| first.start..last.end)
     }
 
     /// What is added to the addresses in its file.
-    pub(super) fn base(&self) -> usize {
+    pub(crate) fn base(&self) -> usize {
         self.0.dlpi_addr as usize
     }
 
     fn segment_of_type(&self, kind: u32) -> Option<Range<usize>> {
         let header = self.headers().iter().find(|header| header.p_type == kind)?;
-        let start = self.base() + header.p_vaddr as usize;
-        Some(start..start + header.p_memsz as usize)
+        Some(self.range_of(header))
     }
 
     /// Where its `.eh_frame_hdr` is.
@@ -90,7 +117,7 @@ impl Object<'_> {
         entries.iter().find(|entry| entry[0] == tag).map(|entry| entry[1])
     }
 
-    /// The same, for a tag whose value is an address.
+    /// The value of a dynamic tag that holds an address, relocated.
     pub(super) fn dynamic_address(&self, tag: usize) -> Option<usize> {
         // The loader relocates the address only where it can write.
         self.dynamic_value(tag).map(|address| if self.contains(address) { address } else { self.base() + address })
@@ -119,8 +146,8 @@ impl Object<'_> {
     }
 }
 
-/// The first answer that `visit` gives. The executable comes first. It does go through a hook, which keeps a goroutine
-/// from stopping meanwhile.
+/// Visits the loaded objects, the executable first, until `visit` gives an answer. Unlike the rest of `sys` it goes
+/// through a hook, which keeps a goroutine from being stopped while it holds the loader's lock.
 pub(crate) fn find_object<R>(mut visit: impl FnMut(Object<'_>) -> Option<R>) -> Option<R> {
     type Visitor<'a> = &'a mut dyn FnMut(Object<'_>) -> bool;
     unsafe extern "C" fn callback(info: *mut libc::dl_phdr_info, _: usize, visitor: *mut c_void) -> c_int {
@@ -137,15 +164,27 @@ pub(crate) fn find_object<R>(mut visit: impl FnMut(Object<'_>) -> Option<R>) -> 
     answer
 }
 
+/// Visits every loaded object under the loader's lock, as [`find_object`] does.
+pub(crate) fn for_each_object(mut visit: impl FnMut(Object<'_>)) {
+    find_object(|object| {
+        visit(object);
+        None::<()>
+    });
+}
+
+/// Whether an address is in the executable or in a library.
+pub(crate) fn is_in_an_object(address: usize) -> bool {
+    any_object(|object| object.contains(address))
+}
+
+/// Whether any loaded object passes a test, which runs under the loader's lock.
+pub(crate) fn any_object(mut test: impl FnMut(Object<'_>) -> bool) -> bool {
+    find_object(|object| if test(object) { Some(()) } else { None }).is_some()
+}
+
 /// The executable's own code.
 pub(crate) fn executable_code() -> Range<usize> {
     find_object(|object| Some(object.code())).flatten().unwrap_or(0..0)
-}
-
-/// What is added to the addresses in the executable's file.
-#[cfg(feature = "sim")]
-pub(crate) fn executable_base() -> usize {
-    find_object(|object| Some(object.0.dlpi_addr as usize)).unwrap_or(0)
 }
 
 /// How many objects the process has loaded, and how many it has unloaded.

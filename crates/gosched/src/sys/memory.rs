@@ -31,11 +31,14 @@ pub(crate) struct Room {
     pub(crate) for_stacks: usize,
 }
 
-/// None without `ulimit -v` or `ulimit -d`. It asks rather than tries, which would take the room for a moment.
+/// The room that `ulimit -v` and `ulimit -d` leave, or None if neither is set. It asks the kernel, because trying a
+/// mapping would take the room for a moment.
 pub(crate) fn room() -> Option<Room> {
     const MOST_LEFT: usize = 512 << 20;
     let limits = [Resource::As, Resource::Data].map(|resource| getrlimit(resource).current);
-    limits.iter().flatten().next()?;
+    if limits == [None, None] {
+        return None;
+    }
     let [mapped, _, _, _, _, data] = read_numbers(c"/proc/self/statm")?;
     let rooms = limits.into_iter().zip([mapped, data]).filter_map(|(limit, pages)| {
         let in_all = (limit? as usize).saturating_sub(pages as usize * page_size());
@@ -70,20 +73,19 @@ impl Drop for Mapping {
         // SAFETY: we own the range. Unmapping fails only at the limit on mappings, and then the pages still go back.
         unsafe {
             if mm::munmap(self.0.start as *mut c_void, self.0.len()).is_err() {
-                discard(self.range());
+                let _ = discard(self.range());
             }
         }
     }
 }
 
-/// Gives the pages back, so that they read as zeros, and says whether it could. It cannot if the program has locked
-/// them in memory.
+/// Gives the pages back, so that they read as zeros. Fails if the program has locked them in memory.
 ///
 /// # Safety
 /// The range must be ours and out of use.
-pub(crate) unsafe fn discard(range: Range<usize>) -> bool {
+pub(crate) unsafe fn discard(range: Range<usize>) -> io::Result<()> {
     // SAFETY: as the caller promises.
-    unsafe { mm::madvise(range.start as *mut c_void, range.len(), Advice::LinuxDontNeed) }.is_ok()
+    Ok(unsafe { mm::madvise(range.start as *mut c_void, range.len(), Advice::LinuxDontNeed) }?)
 }
 
 /// Makes the range fault, or stop faulting, at the price of splitting its mapping.
@@ -108,12 +110,19 @@ pub(crate) unsafe fn mark_guard(range: Range<usize>) -> io::Result<()> {
     }
 }
 
-/// As [`mark_guard`] for each of `guards`, and faults each of `pages` in, with two system calls in all. Says whether
-/// the guards are in place. Needs Linux 6.15, and no seccomp filter.
+/// Whether a slot's guard has been put in place.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Guards {
+    Marked,
+    Missing,
+}
+
+/// Does [`mark_guard`] for each of `guards`, and faults each of `pages` in, with two system calls in all. Needs
+/// Linux 6.15, and no seccomp filter.
 ///
 /// # Safety
 /// All the ranges must be ours, and the guards must hold nothing.
-pub(crate) unsafe fn prime(guards: &[libc::iovec], pages: &[libc::iovec]) -> bool {
+pub(crate) unsafe fn guard_and_populate(guards: &[libc::iovec], pages: &[libc::iovec]) -> Guards {
     const PIDFD_SELF: isize = -10_000;
     let advise = |ranges: &[libc::iovec], advice: usize| {
         let arguments = [PIDFD_SELF as usize, ranges.as_ptr() as usize, ranges.len(), advice, 0];
@@ -122,14 +131,14 @@ pub(crate) unsafe fn prime(guards: &[libc::iovec], pages: &[libc::iovec]) -> boo
             syscall(libc::SYS_process_madvise, arguments) as usize == ranges.iter().map(|r| r.iov_len).sum::<usize>()
         }
     };
-    let guarded = super::seccomp::unless_filtered(|| {
-        let guarded = advise(guards, MADV_GUARD_INSTALL);
-        if guarded {
-            advise(pages, libc::MADV_POPULATE_WRITE as usize);
+    let outcome = super::seccomp::unless_filtered(|| {
+        if !advise(guards, MADV_GUARD_INSTALL) {
+            return Guards::Missing;
         }
-        guarded
+        advise(pages, libc::MADV_POPULATE_WRITE as usize);
+        Guards::Marked
     });
-    guarded == Some(true)
+    outcome.unwrap_or(Guards::Missing)
 }
 
 /// Whether [`mark_guard`] takes effect. An emulator may accept the advice and ignore it.

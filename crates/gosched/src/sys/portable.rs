@@ -16,7 +16,7 @@ pub(crate) mod arch {
         }
     }
 
-    /// To within the caller's frame.
+    /// The stack pointer, to within the caller's frame.
     #[inline(always)]
     pub(crate) fn stack_pointer() -> usize {
         let local = 0u8;
@@ -60,7 +60,8 @@ pub(crate) mod futex {
 
     /// Sleeps while `word` holds `expected`. May return early; returns false only once `deadline` has passed.
     pub(crate) fn wait(word: &AtomicU32, expected: u32, deadline: Time) -> bool {
-        let (key, until) = (word.as_ptr().addr() | 1, (deadline != Time::NEVER).then(|| deadline.to_instant()));
+        let key = word.as_ptr().addr() | 1;
+        let until = if deadline == Time::NEVER { None } else { Some(deadline.to_instant()) };
         // SAFETY: the key is ours, and no callback panics or parks. The queue's lock orders the load with `wake`.
         let result =
             unsafe { park(key, || word.load(Relaxed) == expected, || (), |_, _| (), DEFAULT_PARK_TOKEN, until) };
@@ -80,6 +81,11 @@ pub(crate) mod futex {
 
 pub(crate) mod raw {
     pub(crate) use std::thread::yield_now as yield_cpu;
+}
+
+pub(crate) mod signal {
+    /// The stack that is allowed for a signal. The handlers here are the program's, but they need it too.
+    pub(crate) const SIGNAL_FRAME_BYTES: usize = 16 << 10;
 }
 
 pub(crate) mod text {
@@ -121,7 +127,7 @@ pub(crate) mod thread {
         }
     }
 
-    /// std does not tell.
+    /// Always None, because std does not tell where a thread's stack is.
     pub(crate) fn stack_bounds() -> Option<Range<usize>> {
         None
     }

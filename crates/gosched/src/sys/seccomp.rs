@@ -1,7 +1,7 @@
 //! Doing without optional system calls under a seccomp filter.
 //!
-//! A filter may kill the process for a call, as systemd's `SystemCallFilter` does by default, and there is no way to ask
-//! which calls it allows. So a thread that has any filter makes none of the calls that only save time.
+//! A filter may kill the process for a call, as systemd's `SystemCallFilter` does by default, and there is no way to
+//! ask which calls it allows. So a thread that has any filter makes none of the calls that only save time.
 
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::{Relaxed, Release, SeqCst};

@@ -14,21 +14,27 @@ pub(crate) type Handler = unsafe extern "C" fn(c_int, *mut libc::siginfo_t, *mut
 /// One more than the highest signal number.
 pub(crate) const SIGNALS: usize = 65;
 
-/// With which glibc has every thread follow a `setuid` or one of its kin.
+/// The signal with which glibc has every thread follow a `setuid` or a call like it.
 pub(crate) const SIGSETXID: c_int = 33;
+
+/// The stack that is allowed for a signal: the kernel's frame, and a handler of ours.
+pub(crate) const SIGNAL_FRAME_BYTES: usize = 16 << 10;
 
 unsafe extern "C" {
     /// glibc's other name for `sigaction`, which no hook replaces.
     fn __sigaction(signal: c_int, action: *const libc::sigaction, old: *mut libc::sigaction) -> c_int;
 }
 
+/// Our handler for each signal, if it has one. [`Chain::install`] sets it, once.
 static CHAINS: [AtomicPtr<Chain>; SIGNALS] = [const { AtomicPtr::new(null_mut()) }; _];
 
 /// One of our handlers, in front of the application's action for the same signal, whenever that was installed.
 pub(crate) struct Chain {
     /// The process whose action this is. The child of a `vfork` shares our memory, but not our actions.
     process: AtomicU32,
+    /// Our handler. `install` writes it and `process`.
     ours: AtomicUsize,
+    /// The application's action is this field and the next two. Any thread that calls `sigaction` writes them.
     handler: AtomicUsize,
     flags: AtomicI32,
     mask: AtomicU64,
@@ -45,7 +51,7 @@ impl Chain {
         }
     }
 
-    /// Only the first call has any effect.
+    /// Puts `handler` in front of the present action. Only the first call has any effect.
     ///
     /// # Safety
     /// `handler` must be safe to run at any instruction of any thread.
@@ -139,7 +145,8 @@ pub(crate) fn action(handler: usize, flags: c_int, mask: Mask) -> libc::sigactio
     // SAFETY: zero is a valid action, and the kernel's 64 signals are the first word of libc's larger set.
     unsafe {
         let mut action: libc::sigaction = std::mem::zeroed();
-        (action.sa_sigaction, action.sa_flags) = (handler, flags);
+        action.sa_sigaction = handler;
+        action.sa_flags = flags;
         *(&raw mut action.sa_mask).cast() = mask.0;
         action
     }
@@ -155,13 +162,20 @@ pub(crate) unsafe fn exchange(signal: c_int, new: Option<&libc::sigaction>) -> O
     let chain = CHAINS.get(signal as usize).and_then(|chain| unsafe { chain.load(Acquire).as_ref() });
     if let Some(chain) = chain.filter(|chain| chain.process.load(Relaxed) == std::process::id()) {
         let old = chain.load();
-        new.into_iter().for_each(|new| chain.store(new));
+        if let Some(new) = new {
+            chain.store(new);
+        }
         return Some(old);
     }
     let mut old = action(libc::SIG_DFL, 0, Mask::NONE);
     // SAFETY: as the caller promises.
-    (unsafe { __sigaction(signal, new.map_or(null(), std::ptr::from_ref), &mut old) } == 0).then_some(())?;
-    Some(chain.filter(|chain| chain.ours.load(Relaxed) == old.sa_sigaction).map_or(old, Chain::load))
+    if unsafe { __sigaction(signal, new.map_or(null(), std::ptr::from_ref), &mut old) } != 0 {
+        return None;
+    }
+    match chain {
+        Some(chain) if chain.ours.load(Relaxed) == old.sa_sigaction => Some(chain.load()),
+        _ => Some(old),
+    }
 }
 
 /// Puts `handler` in the place of glibc's handler for `setuid`, with every signal blocked, and first stores glibc's
@@ -174,12 +188,13 @@ pub(crate) unsafe fn wrap_setxid(handler: Handler, theirs: &AtomicUsize) {
     unsafe {
         edit_setxid(|action| {
             theirs.store(action.handler, Relaxed);
-            (action.handler, action.mask) = (handler as usize, u64::MAX);
+            action.handler = handler as usize;
+            action.mask = u64::MAX;
         });
     }
 }
 
-/// Has that handler run on the stack that it interrupts, and not on the alternate one.
+/// Has the handler for `setuid` run on the stack that it interrupts, and not on the alternate one.
 pub(crate) fn keep_setxid_on_stack() {
     // SAFETY: the handler stays the same.
     unsafe { edit_setxid(|action| action.flags &= !(libc::SA_ONSTACK as usize)) };
@@ -263,7 +278,7 @@ pub(crate) fn keep_alternate_stack(context: &mut libc::ucontext_t) {
 /// The stack that preempting a goroutine may take: the handler's frames, its signal's, and those of one more signal.
 pub(crate) fn preemption_stack_bytes() -> usize {
     const HANDLER_BYTES: usize = 8 << 10;
-    (HANDLER_BYTES + 2 * rustix::param::linux_minsigstksz()).max(16 << 10)
+    (HANDLER_BYTES + 2 * rustix::param::linux_minsigstksz()).max(SIGNAL_FRAME_BYTES)
 }
 
 /// Gives `signal` its default action back.

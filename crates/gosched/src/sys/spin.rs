@@ -16,13 +16,17 @@ pub(crate) struct Backoff(u32);
 impl Backoff {
     /// Where a wait for a lock begins. Looking sooner would take the cache line from a holder that could otherwise get
     /// through a run of operations without a miss.
-    const STAND_OFF_ROUND: u32 = 4;
+    const FIRST_LOCK_ROUND: u32 = 4;
+    /// The round at which spinning gives way to yielding.
     const SPIN_ROUNDS: u32 = 8;
-    const YIELD_ROUNDS: u32 = 24;
+    /// The round at which yielding gives way to sleeping.
+    pub(super) const YIELD_ROUNDS: u32 = 24;
 
     pub(crate) fn wait(&mut self) {
         if self.0 < Self::SPIN_ROUNDS {
-            (0..2 << self.0).for_each(|_| std::hint::spin_loop());
+            for _ in 0..2 << self.0 {
+                std::hint::spin_loop();
+            }
         } else if self.0 < Self::YIELD_ROUNDS {
             raw::yield_cpu();
         } else {
@@ -36,7 +40,9 @@ impl Backoff {
 /// Spins until `done` or `deadline`, and returns the time.
 pub(crate) fn spin_until(deadline: Time, done: impl Fn() -> bool) -> Time {
     loop {
-        (0..4).for_each(|_| std::hint::spin_loop());
+        for _ in 0..4 {
+            std::hint::spin_loop();
+        }
         let now = Time::real();
         if now >= deadline || done() {
             return now;
@@ -50,6 +56,7 @@ pub(crate) fn spin_until(deadline: Time, done: impl Fn() -> bool) -> Time {
 #[derive(Default)]
 #[repr(C)]
 pub(crate) struct SpinLock<T> {
+    /// Set and cleared by the holder.
     locked: AtomicBool,
     value: UnsafeCell<T>,
 }
@@ -67,7 +74,7 @@ impl<T> SpinLock<T> {
         self.try_lock().unwrap_or_else(|| self.lock_after_waiting())
     }
 
-    /// For a caller that has just found it taken.
+    /// Takes the lock, for a caller that has just found it taken.
     #[inline]
     pub(crate) fn lock_after_waiting(&self) -> SpinGuard<'_, T> {
         lock_contended(&self.locked);
@@ -77,13 +84,13 @@ impl<T> SpinLock<T> {
     #[inline]
     pub(crate) fn try_lock(&self) -> Option<SpinGuard<'_, T>> {
         // Acquire pairs with the release in the guard's drop.
-        (!self.locked.swap(true, Acquire)).then(|| SpinGuard(self, std::marker::PhantomData))
+        if self.locked.swap(true, Acquire) { None } else { Some(SpinGuard(self, std::marker::PhantomData)) }
     }
 }
 
 #[cold]
 fn lock_contended(locked: &AtomicBool) {
-    let mut backoff = Backoff(Backoff::STAND_OFF_ROUND);
+    let mut backoff = Backoff(Backoff::FIRST_LOCK_ROUND);
     loop {
         backoff.wait();
         // Acquire pairs with the release in the guard's drop.
@@ -118,25 +125,5 @@ impl<T> Drop for SpinGuard<'_, T> {
     fn drop(&mut self) {
         // Release pairs with the next holder's acquire.
         self.0.locked.store(false, Release);
-    }
-}
-
-#[cfg(all(test, feature = "sim"))]
-mod tests {
-    use super::super::clock::{self, AtomicTime};
-    use super::super::pointer::Stable;
-    use super::*;
-
-    #[test]
-    fn a_backoff_ignores_a_virtual_clock_that_is_far_ahead() {
-        let (done, finished) = std::sync::mpsc::channel();
-        std::thread::spawn(move || {
-            let ahead = Box::leak(Box::new(AtomicTime::new(Time::real() + Duration::from_secs(3600))));
-            // SAFETY: it is never freed.
-            clock::follow(Some(unsafe { Stable::new(ahead.into()) }));
-            Backoff(Backoff::YIELD_ROUNDS).wait();
-            done.send(())
-        });
-        assert_eq!(finished.recv_timeout(Duration::from_secs(20)), Ok(()));
     }
 }

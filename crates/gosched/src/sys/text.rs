@@ -65,7 +65,8 @@ pub(crate) fn print(mut bytes: &[u8]) {
 /// The contents of a file such as those under `/proc`.
 pub(crate) fn read_file(path: &CStr) -> Option<heap::Vec<u8>> {
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let (mut contents, mut chunk) = (heap::vec(), [0; 2048]);
+    let mut contents = heap::vec();
+    let mut chunk = [0; 2048];
     loop {
         match rustix::io::read(&file, &mut chunk).ok()? {
             0 => return Some(contents),

@@ -26,7 +26,8 @@ pub(crate) enum Stack {
 pub(crate) unsafe fn spawn(stack: Stack, entry: Entry, argument: *mut c_void) -> io::Result<libc::pthread_t> {
     // SAFETY: the attributes are initialised before use, and the caller vouches for the rest.
     unsafe {
-        let (mut attributes, mut thread) = (std::mem::zeroed(), 0);
+        let mut attributes = std::mem::zeroed();
+        let mut thread = 0;
         libc::pthread_attr_init(&mut attributes);
         match stack {
             Stack::Sized(bytes) => libc::pthread_attr_setstacksize(&mut attributes, bytes),
@@ -49,13 +50,20 @@ pub(crate) fn spawn_detached<F: FnOnce() + Send + 'static>(stack_bytes: usize, f
     let f = super::heap::Box::into_raw_with_allocator(super::heap::boxed(f)).0;
     // SAFETY: the new thread takes the box over; if there is none, we take it back.
     unsafe {
-        spawn(Stack::Sized(stack_bytes), entry::<F>, f.cast())
-            .map(|thread| _ = libc::pthread_detach(thread))
-            .inspect_err(|_| drop(super::heap::Box::from_raw_in(f, std::alloc::System)))
+        match spawn(Stack::Sized(stack_bytes), entry::<F>, f.cast()) {
+            Ok(thread) => {
+                libc::pthread_detach(thread);
+                Ok(())
+            }
+            Err(error) => {
+                drop(super::heap::Box::from_raw_in(f, std::alloc::System));
+                Err(error)
+            }
+        }
     }
 }
 
-/// As [`spawn_detached`], for a named thread that gets none of the application's signals.
+/// Runs `f` on a new, detached and named thread, which gets none of the application's signals.
 pub(crate) fn spawn_background(name: &'static CStr, bytes: usize, f: impl FnOnce() + Send + 'static) -> io::Result<()> {
     // A thread starts with its maker's mask.
     let mask = Mask::current();
@@ -72,7 +80,9 @@ pub(crate) fn spawn_background(name: &'static CStr, bytes: usize, f: impl FnOnce
 pub(crate) fn stack_bounds() -> Option<Range<usize>> {
     // SAFETY: the attributes are read only if glibc filled them in.
     unsafe {
-        let (mut attributes, mut start, mut bytes) = (std::mem::zeroed(), std::ptr::null_mut(), 0);
+        let mut attributes = std::mem::zeroed();
+        let mut start = std::ptr::null_mut();
+        let mut bytes = 0;
         if libc::pthread_getattr_np(libc::pthread_self(), &mut attributes) != 0 {
             return None;
         }
@@ -167,7 +177,8 @@ impl Tid {
 
     /// The CPU time that the thread has used.
     pub(crate) fn cpu_time(self) -> Duration {
-        let (clock, mut time) = (self.cpu_clock(), Time::ZERO.to_timespec());
+        let clock = self.cpu_clock();
+        let mut time = Time::ZERO.to_timespec();
         // SAFETY: the kernel writes one timespec.
         unsafe { syscall(libc::SYS_clock_gettime, [clock as usize, &raw mut time as usize]) };
         Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
@@ -180,12 +191,14 @@ impl Tid {
         Some(!stat.rsplit(|&byte| byte == b')').next()?.starts_with(b" R"))
     }
 
-    /// Only a hint. It is not given under a seccomp filter, or for a thread that has a real-time policy.
+    /// Asks the kernel for another slice length. Nothing is asked under a seccomp filter, or for a thread that has a
+    /// real-time policy.
     pub(crate) fn set_kernel_slice(self, slice: KernelSlice) {
         // SAFETY: zeros are valid attributes, and the kernel writes and reads one set of them.
         super::seccomp::unless_filtered(|| unsafe {
             let mut attributes: libc::sched_attr = std::mem::zeroed();
-            let (tid, address) = (self.0 as usize, &raw mut attributes as usize);
+            let tid = self.0 as usize;
+            let address = &raw mut attributes as usize;
             let known = syscall(libc::SYS_sched_getattr, [tid, address, size_of::<libc::sched_attr>(), 0]) == 0;
             if known && attributes.sched_policy == libc::SCHED_OTHER as u32 {
                 attributes.sched_runtime = slice as u64;
@@ -198,24 +211,33 @@ impl Tid {
     pub(crate) fn signal(self, signal: c_int, tag: usize) {
         // `siginfo_t`: number, errno, code, padding, sender's pid and uid, value.
         let mut info = [0usize; 16];
-        (info[0], info[1], info[3]) = (signal as usize, libc::SI_QUEUE as u32 as usize, tag);
+        info[0] = signal as usize;
+        info[1] = libc::SI_QUEUE as u32 as usize;
+        info[3] = tag;
         let arguments = [std::process::id() as usize, self.0 as usize, signal as usize, info.as_ptr() as usize];
         // SAFETY: the kernel reads one `siginfo_t`.
         unsafe { syscall(libc::SYS_rt_tgsigqueueinfo, arguments) };
     }
 }
 
-/// Has `signal` sent to the process after `delay`, and says whether it will be. The timer is never freed. Safe in a
-/// signal handler.
-pub(crate) fn signal_later(signal: c_int, delay: Duration) -> bool {
-    // SAFETY: zero is a valid event, and the kernel writes one id.
-    unsafe {
-        let (mut event, mut id) = (std::mem::zeroed::<libc::sigevent>(), 0);
-        (event.sigev_notify, event.sigev_signo) = (libc::SIGEV_SIGNAL, signal);
-        let arguments = [libc::CLOCK_MONOTONIC as usize, &raw const event as usize, &raw mut id as usize];
-        (syscall(libc::SYS_timer_create, arguments) == 0)
-            .then(|| CpuTimer(id).set(Time::ZERO + delay, Time::ZERO))
-            .is_some()
+/// Has `signal` sent to the process after `delay`. The timer is never freed. Safe in a signal handler.
+pub(crate) fn signal_later(signal: c_int, delay: Duration) -> io::Result<()> {
+    // SAFETY: zero is a valid event.
+    let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
+    event.sigev_notify = libc::SIGEV_SIGNAL;
+    event.sigev_signo = signal;
+    CpuTimer(create_timer(libc::CLOCK_MONOTONIC, &event)?).set(Time::ZERO + delay, Time::ZERO);
+    Ok(())
+}
+
+/// Makes a POSIX timer, and returns its id.
+fn create_timer(clock: c_int, event: &libc::sigevent) -> io::Result<c_int> {
+    let mut id: c_int = 0;
+    let arguments = [clock as usize, std::ptr::from_ref(event) as usize, &raw mut id as usize];
+    // SAFETY: the kernel reads one event, and writes one id.
+    match unsafe { syscall(libc::SYS_timer_create, arguments) } {
+        0 => Ok(id),
+        error => Err(io::Error::from_raw_os_error(-error as i32)),
     }
 }
 
@@ -226,14 +248,13 @@ pub(crate) struct CpuTimer(pub(crate) c_int);
 impl CpuTimer {
     /// A timer whose signal has `tag` as its value.
     pub(crate) fn new(tid: Tid, signal: c_int, tag: usize) -> Option<CpuTimer> {
-        // SAFETY: zero is a valid event, and the kernel writes one id.
-        unsafe {
-            let (mut event, mut id) = (std::mem::zeroed::<libc::sigevent>(), 0);
-            (event.sigev_notify, event.sigev_notify_thread_id) = (libc::SIGEV_THREAD_ID, tid.0);
-            (event.sigev_signo, event.sigev_value.sival_ptr) = (signal, tag as *mut c_void);
-            let arguments = [tid.cpu_clock() as usize, &raw const event as usize, &raw mut id as usize];
-            (syscall(libc::SYS_timer_create, arguments) == 0).then_some(CpuTimer(id))
-        }
+        // SAFETY: zero is a valid event.
+        let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
+        event.sigev_notify = libc::SIGEV_THREAD_ID;
+        event.sigev_notify_thread_id = tid.0;
+        event.sigev_signo = signal;
+        event.sigev_value.sival_ptr = tag as *mut c_void;
+        create_timer(tid.cpu_clock(), &event).ok().map(CpuTimer)
     }
 
     /// Asks for one signal. Safe in a signal handler.
@@ -246,11 +267,13 @@ impl CpuTimer {
         self.set(Time::ZERO + period, Time::ZERO + period);
     }
 
-    /// If a signal came from a timer: its tag, and how many periods have ended since that timer's last signal.
+    /// The tag of the timer that sent a signal, and how many periods have ended since its last. None if no timer did.
     pub(crate) fn expiry(info: &libc::siginfo_t) -> Option<(usize, u64)> {
+        if info.si_code != libc::SI_TIMER {
+            return None;
+        }
         // SAFETY: a timer's signal has a value, and has its count of overruns where others have the sender's uid.
-        (info.si_code == libc::SI_TIMER)
-            .then(|| unsafe { (info.si_value().sival_ptr as usize, 1 + u64::from(info.si_uid())) })
+        Some(unsafe { (info.si_value().sival_ptr as usize, 1 + u64::from(info.si_uid())) })
     }
 
     fn set(self, first: Time, interval: Time) {

@@ -23,7 +23,8 @@ pub(crate) struct Transfer {
     len: u32,
     /// What the raw system call would have returned, once it has been made.
     result: Cell<Option<c_int>>,
-    /// Whether it received something and the kernel reported no more. Only TCP is sure to.
+    /// Whether the call received something and the kernel reported no more, which only TCP is sure to report. The
+    /// thread that makes the call writes this and `result`.
     pub(crate) left_nothing: Cell<bool>,
 }
 
@@ -36,7 +37,7 @@ impl Transfer {
         Transfer { socket, sends, buffer, len, result: Cell::new(None), left_nothing: Cell::new(false) }
     }
 
-    /// Whether it has been made, and need not be made again.
+    /// Whether the call has been made, and need not be made again.
     #[inline]
     pub(crate) fn is_settled(&self) -> bool {
         self.result.get().is_some_and(|result| result != -libc::EAGAIN)
@@ -48,10 +49,12 @@ impl Transfer {
     }
 
     fn entry(&self) -> squeue::Entry {
-        let (socket, flags) = (Fd(self.socket), libc::MSG_DONTWAIT);
-        let entry = match self.sends {
-            true => opcode::Send::new(socket, self.buffer, self.len).flags(flags | libc::MSG_NOSIGNAL).build(),
-            false => opcode::Recv::new(socket, self.buffer, self.len).flags(flags).build(),
+        let socket = Fd(self.socket);
+        let flags = libc::MSG_DONTWAIT;
+        let entry = if self.sends {
+            opcode::Send::new(socket, self.buffer, self.len).flags(flags | libc::MSG_NOSIGNAL).build()
+        } else {
+            opcode::Recv::new(socket, self.buffer, self.len).flags(flags).build()
         };
         entry.user_data(std::ptr::from_ref(self) as u64)
     }
@@ -60,8 +63,8 @@ impl Transfer {
 pub(crate) struct Uring(IoUring);
 
 impl Uring {
-    /// None before Linux 5.19, where io_uring is switched off, and under a seccomp filter, which could kill us for
-    /// asking and would not see the calls.
+    /// Makes a ring. There is none before Linux 5.19, where io_uring is switched off, or under a seccomp filter, which
+    /// could kill us for asking and would not see the calls.
     pub(crate) fn new() -> Option<Uring> {
         // The second setting came in the release that began to report what a receive has left.
         let build = || IoUring::builder().dontfork().setup_submit_all().setup_coop_taskrun().build(CAPACITY as u32);
@@ -72,11 +75,12 @@ impl Uring {
     /// dropped with them in it.
     ///
     /// # Safety
-    /// Each buffer must be valid for its call, and there must be no more than [`CAPACITY`].
+    /// Each transfer must live until this returns, with a buffer that is valid for its call. There must be no more than
+    /// [`CAPACITY`].
     pub(crate) unsafe fn run(&mut self, transfers: impl Iterator<Item = Ref<Transfer>>) -> bool {
         let mut queue = self.0.submission();
         // SAFETY: as the caller promises, and no call outlasts this one.
-        let queued = transfers.take_while(|transfer| unsafe { queue.push(&transfer.entry()) }.is_ok()).count();
+        let queued = transfers.take_while(|transfer| unsafe { queue.push(&transfer.get().entry()) }.is_ok()).count();
         drop(queue);
         // A filter may have come since the ring was made.
         let Some(Ok(made)) = unless_filtered(|| self.0.submit()) else { return false };

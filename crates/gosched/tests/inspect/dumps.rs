@@ -40,8 +40,10 @@ fn is_waiting(goroutine: &Goroutine) -> bool {
 #[test]
 fn a_parked_goroutine_shows_its_name_reason_time_sites_and_stack() {
     alone_on_both_back_ends(procs(2), || {
-        let ((_open, jobs), start) = (chan::bounded::<()>(0), Instant::now());
-        let (worker, line) = (named("worker", move || outer_call(&mut || _ = jobs.recv())), line!());
+        let (_open, jobs) = chan::bounded::<()>(0);
+        let start = Instant::now();
+        let worker = named("worker", move || outer_call(&mut || _ = jobs.recv()));
+        let line = line!();
         seen_when(worker.id(), is_waiting);
         gosched::sleep(ms(30));
         let seen = seen_when(worker.id(), is_waiting);
@@ -158,7 +160,8 @@ fn a_goroutine_asleep_in_the_kernel_shows_its_stack_and_is_not_interrupted() {
 fn a_wait_inside_std_shows_its_callers() {
     alone_on_both_back_ends(procs(1), || {
         let lock = Arc::new(Mutex::new(()));
-        let (_held, other) = (lock.lock().unwrap(), lock.clone());
+        let _held = lock.lock().unwrap();
+        let other = lock.clone();
         let locker = go(move || outer_call(&mut || drop(other.lock())));
         // std is compiled with frame pointers, which the kernel does not tell for a sleeping thread.
         let sleeper = go(|| outer_call(&mut || std::thread::sleep(ms(1_000_000))));
@@ -199,12 +202,15 @@ fn the_count_matches_the_dump_and_equal_stacks_are_grouped() {
         let dump = debug::dump();
         assert_eq!((gosched::num_goroutines(), dump.goroutines().len()), (101, 101));
         assert_eq!(metrics::snapshot().goroutines.total(), 101);
-        let (grouped, single) = (dump.to_string(), format!("{dump:#}"));
+        let grouped = dump.to_string();
+        let single = format!("{dump:#}");
         assert!(grouped.starts_with("101 goroutines in all\n\n100 goroutines [chan receive, "), "{grouped}");
         assert!(grouped.contains(" and 90 more\n"), "{grouped}");
         assert_eq!((grouped.matches("spawned at").count(), single.matches("\ngoroutine ").count()), (2, 101));
         drop(open);
-        workers.into_iter().for_each(|worker| _ = worker.join());
+        for worker in workers {
+            let _ = worker.join();
+        }
         assert_eq!((gosched::num_goroutines(), debug::dump().goroutines().len()), (1, 1));
     });
 }
@@ -218,7 +224,8 @@ fn unstarted_goroutines_other_runtimes_and_dedicated_threads_are_listed() {
             started.send(go(|| ()).id()).unwrap();
             crate::support::block_thread(ms(1_000_000));
         });
-        let (local, injected) = (start.recv().unwrap(), other.go(|| ()).id());
+        let local = start.recv().unwrap();
+        let injected = other.go(|| ()).id();
         let dedicated = Builder::new().os_thread().go(|| gosched::sleep(ms(1_000_000))).unwrap();
         assert!(seen_when(dedicated.id(), is_waiting).thread().is_some());
         let dump = debug::dump();
@@ -252,13 +259,16 @@ fn dumps_during_spawn_churn_always_list_the_spinner() {
         };
         let churners = [go(churn), go(churn)];
         for _ in 0..100 {
-            let (next, dump) = (Instant::now() + ms(10), debug::dump());
+            let next = Instant::now() + ms(10);
+            let dump = debug::dump();
             assert_eq!(dump.get(spinner.id()).and_then(Goroutine::name), Some("spinner"));
             assert!(churners.iter().all(|churner| dump.get(churner.id()).is_some()));
             gosched::sleep(next.saturating_duration_since(Instant::now()));
         }
         STOP.store(true, Relaxed);
-        churners.into_iter().for_each(|churner| churner.join().unwrap());
+        for churner in churners {
+            churner.join().unwrap();
+        }
     });
 }
 
@@ -267,9 +277,13 @@ fn a_large_dump_misses_nobody_and_stops_the_world_in_pieces() {
     isolated(procs(2).stack_size(64 << 10), || {
         const COUNT: usize = 20_000;
         let (_open, jobs) = chan::bounded::<()>(0);
-        (0..COUNT).map(|_| jobs.clone()).for_each(|jobs| _ = go(move || outer_call(&mut || _ = jobs.recv())));
+        for _ in 0..COUNT {
+            let jobs = jobs.clone();
+            go(move || outer_call(&mut || _ = jobs.recv()));
+        }
         eventually(|| metrics::snapshot().goroutines.waiting == COUNT);
-        let (before, dump) = (metrics::snapshot(), debug::dump());
+        let before = metrics::snapshot();
+        let dump = debug::dump();
         assert!(metrics::snapshot().world_stops - before.world_stops > 1);
         assert_eq!(dump.goroutines().len(), COUNT + 1);
         assert!(dump.groups()[0].len() >= COUNT - 2);

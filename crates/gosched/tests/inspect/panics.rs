@@ -1,3 +1,5 @@
+#![forbid(unsafe_code)]
+
 use std::panic::set_hook;
 
 use gosched::debug::whoami;

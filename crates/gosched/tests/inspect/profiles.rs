@@ -34,13 +34,15 @@ fn the_cpu_profile_charges_the_hot_function_and_names_its_goroutine() {
     alone_on_both_back_ends(procs(2), || {
         static STOP: AtomicBool = AtomicBool::new(false);
         let spinner = named("hot\x1b[2J \"é\"", || spin_until(&STOP));
-        let (profiler, start) = (Profiler::start(ProfileKind::Cpu).unwrap(), cpu_time());
+        let profiler = Profiler::start(ProfileKind::Cpu).unwrap();
+        let start = cpu_time();
         while cpu_time().saturating_sub(start) < ms(300) {
             gosched::sleep(ms(20));
         }
         STOP.store(true, Relaxed);
         spinner.join().unwrap();
-        let (spent, profile) = (cpu_time().saturating_sub(start).as_micros() as u64, profiler.finish());
+        let spent = cpu_time().saturating_sub(start).as_micros() as u64;
+        let profile = profiler.finish();
         assert!((spent / 2..spent * 3 / 2).contains(&total(&profile, "spin_until")), "{spent} µs:\n{profile}");
         assert!(profile.to_string().contains(r#" goroutine="hot\\u{1b}[2J \"é\"" spawned_at="#), "{profile}");
     });
@@ -55,9 +57,12 @@ fn profiling_interrupts_no_system_call_and_leaves_the_programs_own_handler_worki
     alone_on_both_back_ends(procs(2), || {
         // SAFETY: the handler only stores to an atomic.
         unsafe { libc::signal(libc::SIGPROF, handle as *const () as usize) };
-        let (profiler, start) = (Profiler::start(ProfileKind::Cpu).unwrap(), cpu_time());
+        let profiler = Profiler::start(ProfileKind::Cpu).unwrap();
+        let start = cpu_time();
         while cpu_time().saturating_sub(start) < ms(200) {
-            (0..2000).for_each(|n| _ = black_box(n));
+            for n in 0..2000 {
+                black_box(n);
+            }
             assert_eq!(rustix::event::poll(&mut [], Some(&Duration::from_micros(20).try_into().unwrap())), Ok(0));
         }
         assert!(!HANDLED.load(Relaxed));
@@ -75,11 +80,19 @@ fn the_cpu_profile_survives_switching_preemption_and_small_stacks() {
         let profilers =
             [ProfileKind::Cpu, ProfileKind::Cpu, ProfileKind::Block].map(|kind| Profiler::start(kind).unwrap());
         let (tx, rx) = chan::bounded(0);
-        let (spinner, counter) = (go(|| spin_until(&STOP)), go(move || rx.iter().count()));
-        let (start, mut sent) = (cpu_time(), 0);
+        let spinner = go(|| spin_until(&STOP));
+        let counter = go(move || rx.iter().count());
+        let start = cpu_time();
+        let mut sent = 0;
         while cpu_time().saturating_sub(start) < ms(300) {
             let tx = tx.clone();
-            go(move || (0..100).for_each(|n| tx.send(n).unwrap())).join().unwrap();
+            go(move || {
+                for n in 0..100 {
+                    tx.send(n).unwrap();
+                }
+            })
+            .join()
+            .unwrap();
             sent += 100;
         }
         drop(tx);
@@ -93,11 +106,14 @@ fn the_cpu_profile_survives_switching_preemption_and_small_stacks() {
 fn the_cpu_profile_does_not_charge_preemption_for_what_it_interrupts() {
     isolated(procs(1).time_slice(ms(5)), || {
         static STOP: AtomicBool = AtomicBool::new(false);
-        let (profiler, start) = (Profiler::start(ProfileKind::Cpu).unwrap(), cpu_time());
+        let profiler = Profiler::start(ProfileKind::Cpu).unwrap();
+        let start = cpu_time();
         let spinners = [(); 2].map(|()| go(|| spin_until(&STOP)));
         eventually(|| cpu_time().saturating_sub(start) > ms(500));
         STOP.store(true, Relaxed);
-        spinners.into_iter().for_each(|spinner| spinner.join().unwrap());
+        for spinner in spinners {
+            spinner.join().unwrap();
+        }
         let profile = profiler.finish();
         assert!(total(&profile, "on_signal") * 10 < total(&profile, "spin_until"), "{profile}");
     });
@@ -128,7 +144,9 @@ fn take_a_nap() {
 fn the_block_profile_has_every_wait_and_the_mutex_profile_only_locks() {
     isolated(procs(1), || {
         let [block, mutex] = [ProfileKind::Block, ProfileKind::Mutex].map(|kind| Profiler::start(kind).unwrap());
-        let (ours, stds, (tx, rx)) = (Default::default(), Default::default(), std::sync::mpsc::channel());
+        let ours = Default::default();
+        let stds = Default::default();
+        let (tx, rx) = std::sync::mpsc::channel();
         let start = Instant::now();
         scope(|s| {
             let _held = (gosched::sync::Mutex::lock(&ours), std::sync::Mutex::lock(&stds));
@@ -139,7 +157,9 @@ fn the_block_profile_has_every_wait_and_the_mutex_profile_only_locks() {
             take_a_nap();
             tx.send(()).unwrap();
         });
-        let (waited, block, mutex) = (50_000..=start.elapsed().as_micros() as u64, block.finish(), mutex.finish());
+        let waited = 50_000..=start.elapsed().as_micros() as u64;
+        let block = block.finish();
+        let mutex = mutex.finish();
         for function in ["wait_for_our_lock", "wait_for_stds_lock"] {
             assert!(waited.contains(&total(&block, function)) && waited.contains(&total(&mutex, function)), "{mutex}");
         }
@@ -151,15 +171,18 @@ fn the_block_profile_has_every_wait_and_the_mutex_profile_only_locks() {
 #[test]
 fn many_short_waits_are_sampled_and_scaled() {
     isolated(procs(1), || {
-        let ((tx, rx), profiler) = (chan::bounded(0), Profiler::start(ProfileKind::Block).unwrap());
-        let (receiver, start) = (go(move || rx.iter().count()), Instant::now());
+        let (tx, rx) = chan::bounded(0);
+        let profiler = Profiler::start(ProfileKind::Block).unwrap();
+        let receiver = go(move || rx.iter().count());
+        let start = Instant::now();
         while start.elapsed() < ms(400) {
             tx.send(()).unwrap();
         }
         drop(tx);
         receiver.join().unwrap();
         // With one P, one of the two is waiting at every moment.
-        let (elapsed, profile) = (start.elapsed().as_micros() as u64, profiler.finish());
+        let elapsed = start.elapsed().as_micros() as u64;
+        let profile = profiler.finish();
         assert!((elapsed / 10..elapsed * 10).contains(&total(&profile, "")), "{elapsed} µs:\n{profile}");
     });
 }
@@ -195,13 +218,18 @@ fn the_hand_off_profile_leaves_out_threads_whose_calls_have_just_returned() {
         gosched::sleep(ms(1));
     }
     isolated(procs(2), || {
-        let (profiler, start) = (Profiler::start(ProfileKind::HandOff).unwrap(), Instant::now());
+        let profiler = Profiler::start(ProfileKind::HandOff).unwrap();
+        let start = Instant::now();
         let caller = || {
             while start.elapsed() < ms(500) {
                 brief_call();
             }
         };
-        scope(|scope| (0..50).for_each(|_| _ = scope.go(caller)));
+        scope(|scope| {
+            for _ in 0..50 {
+                scope.go(caller);
+            }
+        });
         let profile = profiler.finish();
         assert_eq!(total(&profile, "leaves_out_threads"), total(&profile, ""), "{profile}");
     });
@@ -215,7 +243,9 @@ fn the_goroutine_profile_counts_each_stack() {
             gosched::sleep(ms(1_000_000));
             black_box(());
         }
-        (0..30).for_each(|n| _ = named(["even", "odd"][n % 2], sleep_for_long));
+        for n in 0..30 {
+            named(["even", "odd"][n % 2], sleep_for_long);
+        }
         eventually(|| gosched::metrics::snapshot().goroutines.waiting == 30);
         let profile = Profile::goroutines();
         assert_eq!((total(&profile, "sleep_for_long"), total(&profile, "")), (30, 31));

@@ -1,3 +1,5 @@
+#![forbid(unsafe_code)]
+
 use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpStream};
 use std::sync::atomic::Ordering::SeqCst;
@@ -78,7 +80,8 @@ fn every_path_answers() {
 fn it_answers_while_every_p_is_busy_or_stuck_and_top_names_the_busiest() {
     let body = || {
         static STOP: AtomicBool = AtomicBool::new(false);
-        let (runtime, server) = (procs(2).max_threads(2).time_slice(ms(600_000)).build().unwrap(), serve(0).unwrap());
+        let runtime = procs(2).max_threads(2).time_slice(ms(600_000)).build().unwrap();
+        let server = serve(0).unwrap();
         // Not a channel: a send can park after its message is out, and that would free the thread.
         static STARTED: AtomicUsize = AtomicUsize::new(0);
         let start = |name: &str, work: fn()| {
@@ -140,7 +143,8 @@ fn a_foreign_host_is_refused_on_loopback() {
 fn bad_requests_are_refused_with_the_reason() {
     limited(|| {
         let server = serve(0).unwrap();
-        let (address, slow) = (server.local_addr(), open(server.local_addr(), "GET /metr"));
+        let address = server.local_addr();
+        let slow = open(server.local_addr(), "GET /metr");
         for seconds in ["301", "-1", "soon", "NaN", "inf"] {
             get(address, &format!("/debug/pprof/profile?seconds={seconds}")).expect(400, "from 0 to 300");
         }
@@ -161,7 +165,8 @@ fn bad_requests_are_refused_with_the_reason() {
 fn measurements_and_connections_are_bounded_and_a_hang_up_ends_them() {
     let body = || {
         let server = serve(0).unwrap();
-        let (address, start) = (server.local_addr(), Instant::now());
+        let address = server.local_addr();
+        let start = Instant::now();
         let measuring: Vec<_> = (0..8).map(|_| request(address, "/debug/pprof/block?seconds=300")).collect();
         eventually(|| threads_named("gosched-profile").len() == 8);
         get(address, "/debug/pprof/block?seconds=0").expect(503, "8 requests are measuring");

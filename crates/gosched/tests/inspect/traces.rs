@@ -19,7 +19,9 @@ fn a_trace_has_each_run_between_its_start_and_its_finish_and_there_is_one_at_a_t
             named("too early", || ()).join().unwrap();
             let tracer = Tracer::start(Vec::new()).unwrap();
             assert_eq!(Tracer::start(Vec::new()).unwrap_err().kind(), io::ErrorKind::ResourceBusy);
-            (0..100).for_each(|_| named("short-lived", || ()).join().unwrap());
+            for _ in 0..100 {
+                named("short-lived", || ()).join().unwrap();
+            }
             let trace = tracer.finish().unwrap();
             assert_eq!((count(&trace, "short-lived"), count(&trace, "too early")), (100, 0));
         }
@@ -32,7 +34,8 @@ fn events_that_find_no_room_are_counted_in_the_trace() {
     struct Gated(mpsc::Receiver<()>, mpsc::Sender<()>, Vec<u8>);
     impl Write for Gated {
         fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-            let _ = (self.1.send(()), self.0.recv());
+            let _ = self.1.send(());
+            let _ = self.0.recv();
             self.2.write(bytes)
         }
 
@@ -41,13 +44,35 @@ fn events_that_find_no_room_are_counted_in_the_trace() {
         }
     }
     isolated(procs(1), || {
-        let ((gate, gated), (writing, is_writing)) = (mpsc::channel(), mpsc::channel());
+        let (gate, gated) = mpsc::channel();
+        let (writing, is_writing) = mpsc::channel();
         let tracer = Tracer::start(Gated(gated, writing, Vec::new())).unwrap();
         is_writing.recv_timeout(ms(60_000)).unwrap();
-        (0..20_000).for_each(|_| named("short-lived", || ()).join().unwrap());
+        for _ in 0..20_000 {
+            named("short-lived", || ()).join().unwrap();
+        }
         drop(gate);
         let trace = tracer.finish().unwrap().2;
         assert!(count(&trace, "events lost") == 1 && (1000..20_000).contains(&count(&trace, "short-lived")));
+    });
+}
+
+#[test]
+fn a_secondary_schedulers_ps_are_shown_as_their_own_runtimes() {
+    isolated(procs(1), || {
+        let tracer = Tracer::start(Vec::new()).unwrap();
+        named("on the primary", || ()).join().unwrap();
+        let spawner = named("spawner", || {
+            let _pinned = gosched::pin_thread();
+            // SAFETY: it changes only this thread's nice value. The child inherits that, and so needs other threads.
+            assert_eq!(unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, 19) }, 0);
+            named("on the secondary", || ()).join().unwrap();
+        });
+        spawner.join().unwrap();
+        let trace = tracer.finish().unwrap();
+        assert!(count(&trace, "on the primary") >= 1 && count(&trace, "on the secondary") >= 1);
+        assert_eq!(count(&trace, "P0 (secondary scheduler"), 1);
+        assert_eq!(count(&trace, "of runtime"), 0);
     });
 }
 

@@ -1,8 +1,8 @@
 //! Finding that nothing in the process can ever run again.
 //!
-//! A [`Picture`] shows that no runtime has anything to do, that no signal has a handler, and that every thread is
-//! either ours or asleep with no timeout. Two equal pictures show that nothing moved between them. If a roll call in
-//! between finds every goroutine in a wait that only another could end, that is proof.
+//! A [`Snapshot`] shows that no runtime has anything to do, that no signal has a handler, and that every thread is
+//! either ours or asleep with no timeout. Two equal snapshots show that nothing moved between them. If a walk of the
+//! goroutines in between finds every one in a wait that only another could end, that is proof.
 
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
@@ -25,6 +25,7 @@ use crate::sys::{futex, heap, signal};
 use crate::{hooks, sync};
 
 const EXIT_STATUS: i32 = 2;
+/// How often the process is checked.
 const INTERVAL: Duration = Duration::from_secs(1);
 
 /// Long enough for a runtime to go back to sleep after we have disturbed it.
@@ -34,20 +35,22 @@ const SETTLING: Duration = Duration::from_millis(50);
 const SYNCHRONOUS: [c_int; 7] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
 
-static RUNNERS: Lock<Runners> = Lock::new(Runners { threads: heap::vec(), has_patrol: false, has_sentry: false });
+static RUNNERS: Lock<Runners> =
+    Lock::new(Runners { threads: heap::vec(), monitors_check: false, has_checker_thread: false });
 
-/// Held by whoever is making sure.
+/// Set while a thread is in `exit_on_proof`, by that thread.
 static IS_PROVING: AtomicBool = AtomicBool::new(false);
 
-/// The runtimes' activity when a roll call last found a goroutine that the outside world can wake.
-static ACQUITTED_AT: AtomicU64 = AtomicU64::new(u64::MAX);
+/// The runtimes' activity when a proof last found a goroutine that the outside world can wake. `prove` writes it.
+static WAKEABLE_AT: AtomicU64 = AtomicU64::new(u64::MAX);
 
 /// The plain threads that wait in `run`. Without one there is nothing to find, since the main thread is then a waker.
 struct Runners {
     threads: heap::Vec<Tid>,
-    has_patrol: bool,
-    /// The thread back end has no monitor to patrol, so it gets a thread for that.
-    has_sentry: bool,
+    /// Whether the monitors have been asked to call `check_from_monitor`.
+    monitors_check: bool,
+    /// Whether `check_from_own_thread` is running. The thread back end needs it, having no monitor.
+    has_checker_thread: bool,
 }
 
 /// Keeps a thread that waits in `run` from counting as a waker.
@@ -62,9 +65,12 @@ impl Runner {
         let mut runners = RUNNERS.lock(&section);
         runners.threads.push(Tid::current());
         if !runtime.has_slots() {
-            runners.has_sentry = runners.has_sentry || helpers::spawn(c"gosched-sentry", stand_sentry).is_ok();
-        } else if !std::mem::replace(&mut runners.has_patrol, true) {
-            sched::monitor::run_periodically(&section, patrol);
+            if !runners.has_checker_thread {
+                runners.has_checker_thread = helpers::spawn(c"gosched-check", check_from_own_thread).is_ok();
+            }
+        } else if !runners.monitors_check {
+            runners.monitors_check = true;
+            sched::monitor::run_periodically(&section, check_from_monitor);
         }
         Some(Runner(Tid::current()))
     }
@@ -72,35 +78,39 @@ impl Runner {
 
 impl Drop for Runner {
     fn drop(&mut self) {
-        RUNNERS.lock(&Section::enter()).threads.retain(|&thread| thread != self.0);
+        let section = Section::enter();
+        let mut runners = RUNNERS.lock(&section);
+        runners.threads.retain(|&thread| thread != self.0);
     }
 }
 
 /// Starts a proof. A process that has been seen to wait for the outside world must first be still for a second.
-fn patrol(section: &Section, now: Time) -> Time {
+fn check_from_monitor(section: &Section, now: Time) -> Time {
+    // Every runtime's monitor calls this function, and writes these two.
     static DUE: AtomicTime = AtomicTime::new(Time::ZERO);
     static LAST_ACTIVITY: AtomicU64 = AtomicU64::new(u64::MAX);
-    // Every runtime's monitor comes by.
-    if DUE.get() <= now {
-        DUE.set(now + (INTERVAL - SETTLING));
-        let is_ripe =
-            |activity| LAST_ACTIVITY.swap(activity, Relaxed) == activity || ACQUITTED_AT.load(Relaxed) == u64::MAX;
-        if activity(section).is_some_and(is_ripe) && Picture::take().is_some() {
-            // If there is no thread to be had, the next patrol tries again.
-            let _ = helpers::spawn(c"gosched-asleep", exit_on_proof);
-        }
+    if now < DUE.get() {
+        return Time::NEVER;
+    }
+    DUE.set(now + (INTERVAL - SETTLING));
+    let Some(activity) = activity(section) else { return Time::NEVER };
+    let has_been_still = LAST_ACTIVITY.swap(activity, Relaxed) == activity;
+    let was_ever_wakeable = WAKEABLE_AT.load(Relaxed) != u64::MAX;
+    if (has_been_still || !was_ever_wakeable) && Snapshot::take().is_some() {
+        // If there is no thread to be had, the next check tries again.
+        let _ = helpers::spawn(c"gosched-asleep", exit_on_proof);
     }
     Time::NEVER
 }
 
-fn stand_sentry() {
+fn check_from_own_thread() {
     loop {
         futex::sleep_until(Time::after(INTERVAL));
         exit_on_proof();
         let section = Section::enter();
         let mut runners = RUNNERS.lock(&section);
-        runners.has_sentry = !runners.threads.is_empty();
-        if !runners.has_sentry {
+        runners.has_checker_thread = !runners.threads.is_empty();
+        if !runners.has_checker_thread {
             return;
         }
     }
@@ -111,41 +121,57 @@ fn exit_on_proof() {
     if IS_PROVING.swap(true, Acquire) {
         return;
     }
-    if prove().is_some() {
+    if prove() == Verdict::Deadlocked {
         super::print(&super::report::all_asleep(&crate::debug::dump()));
         std::process::exit(EXIT_STATUS);
     }
     IS_PROVING.store(false, Release);
 }
 
-fn prove() -> Option<()> {
+#[derive(PartialEq)]
+enum Verdict {
+    Deadlocked,
+    Unproved,
+}
+
+/// Tries to prove that nothing can run again. It starts over after retiring slots, whose destructors may wake somebody.
+fn prove() -> Verdict {
     for _ in 0..3 {
-        let before = Picture::take()?;
+        let Some(before) = Snapshot::take() else { return Verdict::Unproved };
         let mut has_free_slots = false;
         for scheduler in registry::schedulers().filter(|scheduler| !scheduler.runtime().is_simulated()) {
             let Some(sleepers) = count_sleepers(&scheduler) else {
-                ACQUITTED_AT.store(before.activity, Relaxed);
-                return None;
+                WAKEABLE_AT.store(before.activity, Relaxed);
+                return Verdict::Unproved;
             };
-            has_free_slots |= retire_free_slots(&scheduler, sleepers);
+            has_free_slots |= retire_free_slots(&scheduler, sleepers) == FreeSlots::Retired;
         }
         let has_due_futex = hooks::any_futex_has_changed(&Section::enter());
         futex::sleep_until(Time::after(SETTLING));
         if !has_free_slots {
-            return (!has_due_futex && Picture::take()? == before).then_some(());
+            let is_unchanged = !has_due_futex && Snapshot::take() == Some(before);
+            return if is_unchanged { Verdict::Deadlocked } else { Verdict::Unproved };
         }
     }
-    None
+    Verdict::Unproved
 }
 
-/// Retires the slots that none of a runtime's `sleepers` is in, and says whether there were any. An ended goroutine may
-/// have left a sender in a thread-local, whose destructor would wake somebody.
-pub(super) fn retire_free_slots(scheduler: &Scheduler, sleepers: usize) -> bool {
-    let has_free_slots = pool::slots(scheduler) > sleepers;
+#[derive(PartialEq)]
+pub(super) enum FreeSlots {
+    None,
+    Retired,
+}
+
+/// Retires the slots that none of a runtime's `sleepers` is in. An ended goroutine may have left a sender in a
+/// thread-local, whose destructor would wake somebody.
+pub(super) fn retire_free_slots(scheduler: &Scheduler, sleepers: usize) -> FreeSlots {
+    if pool::slots(scheduler) <= sleepers {
+        return FreeSlots::None;
+    }
     while pool::slots(scheduler) > sleepers && pool::retire_free_slots(scheduler, &Section::enter()) == Backlog::Some {
         futex::sleep_until(Time::after(Duration::from_millis(1)));
     }
-    has_free_slots
+    FreeSlots::Retired
 }
 
 /// Whether something that is neither a goroutine nor one of the program's threads may yet wake a goroutine.
@@ -161,14 +187,20 @@ fn has_waking_helper(section: &Section) -> bool {
 
 /// How many goroutines a runtime has in slots, if only another goroutine could wake any of them.
 fn count_sleepers(scheduler: &Scheduler) -> Option<usize> {
-    let (mut walk, mut sleepers) = (GoroutineWalk::new(scheduler), Some(0));
-    while walk.advance(|seen| sleepers = sleepers.filter(|_| is_helpless(&seen)).map(|count| count + 1)) {
-        sleepers?;
-    }
-    sleepers
+    let mut walk = GoroutineWalk::new(scheduler);
+    let mut sleepers = 0;
+    let mut can_run = false;
+    while !can_run
+        && walk.advance(|seen| {
+            sleepers += 1;
+            can_run |= !waits_for_a_waker(&seen);
+        })
+    {}
+    if can_run { None } else { Some(sleepers) }
 }
 
-pub(super) fn is_helpless(seen: &GoroutineView<'_>) -> bool {
+/// Whether a goroutine is in a wait that only other code in the process can end.
+pub(super) fn waits_for_a_waker(seen: &GoroutineView<'_>) -> bool {
     seen.wait.is_some_and(|(wait, _)| needs_a_waker(&wait))
 }
 
@@ -177,26 +209,29 @@ fn activity(section: &Section) -> Option<u64> {
     registry::schedulers().map(|scheduler| quiescence::activity(&scheduler, section)).sum()
 }
 
+/// The state of a process in which nothing is running or about to.
 #[derive(PartialEq)]
-struct Picture {
+struct Snapshot {
     activity: u64,
-    /// Those in `run` and those of goroutines, each with how often it has left its CPU.
+    /// The threads in `run` and those of goroutines, each with how often it has left its CPU.
     sleeping_threads: heap::Vec<(Tid, u64)>,
 }
 
-impl Picture {
+impl Snapshot {
     /// None if something may yet wake a goroutine. The cheap checks come first.
-    fn take() -> Option<Picture> {
+    fn take() -> Option<Snapshot> {
         let section = Section::enter();
-        let activity = activity(&section).filter(|&activity| activity != ACQUITTED_AT.load(Relaxed))?;
-        let mut sleepers = RUNNERS.lock(&section).threads.clone();
+        let activity = activity(&section).filter(|&activity| activity != WAKEABLE_AT.load(Relaxed))?;
+        let runners = RUNNERS.lock(&section);
+        let mut sleepers = runners.threads.clone();
+        drop(runners);
         // Those that we know to be in a wait with no timeout, without asking the kernel.
         let mut in_our_waits = sleepers.clone();
         let mut is_timed = false;
         dedicated::for_each(|seen| {
-            is_timed |= seen.wait.is_some() && !is_helpless(&seen);
+            is_timed |= seen.wait.is_some() && !waits_for_a_waker(&seen);
             sleepers.extend(seen.tid);
-            in_our_waits.extend(seen.tid.filter(|_| is_helpless(&seen)));
+            in_our_waits.extend(seen.tid.filter(|_| waits_for_a_waker(&seen)));
         });
         if sleepers.is_empty() || is_timed || has_waking_helper(&section) {
             return None;
@@ -225,18 +260,18 @@ impl Picture {
         if unexplained > quiescence::endless_futex_waits() {
             return None;
         }
-        Some(Picture { activity, sleeping_threads })
+        Some(Snapshot { activity, sleeping_threads })
     }
 }
 
-/// Whether the process has no other.
+/// Whether the process has no threads but those in `known`.
 fn are_all_threads(mut known: heap::Vec<Tid>) -> bool {
     known.sort_unstable_by_key(|thread| thread.0);
     known.dedup();
-    let count = read_file(c"/proc/self/status").and_then(|status| field(&status, "Threads:"));
-    // One that was known before the count and exists after it was counted.
-    count
-        .is_some_and(|count| count <= known.len() as u64 && count == known.iter().filter(|t| t.exists()).count() as u64)
+    let Some(status) = read_file(c"/proc/self/status") else { return false };
+    let Some(count) = field(&status, "Threads:") else { return false };
+    // A thread that was known before the count and exists after it was counted.
+    count <= known.len() as u64 && count == known.iter().filter(|thread| thread.exists()).count() as u64
 }
 
 fn has_signal_handler() -> bool {
@@ -251,8 +286,10 @@ pub(super) fn switches_if_asleep_for_good(thread: Tid) -> Option<u64> {
     let call = read_file(Line::<48>::new(format_args!("/proc/self/task/{}/syscall", thread.0)).as_c_str())?;
     let mut words = str::from_utf8(&call).ok()?.split_ascii_whitespace();
     let is_futex = words.next()?.parse() == Ok(libc::SYS_futex);
-    let mut second_next = || u64::from_str_radix(words.nth(1)?.strip_prefix("0x")?, 16).ok();
-    let (operation, timeout) = (second_next()? as c_int & !libc::FUTEX_CLOCK_REALTIME, second_next()?);
+    // The arguments are the address, the operation, the expected value and the timeout.
+    let mut skip_one_and_parse = || u64::from_str_radix(words.nth(1)?.strip_prefix("0x")?, 16).ok();
+    let operation = skip_one_and_parse()? as c_int & !libc::FUTEX_CLOCK_REALTIME;
+    let timeout = skip_one_and_parse()?;
     let waits = [libc::FUTEX_WAIT, libc::FUTEX_WAIT_BITSET].map(|wait| wait | libc::FUTEX_PRIVATE_FLAG);
     if is_futex && waits.contains(&operation) && timeout == 0 { switches(thread) } else { None }
 }

@@ -1,4 +1,11 @@
 //! What is done about deadlocks: cycles, which `waitgraph` finds, a process that is all asleep, and long waits.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `asleep` | Proving that nothing in the process can run again |
+//! | `stuck` | Finding that one test's goroutines cannot |
+//! | `suspects` | Listing long waits |
+//! | `report` | The wording of every report |
 
 #[cfg(goroutines)]
 mod asleep;
@@ -11,7 +18,7 @@ mod suspects;
 pub(crate) use asleep::Runner;
 pub use report::Deadlock;
 #[cfg(goroutines)]
-pub(super) use stuck::StuckWatch;
+pub(super) use stuck::StuckDetector;
 pub use suspects::{Suspect, Suspects, suspects};
 
 use super::gather::Stacks;
@@ -22,7 +29,7 @@ use crate::sys::clock::Time;
 use crate::sys::thread::Tid;
 use crate::waitgraph;
 
-/// Whether only other code in the process can end it.
+/// Whether only other code in the process can end this wait.
 pub(super) fn needs_a_waker(wait: &Wait) -> bool {
     use WaitReason::*;
     match wait.reason {
@@ -48,10 +55,14 @@ pub(crate) fn detect() {
             unwindable.insert(caller, stacks.can_unwind(caller.goroutine, caller.thread.map(Tid)));
         }
         let cycles = waitgraph::claim_cycles(&unwindable);
-        cycles.iter().for_each(|_| counters::count(Count::Deadlocks));
+        for _ in &cycles {
+            counters::count(Count::Deadlocks);
+        }
         // Every report comes before any unwinding, which may end goroutines that another report names.
         let reports: Vec<_> = cycles.iter().map(|cycle| Deadlock::of(cycle, &mut stacks)).collect();
-        reports.iter().for_each(|report| print(&report.to_string()));
+        for report in &reports {
+            print(&report.to_string());
+        }
         if cycles.iter().any(|cycle| cycle.policy == OnDeadlock::Abort) {
             std::process::abort();
         }

@@ -1,5 +1,7 @@
 //! The reports of deadlocks, and all of their wording.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
@@ -98,11 +100,23 @@ impl Name {
 impl fmt::Display for Name {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let name = match self {
-            Name::Goroutine(id, name) => write!(f, "goroutine {id}").map(|()| name)?,
-            Name::Thread(Some(tid), name) => write!(f, "thread {tid}").map(|()| name)?,
-            Name::Thread(None, name) => write!(f, "a thread").map(|()| name)?,
+            Name::Goroutine(id, name) => {
+                write!(f, "goroutine {id}")?;
+                name
+            }
+            Name::Thread(Some(tid), name) => {
+                write!(f, "thread {tid}")?;
+                name
+            }
+            Name::Thread(None, name) => {
+                f.write_str("a thread")?;
+                name
+            }
         };
-        name.iter().try_for_each(|name| write!(f, " {name:?}"))
+        if let Some(name) = name {
+            write!(f, " {name:?}")?;
+        }
+        Ok(())
     }
 }
 
@@ -122,9 +136,13 @@ impl fmt::Display for Entry {
         write!(f, "{} {action} at {}", self.who, self.site)?;
         for holder in &self.holders {
             write!(f, "\n    {relation} {holder}")?;
-            locked_at.iter().try_for_each(|at| write!(f, ", which locked it at {at}"))?;
+            if let Some(at) = locked_at {
+                write!(f, ", which locked it at {at}")?;
+            }
         }
-        self.spawned_at.iter().try_for_each(|at| write!(f, "\n    It was spawned at {at}."))?;
+        if let Some(at) = self.spawned_at {
+            write!(f, "\n    It was spawned at {at}.")?;
+        }
         f.write_str(match self.fate {
             Fate::Unwinds => "\n    It unwinds.",
             Fate::Waits => "\n    It keeps waiting.",
@@ -132,7 +150,10 @@ impl fmt::Display for Entry {
                 "\n    It keeps waiting. It is under a function that cannot unwind, such as an `extern \"C\"` one."
             }
         })?;
-        self.stack.iter().try_for_each(|frame| write!(f, "\n      {}", frame.to_string().replace('\t', "          ")))
+        for frame in &self.stack {
+            write!(f, "\n      {}", frame.to_string().replace('\t', "          "))?;
+        }
+        Ok(())
     }
 }
 
@@ -142,7 +163,10 @@ impl fmt::Display for Deadlock {
             1 => f.write_str("deadlock: a wait that only its caller could end")?,
             waits => write!(f, "deadlock: a cycle of {waits} waits")?,
         }
-        self.0.iter().try_for_each(|entry| write!(f, "\n  {entry}"))
+        for entry in self.0.iter() {
+            write!(f, "\n  {entry}")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,19 +1,21 @@
 //! Finding that a test's goroutines are all stuck, in a process that holds other tests too.
 //!
 //! Every goroutine of the test must be in a wait that only other code can end. That code may be anywhere, because tests
-//! share statics, so the rest of the process counts too:
+//! share statics, so the blocked of the process counts too:
 //!
 //! | What else can still run | The test fails |
 //! |---|---|
 //! | Only the harness | At once: two equal looks are proof |
-//! | Other tests, or goroutines that ended tests have left | When it has stood still for [`PATIENCE`] |
+//! | Other tests, or goroutines that ended tests have left | When it has stood still for [`STUCK_AFTER`] |
 //! | Another test, while this one waits for what tests often share, such as a lock | Not until that test is over |
-//! | A plain thread, or a runtime that is no test's | Never. It is only reported, after [`PATIENCE`] |
+//! | A plain thread, or a runtime that is no test's | Never. It is only reported, after [`STUCK_AFTER`] |
+
+#![forbid(unsafe_code)]
 
 use std::collections::{BTreeSet, HashMap};
 use std::time::{Duration, Instant};
 
-use super::asleep::{self, is_helpless, switches_if_asleep_for_good};
+use super::asleep::{self, FreeSlots, switches_if_asleep_for_good, waits_for_a_waker};
 use super::report;
 use crate::debug::Dump;
 use crate::debug::stack::{Sleep, Symbols, Walker};
@@ -26,69 +28,73 @@ use crate::sched::os_thread::helpers;
 use crate::sched::{Section, WaitReason, registry};
 use crate::sys::thread::Tid;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// How long a test may stand still while other tests can run.
+const STUCK_AFTER: Duration = Duration::from_secs(10);
 
 /// What has been seen of one test.
-pub(crate) struct StuckWatch {
+pub(crate) struct StuckDetector {
     runtime: u32,
     /// None if the test could run at the last look.
     standstill: Option<Standstill>,
 }
 
+/// A stretch of time in which none of the test's goroutines has run.
 struct Standstill {
-    rest: Rest,
+    blocked: Blocked,
     since: Instant,
-    surroundings: Option<Surroundings>,
+    others: Option<Others>,
     is_reported: bool,
     /// Of the threads whose stacks have been read, whether each runs a plain `#[test]`.
     plain_tests: HashMap<i32, bool>,
 }
 
-impl StuckWatch {
-    pub(crate) fn new(runtime: u32) -> StuckWatch {
-        StuckWatch { runtime, standstill: None }
+impl StuckDetector {
+    pub(crate) fn new(runtime: u32) -> StuckDetector {
+        StuckDetector { runtime, standstill: None }
     }
 
     /// Looks at the test once more. Fails, with a report, if it is stuck.
     pub(crate) fn check(&mut self) -> Result<(), String> {
-        let rest = Rest::of(self.runtime);
-        let Some(standstill) = self.standstill.as_mut().filter(|earlier| Some(&earlier.rest) == rest.as_ref()) else {
-            self.standstill = rest.map(Standstill::new);
+        let blocked = Blocked::of(self.runtime);
+        let Some(standstill) = self.standstill.as_mut().filter(|earlier| Some(&earlier.blocked) == blocked.as_ref())
+        else {
+            self.standstill = blocked.map(Standstill::new);
             return Ok(());
         };
-        let is_overdue = standstill.since.elapsed() >= PATIENCE;
-        let now = Surroundings::look(self.runtime, |thread| is_overdue && standstill.runs_a_plain_test(thread));
+        let is_overdue = standstill.since.elapsed() >= STUCK_AFTER;
+        let now = Others::look(self.runtime, |thread| is_overdue && standstill.runs_a_plain_test(thread));
         let dump = || Dump::take(true, Some(self.runtime));
-        if let Some(before) = &standstill.surroundings
+        if let Some(before) = &standstill.others
             && now.program.is_still_since(&before.program)
         {
             let is_proved = now.tests.is_still_since(&before.tests) && now.leftovers.is_still_since(&before.leftovers);
-            let may_wait_for_a_test = standstill.rest.may_be_shared && !now.tests.is_still_since(&before.tests);
+            let may_wait_for_a_test = standstill.blocked.may_be_shared && !now.tests.is_still_since(&before.tests);
             // The test itself must not have moved while the others were looked at.
-            if (is_proved || is_overdue && !may_wait_for_a_test) && Rest::of(self.runtime) == rest {
+            if (is_proved || is_overdue && !may_wait_for_a_test) && Blocked::of(self.runtime) == blocked {
                 return Err(if is_proved {
                     report::stuck_test(&dump())
                 } else {
-                    report::overdue_test(PATIENCE, &dump())
+                    report::overdue_test(STUCK_AFTER, &dump())
                 });
             }
         }
         if is_overdue && now.program.can_run && !standstill.is_reported {
             standstill.is_reported = true;
             // Not through the harness, which would hold it back until the test has ended.
-            super::print(&report::waiting_test(std::thread::current().name(), PATIENCE, &dump()));
+            super::print(&report::waiting_test(std::thread::current().name(), STUCK_AFTER, &dump()));
         }
-        standstill.surroundings = Some(now);
+        standstill.others = Some(now);
         Ok(())
     }
 }
 
 impl Standstill {
-    fn new(rest: Rest) -> Standstill {
-        Standstill { rest, since: Instant::now(), surroundings: None, is_reported: false, plain_tests: HashMap::new() }
+    fn new(blocked: Blocked) -> Standstill {
+        Standstill { blocked, since: Instant::now(), others: None, is_reported: false, plain_tests: HashMap::new() }
     }
 
-    /// Says no until the thread has been found asleep, which its stack must be to be read.
+    /// Whether a thread runs a plain `#[test]`. It is false until the thread has been found asleep, because only then
+    /// can its stack be read.
     fn runs_a_plain_test(&mut self, thread: Tid) -> bool {
         if !self.plain_tests.contains_key(&thread.0)
             && let Some(sleep) = Sleep::of(thread)
@@ -105,33 +111,33 @@ impl Standstill {
 
 /// The goroutines of one runtime, when none of them can run until some other code wakes it.
 #[derive(Default, PartialEq)]
-struct Rest {
+struct Blocked {
     /// Numbers that change whenever one of them runs.
     counts: Vec<u64>,
     /// Whether one waits for a kind of thing that tests often share. std's channels look just like its locks.
     may_be_shared: bool,
 }
 
-impl Rest {
+impl Blocked {
     /// None if a goroutine runs, or will of its own accord.
-    fn of(runtime_id: u32) -> Option<Rest> {
-        let mut rest = Rest::default();
+    fn of(runtime_id: u32) -> Option<Blocked> {
+        let mut blocked = Blocked::default();
         for scheduler in registry::schedulers().filter(|scheduler| scheduler.runtime().id() == runtime_id) {
-            rest.counts.push(quiescence::activity(&scheduler, &Section::enter())?);
+            blocked.counts.push(quiescence::activity(&scheduler, &Section::enter())?);
             let mut sleepers = 0;
             let mut can_run = false;
             let mut walk = GoroutineWalk::new(&scheduler);
             while walk.advance(|seen| {
                 sleepers += 1;
-                can_run |= !is_helpless(&seen);
-                rest.may_be_shared |= may_be_shared(&seen);
+                can_run |= !waits_for_a_waker(&seen);
+                blocked.may_be_shared |= may_be_shared(&seen);
             }) {
                 if can_run {
                     return None;
                 }
             }
             drop(walk);
-            if asleep::retire_free_slots(&scheduler, sleepers) {
+            if asleep::retire_free_slots(&scheduler, sleepers) == FreeSlots::Retired {
                 return None;
             }
         }
@@ -139,8 +145,8 @@ impl Rest {
         let mut can_run = false;
         dedicated::for_each(|seen| {
             if seen.runtime_id == runtime_id {
-                can_run |= seen.tid.is_none() || seen.wait.is_some() && !is_helpless(&seen);
-                rest.may_be_shared |= may_be_shared(&seen);
+                can_run |= seen.tid.is_none() || seen.wait.is_some() && !waits_for_a_waker(&seen);
+                blocked.may_be_shared |= may_be_shared(&seen);
                 threads.extend(seen.tid);
             }
         });
@@ -149,9 +155,9 @@ impl Rest {
         }
         threads.sort_unstable_by_key(|thread| thread.0);
         for thread in threads {
-            rest.counts.extend([thread.0 as u64, switches_if_asleep_for_good(thread)?]);
+            blocked.counts.extend([thread.0 as u64, switches_if_asleep_for_good(thread)?]);
         }
-        Some(rest)
+        Some(blocked)
     }
 }
 
@@ -164,7 +170,7 @@ fn may_be_shared(seen: &GoroutineView<'_>) -> bool {
 
 /// All of the process but one test and the harness.
 #[derive(Default)]
-struct Surroundings {
+struct Others {
     /// Plain threads, and runtimes that are no test's. The test may have started them, or given them work.
     program: Activity,
     /// The other tests that are running.
@@ -176,7 +182,7 @@ struct Surroundings {
 #[derive(Default)]
 struct Activity {
     can_run: bool,
-    /// As in [`Rest`], for all that cannot run.
+    /// Numbers that change whenever one of those that are now blocked runs.
     counts: Vec<u64>,
 }
 
@@ -193,9 +199,9 @@ impl Activity {
     }
 }
 
-impl Surroundings {
-    fn look(own_runtime: u32, mut runs_a_plain_test: impl FnMut(Tid) -> bool) -> Surroundings {
-        let mut found = Surroundings::default();
+impl Others {
+    fn look(own_runtime: u32, mut runs_a_plain_test: impl FnMut(Tid) -> bool) -> Others {
+        let mut found = Others::default();
         found.leftovers.can_run = asleep::has_hidden_wakers();
         let Some(threads) = plain_threads() else {
             found.program.can_run = true;
@@ -217,7 +223,7 @@ impl Surroundings {
                 RuntimeOwner::RunningTest => &mut found.tests,
                 RuntimeOwner::EndedTest => &mut found.leftovers,
             };
-            activity.add(Rest::of(other).map(|rest| rest.counts));
+            activity.add(Blocked::of(other).map(|blocked| blocked.counts));
         }
         found
     }

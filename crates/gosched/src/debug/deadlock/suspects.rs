@@ -1,5 +1,7 @@
 //! Long waits, for the deadlocks that cannot be proved.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 use std::fmt;
 use std::ops::Deref;
@@ -23,13 +25,18 @@ const LONG: Duration = Duration::from_secs(1);
 /// ```
 pub fn suspects() -> Suspects {
     let dump = dump();
-    let by_brief_id: HashMap<_, _> = dump.goroutines().iter().map(|g| (g.id().as_u64() as u32, g)).collect();
-    let suspect = |goroutine: &Goroutine| {
-        let (wait, _) = goroutine.wait.filter(|(wait, time)| needs_a_waker(wait) && *time >= LONG)?;
-        let last_seen = by_brief_id.get(&wait.peer).filter(|_| wait.peer != 0).map(|&peer| peer.clone());
-        Some(Suspect { goroutine: goroutine.clone(), peer_has_ended: wait.peer != 0 && last_seen.is_none(), last_seen })
-    };
-    let mut suspects: Vec<_> = dump.goroutines().iter().filter_map(suspect).collect();
+    let by_short_id: HashMap<_, _> = dump.goroutines().iter().map(|g| (g.id().as_u64() as u32, g)).collect();
+    let mut suspects = Vec::new();
+    for goroutine in dump.goroutines() {
+        let Some((wait, time)) = goroutine.wait else { continue };
+        if !needs_a_waker(&wait) || time < LONG {
+            continue;
+        }
+        let has_peer = wait.peer != 0;
+        let last_seen = if has_peer { by_short_id.get(&wait.peer).copied().cloned() } else { None };
+        let peer_has_ended = has_peer && last_seen.is_none();
+        suspects.push(Suspect { goroutine: goroutine.clone(), last_seen, peer_has_ended });
+    }
     suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.goroutine.wait_time()));
     Suspects(suspects)
 }
@@ -47,13 +54,13 @@ pub struct Suspect {
 }
 
 impl Suspect {
-    /// The one that waits.
+    /// The goroutine that waits.
     pub fn goroutine(&self) -> &Goroutine {
         &self.goroutine
     }
 
-    /// The one that had last used the other end of its channel when it began to wait, unless that has ended. For a
-    /// select, it is that of one of its channels.
+    /// The goroutine that had last used the other end of the channel when the wait began, unless it has ended. For a
+    /// select, the channel is one of the select's.
     pub fn last_seen(&self) -> Option<&Goroutine> {
         self.last_seen.as_ref()
     }
@@ -91,7 +98,9 @@ impl fmt::Display for Suspect {
         match &self.last_seen {
             Some(peer) => {
                 write!(f, "\na guess: it waits for goroutine {}", peer.id())?;
-                peer.name().map_or(Ok(()), |name| write!(f, " {name:?}"))?;
+                if let Some(name) = peer.name() {
+                    write!(f, " {name:?}")?;
+                }
                 write!(f, " [{}], which was last seen at the other end", peer.status())
             }
             None if self.peer_has_ended => f.write_str("\na guess: the goroutine last seen at the other end has ended"),
@@ -103,6 +112,9 @@ impl fmt::Display for Suspect {
 impl fmt::Display for Suspects {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         writeln!(f, "long waits: {}. These are guesses, and any of them may be healthy", self.len())?;
-        self.iter().try_for_each(|suspect| writeln!(f, "\n{suspect}"))
+        for suspect in self {
+            writeln!(f, "\n{suspect}")?;
+        }
+        Ok(())
     }
 }

@@ -1,5 +1,7 @@
 //! The thread that empties a sampler and adds its samples up.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 use std::io;
 use std::time::Duration;
@@ -14,8 +16,10 @@ use crate::sys::clock::Time;
 use crate::sys::cpus;
 use crate::sys::thread::Tid;
 
+/// The CPU time between two samples of a thread.
 pub(super) const CPU_PERIOD: Duration = Duration::from_millis(4);
 
+/// How often the sampler is emptied.
 const ROUND: Duration = Duration::from_millis(20);
 
 /// Past this many entries new ones go without names, of which there may be any number.
@@ -39,11 +43,13 @@ impl Collection {
             if let Some((id, _)) = sample.goroutine
                 && (self.goroutines.len() < MAX_NAMED || self.goroutines.contains_key(&id))
             {
-                self.goroutines.entry(id).or_insert_with(|| (labels.clone(), Duration::ZERO)).1 += sample.duration;
+                let (_, time) = self.goroutines.entry(id).or_insert_with(|| (labels.clone(), Duration::ZERO));
+                *time += sample.duration;
             }
         }
         let weight = self.stacks.entry((addresses.into(), labels)).or_default();
-        *weight = Weight { count: weight.count + sample.count as i64, time: weight.time + sample.duration };
+        weight.count += sample.count as i64;
+        weight.time += sample.duration;
     }
 }
 
@@ -61,8 +67,9 @@ impl Collector {
     /// Sampling has begun when this returns.
     pub(super) fn new(kind: ProfileKind) -> io::Result<Collector> {
         let sampler = Sampler::new(cpus::available().min(16) + 2)?;
-        let subscription = (kind != ProfileKind::Cpu).then(|| Subscription::new(&sampler, kind));
-        let (timers, collection) = Default::default();
+        let subscription = if kind == ProfileKind::Cpu { None } else { Some(Subscription::new(&sampler, kind)) };
+        let timers = HashMap::new();
+        let collection = Collection::default();
         let mut collector = Collector { kind, timers, subscription, sampler, walker: Walker::new(), collection };
         if kind == ProfileKind::Cpu {
             let explain =
@@ -73,16 +80,21 @@ impl Collector {
     }
 
     pub(super) fn run(mut self, stop: &Stop) -> Collection {
-        let (mut last, mut goes_on) = (Time::real(), true);
-        while goes_on {
-            goes_on = stop.rest(ROUND);
-            let (now, mut taken) = (Time::real(), 0);
+        let mut last = Time::real();
+        let mut is_last_round = false;
+        while !is_last_round {
+            stop.sleep(ROUND);
+            is_last_round = stop.is_requested();
+            let now = Time::real();
+            let mut taken = 0;
             let lost = self.sampler.drain(|sample, addresses| {
                 self.collection.add(self.kind, sample, addresses);
                 taken += 1;
             });
             self.collection.lost += lost;
-            self.subscription.iter().for_each(|subscription| subscription.pace(taken + lost));
+            if let Some(subscription) = &self.subscription {
+                subscription.adapt_rate(taken + lost);
+            }
             match self.kind {
                 // If descriptors have run out, the threads that we know of will do until the next round.
                 ProfileKind::Cpu => drop(self.follow_threads()),
@@ -99,8 +111,9 @@ impl Collector {
         let mut timers = HashMap::new();
         for entry in std::fs::read_dir("/proc/self/task")?.flatten() {
             if let Some(tid) = entry.file_name().to_str().and_then(|name| name.parse().ok()) {
-                timers
-                    .insert(tid, self.timers.remove(&tid).unwrap_or_else(|| self.sampler.watch(Tid(tid), CPU_PERIOD)));
+                let timer =
+                    self.timers.remove(&tid).unwrap_or_else(|| self.sampler.sample_thread(Tid(tid), CPU_PERIOD));
+                timers.insert(tid, timer);
             }
         }
         self.timers = timers;
@@ -119,7 +132,7 @@ impl Collector {
             let addresses = sleep.and_then(|sleep| sleep.stack(&mut self.walker));
             let addresses = addresses.or_else(|| HiddenSleep::of(m.tid).map(|_| &[][..]));
             // Whoever finishes the profile holds a thread while it waits for us.
-            if !stop.rest(Duration::ZERO) {
+            if stop.is_requested() {
                 return;
             }
             if let Some(addresses) = addresses {

@@ -15,10 +15,12 @@ use crate::sys::thread::Tid;
 /// A profile that gets more samples than this in a round takes fewer from then on.
 const SAMPLES_PER_ROUND: u64 = 500;
 
-/// The kind of profile that each sampler is taking. No event is for `Cpu`, so that also stands for none.
+/// The kind of profile that each sampler is taking. No event is for `Cpu`, so that also stands for none. `subscribe`
+/// writes it.
 static KINDS: [AtomicU8; MAX_SAMPLERS] = [const { AtomicU8::new(ProfileKind::Cpu as u8) }; _];
 
-/// For each sampler, the wait in nanoseconds below which the chance of being sampled falls in proportion.
+/// For each sampler, the wait in nanoseconds below which the chance of being sampled falls in proportion. The
+/// sampler's [`Subscription`] writes it.
 static THRESHOLDS: [AtomicU64; MAX_SAMPLERS] = [const { AtomicU64::new(0) }; _];
 
 /// Has events brought to a sampler until it is dropped.
@@ -32,7 +34,7 @@ impl Subscription {
     }
 
     /// Adapts to the number of samples that the last round brought.
-    pub(super) fn pace(&self, samples: u64) {
+    pub(super) fn adapt_rate(&self, samples: u64) {
         let threshold = THRESHOLDS[self.0].load(Relaxed);
         let adapted = threshold.saturating_mul(samples.max(SAMPLES_PER_ROUND / 2)) / SAMPLES_PER_ROUND;
         THRESHOLDS[self.0].store(adapted.max(1000), Relaxed);
@@ -46,29 +48,37 @@ impl Drop for Subscription {
 }
 
 fn subscribe(sampler: usize, kind: ProfileKind) {
-    static TURNS: Lock<()> = Lock::new(());
+    static CHANGING: Lock<()> = Lock::new(());
     let section = Section::enter();
-    let _turn = TURNS.lock(&section);
+    let _changing = CHANGING.lock(&section);
     KINDS[sampler].store(kind as u8, Relaxed);
-    let listener = |kinds: &[_]| kinds.iter().flat_map(|&kind| taking(kind)).next().map(|_| on_event as Listener);
+    let listener = |kinds: &[ProfileKind]| {
+        let is_wanted = kinds.iter().any(|&kind| samplers_of(kind).next().is_some());
+        if is_wanted { Some(on_event as Listener) } else { None }
+    };
     Topic::Waits.listen(listener(&[ProfileKind::Block, ProfileKind::Mutex]));
     Topic::HandOffs.listen(listener(&[ProfileKind::HandOff]));
 }
 
 /// The samplers that are taking a kind of profile.
-fn taking(kind: ProfileKind) -> impl Iterator<Item = usize> {
+fn samplers_of(kind: ProfileKind) -> impl Iterator<Item = usize> {
     (0..MAX_SAMPLERS).filter(move |&sampler| KINDS[sampler].load(Relaxed) == kind as u8)
 }
 
 fn on_event(event: Event<'_>) {
     match event {
         Event::Waited(wait, time) => {
-            kinds_of(wait.reason)
-                .iter()
-                .flat_map(|&kind| taking(kind))
-                .for_each(|sampler| on_wait(sampler, wait, time));
+            for &kind in kinds_of(wait.reason) {
+                for sampler in samplers_of(kind) {
+                    on_wait(sampler, wait, time);
+                }
+            }
         }
-        Event::HandOff(_, m) => taking(ProfileKind::HandOff).for_each(|sampler| on_hand_off(sampler, m.tid())),
+        Event::HandOff(_, m) => {
+            for sampler in samplers_of(ProfileKind::HandOff) {
+                on_hand_off(sampler, m.tid());
+            }
+        }
         _ => {}
     }
 }
@@ -84,7 +94,8 @@ fn kinds_of(reason: WaitReason) -> &'static [ProfileKind] {
 }
 
 fn on_wait(sampler: usize, wait: &Wait, time: Duration) {
-    let (threshold, nanos) = (THRESHOLDS[sampler].load(Relaxed), (time.as_nanos() as u64).max(1));
+    let threshold = THRESHOLDS[sampler].load(Relaxed);
+    let nanos = (time.as_nanos() as u64).max(1);
     if nanos < threshold && fastrand::Rng::with_seed(Time::real().0).u64(..threshold) >= nanos {
         return;
     }
@@ -112,10 +123,11 @@ fn on_hand_off(sampler: usize, tid: Tid) {
 }
 
 fn record_caller(sampler: usize, count: u64, time: Duration, reason: Option<&'static str>) {
-    let (g, registers) = (G::current(), Registers::here());
+    let g = G::current();
+    let registers = Registers::here();
     Sampler::record(sampler, |walker| {
         // SAFETY: it is our own stack, and stands still while the walker runs on another.
         let walk = unsafe { walker.walk(registers, g.stack()) };
-        Some((Sample { reason, ..Sample::new(g.task().as_deref(), count, time) }, walk.addresses))
+        Some((Sample { reason, ..Sample::of_caller(count, time) }, walk.addresses))
     });
 }

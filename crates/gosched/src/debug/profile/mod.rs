@@ -1,11 +1,17 @@
 //! Profiles: stacks, each with a count and a time.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `events` | Turning waits and hand-offs into samples |
+//! | `collect` | The thread that adds samples up |
+//! | `pprof` | pprof's format |
 
 mod collect;
 mod events;
 mod pprof;
 
 use std::collections::{BTreeMap, HashMap};
-use std::fmt::{self, Write};
+use std::fmt;
 use std::io;
 use std::panic::Location;
 use std::time::{Duration, SystemTime};
@@ -24,7 +30,7 @@ pub enum ProfileKind {
     Cpu,
     /// Time spent waiting in channels, joins and locks. Sleeps and I/O are left out.
     Block,
-    /// The part of that which is spent waiting for a mutex or a reader-writer lock: ours, std's or `parking_lot`'s.
+    /// Time spent waiting for a mutex or a reader-writer lock: ours, std's or `parking_lot`'s.
     /// The stack is the waiter's, where Go gives the holder's. A stripped program cannot tell the locks of std and
     /// `parking_lot` from their condition variables and channels, so it lists the waits for all of them.
     Mutex,
@@ -57,14 +63,17 @@ pub struct Profiler {
 impl Profiler {
     /// Fails if 16 profiles are being taken already, or if there is no thread or memory for it.
     pub fn start(kind: ProfileKind) -> io::Result<Profiler> {
-        let (started, collector) = ((SystemTime::now(), Time::real()), collect::Collector::new(kind)?);
+        let started = (SystemTime::now(), Time::real());
+        let collector = collect::Collector::new(kind)?;
         Ok(Profiler { kind, started, helper: Helper::start(c"gosched-profile", |stop| collector.run(&stop))? })
     }
 
     /// Stops, and names the frames.
     pub fn finish(self) -> Profile {
-        let (kind, (started, since)) = (self.kind, self.started);
-        let (collection, mut symbols) = (self.collect(), Symbols::default());
+        let kind = self.kind;
+        let (started, since) = self.started;
+        let collection = self.collect();
+        let mut symbols = Symbols::default();
         let duration = Time::real() - since;
         let has_names = symbols.function_at(Profiler::finish as fn(_) -> _ as usize).is_some();
         let entries = collection.stacks.into_iter().map(|((addresses, labels), weight)| {
@@ -99,7 +108,7 @@ impl fmt::Debug for Profiler {
 /// Whose a sample is, and what it waited in.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Labels {
-    /// Printable.
+    /// The goroutine's name, made [`printable`].
     pub(super) name: Option<String>,
     pub(super) site: Option<&'static Location<'static>>,
     reason: Option<&'static str>,
@@ -139,7 +148,8 @@ impl Entry {
         self.labels.reason == Some(crate::sched::WaitReason::Futex.name())
     }
 
-    /// A wait on a futex may as well be for a condition variable or a channel. Only its callers tell.
+    /// Whether the wait was for a lock. A futex may as well be a condition variable's or a channel's, and only the
+    /// callers on the stack tell which.
     fn is_for_a_lock(&self) -> bool {
         const LOCKERS: [&str; 7] = [
             "lock_contended",
@@ -172,10 +182,15 @@ pub struct Profile {
 impl Profile {
     /// A [`dump`](super::dump) as a profile: how many goroutines have each stack.
     pub fn goroutines() -> Profile {
-        let (started, dump, mut entries) = (SystemTime::now(), super::dump(), Vec::new());
+        let started = SystemTime::now();
+        let dump = super::dump();
+        let mut entries = Vec::new();
         for group in dump.groups() {
-            let (first, mut by_name) = (group[0], BTreeMap::new());
-            group.iter().for_each(|goroutine| *by_name.entry(goroutine.name()).or_default() += 1);
+            let first = group[0];
+            let mut by_name = BTreeMap::new();
+            for goroutine in group.iter() {
+                *by_name.entry(goroutine.name()).or_default() += 1;
+            }
             // A sample with no stack would not be shown.
             let stack = if first.stack().is_empty() { &[Frame::note(first.status())] } else { first.stack() };
             entries.extend(by_name.into_iter().map(|(name, count)| Entry {
@@ -212,36 +227,42 @@ impl Profile {
         self
     }
 
-    /// In pprof's format, a gzipped protocol buffer.
+    /// The profile in pprof's format, a gzipped protocol buffer.
     pub fn to_pprof(&self) -> Vec<u8> {
         pprof::encode(self)
     }
 
-    /// As flame graph tools read it: a line for each stack, outermost frame first, with its time in microseconds or
-    /// its number of goroutines.
+    /// The profile as flame graph tools read it: a line for each stack, outermost frame first, with its time in
+    /// microseconds or its number of goroutines.
     pub fn to_folded(&self) -> String {
         self.fold(false)
     }
 
-    /// With `by_name`, each stack stands on a frame for its goroutine's name.
+    /// The folded form. With `by_name`, each stack begins with a frame for its goroutine's name.
     pub(super) fn fold(&self, by_name: bool) -> String {
         let mut totals = BTreeMap::<_, u128>::new();
         for Entry { stack, labels, weight } in &self.entries {
-            // The quotes keep a name from being read as a comment or a count.
-            let root = by_name.then(|| labels.name.as_ref().map_or("(unnamed)".into(), |name| format!("“{name}”")));
-            let frames = root.into_iter().chain(stack.iter().rev().map(Frame::label));
+            let mut frames = Vec::new();
+            if by_name {
+                // The quotes keep a name from being read as a comment or a count.
+                frames.push(labels.name.as_ref().map_or("(unnamed)".into(), |name| format!("“{name}”")));
+            }
+            frames.extend(stack.iter().rev().map(Frame::label));
             // The type `[u8; 4]` has the separator in it.
-            let names: Vec<_> = frames.map(|frame| frame.replace(';', ",")).collect();
+            let names: Vec<_> = frames.iter().map(|frame| frame.replace(';', ",")).collect();
             let value = if self.kind.is_some() { weight.time.as_micros() } else { weight.count.max(0) as u128 };
             *totals.entry(names.join(";")).or_default() += value;
         }
-        totals.iter().filter(|(_, total)| **total > 0).fold(String::new(), |mut text, (stack, total)| {
-            let _ = writeln!(text, "{stack} {total}");
-            text
-        })
+        let mut text = String::new();
+        for (stack, total) in totals {
+            if total > 0 {
+                text += &format!("{stack} {total}\n");
+            }
+        }
+        text
     }
 
-    /// What its counts and its times are of.
+    /// The names of what the profile counts, and of what it times.
     fn measures(&self) -> (&'static str, Option<&'static str>) {
         match self.kind {
             None => ("goroutine", None),
@@ -252,7 +273,10 @@ impl Profile {
     }
 
     fn caveat(&self) -> Option<String> {
-        (self.lost > 0).then(|| format!("{} samples were lost, because they came too fast", self.lost))
+        if self.lost == 0 {
+            return None;
+        }
+        Some(format!("{} samples were lost, because they came too fast", self.lost))
     }
 }
 
@@ -260,12 +284,20 @@ impl fmt::Display for Profile {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (counted, timed) = self.measures();
         writeln!(f, "{} stacks in {:.1?}", self.entries.len(), self.duration)?;
-        self.caveat().map_or(Ok(()), |caveat| writeln!(f, "{caveat}"))?;
+        if let Some(caveat) = self.caveat() {
+            writeln!(f, "{caveat}")?;
+        }
         for Entry { stack, labels, weight } in &self.entries {
             write!(f, "\n{counted}={}", weight.count)?;
-            timed.map_or(Ok(()), |timed| write!(f, " {timed}={:.1?}", weight.time))?;
-            labels.pairs().try_for_each(|(key, value)| write!(f, " {key}={value:?}"))?;
-            stack.iter().try_for_each(|frame| write!(f, "\n{frame}"))?;
+            if let Some(timed) = timed {
+                write!(f, " {timed}={:.1?}", weight.time)?;
+            }
+            for (key, value) in labels.pairs() {
+                write!(f, " {key}={value:?}")?;
+            }
+            for frame in stack.iter() {
+                write!(f, "\n{frame}")?;
+            }
             writeln!(f)?;
         }
         Ok(())

@@ -1,5 +1,7 @@
 //! The part of pprof's `profile.proto` that we write.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 use std::hash::Hash;
 use std::io::Write;
@@ -182,7 +184,7 @@ impl<'a> Tables<'a> {
         self.strings.id(text.to_owned(), |_| text.to_owned()) as i64 - 1
     }
 
-    /// In whole pages, as the kernel maps it and pprof expects.
+    /// Adds an object's code, in whole pages, as the kernel maps it and pprof expects.
     fn add_mapping(&mut self, object: &LoadedObject) {
         let page = rustix::param::page_size();
         let padding = object.code.start % page;
@@ -199,7 +201,7 @@ impl<'a> Tables<'a> {
         self.mappings.push(mapping);
     }
 
-    /// `frames` are those at one address.
+    /// The id of the location that holds `frames`, which are all at one address.
     fn location(&mut self, frames: &'a [Frame]) -> u64 {
         if let Some(index) = self.locations.indices.get(frames) {
             return self.locations.entries[*index].id;

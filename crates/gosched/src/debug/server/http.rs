@@ -1,5 +1,7 @@
 //! One request and one response on a connection, each bounded in size or time.
 
+#![forbid(unsafe_code)]
+
 use std::io::{self, Read, Write};
 use std::net::{Shutdown, TcpStream};
 use std::time::{Duration, Instant};
@@ -12,7 +14,7 @@ const REQUEST_TIME: Duration = Duration::from_secs(5);
 const RESPONSE_TIME: Duration = Duration::from_secs(120);
 
 /// How long a client has to hang up after the response.
-const LINGER: Duration = Duration::from_secs(1);
+const HANG_UP_TIME: Duration = Duration::from_secs(1);
 
 pub(super) type Status = &'static str;
 
@@ -76,7 +78,7 @@ impl Response {
         Response { status: "200 OK", content_type, body: body.into() }
     }
 
-    /// Sends it within `time`, and closes the connection. If that fails there is nobody to tell.
+    /// Sends the response within `time`, and closes the connection. If that fails there is nobody to tell.
     pub(super) fn send(&self, stream: &TcpStream, with_body: bool, time: Duration) {
         // With `X-Go-Pprof`, `go tool pprof` shows the text of a refusal.
         let head = format!(
@@ -91,19 +93,22 @@ impl Response {
         if timed.write_all(head.as_bytes()).and_then(|()| timed.write_all(body)).is_ok() {
             // Closing with input unread would reset the connection, and the client might lose the response.
             let _ = stream.shutdown(Shutdown::Write);
-            discard_input(stream, LINGER.min(time));
+            discard_input(stream, HANG_UP_TIME.min(time));
         }
     }
 }
 
-pub(super) fn converse(stream: &TcpStream, answer: impl FnOnce(&Request<'_>) -> Result<Response, Refusal>) {
+pub(super) fn serve_connection(stream: &TcpStream, answer: impl FnOnce(&Request<'_>) -> Result<Response, Refusal>) {
     let request = read_request(stream);
     let with_body = request.as_ref().map_or(true, |request| request.wants_body);
-    request.and_then(|request| answer(&request)).unwrap_or_else(Response::from).send(stream, with_body, RESPONSE_TIME);
+    let response = request.and_then(|request| answer(&request)).unwrap_or_else(Response::from);
+    response.send(stream, with_body, RESPONSE_TIME);
 }
 
 fn read_request(stream: &TcpStream) -> Result<Request<'_>, Refusal> {
-    let (mut timed, mut bytes, mut filled) = (Timed::new(stream, REQUEST_TIME), vec![0; MAX_REQUEST_BYTES], 0);
+    let mut timed = Timed::new(stream, REQUEST_TIME);
+    let mut bytes = vec![0; MAX_REQUEST_BYTES];
+    let mut filled = 0;
     let too_large = || {
         Refusal(TOO_LARGE, format!("a request may have {MAX_REQUEST_BYTES} bytes and {MAX_HEADERS} headers at most"))
     };
@@ -140,7 +145,7 @@ fn incomplete() -> Refusal {
     Refusal(BAD_REQUEST, "the request is incomplete".to_owned())
 }
 
-/// `start` is the part of the body that came with the head.
+/// Reads a request's body. `start` is the part of it that came with the head.
 fn read_body(parsed: &httparse::Request<'_, '_>, start: &[u8], mut rest: Timed<'_>) -> Result<Vec<u8>, Refusal> {
     let header = |name: &str| parsed.headers.iter().find(|header| header.name.eq_ignore_ascii_case(name));
     let length = match header("content-length") {
@@ -188,15 +193,18 @@ fn discard_input(stream: &TcpStream, time: Duration) {
 }
 
 /// A connection with one deadline for all that is done with it.
-struct Timed<'a>(&'a TcpStream, Instant);
+struct Timed<'a> {
+    stream: &'a TcpStream,
+    deadline: Instant,
+}
 
 impl Timed<'_> {
     fn new(stream: &TcpStream, time: Duration) -> Timed<'_> {
-        Timed(stream, Instant::now() + time)
+        Timed { stream, deadline: Instant::now() + time }
     }
 
     fn left(&self) -> io::Result<Option<Duration>> {
-        let left = self.1.saturating_duration_since(Instant::now());
+        let left = self.deadline.saturating_duration_since(Instant::now());
         if left.is_zero() { Err(io::ErrorKind::TimedOut.into()) } else { Ok(Some(left)) }
     }
 }
@@ -205,8 +213,8 @@ impl Read for Timed<'_> {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         loop {
             // The kernel lets a long timeout run late by as much as an eighth.
-            self.0.set_read_timeout(self.left()?.min(Some(Duration::from_millis(200))))?;
-            match self.0.read(buffer) {
+            self.stream.set_read_timeout(self.left()?.min(Some(Duration::from_millis(200))))?;
+            match self.stream.read(buffer) {
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
                 result => return result,
             }
@@ -216,8 +224,8 @@ impl Read for Timed<'_> {
 
 impl Write for Timed<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.set_write_timeout(self.left()?)?;
-        self.0.write(bytes)
+        self.stream.set_write_timeout(self.left()?)?;
+        self.stream.write(bytes)
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,4 +1,11 @@
 //! The debug server: plain threads, so that it answers whatever the goroutines are doing.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `address` | Where to listen |
+//! | `http` | One request and its response |
+//! | `routes` | What each path gives |
+//! | `top` | The JSON for `gosched top` |
 
 mod address;
 mod http;
@@ -96,26 +103,28 @@ impl Drop for Server {
 /// A limit on how many of something there are at once.
 struct Quota(Arc<AtomicUsize>);
 
-struct Share(Arc<AtomicUsize>);
+/// One unit of a [`Quota`], which is given back when this is dropped.
+struct Permit(Arc<AtomicUsize>);
 
 impl Quota {
     fn new(limit: usize) -> Quota {
         Quota(Arc::new(AtomicUsize::new(limit)))
     }
 
-    fn take(&self) -> Option<Share> {
-        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).ok().map(|_| Share(self.0.clone()))
+    fn take(&self) -> Option<Permit> {
+        self.0.fetch_update(Relaxed, Relaxed, |left| left.checked_sub(1)).ok().map(|_| Permit(self.0.clone()))
     }
 }
 
-impl Drop for Share {
+impl Drop for Permit {
     fn drop(&mut self) {
         self.0.fetch_add(1, Relaxed);
     }
 }
 
 fn accept_all(listener: &TcpListener, is_private: bool) {
-    let (connections, routes) = (Quota::new(MAX_CONNECTIONS), Arc::new(routes::Routes::new(is_private)));
+    let connections = Quota::new(MAX_CONNECTIONS);
+    let routes = Arc::new(routes::Routes::new(is_private));
     loop {
         let stream = match listener.accept() {
             Ok((stream, _)) => Arc::new(stream),
@@ -126,19 +135,22 @@ fn accept_all(listener: &TcpListener, is_private: bool) {
                 continue;
             }
         };
-        let Some(share) = connections.take() else {
-            turn_away(&stream, format!("{MAX_CONNECTIONS} connections are open, which is the limit"));
+        let Some(permit) = connections.take() else {
+            refuse(&stream, format!("{MAX_CONNECTIONS} connections are open, which is the limit"));
             continue;
         };
-        let (own, routes) = (stream.clone(), routes.clone());
+        let own = stream.clone();
+        let routes = routes.clone();
         let started = helpers::spawn(c"gosched-http", move || {
-            http::converse(&own, |request| routes.answer(request));
-            drop(share);
+            http::serve_connection(&own, |request| routes.answer(request));
+            drop(permit);
         });
-        started.unwrap_or_else(|error| turn_away(&stream, format!("cannot start a thread: {error}")));
+        if let Err(error) = started {
+            refuse(&stream, format!("cannot start a thread: {error}"));
+        }
     }
 }
 
-fn turn_away(stream: &TcpStream, reason: String) {
+fn refuse(stream: &TcpStream, reason: String) {
     Response::from(Refusal(http::UNAVAILABLE, reason)).send(stream, true, Duration::from_millis(20));
 }

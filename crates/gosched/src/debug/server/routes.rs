@@ -1,5 +1,7 @@
 //! What each path gives.
 
+#![forbid(unsafe_code)]
+
 use std::io;
 use std::net::IpAddr;
 use std::os::unix::ffi::OsStringExt;
@@ -9,7 +11,7 @@ use std::time::Duration;
 use super::http::{
     BAD_REQUEST, FORBIDDEN, NOT_FOUND, Refusal, Request, Response, SYMBOL_PATH, TEXT, UNAVAILABLE, UNSUPPORTED,
 };
-use super::{Quota, Share, top};
+use super::{Permit, Quota, top};
 use crate::debug::stack::Symbols;
 use crate::debug::{Profile, ProfileKind, Profiler, Tracer, dump, suspects};
 use crate::metrics;
@@ -73,8 +75,8 @@ impl Routes {
         }
     }
 
-    /// For how long a request is to measure, and its right to.
-    fn admit(&self, request: &Request<'_>, default_seconds: u64) -> Result<(Duration, Share), Refusal> {
+    /// How long a request is to measure, and a permit to do so.
+    fn admit(&self, request: &Request<'_>, default_seconds: u64) -> Result<(Duration, Permit), Refusal> {
         let time = seconds(request)?.unwrap_or(Duration::from_secs(default_seconds));
         let busy =
             || Refusal(UNAVAILABLE, format!("{MAX_MEASURING} requests are measuring already, which is the limit"));
@@ -99,7 +101,7 @@ impl Routes {
             let reason = "`seconds` asks for a difference, which only pprof's format can hold";
             return Err(Refusal(BAD_REQUEST, reason.to_owned()));
         }
-        let (time, _share) = self.admit(request, 0)?;
+        let (time, _permit) = self.admit(request, 0)?;
         let before = self.dumping(Profile::goroutines);
         request.wait(time);
         Ok(format.render(&self.dumping(Profile::goroutines).since(before)))
@@ -111,21 +113,22 @@ impl Routes {
     }
 
     fn profile(&self, request: &Request<'_>, kind: ProfileKind, default_seconds: u64) -> Result<Response, Refusal> {
-        let (format, (time, _share)) = (Format::of(request)?, self.admit(request, default_seconds)?);
+        let format = Format::of(request)?;
+        let (time, _permit) = self.admit(request, default_seconds)?;
         let profiler = Profiler::start(kind)?;
         request.wait(time);
         Ok(format.render(&profiler.finish()))
     }
 
     fn trace(&self, request: &Request<'_>) -> Result<Response, Refusal> {
-        let (time, _share) = self.admit(request, 1)?;
+        let (time, _permit) = self.admit(request, 1)?;
         let tracer = Tracer::with_limit(Vec::new(), MAX_TRACE_BYTES)?;
         request.wait(time);
         Ok(Response::new(BINARY, tracer.finish()?))
     }
 
     fn top(&self, request: &Request<'_>) -> Result<Response, Refusal> {
-        let (time, _share) = self.admit(request, 1)?;
+        let (time, _permit) = self.admit(request, 1)?;
         Ok(Response::new("application/json", top::measure(|| request.wait(time))?.to_string()))
     }
 }

@@ -1,5 +1,7 @@
 //! The JSON for a live view. `docs/observability.md` gives its fields.
 
+#![forbid(unsafe_code)]
+
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
 use std::io;
@@ -15,26 +17,34 @@ const BUSIEST: usize = 50;
 
 /// Measures CPU time while `wait` runs, and then reads everything else.
 pub(super) fn measure(wait: impl FnOnce()) -> io::Result<Value> {
-    let (profiler, start) = (Profiler::start(ProfileKind::Cpu)?, Instant::now());
+    let profiler = Profiler::start(ProfileKind::Cpu)?;
+    let start = Instant::now();
     wait();
-    let (window, mut busy) = (start.elapsed(), Vec::from_iter(profiler.collect().goroutines));
+    let window = start.elapsed();
+    let mut busy = Vec::from_iter(profiler.collect().goroutines);
     // The snapshot comes first, because the dump disturbs the Ps.
-    let (snapshot, dump) = (metrics::snapshot(), Dump::take(false, None));
-    let share = |time: Duration| time.as_secs_f64() / window.as_secs_f64().max(1e-3);
-    let (mut statuses, mut sites) = (BTreeMap::<_, usize>::new(), BTreeMap::<_, Duration>::new());
-    dump.goroutines().iter().for_each(|goroutine| *statuses.entry(goroutine.status()).or_default() += 1);
-    busy.iter().for_each(|(_, (labels, time))| *sites.entry(labels.site).or_default() += *time);
+    let snapshot = metrics::snapshot();
+    let dump = Dump::take(false, None);
+    let fraction = |time: Duration| time.as_secs_f64() / window.as_secs_f64().max(1e-3);
+    let mut statuses = BTreeMap::<_, usize>::new();
+    let mut sites = BTreeMap::<_, Duration>::new();
+    for goroutine in dump.goroutines().iter() {
+        *statuses.entry(goroutine.status()).or_default() += 1;
+    }
+    for (_, (labels, time)) in busy.iter() {
+        *sites.entry(labels.site).or_default() += *time;
+    }
     let mut sites = Vec::from_iter(sites);
     sites.sort_by_key(|&(_, time)| Reverse(time));
     busy.sort_by_key(|&(id, (_, time))| (Reverse(time), id));
     let busiest = busy.iter().take(BUSIEST).map(|(id, (labels, time))| {
         let status = dump.get(crate::GoroutineId::from_u64(*id)).map_or("ended", |goroutine| goroutine.status());
         let site = labels.site.map(ToString::to_string);
-        json!({ "id": id, "name": labels.name, "spawned_at": site, "status": status, "cpu": share(*time) })
+        json!({ "id": id, "name": labels.name, "spawned_at": site, "status": status, "cpu": fraction(*time) })
     });
     let busiest_sites = sites.iter().take(BUSIEST);
-    let busiest_sites =
-        busiest_sites.map(|(site, time)| json!({ "spawned_at": site.map(ToString::to_string), "cpu": share(*time) }));
+    let busiest_sites = busiest_sites
+        .map(|(site, time)| json!({ "spawned_at": site.map(ToString::to_string), "cpu": fraction(*time) }));
     Ok(json!({
         "pid": std::process::id(),
         "program": std::env::args_os().next().unwrap_or_default().to_string_lossy(),

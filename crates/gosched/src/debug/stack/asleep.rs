@@ -31,11 +31,11 @@ impl Sleep {
         self.registers.get(Registers::STACK_POINTER)
     }
 
-    /// None if the thread has moved on meanwhile.
+    /// The addresses on the thread's stack. None if the thread has moved on meanwhile.
     pub(in crate::debug) fn stack<'a>(&self, walker: &'a mut Walker) -> Option<&'a [usize]> {
         // SAFETY: no memory is trusted.
         let walk = unsafe { walker.walk(self.registers, 0..0) };
-        (Sleep::of(self.tid)?.description == self.description).then_some(walk.addresses)
+        if Sleep::of(self.tid)?.description == self.description { Some(walk.addresses) } else { None }
     }
 }
 
@@ -61,7 +61,7 @@ impl HiddenSleep {
     /// The stack that lies below `top`. None if the thread has moved on meanwhile.
     pub(in crate::debug) fn stack(&self, walker: &mut Walker, top: usize) -> Option<Vec<usize>> {
         let addresses = inference::infer(walker, top);
-        (HiddenSleep::of(self.tid)? == *self).then_some(addresses)
+        if HiddenSleep::of(self.tid)? == *self { Some(addresses) } else { None }
     }
 }
 

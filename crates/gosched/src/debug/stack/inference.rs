@@ -3,7 +3,8 @@
 //! A signal would fetch the registers, but could make the thread's call fail with `EINTR`. So we look at the stack
 //! itself. It holds the live calls, and below them the remains of calls that have returned. We look for a chain of
 //! return addresses that unwinds to the end, in which each call goes to the function below it, and which stops at a
-//! system call. Remains can pass all three tests, above all below a call through a pointer, so the result is a good guess.
+//! system call. Remains can pass all three tests, above all below a call through a pointer, so the result is a good
+//! guess.
 
 use std::cmp::Ordering;
 use std::collections::HashMap;
@@ -45,8 +46,8 @@ struct Chain {
 }
 
 impl Chain {
-    /// The greater is the more likely to be live. Where two part, that is the one with the smaller frame, because a live
-    /// frame would have overwritten the remains of a smaller one.
+    /// The greater is the more likely to be live. Where two part, that is the one with the smaller frame, because a
+    /// live frame would have overwritten the remains of a smaller one.
     fn compare(&self, other: &Chain) -> Ordering {
         let by_evidence = self.ends_in_kernel.cmp(&other.ends_in_kernel);
         by_evidence

@@ -24,7 +24,7 @@ impl Lookup {
     pub(super) fn frames(&mut self, address: usize) -> Vec<Frame> {
         static KNOWN_TO_BACKTRACE: OnceLock<Vec<LoadedObject>> = OnceLock::new();
         let known = KNOWN_TO_BACKTRACE.get_or_init(|| {
-            // This has it make its list.
+            // The first look-up makes `backtrace` list the libraries.
             look_up_by_path(0);
             LoadedObject::all()
         });
@@ -33,18 +33,20 @@ impl Lookup {
             return Vec::new();
         };
         if file.is_none() {
-            *file = match object.is_replaced() {
-                false if known.contains(object) => return look_up_by_path(address),
-                false => SymbolFile::open(&object.path),
-                true if object.is_executable => SymbolFile::open(RUNNING_EXECUTABLE.as_ref()),
-                true => return Vec::from_iter(exported_function(instruction)),
-            };
+            let is_replaced = object.is_replaced();
+            if is_replaced && !object.is_executable {
+                return Vec::from_iter(exported_function(instruction));
+            }
+            if !is_replaced && known.contains(object) {
+                return look_up_by_path(address);
+            }
+            *file = SymbolFile::open(if is_replaced { RUNNING_EXECUTABLE.as_ref() } else { &object.path });
         }
         file.as_ref().map_or_else(Vec::new, |file| file.frames(instruction, object.base))
     }
 }
 
-/// The names that a library exports are in memory.
+/// The exported function that holds an instruction. Such names are in memory, so no file is needed.
 fn exported_function(instruction: usize) -> Option<Frame> {
     // SAFETY: zeros are a valid result, and its name is a terminated string in a library whose code was running.
     unsafe {

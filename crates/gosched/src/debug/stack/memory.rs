@@ -31,7 +31,8 @@ impl Memory {
     /// # Safety
     /// `trusted` must be readable, and not be written, until the last read before the next call.
     pub(super) unsafe fn restart(&mut self, trusted: Range<usize>) {
-        (self.trusted, self.block_at) = (trusted, None);
+        self.trusted = trusted;
+        self.block_at = None;
     }
 
     #[inline]
@@ -49,7 +50,8 @@ impl Memory {
     fn read_untrusted(&mut self, address: usize) -> Option<usize> {
         let start = address - address % BLOCK_BYTES;
         if self.block_at != Some(start) {
-            let (to, from) = ([self.block.as_mut_ptr() as usize, BLOCK_BYTES], [start, BLOCK_BYTES]);
+            let to = [self.block.as_mut_ptr() as usize, BLOCK_BYTES];
+            let from = [start, BLOCK_BYTES];
             let arguments = [std::process::id() as usize, to.as_ptr() as usize, 1, from.as_ptr() as usize, 1, 0];
             // SAFETY: the kernel writes at most one block, to ours.
             let copy = || unsafe { syscall(libc::SYS_process_vm_readv, arguments) };
@@ -57,13 +59,13 @@ impl Memory {
                 Some(copied) if ![libc::ENOSYS, libc::EPERM].contains(&(-copied as i32)) => copied,
                 _ => self.copy_through_pipe(start),
             };
-            self.block_at = (copied == BLOCK_BYTES as isize).then_some(start);
+            self.block_at = if copied == BLOCK_BYTES as isize { Some(start) } else { None };
         }
         self.block_at.map(|start| self.block[(address - start) / WORD])
     }
 
-    /// For sandboxes and emulators that do not offer `process_vm_readv`. Unlike `/proc/self/mem`, a pipe also works in
-    /// a process that is not dumpable.
+    /// Copies a block without `process_vm_readv`, which some sandboxes and emulators lack. Unlike `/proc/self/mem`, a
+    /// pipe also works in a process that is not dumpable.
     #[cold]
     fn copy_through_pipe(&mut self, start: usize) -> isize {
         let Ok((reader, writer)) = pipe_with(PipeFlags::CLOEXEC | PipeFlags::NONBLOCK) else { return 0 };

@@ -4,11 +4,17 @@
 //! |---|---|
 //! | A suspended goroutine's | Its saved context |
 //! | A thread's that is asleep in the kernel | `/proc`, in `asleep` |
-//! | The same, in a process that is not dumpable | What is on the stack, in `inference` |
+//! | A sleeping thread's, in a process that is not dumpable | What is on the stack, in `inference` |
 //! | A running thread's | A signal that cannot interrupt a system call, in `sampler` |
 //!
 //! A stack is a list of addresses, innermost first, each just past the instruction that it stands for, as a return
 //! address is. Walking one neither allocates nor locks. Naming the addresses does both, and comes afterwards.
+//!
+//! | Files | Job |
+//! |---|---|
+//! | `walker`, `tables`, `memory` | From registers to addresses |
+//! | `symbols`, `lookup`, `objects`, `symbol_file` | From addresses to names |
+//! | `unwinding` | Whether a panic could unwind a stack |
 
 #[cfg(goroutines)]
 mod asleep;

@@ -1,6 +1,8 @@
 //! The executable and the libraries that are loaded, and whether their files are still the ones that were loaded.
 
-use std::ffi::{CStr, OsStr, c_int, c_void};
+#![forbid(unsafe_code)]
+
+use std::ffi::OsStr;
 use std::fs::File;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
@@ -11,6 +13,8 @@ use std::sync::LazyLock;
 use object::elf::{ELF_NOTE_GNU, FileHeader64, NT_GNU_BUILD_ID};
 use object::read::elf::{ElfFile64, NoteIterator};
 use object::{NativeEndian, Object, ReadCache};
+
+use crate::sys::loader;
 
 /// Opens the running executable, even after it has been deleted.
 pub(super) const RUNNING_EXECUTABLE: &str = "/proc/self/exe";
@@ -29,57 +33,29 @@ pub(in crate::debug) struct LoadedObject {
 }
 
 impl LoadedObject {
-    /// The executable comes first.
+    /// Every loaded object that has code. The executable comes first.
     pub(in crate::debug) fn all() -> Vec<LoadedObject> {
-        unsafe extern "C" fn add(info: *mut libc::dl_phdr_info, _: usize, objects: *mut c_void) -> c_int {
-            // SAFETY: the loader passes a description that is valid until we return, and the list that we gave it.
-            unsafe {
-                let objects = &mut *objects.cast::<Vec<LoadedObject>>();
-                objects.extend(LoadedObject::of(&*info, objects.is_empty()));
-            }
-            0
-        }
         // Its first call may wait for another thread, which must not happen under the loader's lock.
         executable_path();
-        let mut objects = Vec::<LoadedObject>::new();
-        // SAFETY: the list outlives the call.
-        unsafe { libc::dl_iterate_phdr(Some(add), (&raw mut objects).cast()) };
+        let mut objects = Vec::new();
+        loader::for_each_object(|object| {
+            let is_executable = objects.is_empty();
+            objects.extend(LoadedObject::of(&object, is_executable));
+        });
         objects
     }
 
-    /// None if it has no code.
-    ///
-    /// # Safety
-    /// `info` must be the loader's description of an object that stays loaded meanwhile.
-    unsafe fn of(info: &libc::dl_phdr_info, is_executable: bool) -> Option<LoadedObject> {
-        // SAFETY: the loader gives this array and its length.
-        let headers = unsafe { std::slice::from_raw_parts(info.dlpi_phdr, info.dlpi_phnum.into()) };
-        let base = info.dlpi_addr as usize;
-        let range = |header: &libc::Elf64_Phdr| {
-            let start = base + header.p_vaddr as usize;
-            start..start + header.p_memsz as usize
-        };
-        let segments = |flag| headers.iter().filter(move |it| it.p_type == libc::PT_LOAD && it.p_flags & flag != 0);
-        let build_id = headers.iter().filter(|header| header.p_type == libc::PT_NOTE).find_map(|header| {
-            let notes = range(header);
-            segments(libc::PF_R).map(range).find(|segment| segment.start <= notes.start && notes.end <= segment.end)?;
-            // SAFETY: the notes are in a readable segment.
-            build_id_in(unsafe { std::slice::from_raw_parts(notes.start as *const u8, notes.len()) }, header.p_align)
-        });
-        let path = if is_executable {
-            executable_path()
-        } else {
-            // SAFETY: the loader gives a terminated string.
-            Path::new(OsStr::from_bytes(unsafe { CStr::from_ptr(info.dlpi_name) }.to_bytes()))
-        };
-        let first = segments(libc::PF_X).next()?;
+    /// None if the object has no code.
+    fn of(object: &loader::Object<'_>, is_executable: bool) -> Option<LoadedObject> {
+        let path =
+            if is_executable { executable_path() } else { Path::new(OsStr::from_bytes(object.name().to_bytes())) };
         Some(LoadedObject {
             path: path.to_owned(),
-            code: range(first).start..range(segments(libc::PF_X).next_back()?).end,
+            code: object.code()?,
             #[cfg(feature = "inspect")]
-            code_offset: first.p_offset as usize,
-            build_id,
-            base,
+            code_offset: object.code_offset()?,
+            build_id: object.notes().find_map(|(notes, alignment)| build_id_in(notes, alignment)),
+            base: object.base(),
             is_executable,
         })
     }

@@ -1,7 +1,7 @@
 //! Collecting stacks from where nothing may be allocated or waited for: signal handlers, and inside the runtime.
 //!
-//! A sampler has a few *desks*, each with a walker, a stack to run it on and room for its results. Whoever has a
-//! sample takes any desk that is free. The sampler's owner empties them from time to time.
+//! A sampler has a few *recorders*, each with a walker, a stack to run it on and a buffer for its results. Whoever has
+//! a sample locks any recorder that is free. The sampler's owner empties the buffers from time to time.
 
 use std::ffi::{c_int, c_void};
 use std::io;
@@ -24,39 +24,47 @@ use crate::sys::thread::{CpuTimer, Tid};
 /// How many samplers there may be at once.
 pub(in crate::debug) const MAX_SAMPLERS: usize = 16;
 
-const DESK_STACK_BYTES: usize = 128 << 10;
-const SAMPLES_PER_DESK: usize = 2048;
+const RECORDER_STACK_BYTES: usize = 128 << 10;
+const SAMPLES_PER_BUFFER: usize = 2048;
 
-/// A goroutine's name is cut to one less.
+/// Room for 128 bytes of a goroutine's name, and a terminator.
 const NAME_BYTES: usize = 129;
 
 static SIGPROF: Chain = Chain::new();
 
-static POSTS: [Post; MAX_SAMPLERS] = [const {
-    Post { taken: AtomicBool::new(false), office: AtomicPtr::new(std::ptr::null_mut()), visitors: AtomicUsize::new(0) }
+static REGISTRATIONS: [Registration; MAX_SAMPLERS] = [const {
+    Registration {
+        taken: AtomicBool::new(false),
+        shared: AtomicPtr::new(std::ptr::null_mut()),
+        users: AtomicUsize::new(0),
+    }
 }; _];
 
-/// Where a sampler is found by those who may outlive it.
-struct Post {
+/// Where a sampler is found by code that may outlive it, such as the handler of a late signal.
+struct Registration {
+    /// Set by the sampler that takes this entry, and cleared when that is dropped.
     taken: AtomicBool,
-    office: AtomicPtr<Office>,
-    visitors: AtomicUsize,
+    /// Written by the sampler that has the entry. Null if there is none.
+    shared: AtomicPtr<Shared>,
+    /// How many calls of [`Sampler::record`] may be using `shared`. Each counts itself.
+    users: AtomicUsize,
 }
 
-/// What a sampler shares with those who bring it samples.
-struct Office {
-    desks: Box<[SpinLock<Desk>]>,
+/// What a sampler shares with the threads that record samples.
+struct Shared {
+    recorders: Box<[SpinLock<Recorder>]>,
+    /// How many samples found no free recorder with room. Their threads add to it, and `drain` resets it.
     lost: AtomicU64,
 }
 
-struct Desk {
+struct Recorder {
     walker: Walker,
     stack: Segment,
-    tray: Tray,
+    buffer: Buffer,
 }
 
-struct Tray {
-    /// Each with the end of its addresses.
+struct Buffer {
+    /// Each sample, with the index in `addresses` at which its stack ends.
     samples: Vec<(Sample, usize)>,
     addresses: Vec<usize>,
 }
@@ -78,11 +86,19 @@ impl Sample {
         let name = task.and_then(Task::name).map(|name| Line::new(format_args!("{name}")));
         Sample { goroutine: task.map(|task| (task.id(), task.site)), name, reason: None, count, duration }
     }
+    /// A sample of the calling goroutine or thread. Safe in a signal handler.
+    pub(in crate::debug) fn of_caller(count: u64, duration: Duration) -> Sample {
+        G::with_own_task(|task| Sample::new(Some(task), count, duration))
+            .unwrap_or_else(|| Sample::new(None, count, duration))
+    }
 }
 
-impl Tray {
-    fn new() -> Tray {
-        Tray { samples: Vec::with_capacity(SAMPLES_PER_DESK), addresses: Vec::with_capacity(32 * SAMPLES_PER_DESK) }
+impl Buffer {
+    fn new() -> Buffer {
+        Buffer {
+            samples: Vec::with_capacity(SAMPLES_PER_BUFFER),
+            addresses: Vec::with_capacity(32 * SAMPLES_PER_BUFFER),
+        }
     }
 
     fn has_room(&self) -> bool {
@@ -90,42 +106,47 @@ impl Tray {
     }
 }
 
-impl Office {
+impl Shared {
     fn record(&self, take: impl FnOnce(&mut Walker) -> Option<(Sample, &[usize])>) {
-        let Some(mut desk) = self.desks.iter().filter_map(SpinLock::try_lock).find(|desk| desk.tray.has_room()) else {
+        let Some(mut recorder) =
+            self.recorders.iter().filter_map(SpinLock::try_lock).find(|recorder| recorder.buffer.has_room())
+        else {
             self.lost.fetch_add(1, Relaxed);
             return;
         };
-        let Desk { walker, stack, tray } = &mut *desk;
+        let Recorder { walker, stack, buffer } = &mut *recorder;
         let _ = stack.run(|_| {
             if let Some((sample, addresses)) = take(walker) {
-                tray.addresses.extend_from_slice(addresses);
-                tray.samples.push((sample, tray.addresses.len()));
+                buffer.addresses.extend_from_slice(addresses);
+                buffer.samples.push((sample, buffer.addresses.len()));
             }
         });
     }
 }
 
-/// A place to which samples can be brought.
+/// Collects samples that any thread records.
 pub(in crate::debug) struct Sampler {
     index: usize,
-    office: Arc<Office>,
-    spare: Tray,
+    shared: Arc<Shared>,
+    spare: Buffer,
 }
 
 impl Sampler {
-    /// `desks` is how many samples it can take at the same moment.
-    pub(in crate::debug) fn new(desks: usize) -> io::Result<Sampler> {
-        let desk = |_| Ok(Desk { walker: Walker::new(), stack: Segment::new(DESK_STACK_BYTES)?, tray: Tray::new() });
-        let desks = (0..desks).map(|index| desk(index).map(SpinLock::new)).collect::<io::Result<_>>()?;
-        let office = Arc::new(Office { desks, lost: AtomicU64::new(0) });
+    /// Makes a sampler that can take `count` samples at the same moment.
+    pub(in crate::debug) fn new(count: usize) -> io::Result<Sampler> {
+        let mut recorders = Vec::new();
+        for _ in 0..count {
+            let stack = Segment::new(RECORDER_STACK_BYTES)?;
+            recorders.push(SpinLock::new(Recorder { walker: Walker::new(), stack, buffer: Buffer::new() }));
+        }
+        let shared = Arc::new(Shared { recorders: recorders.into(), lost: AtomicU64::new(0) });
         // Pairs with the release in `drop`.
-        let Some(index) = POSTS.iter().position(|post| !post.taken.swap(true, SeqCst)) else {
+        let Some(index) = REGISTRATIONS.iter().position(|registration| !registration.taken.swap(true, SeqCst)) else {
             let message = format!("{MAX_SAMPLERS} profiles are being taken already, which is the limit");
             return Err(io::Error::new(io::ErrorKind::ResourceBusy, message));
         };
-        POSTS[index].office.store(Arc::as_ptr(&office).cast_mut(), SeqCst);
-        Ok(Sampler { index, office, spare: Tray::new() })
+        REGISTRATIONS[index].shared.store(Arc::as_ptr(&shared).cast_mut(), SeqCst);
+        Ok(Sampler { index, shared, spare: Buffer::new() })
     }
 
     /// A number below [`MAX_SAMPLERS`] that no other living sampler has.
@@ -134,22 +155,22 @@ impl Sampler {
         self.index
     }
 
-    /// Runs `take` on a desk's stack, and brings its sample to the sampler with this index, if there is one. It never
-    /// waits. A goroutine must not be preemptible meanwhile.
+    /// Runs `take` on a recorder's stack, and gives its sample to the sampler with this index, if there is one. It
+    /// never waits. A goroutine must not be preemptible meanwhile.
     pub(in crate::debug) fn record(index: usize, take: impl FnOnce(&mut Walker) -> Option<(Sample, &[usize])>) {
-        let post = &POSTS[index];
-        // These two pair with those in `drop`: either it sees the visitor, or we see that the office has gone.
-        post.visitors.fetch_add(1, SeqCst);
-        // SAFETY: an office is not freed while it has visitors.
-        if let Some(office) = unsafe { post.office.load(SeqCst).as_ref() } {
-            office.record(take);
+        let registration = &REGISTRATIONS[index];
+        // These two pair with those in `drop`: either it sees this user, or we see the null pointer.
+        registration.users.fetch_add(1, SeqCst);
+        // SAFETY: `drop` does not free it while it has users.
+        if let Some(shared) = unsafe { registration.shared.load(SeqCst).as_ref() } {
+            shared.record(take);
         }
-        post.visitors.fetch_sub(1, SeqCst);
+        registration.users.fetch_sub(1, SeqCst);
     }
 
     /// Samples a thread whenever it has used another `period` of CPU time, rounded up to the kernel's tick. Each
     /// sample counts the periods since the last.
-    pub(in crate::debug) fn watch(&self, tid: Tid, period: Duration) -> Option<Timer> {
+    pub(in crate::debug) fn sample_thread(&self, tid: Tid, period: Duration) -> Option<Timer> {
         // SAFETY: the handler takes no lock, allocates nothing, and reads only what is its thread's own or checked.
         unsafe { SIGPROF.install(libc::SIGPROF, on_signal, libc::SA_RESTART | libc::SA_ONSTACK) };
         let timer = CpuTimer::new(tid, libc::SIGPROF, tag(self.index))?;
@@ -157,31 +178,35 @@ impl Sampler {
         Some(Timer(timer))
     }
 
-    /// Takes the samples that have been brought. Returns how many were lost for want of a desk with room.
+    /// Takes the samples that have been recorded. Returns how many were lost for want of a recorder with room.
     pub(in crate::debug) fn drain(&mut self, mut visit: impl FnMut(Sample, &[usize])) -> u64 {
-        for desk in &self.office.desks {
-            crate::sched::as_thread(|| std::mem::swap(&mut desk.lock().tray, &mut self.spare));
+        for recorder in &self.shared.recorders {
+            crate::sched::as_thread(|| {
+                let mut recorder = recorder.lock();
+                std::mem::swap(&mut recorder.buffer, &mut self.spare);
+            });
             let mut start = 0;
             for (sample, end) in self.spare.samples.drain(..) {
-                visit(sample, &self.spare.addresses[std::mem::replace(&mut start, end)..end]);
+                visit(sample, &self.spare.addresses[start..end]);
+                start = end;
             }
             self.spare.addresses.clear();
         }
-        self.office.lost.swap(0, Relaxed)
+        self.shared.lost.swap(0, Relaxed)
     }
 }
 
 impl Drop for Sampler {
     fn drop(&mut self) {
-        let post = &POSTS[self.index];
+        let registration = &REGISTRATIONS[self.index];
         // These two pair with those in `record`.
-        post.office.store(std::ptr::null_mut(), SeqCst);
+        registration.shared.store(std::ptr::null_mut(), SeqCst);
         let mut backoff = Backoff::default();
-        while post.visitors.load(SeqCst) > 0 {
+        while registration.users.load(SeqCst) > 0 {
             backoff.wait();
         }
         // Pairs with the swap in `new`.
-        post.taken.store(false, Release);
+        registration.taken.store(false, Release);
     }
 }
 
@@ -196,12 +221,14 @@ impl Drop for Timer {
 
 /// The value of a sampler's signals, which tells them from the application's.
 fn tag(index: usize) -> usize {
-    &raw const POSTS[index] as usize
+    &raw const REGISTRATIONS[index] as usize
 }
 
 unsafe extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
-    // SAFETY: the kernel passes these to a handler.
-    let (expiry, interrupted) = unsafe { (CpuTimer::expiry(&*info), &*context.cast()) };
+    // SAFETY: the kernel passes this to a handler.
+    let expiry = CpuTimer::expiry(unsafe { &*info });
+    // SAFETY: the kernel passes this to a handler.
+    let interrupted = unsafe { &*context.cast() };
     let ours = |(value, periods)| Some(((0..MAX_SAMPLERS).find(|&index| tag(index) == value)?, periods));
     let Some((sampler, periods)) = expiry.and_then(ours) else {
         // SAFETY: they are our own arguments.
@@ -213,12 +240,13 @@ unsafe extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, contex
     // Once we have left the alternate stack, another signal would be delivered on top of our frames there.
     Mask::ALL.apply();
     Sampler::record(sampler, |walker| {
-        let (g, registers) = (G::current(), Registers::interrupted(interrupted));
+        let g = G::current();
+        let registers = Registers::interrupted(interrupted);
         // Both timers expire at the kernel's tick, and then our signal lands on a handler that has used no time.
         let at_same_tick = crate::sched::preempt::is_entering_handler(registers.pc);
         // SAFETY: it is our own stack, and stands still until we return.
         let walk = unsafe { walker.walk(registers, g.stack()) };
         let addresses = if at_same_tick { walk.interrupted } else { walk.addresses };
-        Some((Sample::new(g.task().as_deref(), periods, Duration::ZERO), addresses))
+        Some((Sample::of_caller(periods, Duration::ZERO), addresses))
     });
 }

@@ -1,5 +1,7 @@
 //! Naming the addresses of a stack, and leaving out the frames that every goroutine has.
 
+#![forbid(unsafe_code)]
+
 use std::collections::HashMap;
 use std::fmt;
 use std::sync::Arc;
@@ -78,7 +80,12 @@ impl Frame {
 impl fmt::Display for Frame {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.label())?;
-        self.file().zip(self.line).map_or(Ok(()), |(file, line)| write!(f, "\n\t{file}:{line}"))
+        if let Some(file) = self.file()
+            && let Some(line) = self.line
+        {
+            write!(f, "\n\t{file}:{line}")?;
+        }
+        Ok(())
     }
 }
 
@@ -113,10 +120,12 @@ pub(in crate::debug) struct Symbols(Known);
 
 impl Default for Symbols {
     fn default() -> Symbols {
-        let (generation, known) = (generation(), KNOWN.lock(&Section::enter()).take());
-        Symbols(
-            known.filter(|known| known.generation == generation).unwrap_or(Known { generation, ..Known::default() }),
-        )
+        let generation = generation();
+        let known = KNOWN.lock(&Section::enter()).take();
+        match known {
+            Some(known) if known.generation == generation => Symbols(known),
+            _ => Symbols(Known { generation, ..Known::default() }),
+        }
     }
 }
 
@@ -170,27 +179,33 @@ impl Symbols {
         if addresses.len() == MAX_DEPTH {
             frames.push(Frame::note("outer frames left out"));
         } else if let Some(start) = frames.iter().rposition(|frame| frame.is_in(&["goroutine/packet"])) {
-            let is_scaffolding = |frame: &Frame| frame.is_library() || frame.is_in(&["goroutine/packet", "sched/"]);
+            let is_startup = |frame: &Frame| frame.is_library() || frame.is_in(&["goroutine/packet", "sched/"]);
             // Without debug information, the goroutine's closure may have been inlined into what starts it.
             let is_closure = |frame: &Frame| frame.file.is_none() && frame.is_in(&["goroutine/packet"]);
-            let outermost = frames[..start].iter().rposition(|frame| !is_scaffolding(frame));
-            frames.truncate(if is_closure(&frames[start]) { start } else { outermost.unwrap_or(start) } + 1);
+            let outermost = frames[..start].iter().rposition(|frame| !is_startup(frame));
+            let last = if is_closure(&frames[start]) { start } else { outermost.unwrap_or(start) };
+            frames.truncate(last + 1);
         }
         frames
     }
 
-    /// The same for a stack that has come to rest inside the runtime, without the runtime's own frames.
+    /// The frames of a stack that is suspended inside the runtime, without the runtime's own frames.
     pub(in crate::debug) fn frames_at_rest(&mut self, addresses: &[usize]) -> Vec<Frame> {
         let mut frames = self.frames(addresses);
         let is_internal =
             |frame: &Frame| frame.is_in(&["sched/", "slot/", "sys/", "debug/", "waitgraph/", "sync/raw_"]);
         let is_neutral = |frame: &Frame| frame.is_library() || frame.is_in(&["goroutine/stack"]);
         let inner = frames.iter().take_while(|frame| is_internal(frame) || is_neutral(frame)).count();
-        let hidden = frames[..inner.min(frames.len().saturating_sub(1))].iter().rposition(is_internal);
-        frames.drain(..hidden.map_or(0, |last| last + 1));
+        // The outermost frame always stays.
+        let inner = inner.min(frames.len().saturating_sub(1));
+        if let Some(last_hidden) = frames[..inner].iter().rposition(is_internal) {
+            frames.drain(..=last_hidden);
+        }
         // Of a hook, only the outermost frame is of interest, which names the call.
-        let ours = frames.iter().take_while(|frame| frame.is_in(&[""]) || frame.is_library());
-        frames.drain(..ours.enumerate().filter(|(_, frame)| frame.is_in(&["hooks/"])).last().map_or(0, |(n, _)| n));
+        let ours = frames.iter().take_while(|frame| frame.is_in(&[""]) || frame.is_library()).count();
+        if let Some(hook) = frames[..ours].iter().rposition(|frame| frame.is_in(&["hooks/"])) {
+            frames.drain(..hook);
+        }
         frames
     }
 }
@@ -207,8 +222,8 @@ pub(super) fn look_up_by_path(address: usize) -> Vec<Frame> {
 
 /// Line tables alone call an inlined function by its last name and its generic arguments, which can fill a screen.
 fn without_arguments(name: &str) -> &str {
-    name.split_once('<')
-        .map(|(start, _)| start)
-        .filter(|start| !start.is_empty() && !start.contains("::"))
-        .unwrap_or(name)
+    match name.split_once('<') {
+        Some((start, _)) if !start.is_empty() && !start.contains("::") => start,
+        _ => name,
+    }
 }

@@ -25,7 +25,7 @@ const ADDRESS_BYTES: u8 = size_of::<usize>() as u8;
 pub(super) struct Rule {
     /// The caller's stack pointer.
     pub(super) frame_address: CfaRule<usize>,
-    /// For each of [`Registers::FOLLOWED`]. None leaves it as it is.
+    /// How to restore each of [`Registers::FOLLOWED`]. None leaves the register as it is.
     pub(super) followed: [Option<RegisterRule<usize>>; Registers::FOLLOWED.len()],
     /// Whether this is the frame that a signal handler returns to.
     pub(super) is_signal: bool,
@@ -59,23 +59,30 @@ impl Tables {
     pub(super) fn current() -> Arc<Tables> {
         static LATEST: Lock<Option<Arc<Tables>>> = Lock::new(None);
         let generation = loader::generation();
-        let latest = LATEST.lock(&Section::enter()).clone();
-        latest.filter(|tables| tables.generation == generation).unwrap_or_else(|| {
-            let (mut modules, executable) = (Vec::new(), loader::executable_code());
-            loader::find_object(|object| {
-                modules.extend(Module::of(&object, object.contains(executable.start)));
-                None::<()>
-            });
-            let tables = Arc::new(Tables { generation, modules });
-            let _outdated = LATEST.lock(&Section::enter()).replace(tables.clone());
-            tables
-        })
+        let section = Section::enter();
+        let latest = LATEST.lock(&section);
+        if let Some(tables) = &*latest
+            && tables.generation == generation
+        {
+            return tables.clone();
+        }
+        drop(latest);
+        drop(section);
+
+        let executable = loader::executable_code();
+        let mut modules = Vec::new();
+        loader::for_each_object(|object| modules.extend(Module::of(&object, object.contains(executable.start))));
+        let tables = Arc::new(Tables { generation, modules });
+        // The old tables are freed outside the lock and the section.
+        let _outdated = LATEST.lock(&Section::enter()).replace(tables.clone());
+        tables
     }
 
     /// The entry for the function at `address`, and the index of its module.
     pub(super) fn entry_at(&self, address: usize) -> Option<(Entry<'_>, usize)> {
         let at = self.modules.iter().position(|module| module.code.contains(&address))?;
-        let (Module { bases, index, .. }, frames) = (&self.modules[at], self.modules[at].frames());
+        let Module { bases, index, .. } = &self.modules[at];
+        let frames = self.modules[at].frames();
         let index = EhFrameHdr::new(index, NativeEndian).parse(bases, ADDRESS_BYTES).ok()?;
         let entry = index.table()?.fde_for_address(&frames, bases, address as u64, EhFrame::cie_from_offset).ok()?;
         Some((entry, at))
@@ -83,7 +90,8 @@ impl Tables {
 
     pub(super) fn rule_at(&self, address: usize, context: &mut UnwindContext<usize>) -> Option<Rule> {
         let (entry, at) = self.entry_at(address)?;
-        let (bases, frames) = (&self.modules[at].bases, self.modules[at].frames());
+        let bases = &self.modules[at].bases;
+        let frames = self.modules[at].frames();
         let row = entry.unwind_info_for_address(&frames, bases, context, address as u64).ok()?;
         Some(Rule {
             frame_address: row.cfa().clone(),
@@ -115,7 +123,8 @@ impl Module {
         let frames_at = header.eh_frame_ptr().direct().ok()? as usize;
         // Nothing that is loaded says where the section ends.
         let segment = object.segments(libc::PF_R).find(|segment| segment.contains(&frames_at))?;
-        let (bases, frames) = (bases.set_eh_frame(frames_at as u64), keep(frames_at..segment.end));
+        let bases = bases.set_eh_frame(frames_at as u64);
+        let frames = keep(frames_at..segment.end);
         Some(Module { code: object.code()?, bases, index, frames })
     }
 

@@ -6,6 +6,8 @@
 //! unable to unwind if it calls that abort anywhere. In an optimised build this takes in a few functions that could
 //! unwind, and a goroutine under one of them is then only reported.
 
+#![forbid(unsafe_code)]
+
 use gimli::{EndianSlice, NativeEndian, Pointer, Reader};
 
 use super::MAX_DEPTH;
@@ -39,18 +41,21 @@ struct Conventions {
     abort: Option<usize>,
 }
 
-/// Shows the conventions, since neither of them can be named. It is never called.
+/// A function from whose code the [`Conventions`] are read, since Rust cannot name them. It is never called.
 #[inline(never)]
-extern "C" fn specimen(may_panic: extern "C-unwind" fn()) {
+extern "C" fn example_function(may_panic: extern "C-unwind" fn()) {
     may_panic();
 }
 
 /// Whether a panic from the innermost of `addresses` would reach the outermost frame that catches it. An inner catch is
 /// not enough, since it may resume the panic, as a scope does. What cannot be seen is taken to unwind.
 pub(in crate::debug) fn can_unwind(addresses: &[usize]) -> bool {
+    if addresses.is_empty() {
+        return true;
+    }
     let tables = Tables::current();
     let mut code = Code { memory: Memory::new() };
-    let Some(conventions) = code.conventions(&tables).filter(|_| !addresses.is_empty()) else { return true };
+    let Some(conventions) = code.conventions(&tables) else { return true };
     let mut effects = Vec::new();
     for &address in addresses {
         let call = address.wrapping_sub(1);
@@ -78,7 +83,7 @@ struct Code {
 
 impl Code {
     fn conventions(&mut self, tables: &Tables) -> Option<Conventions> {
-        let (function, _) = tables.entry_at(std::hint::black_box(specimen as *const ()) as usize)?;
+        let (function, _) = tables.entry_at(std::hint::black_box(example_function as *const ()) as usize)?;
         let personality = self.follow(function.personality()?)?;
         let abort = self.callees(&function).last();
         Some(Conventions { personality, abort })

@@ -1,4 +1,14 @@
 //! Walking a stack from a set of registers. Safe in a signal handler and with the world stopped.
+//!
+//! The `framehop` crate also unwinds without allocating, but it follows only the stack pointer, the frame pointer and
+//! the return address, and needs all three to start. We need more than that:
+//!
+//! - The kernel gives no frame pointer for a sleeping thread, so a register may be unknown, and a frame's end may have
+//!   to be searched for.
+//! - A preempted goroutine's stack is cut at the signal's frame, so the walk must know which frame that is.
+//! - `inference` and `unwinding` read the same tables, for each function's bounds and its exception table.
+//!
+//! So gimli parses and evaluates the tables, and only the step from one frame to the next is ours.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -27,7 +37,7 @@ pub(in crate::debug) struct Walker {
 /// The result of a walk.
 pub(in crate::debug) struct Walk<'a> {
     pub(in crate::debug) addresses: &'a [usize],
-    /// Those of the code that the innermost signal interrupted, or all if there is none.
+    /// The addresses of the code that the innermost signal interrupted, or all of them if there is no signal's frame.
     pub(in crate::debug) interrupted: &'a [usize],
 }
 
@@ -50,20 +60,26 @@ impl Walker {
         let sp = registers.get(Registers::STACK_POINTER).filter(|sp| stack.contains(sp));
         // SAFETY: as the caller promises.
         unsafe { self.memory.restart(sp.map_or(0..0, |sp| sp..stack.end)) };
-        let (mut depth, mut interrupted, mut is_return_address) = (0, None, false);
+        let mut depth = 0;
+        let mut interrupted = None;
+        let mut is_return_address = false;
         while depth < MAX_DEPTH && registers.pc != 0 {
             let address = registers.pc.wrapping_add(usize::from(!is_return_address));
             self.addresses[depth] = address;
             depth += 1;
             let Some(rule) = self.rule_before(address) else {
                 let Some(behind) = registers.behind_signal(|at| self.memory.read(at)) else { break };
-                (registers, is_return_address, interrupted) = (behind, false, interrupted.or(Some(depth)));
+                registers = behind;
+                is_return_address = false;
+                interrupted = interrupted.or(Some(depth));
                 continue;
             };
             let Some(caller) = self.caller(&rule, registers) else { break };
             registers = caller;
             is_return_address = !rule.is_signal;
-            interrupted = interrupted.or(rule.is_signal.then_some(depth));
+            if rule.is_signal && interrupted.is_none() {
+                interrupted = Some(depth);
+            }
         }
         Walk { addresses: &self.addresses[..depth], interrupted: &self.addresses[interrupted.unwrap_or(0)..depth] }
     }
@@ -113,12 +129,13 @@ impl Walker {
         registers.ascend(frame, followed);
     }
 
-    /// For a frame that is defined by a frame pointer which we do not know, as the kernel does not tell it. Finds the
-    /// nearest place from which the rest of the stack unwinds. That may be a dead frame's remains, so a place whose
-    /// call went to another function is the last resort.
+    /// Finds the end of a frame that is defined by a frame pointer, when the kernel has not told us that register. It
+    /// is the nearest place from which the rest of the stack unwinds. That may be a dead frame's remains, so a place
+    /// whose call went to another function is the last resort.
     #[cold]
     fn search_for_frame(&mut self, rule: &Rule, registers: &Registers) -> Option<usize> {
-        let (sp, mut last_resort) = (registers.get(Registers::STACK_POINTER)?, None);
+        let sp = registers.get(Registers::STACK_POINTER)?;
+        let mut last_resort = None;
         for frame in (sp..sp.checked_add(MAX_SEARCHED_BYTES)?).step_by(size_of::<usize>()).skip(1) {
             if self.memory.read(frame).is_none() {
                 break;
@@ -161,8 +178,11 @@ impl<'a> gimli::EvaluationStorage<Bytes<'a>> for OnStack {
 fn evaluate(code: Bytes<'_>, first: Option<usize>, registers: &Registers, memory: &mut Memory) -> Option<usize> {
     let encoding = Encoding { format: Format::Dwarf32, version: 1, address_size: size_of::<usize>() as u8 };
     let mut evaluation = Evaluation::<_, OnStack>::new_in(code, encoding);
-    first.into_iter().for_each(|value| evaluation.set_initial_value(value as u64));
-    let (mut step, value) = (evaluation.evaluate(), |word: usize| Value::Generic(word as u64));
+    if let Some(value) = first {
+        evaluation.set_initial_value(value as u64);
+    }
+    let mut step = evaluation.evaluate();
+    let value = |word: usize| Value::Generic(word as u64);
     loop {
         step = match step.ok()? {
             EvaluationResult::Complete => return evaluation.value_result()?.to_u64(u64::MAX).ok().map(|v| v as usize),
@@ -170,8 +190,12 @@ fn evaluate(code: Bytes<'_>, first: Option<usize>, registers: &Registers, memory
                 evaluation.resume_with_memory(value(memory.read(address as usize)?))
             }
             EvaluationResult::RequiresRegister { register, .. } => {
-                let is_pc = register.0 == Registers::FOLLOWED[0];
-                evaluation.resume_with_register(value(registers.get(register.0).or(is_pc.then_some(registers.pc))?))
+                let word = match registers.get(register.0) {
+                    Some(word) => word,
+                    None if register.0 == Registers::FOLLOWED[0] => registers.pc,
+                    None => return None,
+                };
+                evaluation.resume_with_register(value(word))
             }
             _ => return None,
         };

@@ -1,5 +1,7 @@
 //! Opening the file that `GOSCHED_TRACE` names. Children inherit the variable, so several processes may want it.
 
+#![forbid(unsafe_code)]
+
 use std::fs::{File, Metadata, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -47,7 +49,8 @@ fn is_already_open(file: &Metadata) -> bool {
     opened.filter(|other| (other.dev(), other.ino()) == (file.dev(), file.ino())).count() > 1
 }
 
-/// True of the trace of a parent that has since ended, or that has become this program by `exec`.
+/// Whether the file is newer than this process. That is true of the trace
+/// of a parent that has since ended, or that has become this program by `exec`.
 fn was_written_since_we_started(file: &Metadata) -> bool {
     let file_age = file.modified().ok().and_then(|time| time.elapsed().ok());
     file.len() > 0 && file_age.zip(process_age()).is_some_and(|(file_age, process_age)| file_age < process_age)

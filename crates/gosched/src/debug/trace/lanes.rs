@@ -1,5 +1,7 @@
 //! Where events wait to be written. Noting one takes a lock that no other P uses, unless there are more than 63.
 
+#![forbid(unsafe_code)]
+
 use std::io;
 use std::panic::Location;
 use std::sync::atomic::AtomicBool;
@@ -18,20 +20,30 @@ pub(super) const CAPACITY: usize = 32 << 10;
 /// A longer name is cut.
 const NAME_BYTES: usize = 64;
 
-/// The last is for events that belong to no P.
+/// A lane for each P index, and a last one for events that belong to no P. Whoever has an event adds to its lane, and
+/// the tracer's thread empties them all.
 static LANES: [CachePadded<SpinLock<Batch>>; 64] = [const { CachePadded::new(SpinLock::new(Batch::new())) }; _];
 
+/// Set while a [`Recording`] exists, by that recording.
 static RECORDING: AtomicBool = AtomicBool::new(false);
 
-/// A P, by its runtime's id and its index. The default stands for the global queues.
+/// Identifies a P. The default stands for the global queues.
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Track {
     pub(super) runtime: u32,
+    /// Equal to `runtime` for the runtime's primary scheduler.
+    pub(super) scheduler: u32,
     pub(super) index: u32,
 }
 
+impl Track {
+    fn of(p: &P) -> Track {
+        Track { runtime: p.runtime_id(), scheduler: p.scheduler_number(), index: p.index as u32 }
+    }
+}
+
 pub(super) enum Action {
-    /// Its name, unless the length is zero, is the next in the batch.
+    /// A goroutine begins to run. Its name, unless the length is zero, is the next in the batch.
     Run {
         id: u64,
         site: &'static Location<'static>,
@@ -60,7 +72,7 @@ pub(super) struct Record {
 pub(super) struct Batch {
     pub(super) records: heap::Vec<Record>,
     pub(super) names: heap::Vec<u8>,
-    /// How many came after these, and found no room.
+    /// How many events came after these, and found no room.
     pub(super) lost: u64,
 }
 
@@ -88,7 +100,7 @@ impl Recording {
         if RECORDING.swap(true, Acquire) {
             return Err(io::Error::new(io::ErrorKind::ResourceBusy, "a trace is being taken already"));
         }
-        // A straggler may have noted something after the last recording ended.
+        // A listener that was still running may have noted something after the last recording ended.
         empty_lanes();
         Topic::Scheduling.listen(Some(note));
         Ok(Recording { spare: Batch::new() })
@@ -120,7 +132,12 @@ impl Drop for Recording {
 }
 
 fn empty_lanes() {
-    crate::sched::as_thread(|| LANES.iter().for_each(|lane| *lane.lock() = Batch::new()));
+    crate::sched::as_thread(|| {
+        for lane in &LANES {
+            let mut batch = lane.lock();
+            *batch = Batch::new();
+        }
+    });
 }
 
 fn note(event: Event<'_>) {
@@ -129,7 +146,7 @@ fn note(event: Event<'_>) {
         Event::Ready(p, _) => p,
         Event::Waited(..) => return,
     };
-    let track = p.map_or(Track::default(), |p: &P| Track { runtime: p.scheduler_number(), index: p.index as u32 });
+    let track = p.map_or(Track::default(), Track::of);
     let outside = LANES.len() - 1;
     let mut batch = LANES[p.map_or(outside, |p| p.index % outside)].lock();
     if batch.records.len() == CAPACITY {

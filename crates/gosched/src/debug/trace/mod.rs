@@ -1,5 +1,7 @@
 //! Execution traces: the scheduler's events are noted in `lanes`, and a thread writes them out for `perfetto`.
 
+#![forbid(unsafe_code)]
+
 mod file;
 mod lanes;
 mod perfetto;
@@ -13,6 +15,7 @@ pub(super) use file::open_file;
 use lanes::Recording;
 use perfetto::Encoder;
 
+/// How often events are written.
 const ROUND: Duration = Duration::from_millis(10);
 
 /// Writes an execution trace that <https://ui.perfetto.dev> opens, from [`start`](Self::start) to
@@ -62,10 +65,13 @@ impl<W> fmt::Debug for Tracer<W> {
 }
 
 fn write_trace<W: Write>(mut recording: Recording, mut output: W, max_bytes: usize, stop: &Stop) -> io::Result<W> {
-    let (mut encoder, mut written, mut goes_on) = (Encoder::new(), 0, true);
+    let mut encoder = Encoder::new();
+    let mut written = 0;
     let mut pause = ROUND;
-    while goes_on {
-        goes_on = stop.rest(pause);
+    let mut is_last_round = false;
+    while !is_last_round {
+        stop.sleep(pause);
+        is_last_round = stop.is_requested();
         let mut events = 0;
         recording.drain(|batch| {
             events = events.max(batch.records.len());
@@ -74,14 +80,15 @@ fn write_trace<W: Write>(mut recording: Recording, mut output: W, max_bytes: usi
         pause = if events > lanes::CAPACITY / 2 { Duration::ZERO } else { ROUND };
         if written + encoder.bytes.len() >= max_bytes {
             encoder.remark(format!("the trace ends here, at its limit of {} MiB", max_bytes >> 20));
-            goes_on = false;
+            is_last_round = true;
         }
-        if !goes_on {
+        if is_last_round {
             encoder.end_slices();
         }
         output.write_all(&encoder.bytes)?;
         written += encoder.bytes.len();
         encoder.bytes.clear();
     }
-    output.flush().map(|()| output)
+    output.flush()?;
+    Ok(output)
 }

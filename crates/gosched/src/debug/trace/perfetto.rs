@@ -1,5 +1,7 @@
 //! Perfetto's format: a run of packets, which may be cut after any of them.
 
+#![forbid(unsafe_code)]
+
 use std::collections::BTreeMap;
 use std::panic::Location;
 
@@ -113,7 +115,9 @@ impl Encoder {
             };
             self.emit(*time, *track, event);
         }
-        if let Some(last) = batch.records.last().filter(|_| batch.lost > 0) {
+        if let Some(last) = batch.records.last()
+            && batch.lost > 0
+        {
             self.emit(last.time, last.track, end());
             self.emit(last.time, last.track, mark("events lost", Some(("count", batch.lost))));
         }
@@ -125,7 +129,9 @@ impl Encoder {
 
     pub(super) fn end_slices(&mut self) {
         let tracks: Vec<_> = self.tracks.keys().copied().collect();
-        tracks.into_iter().for_each(|track| self.emit(Time::real(), track, end()));
+        for track in tracks {
+            self.emit(Time::real(), track, end());
+        }
     }
 
     fn site(&mut self, site: &'static Location<'static>) -> Bytes {
@@ -136,27 +142,40 @@ impl Encoder {
         self.sites.entry(std::ptr::from_ref(site) as usize).or_insert_with(name).clone()
     }
 
-    /// A slice ends where the next begins.
+    /// Writes an event to a track. A slice ends where the next begins.
     fn emit(&mut self, time: Time, track: Track, event: TrackEvent) {
         if !self.tracks.contains_key(&track) {
             self.open(track);
         }
         let Some(state) = self.tracks.get_mut(&track) else { return };
-        let ends = event.kind != INSTANT && std::mem::replace(&mut state.in_slice, event.kind == SLICE_BEGIN);
-        for event in [ends.then(end), Some(event).filter(|event| event.kind != SLICE_END)].into_iter().flatten() {
-            let event = Some(TrackEvent { track: state.uuid, ..event });
+        let uuid = state.uuid;
+        let mut write_event = |event| {
+            let event = Some(TrackEvent { track: uuid, ..event });
             write(&mut self.bytes, Packet { timestamp: time.0, event, ..Default::default() });
+        };
+        if event.kind != INSTANT {
+            if state.in_slice {
+                write_event(end());
+            }
+            state.in_slice = event.kind == SLICE_BEGIN;
+        }
+        if event.kind != SLICE_END {
+            write_event(event);
         }
     }
 
     #[cold]
     fn open(&mut self, track: Track) {
-        let name = match track.runtime {
+        let mut name = match track.runtime {
             0 => "global queue".to_owned(),
             1 => format!("P{}", track.index),
             runtime => format!("P{} of runtime {runtime}", track.index),
         };
-        let (uuid, rank) = (ROOT + 1 + self.tracks.len() as u64, (track.runtime << 12 | track.index) as i32);
+        if track.scheduler != track.runtime {
+            name += &format!(" (secondary scheduler {})", track.scheduler);
+        }
+        let uuid = ROOT + 1 + self.tracks.len() as u64;
+        let rank = (track.scheduler << 12 | track.index) as i32;
         self.describe(TrackDescriptor { uuid, name, parent: ROOT, rank, ..Default::default() });
         self.tracks.insert(track, TrackState { uuid, in_slice: false });
     }

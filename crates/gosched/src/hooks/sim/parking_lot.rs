@@ -41,7 +41,10 @@ static FUNCTIONS: OnceLock<Vec<(Step, Range<usize>)>> = OnceLock::new();
 /// Looks for the functions in the executable's symbols. Call it before a simulation.
 pub(crate) fn find_parking_lot() {
     let find = || {
-        let (file, base) = (ReadCache::new(File::open("/proc/self/exe").ok()?), loader::executable_base());
+        let (file, base) = (
+            ReadCache::new(File::open("/proc/self/exe").ok()?),
+            loader::find_object(|executable| Some(executable.base()))?,
+        );
         let elf = ElfFile64::<NativeEndian, _>::parse(&file).ok()?;
         let functions = elf.symbols().filter_map(|symbol| {
             let start = base + symbol.address() as usize;

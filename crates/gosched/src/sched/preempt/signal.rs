@@ -68,7 +68,7 @@ pub(in crate::sched) fn preempt(context: &mut libc::ucontext_t) {
         return;
     }
     // SAFETY: it is our own signal's frame.
-    if !is_safe_point(&m, context) || !unsafe { arch::make_frame_movable(context) } {
+    if !is_safe_point(&m, context) || unsafe { arch::make_frame_movable(context) }.is_err() {
         return m.signal_timer.signal_at_tick();
     }
     let _unscheduled = sim::Unscheduled::new();

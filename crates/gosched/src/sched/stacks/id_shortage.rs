@@ -47,6 +47,6 @@ pub(in crate::sched) fn discard_unused_stack() {
     let unused = G::current().stack().start..(here - page) / page * page;
     if !unused.is_empty() {
         // SAFETY: the range is in the caller's own stack, and no live frame is in it.
-        unsafe { memory::discard(unused) };
+        let _ = unsafe { memory::discard(unused) };
     }
 }

@@ -5,13 +5,10 @@ use std::ffi::{c_int, c_void};
 use crate::sched::G;
 use crate::slot::GUARD_BYTES;
 use crate::sys::arch;
-use crate::sys::signal::{self, Chain};
+use crate::sys::signal::{self, Chain, SIGNAL_FRAME_BYTES};
 use crate::sys::text::report;
 
 static SIGSEGV: Chain = Chain::new();
-
-/// The most that the kernel needs to deliver a signal.
-const SIGNAL_FRAME_BYTES: usize = 16 << 10;
 
 pub(in crate::sched) fn install() {
     // SAFETY: the handler only reads the faulting thread's own G, and writes to standard error.

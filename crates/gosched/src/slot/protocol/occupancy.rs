@@ -12,6 +12,8 @@
 //! 3. run it unless `unguarded`        3. take the guard unless `on_cpu`
 //! ```
 
+#![forbid(unsafe_code)]
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use super::env::{AtomicBool, heavy_fence, light_fence};

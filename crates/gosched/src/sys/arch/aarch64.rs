@@ -135,8 +135,8 @@ pub(crate) fn prefetch(address: usize) {
 
 /// Where a signal interrupted its thread.
 pub(crate) fn interrupted_at(context: &libc::ucontext_t) -> Context {
-    let machine = &context.uc_mcontext;
-    let [sp, pc, frame, base] = [machine.sp, machine.pc, machine.regs[29], machine.regs[19]].map(|word| word as usize);
+    let saved = &context.uc_mcontext;
+    let [sp, pc, frame, base] = [saved.sp, saved.pc, saved.regs[29], saved.regs[19]].map(|word| word as usize);
     Context { sp, pc, frame, base }
 }
 

@@ -15,7 +15,7 @@ pub(crate) const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::AArch64;
 const SVC: u32 = 0xd400_0001;
 
 impl Registers {
-    /// The caller's own, which describe its stack until it returns.
+    /// The caller's own registers, which describe its stack until it returns.
     #[inline(always)]
     pub(crate) fn here() -> Registers {
         let (pc, sp, frame, base);
@@ -30,15 +30,18 @@ impl Registers {
         Registers::from(Context { sp, pc, frame, base })
     }
 
-    /// Those of the code that a signal interrupted.
+    /// The registers of the code that a signal interrupted.
     pub(crate) fn interrupted(context: &libc::ucontext_t) -> Registers {
-        let machine = &context.uc_mcontext;
-        let mut registers = Registers::new(machine.pc as usize, machine.sp as usize);
-        (0..).zip(machine.regs).for_each(|(number, value)| registers.set(number, Some(value as usize)));
+        let saved = &context.uc_mcontext;
+        let mut registers = Registers::new(saved.pc as usize, saved.sp as usize);
+        for (number, value) in (0..).zip(saved.regs) {
+            registers.set(number, Some(value as usize));
+        }
         registers
     }
 
-    /// The same, if these are at a handler's return, for which the kernel has no unwind table.
+    /// The registers of the interrupted code, if these are at a handler's return. The kernel has no unwind table for
+    /// that.
     pub(crate) fn behind_signal(&self, mut read: impl FnMut(usize) -> Option<usize>) -> Option<Registers> {
         /// The tag and the size of the record that follows the general registers.
         const FPSIMD_HEADER: usize = 528 << 32 | 0x4650_8001;
@@ -46,9 +49,13 @@ impl Registers {
         let saved = self.get(NUMBERS.stack)?.checked_add(SAVED)?;
         // x0 to x30, sp, pc, the status, and padding.
         let mut word = |index: usize| read(saved.wrapping_add(8 * index));
-        (word(35)? == FPSIMD_HEADER).then_some(())?;
+        if word(35)? != FPSIMD_HEADER {
+            return None;
+        }
         let mut registers = Registers::new(word(32)?, word(31)?);
-        Registers::FOLLOWED.into_iter().for_each(|number| registers.set(number, word(number.into())));
+        for number in Registers::FOLLOWED {
+            registers.set(number, word(number.into()));
+        }
         Some(registers)
     }
 }
@@ -66,7 +73,10 @@ pub(crate) fn callee(return_address: usize, mut read: impl FnMut(usize) -> Optio
     const BL: u32 = 0b10_0101;
     let call = return_address.checked_sub(4)?;
     let instruction = (read(call & !7)? >> (8 * (call % 8))) as u32;
-    (instruction >> 26 == BL).then(|| call.wrapping_add_signed(((instruction << 6) as i32 >> 4) as isize))
+    if instruction >> 26 != BL {
+        return None;
+    }
+    Some(call.wrapping_add_signed(((instruction << 6) as i32 >> 4) as isize))
 }
 
 /// How the instruction at `address`, whose bytes begin `code`, may leave its function other than by a call or a return.
@@ -82,7 +92,8 @@ pub(crate) fn exit_at(address: usize, code: &[u8], _read: impl FnMut(usize) -> O
 
 /// Whether a signal found its thread waiting in a system call, which is now to be restarted or to fail with `EINTR`.
 pub(crate) fn was_waiting(context: &libc::ucontext_t) -> bool {
-    let (pc, failed) = (context.uc_mcontext.pc as *const u32, context.uc_mcontext.regs[0] == -libc::EINTR as u64);
+    let pc = context.uc_mcontext.pc as *const u32;
+    let failed = context.uc_mcontext.regs[0] == -libc::EINTR as u64;
     // SAFETY: the thread was running this code, and we stay within its page. A restart steps back to the instruction.
     unsafe { pc.read() == SVC || failed && !pc.addr().is_multiple_of(4096) && pc.sub(1).read() == SVC }
 }

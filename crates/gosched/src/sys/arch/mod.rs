@@ -1,5 +1,5 @@
-//! What differs between processors. Each has three files that offer the same items: one to switch, one to unwind, and one
-//! for signal frames.
+//! What differs between processors. Each has three files that offer the same items: one to switch, one to unwind, and
+//! one for signal frames.
 
 #[cfg_attr(target_arch = "aarch64", path = "aarch64_frame.rs")]
 #[cfg_attr(target_arch = "x86_64", path = "x86_64_frame.rs")]
@@ -49,6 +49,9 @@ pub(crate) struct ThreadAbi {
     pub(crate) reserved_bytes: usize,
     pub(crate) head_bytes: usize,
 }
+
+/// A signal's frame that only the thread which took the signal can restore.
+pub(crate) struct ImmovableFrame;
 
 /// The kernel's `struct sigaction`, which is not libc's.
 #[repr(C)]

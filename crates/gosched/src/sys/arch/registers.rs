@@ -1,5 +1,7 @@
 //! The registers that an unwinder follows.
 
+#![forbid(unsafe_code)]
+
 use super::{Context, NUMBERS};
 
 /// A processor's DWARF numbers.
@@ -22,8 +24,8 @@ pub(crate) struct Registers {
 impl Registers {
     pub(crate) const STACK_POINTER: u16 = NUMBERS.stack;
 
-    /// Those that are followed from frame to frame: the return address, then all that a frame's address may depend on
-    /// at a call.
+    /// The registers that are followed from frame to frame: the return address, then all that a frame's address may
+    /// depend on at a call.
     pub(crate) const FOLLOWED: [u16; 3] = [NUMBERS.return_address, NUMBERS.frame, NUMBERS.base];
 
     #[inline]
@@ -47,7 +49,8 @@ impl Registers {
     /// Moves to the caller's frame, in which only the stack pointer and those followed are known.
     #[inline]
     pub(crate) fn ascend(&mut self, sp: usize, [pc, frame, base]: [Option<usize>; 3]) {
-        (self.pc, self.known) = (pc.map_or(0, super::without_signature), 0);
+        self.pc = pc.map_or(0, super::without_signature);
+        self.known = 0;
         self.set(NUMBERS.stack, Some(sp));
         self.set(NUMBERS.frame, frame);
         self.set(NUMBERS.base, base);

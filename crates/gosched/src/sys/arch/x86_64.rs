@@ -100,7 +100,8 @@ pub(crate) unsafe fn call_with_thread_pointer(tp: usize, handler: usize, argumen
 /// The settings of the floating-point units, without the flags that arithmetic raises. A switch leaves them alone.
 pub(crate) fn float_settings() -> u64 {
     const RAISED_FLAGS: u32 = 0x3f;
-    let (mut sse, mut x87) = (0u32, 0u16);
+    let mut sse = 0u32;
+    let mut x87 = 0u16;
     // SAFETY: each instruction writes its one variable.
     unsafe {
         asm!("stmxcsr [{}]", "fnstcw [{}]", in(reg) &mut sse, in(reg) &mut x87, options(nostack, preserves_flags))

@@ -8,6 +8,8 @@ use std::arch::x86_64::{__cpuid_count, _xgetbv};
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
+use super::ImmovableFrame;
+
 /// The state components that a thread gets only on first use: the tiles' contents.
 const ON_DEMAND: u64 = 1 << 18;
 
@@ -30,7 +32,7 @@ struct State {
     in_use: u64,
 }
 
-/// Call it once, before any signal whose frame is to move.
+/// Learns the usual size of a frame. Call it once, before any signal whose frame is to move.
 pub(crate) fn study_signal_frames() {
     const LEGACY_AND_HEADER_BYTES: u32 = 576;
     if !is_x86_feature_detected!("xsave") {
@@ -45,25 +47,25 @@ pub(crate) fn study_signal_frames() {
     USUAL_BYTES.store(bytes, Relaxed);
 }
 
-/// Makes a frame one that any thread can restore. Says whether it could, which it cannot while tiles are in use.
+/// Makes a frame one that any thread can restore. Fails while tiles are in use.
 ///
 /// # Safety
 /// `context` must be the one that the kernel gave the calling handler.
-pub(crate) unsafe fn make_frame_movable(context: &mut libc::ucontext_t) -> bool {
+pub(crate) unsafe fn make_frame_movable(context: &mut libc::ucontext_t) -> Result<(), ImmovableFrame> {
     let state = context.uc_mcontext.fpregs.cast::<State>();
     let usual_bytes = USUAL_BYTES.load(Relaxed);
     // SAFETY: the state has the size that it says, and the new end magic goes inside it, on a component that is unused.
     unsafe {
         if state.is_null() || (*state).magic != START_MAGIC || usual_bytes == 0 || (*state).bytes <= usual_bytes {
-            return true;
+            return Ok(());
         }
         if (*state).in_use & ON_DEMAND != 0 {
-            return false;
+            return Err(ImmovableFrame);
         }
         (*state).components &= !ON_DEMAND;
         (*state).bytes = usual_bytes;
         (*state).bytes_with_end_magic = usual_bytes + size_of_val(&END_MAGIC) as u32;
         state.byte_add(usual_bytes as usize).cast::<u32>().write_unaligned(END_MAGIC);
     }
-    true
+    Ok(())
 }

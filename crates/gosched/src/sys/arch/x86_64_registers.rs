@@ -12,7 +12,7 @@ pub(super) const NUMBERS: Numbers = Numbers { stack: 7, frame: 6, base: 3, retur
 pub(crate) const DWARF_VENDOR: gimli::Vendor = gimli::Vendor::Default;
 
 impl Registers {
-    /// The caller's own, which describe its stack until it returns.
+    /// The caller's own registers, which describe its stack until it returns.
     #[inline(always)]
     pub(crate) fn here() -> Registers {
         let (pc, sp, frame, base);
@@ -27,7 +27,7 @@ impl Registers {
         Registers::from(Context { sp, pc, frame, base })
     }
 
-    /// Those of the code that a signal interrupted.
+    /// The registers of the code that a signal interrupted.
     pub(crate) fn interrupted(context: &libc::ucontext_t) -> Registers {
         use libc::*;
         const BY_NUMBER: [c_int; 16] = [
@@ -36,11 +36,13 @@ impl Registers {
         ];
         let read = |name: c_int| context.uc_mcontext.gregs[name as usize] as usize;
         let mut registers = Registers::new(read(REG_RIP), 0);
-        (0..).zip(BY_NUMBER).for_each(|(number, name)| registers.set(number, Some(read(name))));
+        for (number, name) in (0..).zip(BY_NUMBER) {
+            registers.set(number, Some(read(name)));
+        }
         registers
     }
 
-    /// Never needed, because glibc's tables describe a handler's return.
+    /// Always None, because glibc's tables describe a handler's return.
     pub(crate) fn behind_signal(&self, _read: impl FnMut(usize) -> Option<usize>) -> Option<Registers> {
         None
     }

@@ -1,5 +1,7 @@
 //! Waiting for a `#[gosched::test]`: for its body, and then for the goroutines that it has left running.
 
+#![forbid(unsafe_code)]
+
 use std::time::{Duration, Instant};
 
 use super::{Dump, Goroutine, State};
@@ -8,21 +10,22 @@ use crate::goroutine::under_test::RunningTest;
 use crate::sched::{WaitReason, registry};
 
 /// How often a test is looked at, to see whether it is stuck.
-const LOOK_EVERY: Duration = Duration::from_millis(500);
+const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
 /// How long a test's end waits for a goroutine that is running, which may be one that never stops.
-const PATIENCE_WITH_RUNNING: Duration = Duration::from_millis(500);
+const RUNNING_TIMEOUT: Duration = Duration::from_millis(500);
 
-/// The same for one that has begun to panic. Printing the first backtrace can take seconds.
-const PATIENCE_WITH_UNWINDING: Duration = Duration::from_secs(5);
+/// How long a test's end waits for a goroutine that has begun to panic.
+/// Printing the first backtrace can take seconds.
+const UNWINDING_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Waits until `body_ended` disconnects. Fails, with a report, if the test gets stuck first.
 pub(crate) fn wait_for_body(test: &RunningTest, body_ended: &Receiver<()>) -> Result<(), String> {
     #[cfg(goroutines)]
-    let mut watch = super::deadlock::StuckWatch::new(test.runtime);
-    while body_ended.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
+    let mut detector = super::deadlock::StuckDetector::new(test.runtime);
+    while body_ended.recv_timeout(CHECK_INTERVAL) == Err(RecvTimeoutError::Timeout) {
         #[cfg(goroutines)]
-        watch.check()?;
+        detector.check()?;
     }
     #[cfg(not(goroutines))]
     let _ = test;
@@ -40,21 +43,22 @@ pub(crate) fn wait_until_settled(test: &RunningTest) {
     while quiet_looks < 2 && has_goroutines() {
         let dump = Dump::take(false, Some(test.runtime));
         let waited = start.elapsed();
-        let is_busy = dump.goroutines().iter().any(|goroutine| waited < patience_with(test, goroutine));
+        let is_busy = dump.goroutines().iter().any(|goroutine| waited < timeout_for(test, goroutine));
         quiet_looks = if is_busy { 0 } else { quiet_looks + 1 };
         std::thread::sleep(Duration::from_millis(1));
     }
 }
 
-fn patience_with(test: &RunningTest, goroutine: &Goroutine) -> Duration {
+/// How long a test's end waits for this goroutine.
+fn timeout_for(test: &RunningTest, goroutine: &Goroutine) -> Duration {
     // Printing a panic takes std's locks. Any other wait with no timeout suggests that the panic was caught.
     let is_idle = goroutine
         .wait
         .is_some_and(|(wait, _)| wait.reason != WaitReason::Futex && super::deadlock::needs_a_waker(&wait));
     if !is_idle && test.may_be_unwinding(goroutine.id().as_u64()) {
-        PATIENCE_WITH_UNWINDING
+        UNWINDING_TIMEOUT
     } else if matches!(goroutine.state(), State::Running | State::Runnable) || is_just_woken(goroutine) {
-        PATIENCE_WITH_RUNNING
+        RUNNING_TIMEOUT
     } else {
         Duration::ZERO
     }
