@@ -34,7 +34,6 @@ pub use current::{
 };
 pub use default_runtime::run;
 pub use handle::JoinHandle;
-pub(crate) use packet::{evict_joiner, for_each_awaiting};
 pub use runtime::Runtime;
 #[allow(unused_imports, reason = "only simulations need it")]
 pub(crate) use runtime::expect_started;

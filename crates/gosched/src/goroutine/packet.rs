@@ -1,6 +1,6 @@
 //! A goroutine's one allocation, which holds its closure and then its result.
 //!
-//! The goroutine and its handle share it. Whichever lets go last, as [`Stage`] tells, frees it.
+//! The goroutine and its handle share it. Whichever lets go last, as the [`Header`] tells, frees it.
 
 use std::cell::UnsafeCell;
 use std::mem::ManuallyDrop;
@@ -10,36 +10,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 use std::thread::Result;
 
-use super::scope::ScopeCount;
 use super::under_test;
 use crate::contain::{TaskWaker, discard};
-use crate::sched::{self, G, Lock, Options, Section, Task, Wait, WaitReason, Waiter, Wakeup};
+use crate::sched::{self, Options, Section, Task, Wait, WaitReason, Waiter};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
-use crate::waitgraph::{self, Me, Target, Waiting};
-
-#[derive(Clone, Copy)]
-enum Stage {
-    Running,
-    /// Running, and the handle waits for it.
-    Joined(Ref<Waiting>),
-    /// Running, and an async task has polled the handle.
-    Awaited(NonNull<Waiter>),
-    /// Running, and the handle has gone.
-    Detached,
-    /// The result is there, and the goroutine has let go.
-    Finished,
-}
-
-// SAFETY: a waiter may be claimed from any thread.
-unsafe impl Send for Stage {}
-
-#[repr(C)]
-struct Header {
-    task: Task,
-    stage: Lock<Stage>,
-    scope: Option<Ref<ScopeCount>>,
-}
+use crate::waitgraph::Local;
+use crate::waitgraph::join::{Handle, Header, Progress, ScopeCount};
 
 #[repr(C)]
 struct Packet<F, T> {
@@ -56,8 +33,10 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
     /// The task's body.
     unsafe fn run(task: NonNull<Task>, section: &Section) {
         let this = task.cast::<Self>();
-        // SAFETY: the packet is valid until the stage is `Finished`, and its payload is ours until then.
-        let (header, payload) = unsafe { (Ref::new(task.cast::<Header>()), this.as_ref().payload.get()) };
+        // SAFETY: the packet is valid until `Header::finish`, and the reference is not used after that.
+        let header = unsafe { task.cast::<Header>().as_ref() };
+        // SAFETY: the payload is ours until `Header::finish`.
+        let payload = unsafe { this.as_ref().payload.get() };
         let panicked = section.outside(|| {
             // SAFETY: the payload holds the closure, which is taken once.
             let result = catch_unwind(AssertUnwindSafe(|| unsafe { ManuallyDrop::take(&mut (*payload).closure)() }));
@@ -77,34 +56,30 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
         });
         let scope = header.scope;
         if header.task.is_participant.load(Relaxed) {
-            Me::get().leave(section);
+            Local::get().leave(section);
         }
         sched::end_goroutine(section);
-        let mut stage = header.stage.lock(section);
-        let before = std::mem::replace(&mut *stage, Stage::Finished);
-        let joiner = match before {
-            Stage::Joined(waiting) => waiting.waiter.claim(0),
-            // SAFETY: the handle takes its waiter back under this lock before it lets that go.
-            Stage::Awaited(waiter) => unsafe { waiter.as_ref() }.claim(0),
-            _ => None,
-        };
-        drop(stage);
-        if let Some(joiner) = joiner {
-            joiner.wake(section);
-            if let Stage::Awaited(_) = before {
+        // SAFETY: this is the goroutine, at its end.
+        match unsafe { Header::finish(Ref::new(task.cast()), section) } {
+            Handle::Held => {}
+            Handle::Joined(joiner) => joiner.wake(section),
+            Handle::Awaited(joiner) => {
+                joiner.wake(section);
                 // The task's waker may have used a lock.
-                Me::get().leave(section);
+                Local::get().leave(section);
             }
-        } else if let Stage::Detached = before {
-            // SAFETY: the handle has gone, so the packet is ours.
-            section.outside(|| discard_unjoined(unsafe { Self::into_result(task) }, scope));
-            if std::mem::needs_drop::<T>() || panicked {
-                // Its destructor may have used a lock.
-                Me::get().leave(section);
+            Handle::Dropped => {
+                // SAFETY: the handle has gone, so the packet is ours.
+                section.outside(|| discard_unjoined(unsafe { Self::into_result(task) }, scope));
+                if std::mem::needs_drop::<T>() || panicked {
+                    // The result's destructor may have used a lock.
+                    Local::get().leave(section);
+                }
             }
         }
         if let Some(scope) = scope {
-            ScopeCount::leave(scope, section, panicked);
+            // SAFETY: the spawner counted this goroutine in.
+            unsafe { ScopeCount::leave(scope, section, panicked) };
         }
     }
 
@@ -158,29 +133,37 @@ impl<T> Share<T> {
     where
         T: Send,
     {
-        let header = Header { task: Task::new(Packet::<F, T>::run, options), stage: Lock::new(Stage::Running), scope };
+        let header = Header::new(Task::new(Packet::<F, T>::run, options), scope);
         let payload = UnsafeCell::new(Payload::<F, T> { closure: ManuallyDrop::new(closure) });
         let packet = NonNull::from(Box::leak(Box::new(Packet { header, payload })));
         // SAFETY: the packet lasts until both sides have let go. If the task never starts, it is still ours alone.
         unsafe {
-            start(Ref::new(packet.cast()))
-                .inspect_err(|_| ManuallyDrop::drop(&mut Box::from_raw(packet.as_ptr()).payload.get_mut().closure))?;
+            if let Err(error) = start(Ref::new(packet.cast())) {
+                ManuallyDrop::drop(&mut Box::from_raw(packet.as_ptr()).payload.get_mut().closure);
+                return Err(error);
+            }
             Ok(Share { header: Ref::new(packet.cast()), into_result: Packet::<F, T>::into_result, polled: None })
         }
     }
 
+    #[inline(always)]
+    fn header(&self) -> &Header {
+        // SAFETY: the packet lasts until the handle has given up its share.
+        unsafe { self.header.get() }
+    }
+
     pub(super) fn task(&self) -> &Task {
-        &self.header.task
+        &self.header().task
     }
 
     pub(super) fn is_finished(&self) -> bool {
-        matches!(*self.header.stage.lock(&Section::enter()), Stage::Finished)
+        self.header().is_finished()
     }
 
     #[inline]
     #[track_caller]
     pub(super) fn join(self, may_unwind: bool) -> Result<T> {
-        if let Err(deadlock) = wait_until_finished(&self.header, Wait::new(WaitReason::Join, Time::NEVER), may_unwind) {
+        if let Err(deadlock) = self.header().wait_until_finished(Wait::new(WaitReason::Join, Time::NEVER), may_unwind) {
             resume_unwind(deadlock);
         }
         // SAFETY: we have just waited for that.
@@ -191,9 +174,13 @@ impl<T> Share<T> {
     pub(super) fn poll(&mut self, waker: &Waker) -> Poll<()> {
         let waiter = Waiter::for_task(TaskWaker::clone_of(waker), Wait::new(WaitReason::Join, Time::NEVER));
         let waiter = NonNull::from(Box::leak(Box::new(waiter)));
-        let finished = advance(&self.header, Stage::Awaited(waiter));
+        // SAFETY: the share keeps the waiter until the next poll, its own drop, or the goroutine's end.
+        let progress = unsafe { self.header().notify_at_end(waiter) };
         self.replace_polled(Some(waiter));
-        if finished { Poll::Ready(()) } else { Poll::Pending }
+        match progress {
+            Progress::Finished => Poll::Ready(()),
+            Progress::Running => Poll::Pending,
+        }
     }
 
     /// The goroutine must no longer be able to reach the old waiter.
@@ -211,7 +198,7 @@ impl<T> Share<T> {
     pub(super) unsafe fn take_result(self) -> Result<T> {
         let mut this = ManuallyDrop::new(self);
         this.replace_polled(None);
-        let id = this.header.task.id();
+        let id = this.task().id();
         // SAFETY: the goroutine has let go, and we consume the only share.
         let result = unsafe { (this.into_result)(this.header.as_ptr().cast()) };
         if result.is_err() {
@@ -224,71 +211,12 @@ impl<T> Share<T> {
 impl<T> Drop for Share<T> {
     #[inline]
     fn drop(&mut self) {
-        let finished = advance(&self.header, Stage::Detached);
+        let progress = self.header().detach();
         self.replace_polled(None);
-        if finished {
-            let scope = self.header.scope;
+        if progress == Progress::Finished {
+            let scope = self.header().scope;
             // SAFETY: the goroutine has let go, and this was the only share.
             discard_unjoined(unsafe { (self.into_result)(self.header.as_ptr().cast()) }, scope);
         }
     }
-}
-
-/// Moves the handle's side to `next`, unless the goroutine has finished. Says whether it has.
-#[inline]
-fn advance(header: &Header, next: Stage) -> bool {
-    let section = Section::enter();
-    let mut stage = header.stage.lock(&section);
-    let finished = matches!(*stage, Stage::Finished);
-    if !finished {
-        *stage = next;
-    }
-    finished
-}
-
-/// Fails, with the goroutine still running, only if it `may_unwind` and is found on a cycle.
-fn wait_until_finished(header: &Header, wait: Wait, may_unwind: bool) -> std::result::Result<(), waitgraph::Payload> {
-    let caller = G::current().task();
-    let is_listed = caller.is_some_and(|caller| caller.id() != header.task.parent);
-    if is_listed {
-        Me::get().token();
-    }
-    let section = Section::enter();
-    // SAFETY: the caller's share keeps the packet. The lock below comes between this and reading our priority.
-    caller.inspect(|caller| unsafe { caller.blocked_on.begin_join(&header.task) });
-    let mut stage = header.stage.lock(&section);
-    let verdict = if matches!(*stage, Stage::Finished) {
-        drop(stage);
-        Ok(())
-    } else {
-        let waiting = Waiting::new(&section, wait, Target::End, may_unwind);
-        // SAFETY: whoever claims it takes it out of the stage.
-        *stage = Stage::Joined(unsafe { waiting.share() });
-        drop(stage);
-        waiting.park_in_join(&section, &header.task, is_listed);
-        waiting.verdict()
-    };
-    caller.inspect(|caller| caller.blocked_on.end_join());
-    verdict
-}
-
-fn header_of(task: Ref<Task>) -> Ref<Header> {
-    // SAFETY: every task is the first field of a header.
-    unsafe { Ref::new(task.as_ptr().cast()) }
-}
-
-/// Visits the join and the scope that wait for a goroutine. They stay valid for as long as it cannot end.
-pub(crate) fn for_each_awaiting(section: &Section, task: Ref<Task>, visit: impl FnMut(Ref<Waiting>)) {
-    let header = header_of(task);
-    let joiner = if let Stage::Joined(waiting) = *header.stage.lock(section) { Some(waiting) } else { None };
-    joiner.into_iter().chain(header.scope.and_then(|scope| scope.owner(section))).for_each(visit);
-}
-
-/// Claims the join that waits for a goroutine, though that has not ended. The caller must give it a verdict.
-pub(crate) fn evict_joiner(section: &Section, task: Ref<Task>, token: usize) -> Option<Wakeup> {
-    let header = header_of(task);
-    let mut stage = header.stage.lock(section);
-    let Stage::Joined(waiting) = *stage else { return None };
-    *stage = Stage::Running;
-    waiting.waiter.claim(token)
 }

@@ -3,18 +3,16 @@
 use std::marker::PhantomData;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicIsize;
-use std::sync::atomic::Ordering::Relaxed;
 use std::{fmt, io, thread};
 
 use super::runtime::current;
 use super::spawn::expect_spawned;
 use super::{Builder, GoroutineId, JoinHandle};
 use crate::contain::discard;
-use crate::sched::{Lock, Section, Wait, WaitReason};
+use crate::sched::{Section, Wait, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
-use crate::waitgraph::{Target, Waiting};
+use crate::waitgraph::join::ScopeCount;
 
 /// Runs `f`, which may start goroutines that borrow local data, and waits for them all before it returns.
 ///
@@ -34,12 +32,12 @@ pub fn scope<'env, F, T>(f: F) -> T
 where
     F: for<'scope> FnOnce(&'scope Scope<'scope, 'env>) -> T,
 {
-    let scope = Scope { census: ScopeCount::default(), scope: PhantomData, env: PhantomData };
+    let scope = Scope { count: ScopeCount::default(), scope: PhantomData, env: PhantomData };
     let result = catch_unwind(AssertUnwindSafe(|| f(&scope)));
-    scope.census.wait_until_empty(Wait::new(WaitReason::Scope, Time::NEVER));
+    scope.count.wait_until_empty(Wait::new(WaitReason::Scope, Time::NEVER));
     match result {
         Err(panic) => resume_unwind(panic),
-        Ok(value) if scope.census.unseen_panics.load(Relaxed) > 0 => {
+        Ok(value) if scope.count.has_unjoined_panics() => {
             discard(value);
             panic!("a scoped goroutine panicked")
         }
@@ -49,7 +47,7 @@ where
 
 /// Starts goroutines that may borrow anything that outlives the call to [`scope`].
 pub struct Scope<'scope, 'env: 'scope> {
-    census: ScopeCount,
+    count: ScopeCount,
     /// Both are invariant, so that neither can be shortened to let a shorter borrow in.
     scope: PhantomData<&'scope mut &'scope ()>,
     env: PhantomData<&'env mut &'env ()>,
@@ -86,26 +84,28 @@ impl Builder {
         struct Reservation(Ref<ScopeCount>);
         impl Drop for Reservation {
             fn drop(&mut self) {
-                ScopeCount::leave(self.0, &Section::enter(), false);
+                // SAFETY: a reservation stands for one call of `enter`, for a goroutine that has not started.
+                unsafe { ScopeCount::leave(self.0, &Section::enter(), false) };
             }
         }
-        let (runtime, census) = (current()?, &scope.census);
-        census.members.lock(&Section::enter()).count += 1;
+        let runtime = current()?;
+        let count = &scope.count;
+        count.enter();
         // SAFETY: `scope` does not return, and so 'scope does not end, until everything counted has left.
         let handle = unsafe {
-            let reservation = Reservation(Ref::new(NonNull::from(census)));
+            let reservation = Reservation(Ref::new(NonNull::from(count)));
             let handle = self.spawn(runtime, Some(reservation.0), f)?;
             std::mem::forget(reservation);
             handle
         };
-        Ok(ScopedJoinHandle { handle, census })
+        Ok(ScopedJoinHandle { handle, count })
     }
 }
 
 /// The right to wait for a goroutine of a [`scope`] and take its result.
 pub struct ScopedJoinHandle<'scope, T> {
     handle: JoinHandle<T>,
-    census: &'scope ScopeCount,
+    count: &'scope ScopeCount,
 }
 
 impl<T> ScopedJoinHandle<'_, T> {
@@ -113,7 +113,11 @@ impl<T> ScopedJoinHandle<'_, T> {
     #[inline]
     #[track_caller]
     pub fn join(self) -> thread::Result<T> {
-        self.handle.join().inspect_err(|_| _ = self.census.unseen_panics.fetch_sub(1, Relaxed))
+        let result = self.handle.join();
+        if result.is_err() {
+            self.count.note_panic_joined();
+        }
+        result
     }
 
     /// Whether [`join`](Self::join) would return without waiting.
@@ -127,59 +131,9 @@ impl<T> ScopedJoinHandle<'_, T> {
     }
 }
 
-/// A scope's count of its goroutines.
-#[derive(Default)]
-pub(super) struct ScopeCount {
-    members: Lock<Members>,
-    /// The lock orders every change before the scope's one look.
-    unseen_panics: AtomicIsize,
-}
-
-#[derive(Default)]
-struct Members {
-    count: usize,
-    owner: Option<Ref<Waiting>>,
-}
-
-impl ScopeCount {
-    /// Counts a goroutine out. The census may be gone before this returns.
-    pub(super) fn leave(this: Ref<ScopeCount>, section: &Section, panicked: bool) {
-        if panicked {
-            this.unseen_panics.fetch_add(1, Relaxed);
-        }
-        let mut members = this.members.lock(section);
-        members.count -= 1;
-        let owner = if members.count == 0 { members.owner.take() } else { None };
-        drop(members);
-        if let Some(owner) = owner.and_then(|owner| owner.waiter.claim(0)) {
-            owner.wake(section);
-        }
-    }
-
-    /// The scope's last wait, if it has begun. It lasts until every goroutine has been counted out.
-    pub(super) fn owner(&self, section: &Section) -> Option<Ref<Waiting>> {
-        self.members.lock(section).owner
-    }
-
-    fn wait_until_empty(&self, wait: Wait) {
-        let section = Section::enter();
-        let mut members = self.members.lock(&section);
-        if members.count > 0 {
-            // It must not unwind: the goroutines borrow from the frames above.
-            let waiting = Waiting::new(&section, wait, Target::End, false);
-            // SAFETY: the last goroutine takes it out before it claims it.
-            members.owner = Some(unsafe { waiting.share() });
-            drop(members);
-            waiting.park_unlisted(&section);
-        }
-    }
-}
-
-impl std::panic::RefUnwindSafe for ScopeCount {}
-
 impl fmt::Debug for Scope<'_, '_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let running = self.census.members.lock(&Section::enter()).count;
+        let running = self.count.running();
         f.debug_struct("Scope").field("running", &running).finish_non_exhaustive()
     }
 }

@@ -5,10 +5,10 @@ use std::io;
 use super::JoinHandle;
 use super::packet::Share;
 use super::runtime::{Runtime, current};
-use super::scope::ScopeCount;
 use super::settings::refusal;
 use crate::sched::{self, MAX_STACK_BYTES, Options, Placement, Priority, StackClass};
 use crate::sys::pointer::Ref;
+use crate::waitgraph::join::ScopeCount;
 
 /// A smaller stack finds room as soon as the application frees a little, so asking is not worth a lock.
 const LARGE_STACK_BYTES: usize = 8 << 20;

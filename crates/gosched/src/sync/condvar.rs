@@ -32,7 +32,7 @@ use crate::sys::clock::Time;
 #[derive(Default)]
 #[doc(alias = "Cond")]
 pub struct Condvar {
-    /// Written under the list's lock. The mutex orders it for a notifier that has changed the condition.
+    /// Waiters and notifiers write this, under the list's lock. The mutex orders it for a notifier that has changed the condition.
     may_have_waiters: AtomicBool,
     waiters: Lock<WaitList<()>>,
 }
@@ -42,7 +42,7 @@ pub struct Condvar {
 pub struct WaitTimeoutResult(bool);
 
 impl WaitTimeoutResult {
-    /// Whether it did.
+    /// Whether the wait ran out of time.
     #[must_use]
     pub fn timed_out(&self) -> bool {
         self.0
@@ -52,7 +52,7 @@ impl WaitTimeoutResult {
 type Timed<'a, T> = LockResult<(MutexGuard<'a, T>, WaitTimeoutResult)>;
 
 impl Condvar {
-    /// One that nobody waits on.
+    /// A condition variable that nobody waits on.
     #[must_use]
     pub const fn new() -> Condvar {
         Condvar { may_have_waiters: AtomicBool::new(false), waiters: Lock::new(WaitList::new()) }
@@ -119,17 +119,19 @@ impl Condvar {
     #[track_caller]
     fn wait_timed<'a, T>(&self, guard: MutexGuard<'a, T>, deadline: Time) -> Timed<'a, T> {
         // SAFETY: the guard holds the lock.
-        let timed_out = unsafe { self.wait_until(&guard.mutex.raw, deadline) };
-        guard.mutex.poison.check((guard, WaitTimeoutResult(timed_out)))
+        let result = unsafe { self.wait_until(&guard.mutex.raw, deadline) };
+        guard.mutex.poison.check((guard, result))
     }
 
-    /// Says whether it timed out. It never unwinds, because the caller's guard would then unlock what it does not hold.
+    /// Unlocks `mutex`, waits, and locks it again. It never unwinds, because the caller's guard would then unlock what it
+    /// does not hold.
     ///
     /// # Safety
     /// The caller must hold `mutex`.
     #[track_caller]
-    unsafe fn wait_until(&self, mutex: &RawMutex, deadline: Time) -> bool {
+    unsafe fn wait_until(&self, mutex: &RawMutex, deadline: Time) -> WaitTimeoutResult {
         let section = Section::enter();
+        // `wait_in_list` would not do: the mutex must be unlocked between joining the list and parking.
         let waiter = Waiter::sole(&section, Wait::new(WaitReason::Condvar, deadline));
         let node = WaitNode::new(&waiter, 0, ());
         let mut waiters = self.waiters.lock(&section);
@@ -141,12 +143,13 @@ impl Condvar {
         unsafe { mutex.unlock_within(&section) };
         let timed_out = waiter.park(&section) == Outcome::TimedOut;
         if timed_out {
+            let mut waiters = self.waiters.lock(&section);
             // SAFETY: this is the list that the node went into.
-            unsafe { self.waiters.lock(&section).remove(&node) };
+            unsafe { waiters.remove(&node) };
         }
         drop(section);
         mutex.lock(WaitReason::Mutex, false);
-        timed_out
+        WaitTimeoutResult(timed_out)
     }
 
     /// Wakes the oldest waiter, if there is one.
@@ -170,7 +173,8 @@ impl Condvar {
     }
 
     fn notify(&self, most: usize) {
-        let (section, mut wakeups) = (Section::enter(), Wakeups::new());
+        let section = Section::enter();
+        let mut wakeups = Wakeups::new();
         let mut waiters = self.waiters.lock(&section);
         waiters.claim_many(most, &mut wakeups, |_, _| true);
         self.may_have_waiters.store(!waiters.is_empty(), Relaxed);

@@ -20,6 +20,9 @@
 //! assert_eq!(*TOTAL.lock().unwrap(), 5050);
 //! ```
 
+// Each public type has a file of its name. `raw_mutex` and `raw_rwlock` are the locks without their values, `poison`
+// remembers a holder's panic, and `policy/` has the heuristics. Owners, readers and queues are kept in `waitgraph/`.
+
 /// Implements `Debug` and `Display` for a guard, as its value does.
 macro_rules! format_as_target {
     ($guard:ident) => {
@@ -96,8 +99,9 @@ mod condvar;
 mod group;
 mod mutex;
 mod poison;
+mod policy;
 mod pool;
-pub(crate) mod raw_mutex;
+mod raw_mutex;
 mod raw_rwlock;
 mod rwlock;
 mod semaphore;

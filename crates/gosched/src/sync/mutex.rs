@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut};
 use std::sync::{LockResult, TryLockError, TryLockResult};
 
-use super::poison::{Poison, Tenure};
+use super::poison::{PanicCheck, Poison};
 use super::raw_mutex::RawMutex;
 use crate::sched::WaitReason;
 
@@ -64,7 +64,11 @@ impl<T: ?Sized> Mutex<T> {
     /// For a caller that has just taken the lock.
     #[inline(always)]
     fn guard(&self) -> LockResult<MutexGuard<'_, T>> {
-        self.poison.check(MutexGuard { mutex: self, tenure: Tenure::begin(), _stays_with_its_owner: PhantomData })
+        self.poison.check(MutexGuard {
+            mutex: self,
+            panic_check: PanicCheck::begin(),
+            _stays_with_its_owner: PhantomData,
+        })
     }
 }
 
@@ -82,7 +86,7 @@ impl<T: ?Sized> Mutex<T> {
 #[doc(alias = "Unlock")]
 pub struct MutexGuard<'a, T: ?Sized + 'a> {
     pub(super) mutex: &'a Mutex<T>,
-    tenure: Tenure,
+    panic_check: PanicCheck,
     _stays_with_its_owner: PhantomData<*const ()>,
 }
 
@@ -112,7 +116,7 @@ impl<T: ?Sized> DerefMut for MutexGuard<'_, T> {
 impl<T: ?Sized> Drop for MutexGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.tenure.end(&self.mutex.poison);
+        self.panic_check.end(&self.mutex.poison);
         // SAFETY: the guard holds the lock.
         unsafe { self.mutex.raw.unlock() };
     }

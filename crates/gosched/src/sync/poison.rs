@@ -1,23 +1,25 @@
 //! Remembering that a lock's holder panicked.
 
+#![forbid(unsafe_code)]
+
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{LockResult, PoisonError};
 use std::thread::panicking;
 
-/// The lock orders its changes.
+/// A holder that panics sets the flag, and anybody may clear it. The lock orders its changes.
 pub(super) struct Poison(AtomicBool);
 
-/// A panic that began before the lock was taken does not poison it.
+/// Poisons a lock if its holder starts to panic. A panic that began before the lock was taken does not count.
 #[derive(Clone, Copy)]
-pub(super) struct Tenure {
+pub(super) struct PanicCheck {
     was_panicking: bool,
 }
 
-impl Tenure {
+impl PanicCheck {
     #[inline(always)]
-    pub(super) fn begin() -> Tenure {
-        Tenure { was_panicking: panicking() }
+    pub(super) fn begin() -> PanicCheck {
+        PanicCheck { was_panicking: panicking() }
     }
 
     #[inline(always)]

@@ -20,8 +20,8 @@ use crate::sys::{cpus, futex, heap};
 /// A value is dropped once it has gone unused from one trim to the next.
 const TRIM_EVERY: Duration = Duration::from_secs(2);
 
-/// A power of two.
-static SHELVES: LazyLock<usize> = LazyLock::new(|| cpus::available().max(4).next_power_of_two());
+/// How many shards a pool has, which is a power of two.
+static SHARDS: LazyLock<usize> = LazyLock::new(|| cpus::available().max(4).next_power_of_two());
 
 /// Keeps values that are costly to make, such as buffers, so that they can be used again.
 ///
@@ -44,12 +44,12 @@ pub struct Pool<T: Send + 'static> {
 }
 
 struct Store<T> {
-    /// Whether the trimmer knows of it. Whoever stocks a shelf then looks at this.
+    /// Whether the trimmer knows of the store. Whoever adds to a shard then sets this, and the trimmer clears it.
     is_listed: AtomicBool,
-    shelves: Box<[CachePadded<Shelf<T>>]>,
+    shards: Box<[CachePadded<Shard<T>>]>,
 }
 
-struct Shelf<T> {
+struct Shard<T> {
     /// The newest value. Nobody waits for this lock, so it needs no section and its holder may be preempted.
     top: SpinLock<Top<T>>,
     rest: Lock<Stack<T>>,
@@ -74,27 +74,29 @@ impl<T> Drop for Top<T> {
 
 impl<T> Drop for Stack<T> {
     fn drop(&mut self) {
-        self.values.drain(..).for_each(discard);
+        for value in self.values.drain(..) {
+            discard(value);
+        }
     }
 }
 
 impl<T: Send + 'static> Pool<T> {
     /// An empty pool, which calls `make` whenever it has no value to give.
     pub fn new(make: impl Fn() -> T + Send + Sync + 'static) -> Pool<T> {
-        let shelf = |_| {
-            CachePadded::new(Shelf {
+        let shard = |_| {
+            CachePadded::new(Shard {
                 top: SpinLock::new(Top { value: None, is_fresh: false }),
                 rest: Lock::new(Stack { values: heap::vec(), stale: 0 }),
             })
         };
-        let store = Store { is_listed: AtomicBool::new(false), shelves: (0..*SHELVES).map(shelf).collect() };
+        let store = Store { is_listed: AtomicBool::new(false), shards: (0..*SHARDS).map(shard).collect() };
         Pool { make: Box::new(make), store: Arc::new(store) }
     }
 
     /// Takes a value, or makes one. Dropping the result gives it back.
     #[inline(always)]
     pub fn get(&self) -> Pooled<'_, T> {
-        let kept = self.store.own_shelf().top.try_lock().and_then(|mut top| top.value.take());
+        let kept = self.store.own_shard().top.try_lock().and_then(|mut top| top.value.take());
         Pooled { value: ManuallyDrop::new(kept.unwrap_or_else(|| self.get_shared())), pool: self }
     }
 
@@ -107,14 +109,14 @@ impl<T: Send + 'static> Pool<T> {
     #[inline(always)]
     pub fn put(&self, value: T) {
         let mut spare = Some(value);
-        if let Some(mut top) = self.store.own_shelf().top.try_lock() {
+        if let Some(mut top) = self.store.own_shard().top.try_lock() {
             std::mem::swap(&mut top.value, &mut spare);
             top.is_fresh = true;
         }
         if let Some(spare) = spare {
             self.store.push(spare);
         }
-        // The trimmer clears this and then locks every shelf, so it finds the value or we find this clear.
+        // The trimmer clears this and then locks every shard, so it finds the value or we find this clear.
         if !self.store.is_listed.load(Relaxed) {
             self.list();
         }
@@ -126,7 +128,7 @@ impl<T: Send + 'static> Pool<T> {
         if sched::sim::is_active() {
             return;
         }
-        if !self.store.is_listed.swap(true, Relaxed) && !list(Arc::downgrade(&self.store) as Weak<dyn Trim>) {
+        if !self.store.is_listed.swap(true, Relaxed) && !try_list(Arc::downgrade(&self.store) as Weak<dyn Trim>) {
             self.store.is_listed.store(false, Relaxed);
         }
     }
@@ -134,26 +136,27 @@ impl<T: Send + 'static> Pool<T> {
 
 impl<T> Store<T> {
     #[inline(always)]
-    fn shelf(&self, index: usize) -> &Shelf<T> {
-        &self.shelves[index & (self.shelves.len() - 1)]
+    fn shard(&self, index: usize) -> &Shard<T> {
+        &self.shards[index & (self.shards.len() - 1)]
     }
 
     /// Where the caller's values are likely to be. Threads' control blocks are a whole number of pages apart.
     #[inline(always)]
-    fn home() -> usize {
+    fn own_index() -> usize {
         let g = G::current();
         g.last_proc().unwrap_or(g.address() >> 12)
     }
 
     #[inline(always)]
-    fn own_shelf(&self) -> &Shelf<T> {
-        self.shelf(Self::home())
+    fn own_shard(&self) -> &Shard<T> {
+        self.shard(Self::own_index())
     }
 
     fn pop(&self) -> Option<T> {
-        let (section, home) = (Section::enter(), Self::home());
-        (home..home + self.shelves.len()).find_map(|index| {
-            let mut stack = self.shelf(index).rest.lock(&section);
+        let section = Section::enter();
+        let own_index = Self::own_index();
+        (own_index..own_index + self.shards.len()).find_map(|index| {
+            let mut stack = self.shard(index).rest.lock(&section);
             let value = stack.values.pop()?;
             stack.stale = stack.stale.min(stack.values.len());
             Some(value)
@@ -163,26 +166,37 @@ impl<T> Store<T> {
     #[inline(never)]
     fn push(&self, value: T) {
         let section = Section::enter();
-        self.own_shelf().rest.lock(&section).values.push(value);
+        let mut stack = self.own_shard().rest.lock(&section);
+        stack.values.push(value);
     }
 }
 
+/// What becomes of a store that has been trimmed.
+#[derive(PartialEq, Eq)]
+enum Listing {
+    Stays,
+    Leaves,
+}
+
 trait Trim: Send + Sync {
-    /// Drops the stale values, and says whether it needs trimming again.
-    fn trim(&self) -> bool;
+    /// Drops the stale values.
+    fn trim(&self) -> Listing;
 }
 
 impl<T: Send> Trim for Store<T> {
-    fn trim(&self) -> bool {
+    fn trim(&self) -> Listing {
         self.is_listed.store(false, Relaxed);
-        let (mut stale, mut has_values, section) = (heap::vec(), false, Section::enter());
-        for shelf in &self.shelves {
-            has_values |= shelf.top.try_lock().is_none_or(|mut top| {
+        let mut stale = heap::vec();
+        let mut has_values = false;
+        let section = Section::enter();
+        for shard in &self.shards {
+            has_values |= shard.top.try_lock().is_none_or(|mut top| {
                 let is_stale = !std::mem::take(&mut top.is_fresh);
                 stale.extend(top.value.take_if(|_| is_stale));
                 top.value.is_some()
             });
-            let stack = &mut *shelf.rest.lock(&section);
+            let mut stack = shard.rest.lock(&section);
+            let stack = &mut *stack;
             stale.extend(stack.values.drain(..stack.stale));
             stack.values.shrink_to(2 * stack.values.len());
             stack.stale = stack.values.len();
@@ -190,8 +204,10 @@ impl<T: Send> Trim for Store<T> {
         }
         let stays_listed = has_values && !self.is_listed.swap(true, Relaxed);
         drop(section);
-        stale.into_iter().for_each(discard);
-        stays_listed
+        for value in stale {
+            discard(value);
+        }
+        if stays_listed { Listing::Stays } else { Listing::Leaves }
     }
 }
 
@@ -202,8 +218,8 @@ pub(crate) fn is_trimming(section: &Section) -> bool {
     LISTED.lock(section).is_some()
 }
 
-/// Fails if the trimmer is needed and cannot start.
-fn list(store: Weak<dyn Trim>) -> bool {
+/// Hands a store to the trimmer. Fails if the trimmer is needed and cannot start.
+fn try_list(store: Weak<dyn Trim>) -> bool {
     if sched::is_forked() {
         return true;
     }
@@ -216,15 +232,23 @@ fn list(store: Weak<dyn Trim>) -> bool {
     true
 }
 
+fn take_listed() -> heap::Vec<Weak<dyn Trim>> {
+    let section = Section::enter();
+    let mut listed = LISTED.lock(&section);
+    listed.replace(heap::vec()).unwrap_or_else(heap::vec)
+}
+
 fn trim_until_all_are_empty() {
     loop {
         futex::sleep_until(Time::after(TRIM_EVERY));
-        let mut stores = LISTED.lock(&Section::enter()).replace(heap::vec()).unwrap_or_else(heap::vec);
+        let mut stores = take_listed();
         // If the pool has gone meanwhile, its last values are dropped here.
-        stores.retain(|store| store.upgrade().is_some_and(|store| store.trim()));
+        stores.retain(|store| store.upgrade().is_some_and(|store| store.trim() == Listing::Stays));
         let section = Section::enter();
         let mut listed = LISTED.lock(&section);
-        listed.iter_mut().for_each(|listed| listed.append(&mut stores));
+        if let Some(listed) = &mut *listed {
+            listed.append(&mut stores);
+        }
         if listed.take_if(|listed| listed.is_empty()).is_some() {
             return;
         }

@@ -1,6 +1,6 @@
 //! A reader-writer lock with no value and no poisoning.
 //!
-//! Writers take turns through a mutex, the gate. Its owner shuts new readers out and waits for the old ones to leave.
+//! Writers take turns through a mutex, `writer`. Its owner shuts new readers out and waits for the old ones to leave.
 //! Its release admits every reader that has queued meanwhile, so neither side can starve the other.
 
 use std::panic::resume_unwind;
@@ -8,78 +8,78 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::raw_mutex::{RawMutex, spin};
+use super::policy::mutex_spin::spin;
+use super::policy::read_bias;
+use super::raw_mutex::RawMutex;
 use crate::sched::sim::scheduling_point;
 use crate::sched::{G, Lock, Priority, Section, Wait, WaitReason};
 use crate::sys::clock::Time;
-use crate::waitgraph::protocol::readers::{Readers, Slot};
-use crate::waitgraph::queue::{Queue, Request, Ticket};
-use crate::waitgraph::{Me, Party, Payload, Target};
+use crate::waitgraph::protocol::readers::{AfterRead, EarlierReaders, ReadRecord, Readers};
+use crate::waitgraph::queue::{Answer, Entry, Queue, Request};
+use crate::waitgraph::{Local, Participant, Payload, Target};
 
-/// Ending a bias costs a system call and a look at every party. A streak must have paid for that many times over.
-const STREAK: u64 = 4096;
-const STREAK_PER_PARTY: u64 = 16;
-
-/// Finding readers takes a look at every party too, so a writer waits this long before it lends them its priority.
-const PATIENCE: Duration = Duration::from_millis(1);
+/// Finding readers takes a look at every participant, so a writer waits this long before it lends them its priority.
+/// Most readers have left by then.
+const LOAN_DELAY: Duration = Duration::from_millis(1);
 
 /// Where a reader has written down that it holds the lock, if it had room to.
-pub(super) type Reading = Option<&'static Slot>;
+pub(super) type Reading = Option<&'static ReadRecord>;
 
 pub(super) struct RawRwLock {
     readers: Readers,
-    /// What slots call it, from its first read on. An address would not do: it moves, and is reused.
+    /// What read records call the lock. Its first user writes this. An address would not do: it moves, and is reused.
     name: AtomicU64,
-    /// Readers, and the gate's owner if it waits for those before them.
+    /// Readers, and the writer if it waits for those before them.
     queue: Lock<Queue>,
-    gate: RawMutex,
+    writer: RawMutex,
 }
 
 impl RawRwLock {
     pub(super) const fn new() -> RawRwLock {
         let readers = Readers { state: AtomicU64::new(0) };
-        RawRwLock { readers, name: AtomicU64::new(0), queue: Lock::new(Queue::new()), gate: RawMutex::new() }
+        RawRwLock { readers, name: AtomicU64::new(0), queue: Lock::new(Queue::new()), writer: RawMutex::new() }
     }
 
     #[inline(always)]
     fn name(&self) -> u64 {
         match self.name.load(Relaxed) {
-            0 => self.christen(),
+            0 => self.assign_name(),
             name => name,
         }
     }
 
     #[cold]
-    fn christen(&self) -> u64 {
-        let name = Me::get().new_name();
+    fn assign_name(&self) -> u64 {
+        let name = Local::get().new_name();
         self.name.compare_exchange(0, name, Relaxed, Relaxed).err().unwrap_or(name)
     }
 
-    /// What its readers' debts are filed under, which must differ from the gate's.
+    /// The address that names loans to the lock's readers. It must differ from the address of `writer`.
     fn address(&self) -> usize {
         std::ptr::from_ref(&self.readers).addr()
     }
 
     #[inline(always)]
-    fn spare_slot() -> Reading {
-        let me = Me::get();
-        me.token();
-        me.party()?.spare_slot()
+    fn spare_record() -> Reading {
+        let local = Local::get();
+        local.token();
+        local.participant()?.spare_record()
     }
 
     /// The usual case, which is small enough to inline.
     #[inline(always)]
     fn try_read_biased(&self) -> Reading {
-        Me::get().first_slot().filter(|slot| self.readers.try_enter_biased(|| self.name.load(Relaxed), slot))
+        Local::get().first_record().filter(|record| self.readers.try_enter_biased(|| self.name.load(Relaxed), record))
     }
 
     #[inline]
     pub(super) fn try_read(&self) -> Option<Reading> {
         scheduling_point();
-        let is_long = |streak: u64| streak % STREAK == STREAK - 1 && streak >= STREAK_PER_PARTY * Party::count() as u64;
-        let (slot, name) = (Self::spare_slot(), self.name());
-        let is_biased = slot.is_some_and(|slot| self.readers.try_enter_biased(|| name, slot));
-        (is_biased || self.readers.try_enter(name, slot, is_long)).then_some(slot)
+        let record = Self::spare_record();
+        let name = self.name();
+        let should_bias = |streak| read_bias::should_bias(streak, Participant::count);
+        let is_biased = record.is_some_and(|record| self.readers.try_enter_biased(|| name, record));
+        (is_biased || self.readers.try_enter(name, record, should_bias)).then_some(record)
     }
 
     #[inline(always)]
@@ -113,72 +113,79 @@ impl RawRwLock {
             if let Some(reading) = reading {
                 return reading;
             }
-            if self.wait_for_writer(wait).unwrap_or_else(|payload| resume_unwind(payload)) {
-                return self.note_counted();
+            match self.wait_for_writer(wait) {
+                Ok(Answer::Granted) => return self.note_counted(),
+                Ok(Answer::TryAgain) => reading = self.try_read(),
+                Err(payload) => resume_unwind(payload),
             }
-            reading = self.try_read();
         }
     }
 
-    /// For a reader that a writer has counted in.
+    /// Fills the record of a reader that a writer has counted in.
     fn note_counted(&self) -> Reading {
-        let slot = Self::spare_slot();
-        Readers::note_counted(self.name(), slot);
-        slot
+        let record = Self::spare_record();
+        Readers::note_counted(self.name(), record);
+        record
     }
 
-    /// Says whether the writer has admitted the caller.
-    fn wait_for_writer(&self, wait: Wait) -> Result<bool, Payload> {
-        self.gate.prepare_for_loans();
-        let (token, section) = (Me::get().token(), Section::enter());
+    fn wait_for_writer(&self, wait: Wait) -> Result<Answer, Payload> {
+        self.writer.prepare_for_loans();
+        let token = Local::get().token();
+        let section = Section::enter();
         let queue = self.queue.lock(&section);
-        if !self.readers.queue_reader() {
-            return Ok(false);
+        if !self.readers.try_queue_reader() {
+            return Ok(Answer::TryAgain);
         }
-        let request = (Request { wait, target: self.gate.as_target(), may_unwind: true }, Ticket::new(token));
-        let lend = |priority| self.gate.lend_to_owner(&section, priority);
+        let request = (Request { wait, target: self.writer.as_target(), may_unwind: true }, Entry::new(token));
+        let lend = |priority| self.writer.lend_to_owner(&section, priority);
         // SAFETY: it is this lock's guard, and the target is part of this lock.
         unsafe { Queue::wait(&section, (&self.queue, queue), request, |_| (), lend) }
     }
 
     /// # Safety
-    /// The caller must hold it through `reading`.
+    /// The caller must hold the lock through `reading`.
     #[inline(always)]
     pub(super) unsafe fn unlock_read(&self, reading: Reading) {
         scheduling_point();
-        let is_last = self.readers.leave(reading);
+        let next = self.readers.leave(reading);
         // Leaving ends in an atomic operation with release order, which the next load cannot pass.
-        if is_last || Me::get().party().is_some_and(Party::is_indebted) {
-            self.finish_reading(is_last);
+        if next == AfterRead::WakeWriter || Local::get().participant().is_some_and(Participant::has_loans) {
+            self.finish_reading(next);
         }
     }
 
     #[cold]
-    fn finish_reading(&self, is_last: bool) {
-        let debtor = Me::get().party().filter(|party| party.is_indebted());
+    fn finish_reading(&self, next: AfterRead) {
+        let borrower = Local::get().participant().filter(|participant| participant.has_loans());
         let section = Section::enter();
-        if is_last {
-            let writer = self.queue.lock(&section).claim(|ticket| ticket.is_first).map(|(wakeup, _)| wakeup);
-            writer.into_iter().for_each(|writer| writer.wake(&section));
+        if next == AfterRead::WakeWriter {
+            let mut queue = self.queue.lock(&section);
+            let writer = queue.claim(|entry| entry.is_first).map(|(wakeup, _)| wakeup);
+            drop(queue);
+            if let Some(writer) = writer {
+                writer.wake(&section);
+            }
         }
-        debtor.inspect(|debtor| debtor.repay(&section, self.address()));
+        if let Some(borrower) = borrower {
+            borrower.repay(&section, self.address());
+        }
     }
 
     #[inline]
-    fn bar_readers(&self) -> bool {
-        self.readers.bar(|| self.name(), || Party::all().flat_map(Party::slots))
+    fn exclude_readers(&self) -> EarlierReaders {
+        self.readers.exclude(|| self.name(), || Participant::all().flat_map(Participant::read_records))
     }
 
     #[inline]
     #[track_caller]
     pub(super) fn try_write(&self) -> bool {
         scheduling_point();
-        if self.readers.has_readers() || !self.gate.try_lock() {
+        if self.readers.has_readers() || !self.writer.try_lock() {
             return false;
         }
-        let has_readers = self.bar_readers();
+        let has_readers = self.exclude_readers() == EarlierReaders::Remain;
         if has_readers {
-            // SAFETY: we hold the gate, and have barred readers.
+            // SAFETY: we hold `writer`, and have excluded readers.
             unsafe { self.unlock_write() };
         }
         !has_readers
@@ -187,8 +194,8 @@ impl RawRwLock {
     #[inline]
     #[track_caller]
     pub(super) fn write(&self) {
-        self.gate.lock(WaitReason::RwLockWrite, true);
-        if self.bar_readers() {
+        self.writer.lock(WaitReason::RwLockWrite, true);
+        if self.exclude_readers() == EarlierReaders::Remain {
             self.write_contended();
         }
     }
@@ -199,39 +206,43 @@ impl RawRwLock {
         if !spin(|| !self.readers.has_readers())
             && let Err(payload) = self.wait_for_readers(Wait::new(WaitReason::RwLockWrite, Time::NEVER))
         {
-            // SAFETY: we hold the gate, and have barred readers.
+            // SAFETY: we hold `writer`, and have excluded readers.
             unsafe { self.unlock_write() };
             resume_unwind(payload);
         }
     }
 
     fn wait_for_readers(&self, wait: Wait) -> Result<(), Payload> {
-        let (token, name, mut lent) = (Me::get().token(), self.name(), Priority::Low);
-        let mut patience = None;
+        let token = Local::get().token();
+        let name = self.name();
+        let mut lent = Priority::Low;
+        let mut lend_at = None;
         loop {
             let section = Section::enter();
-            let mut ticket = Ticket::new(token);
-            let owes = ticket.priority > lent && G::current().runtime().is_none_or(|runtime| runtime.has_priorities());
-            let deadline = if owes { *patience.get_or_insert_with(|| Time::after(PATIENCE)) } else { Time::NEVER };
+            let mut entry = Entry::new(token);
+            let must_lend =
+                entry.priority > lent && G::current().runtime().is_none_or(|runtime| runtime.has_priorities());
+            let deadline =
+                if must_lend { *lend_at.get_or_insert_with(|| Time::after(LOAN_DELAY)) } else { Time::NEVER };
             if deadline.has_passed() {
                 drop(section);
-                lent = ticket.priority;
-                Party::lend_to_readers(lent, self.address(), name);
+                lent = entry.priority;
+                Participant::lend_to_readers(lent, self.address(), name);
                 continue;
             }
             let queue = self.queue.lock(&section);
             if !self.readers.has_readers() {
                 return Ok(());
             }
-            ticket.is_first = true;
+            entry.is_first = true;
             let request = Request { wait: Wait { deadline, ..wait }, target: Target::Readers(name), may_unwind: true };
             // SAFETY: it is this lock's guard, and the target is a number.
-            unsafe { Queue::wait(&section, (&self.queue, queue), (request, ticket), |_| (), |_| ()) }?;
+            unsafe { Queue::wait(&section, (&self.queue, queue), (request, entry), |_| (), |_| ()) }?;
         }
     }
 
     /// # Safety
-    /// The caller must hold the gate, and have barred readers.
+    /// The caller must hold `writer`, and have excluded readers.
     #[inline]
     pub(super) unsafe fn unlock_write(&self) {
         // SAFETY: passed on to the caller.
@@ -239,7 +250,7 @@ impl RawRwLock {
     }
 
     /// # Safety
-    /// The caller must hold it for writing.
+    /// The caller must hold the lock for writing.
     pub(super) unsafe fn downgrade(&self) -> Reading {
         let reading = self.note_counted();
         // SAFETY: passed on to the caller.
@@ -253,7 +264,7 @@ impl RawRwLock {
     unsafe fn release(&self, staying: u64) {
         if self.readers.try_admit(staying) {
             // SAFETY: passed on to the caller.
-            unsafe { self.gate.unlock() }
+            unsafe { self.writer.unlock() }
         } else {
             // SAFETY: passed on to the caller.
             unsafe { self.release_to_queued(staying) }
@@ -270,7 +281,7 @@ impl RawRwLock {
         self.readers.admit(staying + admitted.len() as u64);
         drop(queue);
         // SAFETY: passed on to the caller.
-        unsafe { self.gate.unlock_within(&section) };
+        unsafe { self.writer.unlock_within(&section) };
         admitted.wake(&section);
     }
 }

@@ -8,7 +8,7 @@ use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::ptr::NonNull;
 use std::sync::{LockResult, TryLockError, TryLockResult};
 
-use super::poison::{Poison, Tenure};
+use super::poison::{PanicCheck, Poison};
 use super::raw_rwlock::{RawRwLock, Reading};
 
 /// A value that many may read or one may change, as in [`std::sync::RwLock`].
@@ -92,7 +92,11 @@ impl<T: ?Sized> RwLock<T> {
 
     #[inline(always)]
     fn write_guard(&self) -> LockResult<RwLockWriteGuard<'_, T>> {
-        self.poison.check(RwLockWriteGuard { lock: self, tenure: Tenure::begin(), _stays_with_its_owner: PhantomData })
+        self.poison.check(RwLockWriteGuard {
+            lock: self,
+            panic_check: PanicCheck::begin(),
+            _stays_with_its_owner: PhantomData,
+        })
     }
 }
 
@@ -113,7 +117,7 @@ pub struct RwLockReadGuard<'a, T: ?Sized + 'a> {
 #[clippy::has_significant_drop]
 pub struct RwLockWriteGuard<'a, T: ?Sized + 'a> {
     lock: &'a RwLock<T>,
-    tenure: Tenure,
+    panic_check: PanicCheck,
     _stays_with_its_owner: PhantomData<*const ()>,
 }
 
@@ -176,7 +180,7 @@ impl<T: ?Sized> Drop for RwLockReadGuard<'_, T> {
 impl<T: ?Sized> Drop for RwLockWriteGuard<'_, T> {
     #[inline]
     fn drop(&mut self) {
-        self.tenure.end(&self.lock.poison);
+        self.panic_check.end(&self.lock.poison);
         // SAFETY: the guard holds the lock for writing.
         unsafe { self.lock.raw.unlock_write() };
     }

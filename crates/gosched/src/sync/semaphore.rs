@@ -32,7 +32,7 @@ struct State {
 pub struct Permit<'a>(&'a Semaphore);
 
 impl Semaphore {
-    /// One with this many permits, all free.
+    /// A semaphore with this many permits, all free.
     pub const fn new(permits: usize) -> Semaphore {
         Semaphore(Lock::new(State { free: permits, waiters: WaitList::new() }))
     }
@@ -62,7 +62,9 @@ impl Semaphore {
 
     /// How many permits are free.
     pub fn available_permits(&self) -> usize {
-        self.0.lock(&Section::enter()).free
+        let section = Section::enter();
+        let state = self.0.lock(&section);
+        state.free
     }
 
     /// Gives back a permit that was forgotten.
@@ -72,7 +74,9 @@ impl Semaphore {
         let next = state.waiters.claim_first();
         state.free += usize::from(next.is_none());
         drop(state);
-        next.into_iter().for_each(|(next, _)| next.wake(&section));
+        if let Some((next, _)) = next {
+            next.wake(&section);
+        }
     }
 }
 

@@ -11,8 +11,8 @@ use crate::sched::sim::scheduling_point;
 use crate::sched::{Guard, Lock, Section, Wait, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
-use crate::waitgraph::queue::{Queue, Request, Ticket};
-use crate::waitgraph::{Me, Payload, Target};
+use crate::waitgraph::queue::{Entry, Queue, Request};
+use crate::waitgraph::{Local, Payload, Target};
 
 /// Set under the queue's lock while anybody waits. The count has not *reached* zero until this is cleared with it, so
 /// an `add` that gets in first keeps the waiters waiting, and one that comes after cannot have its own waiters woken.
@@ -38,12 +38,13 @@ const MOST_ADDED: usize = i32::MAX as usize;
 pub struct WaitGroup(Arc<Shared>);
 
 struct Shared {
+    /// The fields that the constants above describe. Every user of the group writes it.
     state: AtomicU64,
     queue: Lock<Queue>,
 }
 
 impl WaitGroup {
-    /// One whose count is zero.
+    /// A group whose count is zero.
     pub fn new() -> WaitGroup {
         WaitGroup(Arc::new(Shared { state: AtomicU64::new(0), queue: Lock::new(Queue::new()) }))
     }
@@ -103,8 +104,10 @@ impl WaitGroup {
     pub fn wait(&self) {
         scheduling_point();
         // Acquire pairs with the release in `subtract`.
-        if self.0.state.load(Acquire) != 0 {
-            self.0.wait(Wait::new(WaitReason::WaitGroup, Time::NEVER)).unwrap_or_else(|payload| resume_unwind(payload));
+        if self.0.state.load(Acquire) != 0
+            && let Err(payload) = self.0.wait(Wait::new(WaitReason::WaitGroup, Time::NEVER))
+        {
+            resume_unwind(payload);
         }
     }
 }
@@ -119,7 +122,7 @@ impl Membership {
     #[inline]
     fn start(&mut self) {
         self.has_started = true;
-        Me::get().group.set(self.group.address());
+        Local::get().set_group(Some(self.group.address()));
     }
 }
 
@@ -128,7 +131,7 @@ impl Drop for Membership {
     fn drop(&mut self) {
         // One that never starts is dropped by its spawner, which may be a member too.
         if self.has_started {
-            Me::get().group.set(0);
+            Local::get().set_group(None);
         }
         self.group.subtract(MEMBER);
     }
@@ -153,15 +156,16 @@ impl Shared {
 
     #[cold]
     #[track_caller]
-    fn take_back(&self, amount: u64, complaint: &str) -> ! {
+    fn take_back(&self, amount: u64, message: &str) -> ! {
         self.subtract(amount);
-        panic!("{complaint}")
+        panic!("{message}")
     }
 
     #[inline(never)]
     fn lock_and_release(&self) {
         let section = Section::enter();
-        self.release(&section, self.queue.lock(&section));
+        let queue = self.queue.lock(&section);
+        self.release(&section, queue);
     }
 
     /// Wakes the waiters if the count is zero. Otherwise gives the guard back.
@@ -178,7 +182,8 @@ impl Shared {
 
     #[inline(never)]
     fn wait(&self, wait: Wait) -> Result<(), Payload> {
-        let (token, section) = (Me::get().token(), Section::enter());
+        let token = Local::get().token();
+        let section = Section::enter();
         let queue = self.queue.lock(&section);
         self.state.fetch_or(WAITERS, Relaxed);
         let Some(queue) = self.release(&section, queue) else { return Ok(()) };
@@ -186,7 +191,7 @@ impl Shared {
         unsafe {
             let request =
                 Request { wait, target: Target::Members(Ref::new(NonNull::from(&self.queue))), may_unwind: true };
-            Queue::wait(&section, (&self.queue, queue), (request, Ticket::new(token)), |_| (), |_| ()).map(drop)
+            Queue::wait(&section, (&self.queue, queue), (request, Entry::new(token)), |_| (), |_| ()).map(drop)
         }
     }
 }

@@ -1,4 +1,4 @@
-//! Parties: the goroutines and threads that hold locks or wait for them.
+//! Participants: the goroutines and threads that hold locks or wait for them.
 //!
 //! A lock can outlive its holder, whose guard may be forgotten or left in a thread-local, so it names the holder by a
 //! [`Token`] and not by a pointer. Records are never freed, only reused, and a token whose generation has passed leads
@@ -11,24 +11,23 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
 
 use super::Waiting;
-use super::protocol::readers::Slot;
+use super::protocol::readers::ReadRecord;
 use crate::sched::priority::inherit;
 use crate::sched::{self, G, Guard, Lock, Priority, Section};
 use crate::sys::heap;
-use crate::sys::pointer::Ref;
-use crate::sys::pointer::Stable;
+use crate::sys::pointer::{Ref, Stable};
 use crate::sys::thread::Tid;
 
-const PARTIES_PER_CHUNK: usize = 256;
+const PARTICIPANTS_PER_CHUNK: usize = 256;
 const MOST_CHUNKS: usize = 1 << 15;
 
-/// A party is known as the reader of this many locks at once. It may hold more.
-const READ_SLOTS: usize = 64;
-const INLINE_SLOTS: usize = 2;
+/// A participant is known as the reader of this many locks at once. It may hold more.
+const READ_RECORDS: usize = 64;
+const INLINE_RECORDS: usize = 2;
 
-/// Grows under the lock of `UNUSED`.
-static CHUNKS: [OnceLock<&[Party]>; MOST_CHUNKS] = [const { OnceLock::new() }; _];
-static PARTIES: AtomicUsize = AtomicUsize::new(0);
+/// Whoever needs a new record writes these two, under the lock of `UNUSED`.
+static CHUNKS: [OnceLock<&[Participant]>; MOST_CHUNKS] = [const { OnceLock::new() }; _];
+static PARTICIPANTS: AtomicUsize = AtomicUsize::new(0);
 static UNUSED: Lock<heap::Vec<u32>> = Lock::new(heap::vec());
 
 /// Names one goroutine or thread. From the top: its record's number, the generation, its own priority, and a clear bit.
@@ -50,11 +49,11 @@ impl Token {
         (self.0 >> 1 & 3) < priority as u64
     }
 
-    /// Its record, locked, unless it has ended.
-    fn find(self, section: &Section) -> Option<(&'static Party, Guard<'_, State>)> {
-        let party = Party::numbered((self.0 >> 32) as u32)?;
-        let state = party.state.lock(section);
-        (party.generation.load(Relaxed) == self.0 as u32 >> 3).then_some((party, state))
+    /// The record that the token names, locked, unless its goroutine or thread has ended.
+    fn find(self, section: &Section) -> Option<LockedParticipant<'_>> {
+        let participant = Participant::numbered((self.0 >> 32) as u32)?;
+        let locked = participant.lock(section);
+        (participant.generation.load(Relaxed) == self.0 as u32 >> 3).then_some(locked)
     }
 
     /// Lends `priority` to the holder of the lock at `address`, until it releases that.
@@ -62,236 +61,335 @@ impl Token {
     pub(crate) fn lend(self, section: &Section, priority: Priority, address: usize, holds: impl Fn() -> bool) {
         if self.is_outranked_by(priority)
             && !sched::is_forked()
-            && let Some((party, state)) = self.find(section)
+            && let Some(locked) = self.find(section)
         {
-            party.lend(section, state, Debt { address, priority }, &holds);
+            locked.lend(section, Loan { address, priority }, &holds);
         }
     }
 
-    /// Has it start its wait again, so that it queues at, and passes on, a priority that it has just been lent.
-    pub(crate) fn rouse(self, section: &Section) {
-        let wakeup = self.find(section).and_then(|(_, state)| state.waiting?.rouse());
-        wakeup.into_iter().for_each(|wakeup| wakeup.wake(section));
+    /// Has the token's holder start its wait again, so that it queues at, and passes on, a priority that it has just
+    /// been lent.
+    pub(super) fn restart_wait(self, section: &Section) {
+        let Some(locked) = self.find(section) else { return };
+        // SAFETY: a listed wait cannot return while its participant is locked.
+        let wakeup = locked.listed_wait().and_then(|waiting| unsafe { waiting.get() }.claim_to_restart());
+        drop(locked);
+        if let Some(wakeup) = wakeup {
+            wakeup.wake(section);
+        }
     }
 }
 
+/// A priority that a participant has until it releases the lock at `address`.
 #[derive(Clone, Copy)]
-struct Debt {
+struct Loan {
     address: usize,
     priority: Priority,
 }
 
 #[derive(Default)]
-pub(super) struct State {
-    /// Its goroutine's, which does not end while this is set.
+struct State {
+    /// The participant's goroutine, which does not end while this is set.
     g: Option<Stable<G>>,
-    /// Its listed wait, which it cannot return from without this lock.
-    pub(super) waiting: Option<Ref<Waiting>>,
-    debts: Option<heap::Box<heap::Vec<Debt>>>,
+    /// The participant's listed wait, which cannot return without this lock.
+    waiting: Option<Ref<Waiting>>,
+    loans: Option<heap::Box<heap::Vec<Loan>>>,
 }
 
-/// What others may learn of a goroutine or a thread.
+/// What others may learn of a goroutine or a thread, which is called the record's user here.
 #[derive(Default)]
 #[repr(align(64))]
-pub(crate) struct Party {
-    pub(super) state: Lock<State>,
-    /// Changes under the lock.
+pub(crate) struct Participant {
+    state: Lock<State>,
+    /// The user advances this as it ends, under the lock.
     generation: AtomicU32,
-    pub(super) is_waiting: AtomicBool,
-    is_indebted: AtomicBool,
-    slots: [Slot; INLINE_SLOTS],
-    more_slots: AtomicPtr<[Slot; READ_SLOTS - INLINE_SLOTS]>,
+    /// The user writes this, and the detector reads it.
+    is_waiting: AtomicBool,
+    /// Lenders set this and the user clears it, both under the lock.
+    has_loans: AtomicBool,
+    records: [ReadRecord; INLINE_RECORDS],
+    /// A user that needs more records writes this, once.
+    extra_records: AtomicPtr<[ReadRecord; READ_RECORDS - INLINE_RECORDS]>,
 }
 
-impl Party {
-    fn numbered(number: u32) -> Option<&'static Party> {
-        let index = number.checked_sub(1)? as usize;
-        Some(&CHUNKS[index / PARTIES_PER_CHUNK].get()?[index % PARTIES_PER_CHUNK])
+/// A participant that can neither end nor return from its listed wait.
+pub(super) struct LockedParticipant<'s> {
+    participant: &'static Participant,
+    state: Guard<'s, State>,
+}
+
+impl LockedParticipant<'_> {
+    pub(super) fn participant(&self) -> &'static Participant {
+        self.participant
     }
 
-    /// The most that there have ever been at once.
+    /// The participant's listed wait, which is valid for as long as this lock is held.
+    pub(super) fn listed_wait(&self) -> Option<Ref<Waiting>> {
+        self.state.waiting
+    }
+
+    /// Makes a loan, if the participant still `holds` the lock that it is for.
+    #[cold]
+    fn lend(mut self, section: &Section, loan: Loan, holds: &dyn Fn() -> bool) {
+        let Some((task, runtime)) = self.state.g.and_then(|g| g.task().zip(g.runtime())) else { return };
+        // SAFETY: the goroutine clears `g` under this lock before it ends.
+        let task = unsafe { task.get() };
+        self.participant.has_loans.store(true, Relaxed);
+        // Pairs with `has_loans`: either we see that the participant has let go, or it sees its loan.
+        fence(SeqCst);
+        if task.priority.own() >= loan.priority || !holds() {
+            return;
+        }
+        let loans = self.state.loans.get_or_insert_with(|| heap::boxed(heap::vec()));
+        match loans.iter_mut().find(|old| old.address == loan.address) {
+            Some(old) => old.priority = old.priority.max(loan.priority),
+            None => loans.push(loan),
+        }
+        let next_borrower = inherit::lend(section, &runtime, task, loan.priority);
+        drop(self);
+        if let Some(token) = next_borrower {
+            Token(token).restart_wait(section);
+        }
+    }
+}
+
+impl Participant {
+    fn numbered(number: u32) -> Option<&'static Participant> {
+        let index = number.checked_sub(1)? as usize;
+        Some(&CHUNKS[index / PARTICIPANTS_PER_CHUNK].get()?[index % PARTICIPANTS_PER_CHUNK])
+    }
+
+    /// The most participants that there have ever been at once.
     pub(crate) fn count() -> usize {
         // Acquire pairs with the release in `take_unused`.
-        PARTIES.load(Acquire)
+        PARTICIPANTS.load(Acquire)
     }
 
-    pub(crate) fn all() -> impl Iterator<Item = &'static Party> {
-        (1..=Party::count() as u32).filter_map(Party::numbered)
+    pub(crate) fn all() -> impl Iterator<Item = &'static Participant> {
+        (1..=Participant::count() as u32).filter_map(Participant::numbered)
     }
 
     fn take_unused(section: &Section) -> Option<u32> {
         let mut unused = UNUSED.lock(section);
-        unused.pop().or_else(|| {
-            let count = Party::count();
-            CHUNKS.get(count / PARTIES_PER_CHUNK)?.get_or_init(|| {
-                let mut chunk = heap::vec();
-                chunk.resize_with(PARTIES_PER_CHUNK, Party::default);
-                chunk.leak()
-            });
-            PARTIES.store(count + 1, Release);
-            Some(count as u32 + 1)
-        })
+        if let Some(number) = unused.pop() {
+            return Some(number);
+        }
+        let count = Participant::count();
+        CHUNKS.get(count / PARTICIPANTS_PER_CHUNK)?.get_or_init(|| {
+            let mut chunk = heap::vec();
+            chunk.resize_with(PARTICIPANTS_PER_CHUNK, Participant::default);
+            chunk.leak()
+        });
+        // Release pairs with the acquire in `count`.
+        PARTICIPANTS.store(count + 1, Release);
+        Some(count as u32 + 1)
+    }
+
+    pub(super) fn lock<'s>(&'static self, section: &'s Section) -> LockedParticipant<'s> {
+        LockedParticipant { participant: self, state: self.state.lock(section) }
+    }
+
+    /// # Safety
+    /// The caller must call [`unlist_wait`](Self::unlist_wait) before the wait returns.
+    #[inline(always)]
+    pub(super) unsafe fn list_wait(&self, section: &Section, waiting: &Waiting) {
+        let mut state = self.state.lock(section);
+        // SAFETY: the pointer is withdrawn in time, under the lock that its readers hold.
+        state.waiting = Some(unsafe { waiting.share() });
+    }
+
+    /// Has the detector's next look include the listed wait.
+    #[inline(always)]
+    pub(super) fn show_waiting(&self) {
+        // Pairs with the detector, which disarms the trigger and then calls `is_waiting`.
+        self.is_waiting.store(true, SeqCst);
+    }
+
+    #[inline(always)]
+    pub(super) fn unlist_wait(&self, section: &Section) {
+        self.is_waiting.store(false, Relaxed);
+        let mut state = self.state.lock(section);
+        state.waiting = None;
+    }
+
+    pub(super) fn is_waiting(&self) -> bool {
+        // Pairs with `show_waiting`.
+        self.is_waiting.load(SeqCst)
     }
 
     #[inline]
-    pub(crate) fn slots(&self) -> impl Iterator<Item = &Slot> {
-        // SAFETY: the block is never freed. Acquire pairs with the release in `spare_slot_beyond`.
-        self.slots.iter().chain(unsafe { self.more_slots.load(Acquire).as_ref() }.into_iter().flatten())
+    pub(crate) fn read_records(&self) -> impl Iterator<Item = &ReadRecord> {
+        // SAFETY: the block is never freed. Acquire pairs with the release in `spare_extra_record`.
+        self.records.iter().chain(unsafe { self.extra_records.load(Acquire).as_ref() }.into_iter().flatten())
     }
 
-    /// Only for the party itself.
+    /// An empty read record. Only the participant's user may call it.
     #[inline(always)]
-    pub(crate) fn spare_slot(&self) -> Option<&Slot> {
-        self.slots.iter().find(|slot| slot.is_empty()).or_else(|| self.spare_slot_beyond())
+    pub(crate) fn spare_record(&self) -> Option<&ReadRecord> {
+        self.records.iter().find(|record| record.is_empty()).or_else(|| self.spare_extra_record())
     }
 
     #[cold]
-    fn spare_slot_beyond(&self) -> Option<&Slot> {
-        if self.more_slots.load(Relaxed).is_null() {
-            self.more_slots.store(heap::Box::leak(heap::boxed(std::array::from_fn(|_| Slot::default()))), Release);
+    fn spare_extra_record(&self) -> Option<&ReadRecord> {
+        if self.extra_records.load(Relaxed).is_null() {
+            self.extra_records
+                .store(heap::Box::leak(heap::boxed(std::array::from_fn(|_| ReadRecord::default()))), Release);
         }
-        self.slots().find(|slot| slot.is_empty())
+        self.read_records().find(|record| record.is_empty())
     }
 
-    /// Lends `priority` to every reader of the lock at `address`. It looks at every party.
+    /// Lends `priority` to every reader of the lock at `address`. It looks at every participant.
     pub(crate) fn lend_to_readers(priority: Priority, address: usize, name: u64) {
-        for party in Party::all().filter(|_| !sched::is_forked()) {
-            let holds = || party.slots().any(|slot| slot.lock_name() == Some(name));
+        if sched::is_forked() {
+            return;
+        }
+        for participant in Participant::all() {
+            let holds = || participant.read_records().any(|record| record.lock_name() == Some(name));
             if holds() {
                 let section = Section::enter();
-                party.lend(&section, party.state.lock(&section), Debt { address, priority }, &holds);
+                let locked = participant.lock(&section);
+                locked.lend(&section, Loan { address, priority }, &holds);
             }
         }
     }
 
-    #[cold]
-    fn lend(&self, section: &Section, mut state: Guard<'_, State>, debt: Debt, holds: &dyn Fn() -> bool) {
-        let Some((task, runtime)) = state.g.and_then(|g| g.task().zip(g.runtime())) else { return };
-        self.is_indebted.store(true, Relaxed);
-        // Pairs with `is_indebted`: either we see that it has let go, or it sees its debt.
-        fence(SeqCst);
-        if task.priority.own() >= debt.priority || !holds() {
-            return;
-        }
-        let debts = state.debts.get_or_insert_with(|| heap::boxed(heap::vec()));
-        match debts.iter_mut().find(|old| old.address == debt.address) {
-            Some(old) => old.priority = old.priority.max(debt.priority),
-            None => debts.push(debt),
-        }
-        let onwards = inherit::lend(section, &runtime, &task, debt.priority);
-        drop(state);
-        onwards.inspect(|&token| Token(token).rouse(section));
-    }
-
     #[inline(always)]
-    pub(crate) fn is_indebted(&self) -> bool {
+    pub(crate) fn has_loans(&self) -> bool {
         // Pairs with the fence in `lend`.
-        self.is_indebted.load(SeqCst)
+        self.has_loans.load(SeqCst)
     }
 
     /// Gives back what the caller was lent for the lock at `address`.
     #[cold]
     pub(crate) fn repay(&self, section: &Section, address: usize) {
         let mut state = self.state.lock(section);
-        state.debts.iter_mut().for_each(|debts| debts.retain(|debt| debt.address != address));
-        let still_owed = state.debts.iter().flat_map(|debts| debts.iter()).map(|debt| debt.priority).max();
-        self.is_indebted.store(still_owed.is_some(), Relaxed);
-        inherit::repay_down_to(section, still_owed.unwrap_or(Priority::Low));
+        if let Some(loans) = &mut state.loans {
+            loans.retain(|loan| loan.address != address);
+        }
+        let still_lent = state.loans.iter().flat_map(|loans| loans.iter()).map(|loan| loan.priority).max();
+        self.has_loans.store(still_lent.is_some(), Relaxed);
+        inherit::repay_down_to(section, still_lent.unwrap_or(Priority::Low));
     }
 }
 
-/// The caller's own side of its party. Others read it only while the caller waits.
-pub(crate) struct Me {
+/// The caller's own side of its participant. Only the caller writes it, and others read it only while the caller waits.
+pub(crate) struct Local {
     token: Cell<Token>,
     /// A slot keeps its record from one goroutine to the next.
-    party: Cell<Option<&'static Party>>,
+    participant: Cell<Option<&'static Participant>>,
     /// The address of the wait group that started the goroutine, or zero.
-    pub(crate) group: Cell<usize>,
+    group: Cell<usize>,
     next_name: Cell<u64>,
     number: Cell<u32>,
-    /// For one that is not a goroutine.
-    pub(super) thread: Cell<Option<Tid>>,
+    /// The caller's thread, if the caller is not a goroutine.
+    thread: Cell<Option<Tid>>,
 }
 
 /// Gives the record back when its thread exits or its slot is retired.
-struct Tenancy;
+struct ReleaseAtExit;
 
 thread_local! {
-    static ME: Me = const {
-        Me {
+    static LOCAL: Local = const {
+        Local {
             token: Cell::new(Token::NONE),
-            party: Cell::new(None),
+            participant: Cell::new(None),
             group: Cell::new(0),
             next_name: Cell::new(0),
             number: Cell::new(0),
             thread: Cell::new(None),
         }
     };
-    static TENANCY: Tenancy = const { Tenancy };
+    static RELEASE_AT_EXIT: ReleaseAtExit = const { ReleaseAtExit };
 }
 
-impl Drop for Tenancy {
+impl Drop for ReleaseAtExit {
     fn drop(&mut self) {
-        let (me, section) = (Me::get(), Section::enter());
-        me.leave(&section);
-        if me.party.take().is_some() && !sched::is_forked() {
-            UNUSED.lock(&section).push(me.number.get());
+        let local = Local::get();
+        let section = Section::enter();
+        local.leave(&section);
+        if local.participant.take().is_some() && !sched::is_forked() {
+            let mut unused = UNUSED.lock(&section);
+            unused.push(local.number.get());
         }
     }
 }
 
-impl Me {
+impl Local {
     #[inline(always)]
-    pub(crate) fn get() -> Ref<Me> {
-        // SAFETY: it has no destructor, so it lasts as long as its thread or slot.
-        ME.with(|me| unsafe { Ref::new(NonNull::from(me)) })
+    pub(crate) fn get() -> Stable<Local> {
+        // SAFETY: it has no destructor, so it lasts as long as its thread or slot. It is not `Sync`, so the pointer
+        // leaves those only inside a `Waiting`.
+        LOCAL.with(|local| unsafe { Stable::new(NonNull::from(local)) })
     }
 
-    /// Call it outside a section.
+    pub(super) fn thread(&self) -> Option<Tid> {
+        self.thread.get()
+    }
+
+    /// The address of the queue of the wait group that started the goroutine.
+    pub(super) fn group(&self) -> Option<usize> {
+        Some(self.group.get()).filter(|&group| group != 0)
+    }
+
+    #[inline(always)]
+    pub(crate) fn set_group(&self, group: Option<usize>) {
+        self.group.set(group.unwrap_or(0));
+    }
+
+    /// The caller's token, which is made at the first call. Call it outside a section.
     #[inline(always)]
     pub(crate) fn token(&self) -> Token {
         let token = self.token.get();
-        if token == Token::NONE { self.enrol() } else { token }
+        if token == Token::NONE { self.register() } else { token }
     }
 
-    /// Its token, if it has ever needed one.
+    /// The caller's token, if it has ever needed one.
     #[inline(always)]
     pub(super) fn known_token(&self) -> Option<Token> {
         Some(self.token.get()).filter(|&token| token != Token::NONE)
     }
 
-    /// Its record, which it may use once it has a token.
+    /// The caller's record, which it may use once it has a token.
     #[inline(always)]
-    pub(crate) fn party(&self) -> Option<&'static Party> {
-        self.party.get()
+    pub(crate) fn participant(&self) -> Option<&'static Participant> {
+        self.participant.get()
     }
 
-    /// Its first slot, if it has a token and that slot is free.
+    /// The caller's first read record, if the caller has a token and that record is empty.
     #[inline(always)]
-    pub(crate) fn first_slot(&self) -> Option<&'static Slot> {
-        self.known_token().and(self.party()).map(|party| &party.slots[0]).filter(|slot| slot.is_empty())
+    pub(crate) fn first_record(&self) -> Option<&'static ReadRecord> {
+        self.known_token()
+            .and(self.participant())
+            .map(|participant| &participant.records[0])
+            .filter(|record| record.is_empty())
     }
 
     #[cold]
-    fn enrol(&self) -> Token {
+    fn register(&self) -> Token {
         // In a forked child, a thread that did not come along may hold any record's lock.
-        if sched::is_forked() || TENANCY.try_with(|_| ()).is_err() {
-            self.party.set(None);
+        if sched::is_forked() || RELEASE_AT_EXIT.try_with(|_| ()).is_err() {
+            self.participant.set(None);
             return Token::ANONYMOUS;
         }
-        let (section, g) = (Section::enter(), G::current());
-        if self.party().is_none() {
-            self.number.set(Party::take_unused(&section).unwrap_or(0));
-            self.party.set(Party::numbered(self.number.get()));
+        let section = Section::enter();
+        let g = G::current();
+        if self.participant().is_none() {
+            self.number.set(Participant::take_unused(&section).unwrap_or(0));
+            self.participant.set(Participant::numbered(self.number.get()));
         }
-        let Some(party) = self.party() else { return Token::ANONYMOUS };
-        party.state.lock(&section).g = g.task().map(|_| g);
-        match g.task() {
-            Some(task) => task.is_participant.store(true, Relaxed),
-            None => self.thread.set(Some(Tid::current())),
+        let Some(participant) = self.participant() else { return Token::ANONYMOUS };
+        let mut state = participant.state.lock(&section);
+        state.g = g.task().map(|_| g);
+        drop(state);
+        let own_priority = G::with_own_task(|task| {
+            task.is_participant.store(true, Relaxed);
+            task.priority.own()
+        });
+        if own_priority.is_none() {
+            self.thread.set(Some(Tid::current()));
         }
-        let priority = g.task().map_or(Priority::High, |task| task.priority.own());
-        self.token.set(Token::new(self.number.get(), party.generation.load(Relaxed), priority));
+        let priority = own_priority.unwrap_or(Priority::High);
+        self.token.set(Token::new(self.number.get(), participant.generation.load(Relaxed), priority));
         self.token.get()
     }
 
@@ -299,12 +397,14 @@ impl Me {
     #[inline(never)]
     pub(crate) fn leave(&self, section: &Section) {
         let was_known = self.token.replace(Token::NONE) != Token::NONE;
-        let Some(party) = self.party().filter(|_| was_known && !sched::is_forked()) else { return };
-        party.slots().for_each(Slot::orphan);
-        let mut state = party.state.lock(section);
+        let Some(participant) = self.participant().filter(|_| was_known && !sched::is_forked()) else { return };
+        for record in participant.read_records() {
+            record.orphan();
+        }
+        let mut state = participant.state.lock(section);
         *state = State::default();
-        party.is_indebted.store(false, Relaxed);
-        party.generation.store((party.generation.load(Relaxed) + 1) % Token::GENERATIONS, Relaxed);
+        participant.has_loans.store(false, Relaxed);
+        participant.generation.store((participant.generation.load(Relaxed) + 1) % Token::GENERATIONS, Relaxed);
     }
 
     /// A number that is not zero, and that no other call returns.

@@ -1,25 +1,32 @@
-//! When the detector looks. A cycle can only form as somebody starts to wait, so that arms the alarm, and the
+//! When the detector looks. A cycle can only form as somebody starts to wait, so that arms the trigger, and the
 //! detector's thread exists only while it is armed. A program in which no wait starts is never looked at.
+
+#![forbid(unsafe_code)]
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU8};
 use std::time::Duration;
 
-use super::Party;
+use super::Participant;
+use crate::sched;
 use crate::sched::os_thread::helpers;
-use crate::sched::{self};
 use crate::sys::clock::Time;
 use crate::sys::futex;
 
-/// The pause before each look. It grows with the time that a look takes, up to the second figure.
-const PAUSE: (Duration, Duration) = (Duration::from_millis(200), Duration::from_millis(600));
+/// The pause before each look is ten times what the last look took, within these bounds.
+const SHORTEST_PAUSE: Duration = Duration::from_millis(200);
+const LONGEST_PAUSE: Duration = Duration::from_millis(600);
 
 /// No wait was listed at the last look, so unlisted ones cannot close a cycle.
-const QUIET: u8 = 0;
-const WATCHFUL: u8 = 1;
+const IDLE: u8 = 0;
+/// Some waits are listed, and none has started since the last look.
+const DISARMED: u8 = 1;
+/// A wait has started since the last look.
 const ARMED: u8 = 2;
 
-static STATE: AtomicU8 = AtomicU8::new(QUIET);
+/// Waiters arm this, and the detector disarms it.
+static STATE: AtomicU8 = AtomicU8::new(IDLE);
+/// The waiter that starts the detector's thread sets this, and the thread clears it as it ends.
 static HAS_THREAD: AtomicBool = AtomicBool::new(false);
 
 #[inline]
@@ -32,7 +39,7 @@ pub(super) fn note_listed_wait() {
 /// The lock that the wait was published under orders this with the detector's look at it.
 #[inline(always)]
 pub(super) fn note_unlisted_wait() {
-    if STATE.load(SeqCst) == WATCHFUL {
+    if STATE.load(SeqCst) == DISARMED {
         arm();
     }
 }
@@ -47,7 +54,7 @@ fn arm() {
     {
         // The next wait tries again.
         HAS_THREAD.store(false, SeqCst);
-        STATE.store(WATCHFUL, SeqCst);
+        STATE.store(DISARMED, SeqCst);
     }
 }
 
@@ -57,7 +64,7 @@ pub(crate) fn is_watching() -> bool {
 
 /// The detector's loop: calls `look` shortly after any wait has started, and returns once none has for a while.
 pub(crate) fn watch(mut look: impl FnMut()) {
-    let mut pause = PAUSE.0;
+    let mut pause = SHORTEST_PAUSE;
     loop {
         futex::sleep_until(Time::after(pause));
         if STATE.load(SeqCst) != ARMED {
@@ -66,13 +73,13 @@ pub(crate) fn watch(mut look: impl FnMut()) {
                 return;
             }
         }
-        STATE.store(WATCHFUL, SeqCst);
-        if Party::all().any(|party| party.is_waiting.load(SeqCst)) {
+        STATE.store(DISARMED, SeqCst);
+        if Participant::all().any(|participant| participant.is_waiting()) {
             let start = Time::now();
             look();
-            pause = (10 * (Time::now() - start)).clamp(PAUSE.0, PAUSE.1);
+            pause = (10 * (Time::now() - start)).clamp(SHORTEST_PAUSE, LONGEST_PAUSE);
         } else {
-            let _ = STATE.compare_exchange(WATCHFUL, QUIET, SeqCst, SeqCst);
+            let _ = STATE.compare_exchange(DISARMED, IDLE, SeqCst, SeqCst);
         }
     }
 }

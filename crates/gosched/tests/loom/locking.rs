@@ -10,7 +10,7 @@ use loom::sync::{Mutex, mpsc};
 use crate::claim::Claim;
 use crate::guarded::{Guarded, beside};
 use crate::model;
-use crate::ownership::{Line, Ownership};
+use crate::ownership::{Ownership, WaitQueue};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Policy {
@@ -34,7 +34,7 @@ struct Queue {
     has_woken_one: bool,
 }
 
-impl Line for Queue {
+impl WaitQueue for Queue {
     type Wakeup = mpsc::Sender<bool>;
 
     const IN_TRANSIT: u64 = u64::MAX;
@@ -67,19 +67,19 @@ impl Lock {
         if self.ownership.try_acquire(name) {
             return;
         }
-        self.ownership.prepare_to_watch();
+        self.ownership.prepare_to_wait();
         let mut was_woken = false;
         loop {
             let mut queue = self.queue.lock().unwrap();
             queue.has_woken_one &= !was_woken;
-            if self.ownership.acquire_in_line(name, &*queue) {
+            if self.ownership.acquire_before_queueing(name, &*queue) {
                 return;
             }
             let (wake, woken) = mpsc::channel();
             let is_starving = policy == Policy::HandOver || policy == Policy::HandOverAfterALoss && was_woken;
             let place = if was_woken { 0 } else { queue.waiters.len() };
             queue.waiters.insert(place, Waiter { name, is_starving, claim: Arc::new(Claim::new()), wake });
-            self.ownership.note_line(&*queue);
+            self.ownership.note_queue(&*queue);
             drop(queue);
             if woken.recv().unwrap() {
                 return;
@@ -89,7 +89,7 @@ impl Lock {
     }
 
     fn unlock(&self) {
-        if self.ownership.release() && self.ownership.is_watched() {
+        if self.ownership.release() && self.ownership.is_wake_needed() {
             let next = self.ownership.pass_on(&mut *self.queue.lock().unwrap());
             if let Some(next) = next {
                 next.wakeup.send(next.is_owner).unwrap();
@@ -111,7 +111,7 @@ fn check(policy: Policy, waiters: u64, returns: usize) {
         model(move || {
             let lock = Guarded::new(Lock::default());
             if was_contended {
-                lock.ownership.prepare_to_watch();
+                lock.ownership.prepare_to_wait();
             }
             lock.lock(1, policy);
             let start = |name| beside(&lock, move |lock| write_under(lock, name, policy));
@@ -166,10 +166,10 @@ fn a_waiter_that_finds_the_mutex_prepared_knows_that_it_is_contended() {
     model(|| {
         let ownership = Arc::new(Ownership::default());
         let second = beside(&ownership, |ownership| {
-            ownership.prepare_to_watch();
+            ownership.prepare_to_wait();
             assert!(ownership.contended.load(Relaxed));
         });
-        ownership.prepare_to_watch();
+        ownership.prepare_to_wait();
         second.join().unwrap();
     });
 }

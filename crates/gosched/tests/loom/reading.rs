@@ -6,16 +6,16 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::env::AtomicU64;
 use crate::guarded::{Guarded, beside};
 use crate::model;
-use crate::readers::{Readers, Slot};
+use crate::readers::{AfterRead, EarlierReaders, ReadRecord, Readers};
 
 const NAME: u64 = 5;
 const OTHER_NAME: u64 = 6;
 
-/// A lock, and the slot of its one reader.
+/// A lock, and the record of its one reader.
 #[derive(Default)]
 struct Lock {
     readers: Readers,
-    slot: Slot,
+    record: ReadRecord,
 }
 
 impl Lock {
@@ -28,17 +28,18 @@ impl Lock {
     }
 
     fn enter(&self) -> bool {
-        self.readers.try_enter_biased(|| NAME, &self.slot) || self.readers.try_enter(NAME, Some(&self.slot), |_| false)
+        self.readers.try_enter_biased(|| NAME, &self.record)
+            || self.readers.try_enter(NAME, Some(&self.record), |_| false)
     }
 
-    /// Says whether the writer must be woken.
+    /// Returns true if the writer must be woken.
     fn leave(&self) -> bool {
-        self.readers.leave(Some(&self.slot))
+        self.readers.leave(Some(&self.record)) == AfterRead::WakeWriter
     }
 
-    /// Says whether readers remain.
-    fn bar(&self) -> bool {
-        self.readers.bar(|| NAME, || std::iter::once(&self.slot))
+    /// Returns true if readers remain.
+    fn exclude(&self) -> bool {
+        self.readers.exclude(|| NAME, || std::iter::once(&self.record)) == EarlierReaders::Remain
     }
 }
 
@@ -48,7 +49,7 @@ fn bias(readers: &Readers) {
     readers.leave(None);
 }
 
-/// Reads if no writer is in the way. Says whether the writer must be woken.
+/// Reads if no writer is in the way. Returns true if the writer must be woken.
 fn try_read(lock: &Guarded<Lock>) -> bool {
     if !lock.enter() {
         return false;
@@ -57,9 +58,9 @@ fn try_read(lock: &Guarded<Lock>) -> bool {
     lock.leave()
 }
 
-/// Writes if no reader is in the way, and leaves new readers shut out. Says whether it wrote.
+/// Writes if no reader is in the way, and leaves new readers shut out. Returns true if it wrote.
 fn try_write(lock: &Guarded<Lock>) -> bool {
-    let is_free = !lock.bar() || !lock.readers.has_readers();
+    let is_free = !lock.exclude() || !lock.readers.has_readers();
     if is_free {
         lock.write();
     }
@@ -80,7 +81,7 @@ fn a_writer_shuts_out_a_reader_or_is_told_when_it_leaves() {
                 admit(&lock.readers);
             }
             assert!(reader.join().unwrap() || has_written);
-            assert!(!lock.readers.has_readers() && lock.slot.is_empty());
+            assert!(!lock.readers.has_readers() && lock.record.is_empty());
         });
     }
 }
@@ -110,12 +111,12 @@ fn a_slow_reader_races_a_write_and_a_new_bias_and_the_next_writer() {
             try_write(&lock);
         }
         reader.join().unwrap();
-        assert!(!lock.readers.has_readers() && lock.slot.is_empty());
+        assert!(!lock.readers.has_readers() && lock.record.is_empty());
     });
 }
 
 #[test]
-fn a_writer_sees_a_read_whose_slot_has_gone_on_to_another_lock() {
+fn a_writer_sees_a_read_whose_record_has_gone_on_to_another_lock() {
     for is_other_biased in [false, true] {
         model(move || {
             let lock = Lock::new(true);
@@ -127,10 +128,10 @@ fn a_writer_sees_a_read_whose_slot_has_gone_on_to_another_lock() {
             let writer = beside(&lock, try_write);
             lock.read();
             lock.leave();
-            if !other.try_enter_biased(|| OTHER_NAME, &lock.slot) {
-                assert!(other.try_enter(OTHER_NAME, Some(&lock.slot), |_| false));
+            if !other.try_enter_biased(|| OTHER_NAME, &lock.record) {
+                assert!(other.try_enter(OTHER_NAME, Some(&lock.record), |_| false));
             }
-            other.leave(Some(&lock.slot));
+            other.leave(Some(&lock.record));
             writer.join().unwrap();
         });
     }
@@ -148,11 +149,11 @@ fn a_reader_takes_back_its_count_only_after_the_writer_has_added_it() {
             }
         });
         // After the heavy fence, which would publish it.
-        let slots = || {
+        let records = || {
             lock.write();
-            std::iter::once(&lock.slot)
+            std::iter::once(&lock.record)
         };
-        lock.readers.bar(|| NAME, slots);
+        lock.readers.exclude(|| NAME, records);
         reader.join().unwrap();
     });
 }
@@ -165,8 +166,8 @@ fn a_reader_that_finds_the_lock_biased_finds_it_named() {
         let reader = beside(&lock, {
             let name = name.clone();
             move |lock| {
-                if lock.readers.try_enter_biased(|| name.load(Relaxed), &lock.slot) {
-                    assert_eq!(lock.slot.lock_name(), Some(NAME));
+                if lock.readers.try_enter_biased(|| name.load(Relaxed), &lock.record) {
+                    assert_eq!(lock.record.lock_name(), Some(NAME));
                 }
             }
         });
@@ -180,8 +181,8 @@ fn a_reader_that_finds_the_lock_biased_finds_it_named() {
 fn a_writer_that_is_leaving_sees_a_queued_reader() {
     model(|| {
         let lock = Lock::new(false);
-        assert!(!lock.bar());
-        let reader = beside(&lock, |lock| lock.readers.queue_reader());
+        assert!(!lock.exclude());
+        let reader = beside(&lock, |lock| lock.readers.try_queue_reader());
         assert_ne!(lock.readers.try_admit(0), reader.join().unwrap());
     });
 }

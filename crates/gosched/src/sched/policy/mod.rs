@@ -76,10 +76,14 @@ policies! {
     LazyWake = "lazy_wake",
     /// Rounds of the monitor that came sooner or later than the fixed pace.
     MonitorPace = "monitor_pace",
+    /// Times that a caller spun for one of our locks.
+    MutexSpin = "mutex_spin",
     /// Groups of woken readers whose calls the poller made.
     PollerReads = "poller_reads",
     /// Limits that were set on the Ps in use.
     ProcLimit = "proc_limit",
+    /// Times that a reader-writer lock was biased towards its readers.
+    ReadBias = "read_bias",
     /// Naps by a searcher.
     SearchNap = "search_nap",
     /// Times that work came while a searcher was spinning.

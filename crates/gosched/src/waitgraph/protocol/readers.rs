@@ -1,10 +1,12 @@
 //! The readers of a reader-writer lock, and the one writer that is shutting them out.
 //!
-//! A reader writes the lock's name in a slot of its own, which is how the deadlock detector knows of it, and normally
-//! also counts itself in the lock. After a long streak of reads with no write, the lock is *biased*: the slot alone
+//! A reader writes the lock's name in a record of its own, which is how the deadlock detector knows of it, and normally
+//! also counts itself in the lock. After a long streak of reads with no write, the lock is *biased*: the record alone
 //! admits a reader, so readers share no cache line. The next writer ends that. It makes a heavy fence, looks through
-//! every slot in the process, and counts in the readers that it finds. A reader fills its slot and then checks the
+//! every record in the process, and counts in the readers that it finds. A reader fills its record and then checks the
 //! bias, so either the writer finds it or it finds the bias gone.
+
+#![forbid(unsafe_code)]
 
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 
@@ -20,11 +22,11 @@ const QUEUED: u64 = 1 << 33;
 /// One read of the streak, which takes the remaining bits and may wrap.
 const READ: u64 = 1 << 34;
 
-/// Where a reader names a lock that it holds. Only its owner fills it.
+/// Where a reader names a lock that it holds. Only the reader fills and empties it, and a writer may mark it as counted.
 #[derive(Default)]
-pub(crate) struct Slot(AtomicU64);
+pub(crate) struct ReadRecord(AtomicU64);
 
-impl Slot {
+impl ReadRecord {
     const COUNTED: u64 = 1;
     /// The goroutine that filled it has ended, and its guard lives on or was forgotten.
     const ORPHANED: u64 = 2;
@@ -47,42 +49,58 @@ impl Slot {
     }
 }
 
+/// What a reader that has left must do next.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum AfterRead {
+    Nothing,
+    /// The reader was the last that a writer waits for.
+    WakeWriter,
+}
+
+/// What a writer finds of the readers that came before it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum EarlierReaders {
+    Gone,
+    Remain,
+}
+
 #[derive(Default)]
 pub(crate) struct Readers {
+    /// The fields that the constants above describe. Readers and the writer all write it.
     pub(crate) state: AtomicU64,
 }
 
 impl Readers {
-    /// Admits a reader through `slot` alone, if the lock is biased. `name` gives the lock's, which is not zero.
+    /// Admits a reader through `record` alone, if the lock is biased. `name` gives the lock's, which is not zero.
     #[inline(always)]
-    pub(crate) fn try_enter_biased(&self, name: impl FnOnce() -> u64, slot: &Slot) -> bool {
+    pub(crate) fn try_enter_biased(&self, name: impl FnOnce() -> u64, record: &ReadRecord) -> bool {
         // Acquire pairs with the release in `try_enter`, so that the name has been given.
         if self.state.load(Acquire) & BIASED == 0 {
             return false;
         }
-        let value = name() << Slot::NAME_SHIFT;
-        // Release keeps the slot's previous use before whatever a writer concludes from this one.
-        slot.0.store(value, Release);
-        // Pairs with the heavy fence in `bar`.
+        let value = name() << ReadRecord::NAME_SHIFT;
+        // Release keeps the record's previous use before whatever a writer concludes from this one.
+        record.0.store(value, Release);
+        // Pairs with the heavy fence in `exclude`.
         light_fence();
         // The acquires pair with the releases in `admit` and `count_in`. If the swap fails, a writer has counted us.
-        self.state.load(Acquire) & BIASED != 0 || slot.0.compare_exchange(value, 0, Relaxed, Acquire).is_err()
+        self.state.load(Acquire) & BIASED != 0 || record.0.compare_exchange(value, 0, Relaxed, Acquire).is_err()
     }
 
-    /// Counts a reader in unless there is a writer. `is_long` judges a streak.
+    /// Counts a reader in unless there is a writer. It biases the lock if `should_bias` accepts the streak of reads.
     ///
     /// # Panics
     /// If about a billion readers hold it.
     #[inline(always)]
-    pub(crate) fn try_enter(&self, name: u64, slot: Option<&Slot>, is_long: impl Fn(u64) -> bool) -> bool {
+    pub(crate) fn try_enter(&self, name: u64, record: Option<&ReadRecord>, should_bias: impl Fn(u64) -> bool) -> bool {
         let mut state = self.state.load(Relaxed);
         while state & WRITER == 0 {
             assert!(state & COUNT < MOST_READERS, "too many readers hold the RwLock");
-            let next = state.wrapping_add(READ + 1) | if is_long(state / READ) { BIASED } else { 0 };
-            // Pairs with the release in `admit`, and with the acquires in `try_enter_biased` and `bar`.
+            let next = state.wrapping_add(READ + 1) | if should_bias(state / READ) { BIASED } else { 0 };
+            // Pairs with the release in `admit`, and with the acquires in `try_enter_biased` and `exclude`.
             match self.state.compare_exchange_weak(state, next, AcqRel, Relaxed) {
                 Ok(_) => {
-                    Readers::note_counted(name, slot);
+                    Readers::note_counted(name, record);
                     return true;
                 }
                 Err(changed) => state = changed,
@@ -91,54 +109,63 @@ impl Readers {
         false
     }
 
-    /// Fills the slot of a reader that is already counted.
+    /// Fills the record of a reader that is already counted.
     #[inline(always)]
-    pub(crate) fn note_counted(name: u64, slot: Option<&Slot>) {
-        // Release as in `try_enter_biased`.
-        slot.inspect(|slot| slot.0.store(name << Slot::NAME_SHIFT | Slot::COUNTED, Release));
+    pub(crate) fn note_counted(name: u64, record: Option<&ReadRecord>) {
+        if let Some(record) = record {
+            // Release as in `try_enter_biased`.
+            record.0.store(name << ReadRecord::NAME_SHIFT | ReadRecord::COUNTED, Release);
+        }
     }
 
-    /// Lets a reader out. Says whether it was the last that a writer waits for.
+    /// Lets a reader out.
     #[inline(always)]
-    pub(crate) fn leave(&self, slot: Option<&Slot>) -> bool {
+    pub(crate) fn leave(&self, record: Option<&ReadRecord>) -> AfterRead {
         // The releases pair with the acquires in `count_in` and `has_readers`.
-        match slot {
-            Some(slot) if slot.0.load(Acquire) & Slot::COUNTED != 0 => slot.0.store(0, Release),
+        match record {
+            Some(record) if record.0.load(Acquire) & ReadRecord::COUNTED != 0 => record.0.store(0, Release),
             // Acquire pairs with the release in `count_in`, so that our count is there to take back.
-            Some(slot) if slot.0.swap(0, AcqRel) & Slot::COUNTED == 0 => return false,
+            Some(record) if record.0.swap(0, AcqRel) & ReadRecord::COUNTED == 0 => return AfterRead::Nothing,
             _ => {}
         }
-        self.state.fetch_sub(1, Release) & (WRITER | COUNT) == WRITER | 1
+        let before = self.state.fetch_sub(1, Release);
+        if before & (WRITER | COUNT) == WRITER | 1 { AfterRead::WakeWriter } else { AfterRead::Nothing }
     }
 
-    /// Notes that a reader is about to wait, unless the writer has gone.
-    pub(crate) fn queue_reader(&self) -> bool {
+    /// Notes that a reader is about to wait. Fails if the writer has gone.
+    pub(crate) fn try_queue_reader(&self) -> bool {
         self.state.fetch_update(Relaxed, Relaxed, |state| (state & WRITER != 0).then_some(state | QUEUED)).is_ok()
     }
 
-    /// Shuts new readers out, and says whether old ones remain. One writer at a time may call it. `name` gives the
-    /// lock's, and `slots` must yield every slot that exists when it is called.
+    /// Shuts new readers out. One writer at a time may call it. `name` gives the
+    /// lock's, and `records` must yield every record that exists when it is called.
     #[inline]
-    pub(crate) fn bar<'a, I: Iterator<Item = &'a Slot>>(&self, name: impl Fn() -> u64, slots: impl Fn() -> I) -> bool {
+    pub(crate) fn exclude<'a, I: Iterator<Item = &'a ReadRecord>>(
+        &self,
+        name: impl Fn() -> u64,
+        records: impl Fn() -> I,
+    ) -> EarlierReaders {
         // Acquire pairs with the releases in `leave` and `admit`.
         let (Ok(state) | Err(state)) = self.state.fetch_update(Acquire, Relaxed, |state| Some(state & COUNT | WRITER));
         if state & BIASED == 0 {
-            return state & COUNT != 0;
+            return if state & COUNT != 0 { EarlierReaders::Remain } else { EarlierReaders::Gone };
         }
         while !heavy_fence() {}
         let name = name();
-        slots().for_each(|slot| self.count_in(name, slot));
-        self.has_readers()
+        for record in records() {
+            self.count_in(name, record);
+        }
+        if self.has_readers() { EarlierReaders::Remain } else { EarlierReaders::Gone }
     }
 
-    fn count_in(&self, name: u64, slot: &Slot) {
-        let is_uncounted = |value: u64| value & !Slot::ORPHANED == name << Slot::NAME_SHIFT;
-        // The acquires pair with every release of the slot, and the release with the acquires of its reader.
-        if is_uncounted(slot.0.load(Acquire)) {
+    fn count_in(&self, name: u64, record: &ReadRecord) {
+        let is_uncounted = |value: u64| value & !ReadRecord::ORPHANED == name << ReadRecord::NAME_SHIFT;
+        // The acquires pair with every release of the record, and the release with the acquires of its reader.
+        if is_uncounted(record.0.load(Acquire)) {
             self.state.fetch_add(1, Relaxed);
-            if slot
+            if record
                 .0
-                .fetch_update(Release, Acquire, |value| is_uncounted(value).then_some(value | Slot::COUNTED))
+                .fetch_update(Release, Acquire, |value| is_uncounted(value).then_some(value | ReadRecord::COUNTED))
                 .is_err()
             {
                 self.state.fetch_sub(1, Relaxed);
@@ -146,14 +173,14 @@ impl Readers {
         }
     }
 
-    /// Whether any are counted.
+    /// Whether any readers are counted.
     #[inline]
     pub(crate) fn has_readers(&self) -> bool {
         // Acquire pairs with the release in `leave`.
         self.state.load(Acquire) & COUNT != 0
     }
 
-    /// Ends [`bar`](Self::bar), and counts `readers` in. Fails if readers are queued.
+    /// Ends [`exclude`](Self::exclude), and counts `readers` in. Fails if readers are queued.
     #[inline]
     pub(crate) fn try_admit(&self, readers: u64) -> bool {
         // Release as in `admit`.
@@ -164,7 +191,7 @@ impl Readers {
 
     /// As [`try_admit`](Self::try_admit), for a writer that has emptied the queue and holds its lock.
     pub(crate) fn admit(&self, readers: u64) {
-        // Release pairs with the acquires in `try_enter` and `bar`.
+        // Release pairs with the acquires in `try_enter` and `exclude`.
         let _ = self.state.fetch_update(Release, Relaxed, |state| Some((state & COUNT) + readers));
     }
 }
