@@ -1,10 +1,12 @@
 //! Goroutines that fail together.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::{Arc, PoisonError};
 
-use super::{Mutex, MutexGuard, Permit, Semaphore, WaitGroup};
+use super::{Mutex, MutexGuard, OwnedPermit, Semaphore, WaitGroup};
 use crate::contain::discard;
 use crate::context::{Cancel, Context};
 use crate::goroutine::under_test;
@@ -39,7 +41,7 @@ struct Shared<E> {
     failures: Mutex<Failures<E>>,
 }
 
-/// The first of each kind.
+/// The first error and the first panic.
 struct Failures<E> {
     error: Option<E>,
     panic: Option<Panic>,
@@ -58,22 +60,6 @@ impl<E> Drop for Failures<E> {
         if let Some(panic) = self.panic.take() {
             discard(panic);
         }
-    }
-}
-
-/// A place under the limit that is not tied to a borrow.
-struct Place(Arc<Semaphore>);
-
-impl Place {
-    fn keep(limit: &Arc<Semaphore>, permit: Permit<'_>) -> Place {
-        std::mem::forget(permit);
-        Place(limit.clone())
-    }
-}
-
-impl Drop for Place {
-    fn drop(&mut self) {
-        self.0.release();
     }
 }
 
@@ -108,28 +94,30 @@ impl<E: Send + 'static> Group<E> {
     #[track_caller]
     pub fn go(&self, f: impl FnOnce() -> Result<(), E> + Send + 'static) {
         #[expect(clippy::manual_map, reason = "a closure would hide the caller's line from dumps")]
-        let place = match &self.limit {
-            Some(limit) => Some(Place::keep(limit, limit.acquire())),
+        let permit = match &self.limit {
+            Some(limit) => Some(limit.acquire_owned()),
             None => None,
         };
-        self.start(place, f);
+        self.start(permit, f);
     }
 
     /// As [`go`](Self::go), but gives `f` back if there is no room.
     #[track_caller]
     pub fn try_go<F: FnOnce() -> Result<(), E> + Send + 'static>(&self, f: F) -> Result<(), F> {
-        match self.limit.as_ref().map(|limit| limit.try_acquire().map(|permit| Place::keep(limit, permit))) {
+        let permit = match self.limit.as_ref().map(Semaphore::try_acquire_owned) {
+            None => None,
+            Some(Some(permit)) => Some(permit),
             Some(None) => return Err(f),
-            place => self.start(place.flatten(), f),
-        }
+        };
+        self.start(permit, f);
         Ok(())
     }
 
     #[track_caller]
-    fn start(&self, place: Option<Place>, f: impl FnOnce() -> Result<(), E> + Send + 'static) {
+    fn start(&self, permit: Option<OwnedPermit>, f: impl FnOnce() -> Result<(), E> + Send + 'static) {
         let shared = self.shared.clone();
         self.members.go(move || {
-            let _place = place;
+            let _permit = permit;
             // Whatever comes too late is dropped last, outside the lock.
             let mut late = Failures { error: None, panic: None };
             match catch_unwind(AssertUnwindSafe(f)) {
@@ -149,7 +137,9 @@ impl<E: Send + 'static> Group<E> {
     pub fn wait(&self) -> Result<(), E> {
         self.members.wait();
         self.shared.cancel.cancel();
-        let mut failures = std::mem::replace(&mut *self.shared.failures(), Failures { error: None, panic: None });
+        let mut kept = self.shared.failures();
+        let mut failures = std::mem::replace(&mut *kept, Failures { error: None, panic: None });
+        drop(kept);
         match failures.panic.take() {
             Some(panic) => {
                 under_test::note_panic_joined(panic.goroutine);

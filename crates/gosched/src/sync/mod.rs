@@ -116,5 +116,5 @@ pub use mutex::{Mutex, MutexGuard};
 pub(crate) use pool::is_trimming;
 pub use pool::{Pool, Pooled};
 pub use rwlock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
-pub use semaphore::{Permit, Semaphore};
+pub use semaphore::{OwnedPermit, Permit, Semaphore};
 pub use wait_group::WaitGroup;

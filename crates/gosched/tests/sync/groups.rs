@@ -1,12 +1,13 @@
 use std::panic::catch_unwind;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
 
 use gosched::context::{Context, Error};
 use gosched::sync::{Group, Mutex, Semaphore, WaitGroup};
 use gosched::{chan, go, scope, yield_now};
 
-use crate::support::{limited, on_both_back_ends, procs};
+use crate::support::{TIME_LIMIT, limited, on_both_back_ends, procs};
 use crate::until_parked;
 
 #[test]
@@ -129,5 +130,46 @@ fn a_semaphore_serves_in_order_and_lets_nobody_jump_the_line() {
             drop(held);
         });
         assert_eq!((order.into_inner().unwrap(), semaphore.available_permits()), (vec![0, 1, 2, 3, 4], 1));
+    });
+}
+
+#[test]
+fn a_timed_acquire_gives_up_its_place_or_gets_the_permit() {
+    on_both_back_ends(procs(2), || {
+        let semaphore = std::sync::Arc::new(Semaphore::new(1));
+        let held = semaphore.acquire_owned();
+        assert!(semaphore.try_acquire_owned().is_none());
+        assert!(semaphore.acquire_timeout(Duration::ZERO).is_none());
+        assert!(semaphore.acquire_owned_timeout(Duration::from_millis(2)).is_none());
+        scope(|s| {
+            let waiter = s.go(|| semaphore.acquire_owned_timeout(TIME_LIMIT));
+            until_parked(waiter.id());
+            gosched::go(move || drop(held));
+            let permit = waiter.join().unwrap();
+            assert!(permit.is_some());
+            assert_eq!(semaphore.available_permits(), 0);
+        });
+        assert_eq!(semaphore.available_permits(), 1);
+    });
+}
+
+#[test]
+fn timeouts_that_race_with_releases_neither_lose_nor_add_permits() {
+    on_both_back_ends(procs(2), || {
+        let semaphore = Semaphore::new(1);
+        let holders = Mutex::new(());
+        scope(|s| {
+            for _ in 0..4 {
+                s.go(|| {
+                    for micros in 0..200 {
+                        if let Some(_permit) = semaphore.acquire_timeout(Duration::from_micros(micros % 20)) {
+                            let _alone = holders.try_lock().expect("one permit admits one holder");
+                            gosched::yield_now();
+                        }
+                    }
+                });
+            }
+        });
+        assert_eq!(semaphore.available_permits(), 1);
     });
 }
