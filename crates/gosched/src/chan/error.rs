@@ -1,5 +1,7 @@
 //! The ways in which channel operations fail. A failed send gives its message back.
 
+#![forbid(unsafe_code)]
+
 use std::error::Error;
 use std::fmt::{self, Debug, Display, Formatter};
 

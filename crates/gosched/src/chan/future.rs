@@ -10,7 +10,7 @@ use std::ptr::NonNull;
 use std::task::{Context, Poll, Waker};
 
 use super::raw::Handle;
-use super::state::{Direction, Put, Request, Role, Take};
+use super::state::{Delivery, Direction, Put, Request, Role, Take};
 use super::{Receiver, RecvError, RecvTimeoutError, SendError, Sender, TrySendError};
 use crate::contain::TaskWaker;
 use crate::sched::{Section, Wait, WaitNode, WaitReason, Waiter};
@@ -74,9 +74,12 @@ impl<M> Registration<M> {
         // SAFETY: the node is in that list or in none. Once we have held the lock, nobody else uses the entry.
         unsafe {
             self.channel.leave_list(&Section::enter(), self.direction, self.node());
-            let served = self.node().data.served.get();
+            let delivery = self.node().data.delivery.get();
             let entry = Box::from_raw(self.entry.as_ptr());
-            (!served).then(|| ManuallyDrop::into_inner(entry.message.into_inner()))
+            match delivery {
+                Delivery::Pending => Some(ManuallyDrop::into_inner(entry.message.into_inner())),
+                Delivery::Done => None,
+            }
         }
     }
 }
@@ -112,8 +115,8 @@ impl<'a, T> SendFuture<'a, T> {
         self.message.take().or_else(|| self.registration.take()?.leave())
     }
 
-    /// Joins the list of senders if the channel is still full.
-    fn register(&mut self, message: T, waker: &Waker) -> bool {
+    /// Joins the list of senders, and returns `Pending`, if the channel is still full.
+    fn register(&mut self, message: T, waker: &Waker) -> Poll<()> {
         let channel = self.sender.channel;
         self.message = Some(message);
         let message = || self.message.take().expect("it has just been put there");
@@ -121,22 +124,22 @@ impl<'a, T> SendFuture<'a, T> {
         let node = self.registration.insert(registration).node();
         let section = Section::enter();
         let mut state = channel.state.lock(&section);
-        // SAFETY: the slot holds a `T`. The node is new, and stays put until `leave` has removed it.
-        let (waiting, wakeup) = unsafe {
-            match state.put(node.data.slot, size_of::<T>()) {
+        // SAFETY: the storage holds a `T`. The node is new, and stays put until `leave` has removed it.
+        let (poll, wakeup) = unsafe {
+            match state.put(node.data.storage, size_of::<T>()) {
                 Put::Done(wakeup) => {
-                    node.data.served.set(true);
-                    (false, wakeup)
+                    node.data.delivery.set(Delivery::Done);
+                    (Poll::Ready(()), wakeup)
                 }
-                Put::Closed => (false, None),
+                Put::Closed => (Poll::Ready(()), None),
                 Put::Full => {
                     state.senders.push_back(node);
-                    (true, None)
+                    (Poll::Pending, None)
                 }
             }
         };
         channel.unlock_and_wake(state, wakeup, &section);
-        waiting
+        poll
     }
 }
 
@@ -154,7 +157,7 @@ impl<T> Future for SendFuture<'_, T> {
                 Ok(()) => break,
                 Err(TrySendError::Disconnected(message)) => return Poll::Ready(Err(SendError(message))),
                 Err(TrySendError::Full(message)) => {
-                    if self.register(message, context.waker()) {
+                    if self.register(message, context.waker()).is_pending() {
                         return Poll::Pending;
                     }
                 }
@@ -179,7 +182,7 @@ pub struct RecvFuture<'a, T> {
     receiver: &'a Receiver<T>,
     registration: Option<Registration<()>>,
     /// For a timer's channel: when the task will be woken, and the sender whose drop calls that off.
-    reminder: Option<(Time, Sender<()>)>,
+    timer_wake: Option<(Time, Sender<()>)>,
     wait: Wait,
 }
 
@@ -189,22 +192,22 @@ impl<'a, T> RecvFuture<'a, T> {
         RecvFuture {
             receiver,
             registration: None,
-            reminder: None,
+            timer_wake: None,
             wait: Wait::new(WaitReason::ChanReceive, Time::NEVER),
         }
     }
 
     /// Tries to receive, and failing that joins the list if it has a registration. `None` asks for one.
     fn attempt(&mut self, channel: Handle, waker: &Waker) -> Option<Poll<Result<T, RecvError>>> {
-        let mut slot = MaybeUninit::<T>::uninit();
+        let mut storage = MaybeUninit::<T>::uninit();
         let section = Section::enter();
         let mut state = channel.state.lock(&section);
         // SAFETY: the state is the channel's, which is made for `T`.
-        match unsafe { state.take(channel.0, slot.as_mut_ptr().cast(), size_of::<T>()) } {
+        match unsafe { state.take(channel.0, storage.as_mut_ptr().cast(), size_of::<T>()) } {
             Take::Done(wakeup) => {
                 channel.unlock_and_wake(state, wakeup, &section);
-                // SAFETY: the slot has been filled.
-                Some(Poll::Ready(Ok(unsafe { slot.assume_init() })))
+                // SAFETY: the storage has been filled.
+                Some(Poll::Ready(Ok(unsafe { storage.assume_init() })))
             }
             Take::Closed => Some(Poll::Ready(Err(RecvError))),
             Take::Promised(promise) => {
@@ -219,8 +222,8 @@ impl<'a, T> RecvFuture<'a, T> {
                     // SAFETY: the node is new, and stays put until `leave` has removed it.
                     unsafe { state.receivers.push_back(registration.node()) };
                 }
-                if let Some(alarm) = &mut state.alarm {
-                    alarm.note_waiter();
+                if let Some(timer) = &mut state.timer {
+                    timer.note_waiter();
                 }
                 channel.unlock(state, &section);
                 self.registration.is_some().then_some(Poll::Pending)
@@ -229,19 +232,21 @@ impl<'a, T> RecvFuture<'a, T> {
     }
 
     fn unregister(&mut self) {
-        self.reminder = None;
-        self.registration.take().map(Registration::leave);
+        self.timer_wake = None;
+        if let Some(registration) = self.registration.take() {
+            registration.leave();
+        }
     }
 
     /// A task has no deadline to park with, so a goroutine waits in its place.
-    fn remind(&mut self, due: Time, waker: TaskWaker) {
+    fn wake_at(&mut self, due: Time, waker: TaskWaker) {
         let (keep, cancelled) = super::bounded::<()>(0);
         crate::go(move || {
             if cancelled.recv_deadline(due.to_instant()) == Err(RecvTimeoutError::Timeout) {
                 waker.wake();
             }
         });
-        self.reminder = Some((due, keep));
+        self.timer_wake = Some((due, keep));
     }
 }
 
@@ -249,13 +254,14 @@ impl<T> Future for RecvFuture<'_, T> {
     type Output = Result<T, RecvError>;
 
     fn poll(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<Self::Output> {
-        let (Some(channel), waker) = (self.receiver.channel, context.waker()) else { return Poll::Pending };
-        let needs_reminder = match &self.reminder {
+        let Some(channel) = self.receiver.channel else { return Poll::Pending };
+        let waker = context.waker();
+        let needs_timer_wake = match &self.timer_wake {
             Some((due, _)) => due.has_passed(),
             // The last poll may have panicked before it could set one.
             None => channel.due() != Time::NEVER,
         };
-        if !needs_reminder && self.registration.as_ref().is_some_and(|place| place.is_waiting_with(waker)) {
+        if !needs_timer_wake && self.registration.as_ref().is_some_and(|place| place.is_waiting_with(waker)) {
             return Poll::Pending;
         }
         self.unregister();
@@ -265,7 +271,7 @@ impl<T> Future for RecvFuture<'_, T> {
                 Some(Poll::Pending) => {
                     let due = channel.due();
                     if due != Time::NEVER {
-                        self.remind(due, TaskWaker::clone_of(waker));
+                        self.wake_at(due, TaskWaker::clone_of(waker));
                     }
                     return Poll::Pending;
                 }

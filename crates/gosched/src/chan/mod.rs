@@ -25,6 +25,10 @@
 //! | `time.After`, `time.Tick` | [`after`], [`tick`] |
 //! | `select`, `reflect.Select` | [`select!`], [`Select`] |
 
+// `sender` and `receiver` are the typed ends, and `future` is their async side. They share an untyped channel: `raw` has
+// its memory and its waits, `state` the steps under its lock, and `queue` its buffer. `timer` has the channels that the
+// clock feeds, `selection/` chooses among operations, and `permit` lets a select win a send before it has the message.
+
 mod error;
 mod future;
 mod permit;

@@ -6,7 +6,7 @@ use std::ptr::NonNull;
 use std::task::Waker;
 
 use super::raw::{Channel, Handle};
-use super::state::{Request, Role, State, transfer};
+use super::state::{Delivery, Request, Role, Share, State, transfer};
 use crate::contain::TaskWaker;
 use crate::sched::{Section, Wait, Waiter, Wakeup};
 
@@ -36,44 +36,45 @@ impl Permit {
     /// Sends, unless the channel has closed.
     ///
     /// # Safety
-    /// `message` must point to a message, which is moved if the result is true.
-    pub(super) unsafe fn send(self, message: *const u8) -> bool {
+    /// `message` must point to a message, which is moved if the result is `Done`.
+    pub(super) unsafe fn send(self, message: *const u8) -> Delivery {
         // SAFETY: the permit is not used again, and the caller vouches for the message.
         unsafe { ManuallyDrop::new(self).finish(Some(message)) }
     }
 
     /// # Safety
     /// The permit must not be used again. `message` is as for [`Permit::send`].
-    unsafe fn finish(&mut self, message: Option<*const u8>) -> bool {
-        let (channel, peer) = (self.channel, self.peer.take());
+    unsafe fn finish(&mut self, message: Option<*const u8>) -> Delivery {
+        let channel = self.channel;
+        let peer = self.peer.take();
         let section = Section::enter();
         let mut state = channel.state.lock(&section);
         let size = state.queue.item_size();
         state.limit += usize::from(peer.is_none());
         // SAFETY: the peer is claimed and keeps its request until it is woken, the state is the channel's, and the
         // caller vouches for the message.
-        let (sent, wakeup) = unsafe {
+        let (delivery, wakeup) = unsafe {
             match (message, peer.as_ref().and_then(|peer| peer.request)) {
                 // The two met before any close.
                 (Some(message), Some(request)) => {
                     state.hand_over(request.as_ref(), message, size);
-                    (true, None)
+                    (Delivery::Done, None)
                 }
-                (Some(message), None) if !state.closed => (true, deliver(&mut state, message, size)),
-                _ => (false, state.admit_sender(channel.0, size)),
+                (Some(message), None) if !state.closed => (Delivery::Done, deliver(&mut state, message, size)),
+                _ => (Delivery::Pending, state.admit_sender(channel.0, size)),
             }
         };
-        let last = state.disown();
+        let share = state.release_share();
         channel.unlock_and_wake(state, wakeup, &section);
         if let Some(peer) = peer {
             peer.wakeup.wake(&section);
         }
         drop(section);
-        if last {
+        if share == Share::Last {
             // SAFETY: ours was the last share.
             unsafe { channel.free() };
         }
-        sent
+        delivery
     }
 }
 
@@ -99,27 +100,27 @@ impl Drop for Permit {
 pub(super) struct Promise {
     channel: NonNull<Channel>,
     sender: Wakeup,
-    slot: *mut Permit,
+    storage: *mut Permit,
 }
 
 impl Promise {
     /// # Safety
-    /// `slot` must be the claimed sender's, and the caller must have taken a share in the channel for the permit.
-    pub(super) unsafe fn new(channel: NonNull<Channel>, sender: Wakeup, slot: *mut Permit) -> Promise {
-        Promise { channel, sender, slot }
+    /// `storage` must be the claimed sender's, and the caller must have taken a share in the channel for the permit.
+    pub(super) unsafe fn new(channel: NonNull<Channel>, sender: Wakeup, storage: *mut Permit) -> Promise {
+        Promise { channel, sender, storage }
     }
 
-    /// Parks until the sender has its message, and says whether it sent one after all.
+    /// Parks until the sender has sent its message, or has given up.
     ///
     /// # Safety
-    /// `slot` must have space for a message. It is filled if the result is true.
+    /// `storage` must have space for a message. It is filled if the result is `Done`.
     #[inline(never)]
-    pub(super) unsafe fn wait(self, section: &Section, slot: *mut u8, wait: Wait) -> bool {
+    pub(super) unsafe fn wait(self, section: &Section, storage: *mut u8, wait: Wait) -> Delivery {
         let waiter = Waiter::new(section, wait);
-        let request = Request::new(slot, Role::Direct);
+        let request = Request::new(storage, Role::Direct);
         self.grant(section, &waiter, Some(NonNull::from(&request)));
         waiter.park(section);
-        request.served.get()
+        request.delivery.get()
     }
 
     /// Has the sender queue its message and then call `waker`. If cloning the waker panics, the sender still goes on.
@@ -138,8 +139,8 @@ impl Promise {
     fn grant(self, section: &Section, receiver: &Waiter, request: Option<NonNull<Request>>) {
         // Nobody else has seen the waiter, so the claim cannot fail.
         let Some(wakeup) = receiver.claim(0) else { std::process::abort() };
-        // SAFETY: the sender is claimed, so its slot is ours until we wake it, and the share is for this permit.
-        unsafe { self.slot.write(Permit::new(self.channel, Some(Peer { wakeup, request }))) };
+        // SAFETY: the sender is claimed, so its storage is ours until we wake it, and the share is for this permit.
+        unsafe { self.storage.write(Permit::new(self.channel, Some(Peer { wakeup, request }))) };
         self.sender.wake(section);
     }
 }

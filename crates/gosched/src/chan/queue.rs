@@ -15,7 +15,7 @@ struct Ring {
     head: usize,
     len: usize,
     next: *mut Ring,
-    /// Whether it is an allocation of its own.
+    /// Whether the ring is an allocation of its own.
     owned: bool,
 }
 
@@ -197,18 +197,25 @@ mod tests {
     #[test]
     fn matches_a_deque() {
         for seed in 0..20 {
-            let (mut random, mut model) = (fastrand::Rng::with_seed(seed), VecDeque::new());
+            let mut random = fastrand::Rng::with_seed(seed);
+            let mut model = VecDeque::new();
             with_queue(|queue| {
                 for value in 0..5_000_u64 {
                     // SAFETY: the queue's items are `u64`s, and each is written as it is pushed.
                     unsafe {
                         match random.u64(..4 + seed % 3) {
-                            0 => (queue.push_front(8).cast::<u64>().write(value), model.push_front(value)).0,
+                            0 => {
+                                queue.push_front(8).cast::<u64>().write(value);
+                                model.push_front(value);
+                            }
                             1 | 2 => {
                                 let ours = queue.pop_front(8).map(|item| item.cast::<u64>().read());
                                 assert_eq!(ours, model.pop_front(), "seed {seed}");
                             }
-                            _ => (queue.push_back(8).cast::<u64>().write(value), model.push_back(value)).0,
+                            _ => {
+                                queue.push_back(8).cast::<u64>().write(value);
+                                model.push_back(value);
+                            }
                         }
                     }
                     assert_eq!(queue.len(), model.len(), "seed {seed}");

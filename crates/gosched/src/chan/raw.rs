@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 use std::time::Duration;
 
 use super::queue::Queue;
-use super::state::{Direction, Put, Request, Role, State, Take, transfer};
-use super::timer::Alarm;
+use super::state::{Delivery, Direction, Put, Request, Role, Share, State, Take, transfer};
+use super::timer::Timer;
 use crate::contain::contain;
 use crate::sched::{G, Guard, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeup, Wakeups};
 use crate::sys::clock::Time;
@@ -19,7 +19,8 @@ const INLINE_BYTES: usize = 16 << 10;
 /// What a buffer that grows starts with.
 const STARTER_BYTES: usize = 128;
 /// A message larger than this is passed by address. The typed call around that is then small enough to inline, which
-/// lets the compiler build or use the message in place. Smaller ones do better in registers.
+/// lets the compiler build or use the message in place (row `big`). Smaller ones do better in registers. The choice is
+/// made at compile time, so it has no switch.
 pub(super) const LARGE_MESSAGE: usize = 64;
 /// How many waiters a close wakes in one section.
 const CLOSE_BATCH: usize = 64;
@@ -28,25 +29,25 @@ const READINESS: u64 = Direction::Recv as u64 | Direction::Send as u64;
 
 /// How long an operation may block.
 #[derive(Clone, Copy)]
-pub(super) enum Patience {
+pub(super) enum Timeout {
     Until(Time),
     /// Counted from when it first has to wait, so that an operation that need not wait reads no clock.
     For(Duration),
 }
 
-impl Patience {
-    pub(super) const NONE: Patience = Patience::Until(Time::ZERO);
-    pub(super) const ENDLESS: Patience = Patience::Until(Time::NEVER);
+impl Timeout {
+    pub(super) const ZERO: Timeout = Timeout::Until(Time::ZERO);
+    pub(super) const NEVER: Timeout = Timeout::Until(Time::NEVER);
 
     /// The deadline, unless it has passed.
     #[inline(always)]
     pub(super) fn deadline(&mut self) -> Option<Time> {
         match *self {
-            Patience::Until(deadline) => (!deadline.has_passed()).then_some(deadline),
-            Patience::For(Duration::ZERO) => None,
-            Patience::For(timeout) => {
-                let deadline = Time::after(timeout);
-                *self = Patience::Until(deadline);
+            Timeout::Until(deadline) => (!deadline.has_passed()).then_some(deadline),
+            Timeout::For(Duration::ZERO) => None,
+            Timeout::For(duration) => {
+                let deadline = Time::after(duration);
+                *self = Timeout::Until(deadline);
                 Some(deadline)
             }
         }
@@ -61,13 +62,15 @@ pub(super) enum Failure {
 
 #[repr(C)]
 pub(super) struct Channel {
-    /// When the alarm next rings. It is written under the lock, and only ever grows.
+    /// When the timer is next due. A receiver writes it under the lock, and it only ever grows.
     due: AtomicU64,
-    /// [`State::readiness`] as of the last unlock, for readers that take no lock. It only ever grows.
+    /// [`State::readiness`] as of the last unlock, for readers that take no lock. Whoever unlocks writes it, and it
+    /// only ever grows.
     status: AtomicU64,
-    /// The goroutines that last received and sent, as in [`Wait::peer`]. They order nothing.
+    /// The goroutines that last received and sent, as in [`Wait::peer`]. Each writes its own id, which orders nothing.
     last_seen: [AtomicU32; 2],
     pub(super) state: Lock<State>,
+    /// How many ends of each kind there are. Whoever clones or drops an end writes these.
     senders: AtomicUsize,
     receivers: AtomicUsize,
     pub(super) capacity: Option<usize>,
@@ -128,12 +131,13 @@ impl Channel {
     #[inline(always)]
     pub(super) fn unlock(&self, state: Guard<'_, State>, section: &Section) {
         self.origin.check_use(section);
-        let (status, readiness) = (self.status.load(Relaxed), state.readiness());
+        let status = self.status.load(Relaxed);
+        let readiness = state.readiness();
         if status & READINESS != readiness {
             // Release pairs with the acquire in `status`.
             self.status.store((status | READINESS) + 1 + readiness, Release);
-            if !state.watchers.is_empty() {
-                unlock_and_wake_watchers(state, section);
+            if !state.ready_waiters.is_empty() {
+                unlock_and_wake_ready_waiters(state, section);
             }
         }
     }
@@ -146,21 +150,23 @@ impl Channel {
         }
     }
 
-    /// Joins a list, unlocks and parks. Says whether a peer has served the caller.
+    /// Joins a list, unlocks and parks.
+    ///
+    /// `wait_in_list` would not do, because each unlock must publish the channel's status.
     ///
     /// # Safety
-    /// `state` must be this channel's, and `slot` must hold a message to send, or have space for one to receive.
+    /// `state` must be this channel's, and `storage` must hold a message to send, or have space for one to receive.
     #[inline(always)]
     unsafe fn wait(
         &self,
         section: &Section,
         mut state: Guard<'_, State>,
         direction: Direction,
-        slot: *mut u8,
+        storage: *mut u8,
         wait: Wait,
-    ) -> bool {
+    ) -> Delivery {
         let waiter = Waiter::sole(section, Wait { peer: self.peer(direction), ..wait });
-        let node = WaitNode::new(&waiter, 0, Request::new(slot, Role::Direct));
+        let node = WaitNode::new(&waiter, 0, Request::new(storage, Role::Direct));
         // SAFETY: the node is new, and we return only after a waker or we ourselves have removed it.
         unsafe { state.list(direction).push_back(&node) };
         self.unlock(state, section);
@@ -168,7 +174,7 @@ impl Channel {
             // SAFETY: this is the list that the node went into.
             unsafe { self.leave_list(section, direction, &node) };
         }
-        node.data.served.get()
+        node.data.delivery.get()
     }
 
     /// # Safety
@@ -176,13 +182,13 @@ impl Channel {
     #[inline(never)]
     pub(super) unsafe fn leave_list(&self, section: &Section, direction: Direction, node: &WaitNode<Request>) {
         let mut state = self.state.lock(section);
-        let list = if let Role::Watch(_) = node.data.role { &mut state.watchers } else { state.list(direction) };
+        let list = if let Role::Ready(_) = node.data.role { &mut state.ready_waiters } else { state.list(direction) };
         // SAFETY: passed on to the caller.
         unsafe { list.remove(node) };
         self.unlock(state, section);
     }
 
-    /// Unless `TIMED`, it ignores `patience` and waits for ever.
+    /// Unless `TIMED`, it ignores `timeout` and waits for ever.
     ///
     /// # Safety
     /// The channel must be made for `T`, and `message` must point to one. It is moved on success.
@@ -191,9 +197,10 @@ impl Channel {
     pub(super) unsafe fn send<T, const TIMED: bool>(
         &self,
         message: *mut T,
-        mut patience: Patience,
+        mut timeout: Timeout,
     ) -> Result<(), Failure> {
-        let (message, size) = (message.cast::<u8>(), size_of::<T>());
+        let message = message.cast::<u8>();
+        let size = size_of::<T>();
         let section = Section::enter();
         loop {
             let mut state = self.state.lock(&section);
@@ -207,13 +214,13 @@ impl Channel {
                 Put::Closed => return Err(Failure::Closed),
                 Put::Full => {}
             }
-            let Some(deadline) = (if TIMED { patience.deadline() } else { Some(Time::NEVER) }) else {
+            let Some(deadline) = (if TIMED { timeout.deadline() } else { Some(Time::NEVER) }) else {
                 self.unlock(state, &section);
                 return Err(Failure::TimedOut);
             };
             let wait = Wait::new(WaitReason::ChanSend, deadline);
             // SAFETY: the state is ours, and the caller vouches for the message.
-            if unsafe { self.wait(&section, state, Direction::Send, message, wait) } {
+            if unsafe { self.wait(&section, state, Direction::Send, message, wait) } == Delivery::Done {
                 return Ok(());
             }
         }
@@ -223,9 +230,9 @@ impl Channel {
     /// As for [`Channel::send`].
     #[inline(never)]
     #[track_caller]
-    pub(super) unsafe fn send_large<T>(&self, message: *mut T, patience: Patience) -> Result<(), Failure> {
+    pub(super) unsafe fn send_large<T>(&self, message: *mut T, timeout: Timeout) -> Result<(), Failure> {
         // SAFETY: passed on to the caller.
-        unsafe { self.send::<T, true>(message, patience) }
+        unsafe { self.send::<T, true>(message, timeout) }
     }
 
     /// Puts a received message back, to be received next.
@@ -245,21 +252,24 @@ impl Channel {
     pub(super) fn len(&self) -> usize {
         let section = Section::enter();
         let state = self.state.lock(&section);
-        let ringing = !state.closed && self.due().has_passed();
-        (state.queue.len() + usize::from(ringing)).min(self.capacity.unwrap_or(usize::MAX))
+        let is_due = !state.closed && self.due().has_passed();
+        (state.queue.len() + usize::from(is_due)).min(self.capacity.unwrap_or(usize::MAX))
     }
 
     pub(super) fn is_closed(&self) -> bool {
         let section = Section::enter();
-        self.has_closed(&self.state.lock(&section))
+        let state = self.state.lock(&section);
+        self.has_closed(&state)
     }
 
     pub(super) fn is_signal(&self) -> bool {
-        matches!(self.state.lock(&Section::enter()).alarm, Some(Alarm::Expiry))
+        let section = Section::enter();
+        let state = self.state.lock(&section);
+        matches!(state.timer, Some(Timer::Expiry))
     }
 
     fn has_closed(&self, state: &State) -> bool {
-        state.closed || matches!(state.alarm, Some(Alarm::Expiry)) && self.due().has_passed()
+        state.closed || matches!(state.timer, Some(Timer::Expiry)) && self.due().has_passed()
     }
 
     /// Counts a new end.
@@ -271,11 +281,11 @@ impl Channel {
         }
     }
 
-    /// Stops counting an end, and says whether it was the last of its kind.
+    /// Stops counting an end. The last of a kind must give up the share that they have together.
     #[inline]
-    pub(super) fn remove_end(&self, direction: Direction) -> bool {
+    pub(super) fn remove_end(&self, direction: Direction) -> Share {
         // Each end's release pairs with the last one's acquire, so that all their uses come before the channel is freed.
-        self.ends(direction).fetch_sub(1, AcqRel) == 1
+        if self.ends(direction).fetch_sub(1, AcqRel) == 1 { Share::Last } else { Share::NotLast }
     }
 
     #[inline]
@@ -288,26 +298,27 @@ impl Channel {
 }
 
 #[cold]
-fn unlock_and_wake_watchers(mut state: Guard<'_, State>, section: &Section) {
-    let (readiness, mut wakeups) = (state.readiness(), Wakeups::new());
-    state.watchers.claim_many(
+fn unlock_and_wake_ready_waiters(mut state: Guard<'_, State>, section: &Section) {
+    let readiness = state.readiness();
+    let mut wakeups = Wakeups::new();
+    state.ready_waiters.claim_many(
         usize::MAX,
         &mut wakeups,
-        |_, request| matches!(request.role, Role::Watch(direction) if readiness & direction as u64 != 0),
+        |_, request| matches!(request.role, Role::Ready(direction) if readiness & direction as u64 != 0),
     );
     drop(state);
     wakeups.wake(section);
 }
 
 impl Handle {
-    /// Makes a channel with one receiver, and one sender unless an alarm takes its place.
+    /// Makes a channel with one receiver, and one sender unless a timer takes its place.
     #[inline]
-    pub(super) fn new(item: Layout, capacity: Option<usize>, alarm: Option<(Alarm, Time)>) -> Handle {
+    pub(super) fn new(item: Layout, capacity: Option<usize>, timer: Option<(Timer, Time)>) -> Handle {
         let limit = capacity.unwrap_or(usize::MAX);
         let inline = match item.size() {
             // Half, so that a ring's head and length can be added.
             0 => usize::MAX / 2,
-            _ if alarm.is_some() => 0,
+            _ if timer.is_some() => 0,
             size if limit <= INLINE_BYTES / size => limit,
             size => STARTER_BYTES / size,
         };
@@ -315,8 +326,8 @@ impl Handle {
             .expect("the first ring is at most a few pages");
         // SAFETY: the layout is not empty.
         let memory = NonNull::new(unsafe { alloc(layout) }).unwrap_or_else(|| handle_alloc_error(layout));
-        let senders = usize::from(alarm.is_none());
-        let (alarm, due) = alarm.unzip();
+        let senders = usize::from(timer.is_none());
+        let (timer, due) = timer.unzip();
         let state = State {
             closed: false,
             limit,
@@ -324,9 +335,9 @@ impl Handle {
             queue: unsafe { Queue::new(memory.add(ring).as_ptr(), item, inline) },
             receivers: WaitList::new(),
             senders: WaitList::new(),
-            watchers: WaitList::new(),
+            ready_waiters: WaitList::new(),
             owners: senders + 1,
-            alarm,
+            timer,
         };
         let channel = Channel {
             status: AtomicU64::new(state.readiness()),
@@ -344,44 +355,49 @@ impl Handle {
         Handle(memory.cast())
     }
 
-    /// Unless `TIMED`, it ignores `patience` and waits for ever.
+    /// Unless `TIMED`, it ignores `timeout` and waits for ever.
     ///
     /// # Safety
-    /// The channel must be made for `T`, and `slot` must have space for one. It is filled on success.
+    /// The channel must be made for `T`, and `storage` must have space for one. It is filled on success.
     #[inline(always)]
     #[track_caller]
-    pub(super) unsafe fn recv<T, const TIMED: bool>(self, slot: *mut T, mut patience: Patience) -> Result<(), Failure> {
-        let (slot, size) = (slot.cast::<u8>(), size_of::<T>());
+    pub(super) unsafe fn recv<T, const TIMED: bool>(
+        self,
+        storage: *mut T,
+        mut timeout: Timeout,
+    ) -> Result<(), Failure> {
+        let storage = storage.cast::<u8>();
+        let size = size_of::<T>();
         let section = Section::enter();
         loop {
             let mut state = self.state.lock(&section);
             self.note_user(Direction::Recv);
-            // SAFETY: the state is ours, and the caller vouches for the slot.
-            let served = match unsafe { state.take(self.0, slot, size) } {
+            // SAFETY: the state is ours, and the caller vouches for the storage.
+            let delivery = match unsafe { state.take(self.0, storage, size) } {
                 Take::Done(wakeup) => {
                     self.unlock_and_wake(state, wakeup, &section);
-                    true
+                    Delivery::Done
                 }
                 Take::Promised(promise) => {
                     self.unlock(state, &section);
-                    // SAFETY: the caller vouches for the slot.
-                    unsafe { promise.wait(&section, slot, Wait::new(WaitReason::ChanReceive, Time::NEVER)) }
+                    // SAFETY: the caller vouches for the storage.
+                    unsafe { promise.wait(&section, storage, Wait::new(WaitReason::ChanReceive, Time::NEVER)) }
                 }
                 Take::Closed => return Err(Failure::Closed),
                 Take::Empty => {
-                    let Some(deadline) = (if TIMED { patience.deadline() } else { Some(Time::NEVER) }) else {
+                    let Some(deadline) = (if TIMED { timeout.deadline() } else { Some(Time::NEVER) }) else {
                         self.unlock(state, &section);
                         return Err(Failure::TimedOut);
                     };
-                    if let Some(alarm) = &mut state.alarm {
-                        alarm.note_waiter();
+                    if let Some(timer) = &mut state.timer {
+                        timer.note_waiter();
                     }
                     let wait = Wait::new(WaitReason::ChanReceive, deadline.min(self.due()));
-                    // SAFETY: the state is ours, and the caller vouches for the slot.
-                    unsafe { self.wait(&section, state, Direction::Recv, slot, wait) }
+                    // SAFETY: the state is ours, and the caller vouches for the storage.
+                    unsafe { self.wait(&section, state, Direction::Recv, storage, wait) }
                 }
             };
-            if served {
+            if delivery == Delivery::Done {
                 return Ok(());
             }
         }
@@ -391,14 +407,15 @@ impl Handle {
     /// As for [`Handle::recv`].
     #[inline(never)]
     #[track_caller]
-    pub(super) unsafe fn recv_large<T>(self, slot: *mut T, patience: Patience) -> Result<(), Failure> {
+    pub(super) unsafe fn recv_large<T>(self, storage: *mut T, timeout: Timeout) -> Result<(), Failure> {
         // SAFETY: passed on to the caller.
-        unsafe { self.recv::<T, true>(slot, patience) }
+        unsafe { self.recv::<T, true>(storage, timeout) }
     }
 
-    /// Closes the channel, and says whether it was open.
+    /// Closes the channel, and returns what the public `close` does: true if it was open.
     pub(super) fn close(self) -> bool {
-        self.close_then(|_| ()).0
+        let (was_open, ()) = self.close_then(|_| ());
+        was_open
     }
 
     /// Closes the channel and wakes its waiters. `finish` runs under the last lock that this takes.
@@ -424,7 +441,8 @@ impl Handle {
     /// # Safety
     /// Call it once, when the last sender goes.
     pub(super) unsafe fn drop_senders(self) {
-        if self.close_then(State::disown).1 {
+        let (_, share) = self.close_then(State::release_share);
+        if share == Share::Last {
             // SAFETY: ours was the last share.
             unsafe { self.free() };
         }
@@ -437,23 +455,31 @@ impl Handle {
     /// Call it once, when the last receiver goes. `drop_message` must drop one of the channel's messages in place.
     pub(super) unsafe fn drop_receivers(self, drop_message: unsafe fn(*mut u8)) {
         // Nothing can join the queue of a closed channel but what a receiver puts back.
-        match self.close_then(|state| (state.queue.len() == 0).then(|| state.disown())).1 {
+        let (_, share) =
+            self.close_then(|state| if state.queue.len() == 0 { Some(state.release_share()) } else { None });
+        match share {
             // SAFETY: ours was the last share.
-            Some(true) => unsafe { self.free() },
-            Some(false) => {}
+            Some(Share::Last) => unsafe { self.free() },
+            Some(Share::NotLast) => {}
             // SAFETY: passed on to the caller.
             None => unsafe { self.drop_unread(drop_message) },
         }
     }
 
-    /// Apart, because most goroutines end by dropping a receiver, and its frame would cost them a page of stack.
+    /// Drops the queued messages. This is kept out of line, because most goroutines end by dropping a receiver, and its
+    /// frame would cost them a page of stack.
     ///
     /// # Safety
     /// As for [`Handle::drop_receivers`], once the channel is closed.
     #[inline(never)]
     unsafe fn drop_unread(self, drop_message: unsafe fn(*mut u8)) {
-        // SAFETY: only receivers add to a closed channel, and we keep our share until the queue is gone.
-        let (mut queue, mut panic) = (unsafe { self.state.lock(&Section::enter()).queue.detach() }, None);
+        let mut queue = {
+            let section = Section::enter();
+            let mut state = self.state.lock(&section);
+            // SAFETY: only receivers add to a closed channel, and we keep our share until the queue is gone.
+            unsafe { state.queue.detach() }
+        };
+        let mut panic = None;
         while let Some(message) = queue.pop_front(queue.item_size()) {
             // SAFETY: the message has left the queue, and the function is its destructor.
             let drop_it = || unsafe { drop_message(message) };
@@ -464,7 +490,12 @@ impl Handle {
             }
         }
         drop(queue);
-        if self.state.lock(&Section::enter()).disown() {
+        let share = {
+            let section = Section::enter();
+            let mut state = self.state.lock(&section);
+            state.release_share()
+        };
+        if share == Share::Last {
             // SAFETY: ours was the last share.
             unsafe { self.free() };
         }

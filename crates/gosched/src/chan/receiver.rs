@@ -6,8 +6,8 @@ use std::mem::MaybeUninit;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::{Duration, Instant};
 
-use super::raw::{Failure, Handle, LARGE_MESSAGE, Patience};
-use super::state::Direction;
+use super::raw::{Failure, Handle, LARGE_MESSAGE, Timeout};
+use super::state::{Direction, Share};
 use super::{RecvError, RecvFuture, RecvTimeoutError, TryRecvError};
 use crate::sched::{Section, Wait, WaitReason, Waiter};
 
@@ -38,21 +38,21 @@ impl<T> Receiver<T> {
 
     #[inline(always)]
     #[track_caller]
-    fn recv_within<const TIMED: bool, E>(&self, patience: Patience, error: impl FnOnce(Failure) -> E) -> Result<T, E> {
+    fn recv_within<const TIMED: bool, E>(&self, timeout: Timeout, error: impl FnOnce(Failure) -> E) -> Result<T, E> {
         let Some(channel) = self.channel else {
-            outwait(patience);
+            sleep_until_timeout(timeout);
             return Err(error(Failure::TimedOut));
         };
-        let mut slot = MaybeUninit::<T>::uninit();
-        // SAFETY: the channel is made for `T`, and fills the slot on success.
+        let mut storage = MaybeUninit::<T>::uninit();
+        // SAFETY: the channel is made for `T`, and fills the storage on success.
         unsafe {
             let result = if size_of::<T>() > LARGE_MESSAGE {
-                channel.recv_large(slot.as_mut_ptr(), patience)
+                channel.recv_large(storage.as_mut_ptr(), timeout)
             } else {
-                channel.recv::<T, TIMED>(slot.as_mut_ptr(), patience)
+                channel.recv::<T, TIMED>(storage.as_mut_ptr(), timeout)
             };
             match result {
-                Ok(()) => Ok(slot.assume_init()),
+                Ok(()) => Ok(storage.assume_init()),
                 Err(failure) => Err(error(failure)),
             }
         }
@@ -72,7 +72,7 @@ impl<T> Receiver<T> {
     #[inline]
     #[track_caller]
     pub fn recv(&self) -> Result<T, RecvError> {
-        self.recv_within::<false, _>(Patience::ENDLESS, |_| RecvError)
+        self.recv_within::<false, _>(Timeout::NEVER, |_| RecvError)
     }
 
     /// Receives a message if one is buffered, or a sender is waiting.
@@ -84,7 +84,7 @@ impl<T> Receiver<T> {
             drop(Section::enter());
             return Err(TryRecvError::Empty);
         }
-        self.recv_within::<true, _>(Patience::NONE, |failure| match failure {
+        self.recv_within::<true, _>(Timeout::ZERO, |failure| match failure {
             Failure::TimedOut => TryRecvError::Empty,
             Failure::Closed => TryRecvError::Disconnected,
         })
@@ -94,14 +94,14 @@ impl<T> Receiver<T> {
     #[inline]
     #[track_caller]
     pub fn recv_timeout(&self, timeout: Duration) -> Result<T, RecvTimeoutError> {
-        self.recv_within::<true, _>(Patience::For(timeout), timeout_error)
+        self.recv_within::<true, _>(Timeout::For(timeout), timeout_error)
     }
 
     /// As [`recv`](Self::recv), but waits only until `deadline`.
     #[inline]
     #[track_caller]
     pub fn recv_deadline(&self, deadline: Instant) -> Result<T, RecvTimeoutError> {
-        self.recv_within::<true, _>(Patience::Until(deadline.into()), timeout_error)
+        self.recv_within::<true, _>(Timeout::Until(deadline.into()), timeout_error)
     }
 
     /// As [`recv`](Self::recv), for async code on any executor. Cancelling it loses no message.
@@ -165,8 +165,8 @@ impl<T> Receiver<T> {
 /// Waits for a message that cannot come.
 #[cold]
 #[track_caller]
-fn outwait(mut patience: Patience) {
-    while let Some(deadline) = patience.deadline() {
+fn sleep_until_timeout(mut timeout: Timeout) {
+    while let Some(deadline) = timeout.deadline() {
         let section = Section::enter();
         Waiter::new(&section, Wait::new(WaitReason::ChanReceive, deadline)).park(&section);
     }
@@ -191,7 +191,7 @@ impl<T> Clone for Receiver<T> {
 impl<T> Drop for Receiver<T> {
     fn drop(&mut self) {
         if let Some(channel) = self.channel
-            && channel.remove_end(Direction::Recv)
+            && channel.remove_end(Direction::Recv) == Share::Last
         {
             // SAFETY: this was the last receiver, and the channel is made for `T`.
             unsafe { channel.drop_receivers(|message| message.cast::<T>().drop_in_place()) };

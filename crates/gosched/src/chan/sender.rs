@@ -5,8 +5,8 @@ use std::mem::ManuallyDrop;
 use std::panic::{RefUnwindSafe, UnwindSafe};
 use std::time::{Duration, Instant};
 
-use super::raw::{Failure, Handle, LARGE_MESSAGE, Patience};
-use super::state::Direction;
+use super::raw::{Failure, Handle, LARGE_MESSAGE, Timeout};
+use super::state::{Direction, Share};
 use super::{SendError, SendFuture, SendTimeoutError, TrySendError};
 
 /// The sending end of a channel. Clone it for more senders; the channel disconnects when the last one is dropped.
@@ -34,7 +34,7 @@ impl<T> Sender<T> {
     fn send_within<const TIMED: bool, E>(
         &self,
         message: T,
-        patience: Patience,
+        timeout: Timeout,
         error: impl FnOnce(Failure, T) -> E,
     ) -> Result<(), E> {
         let mut message = ManuallyDrop::new(message);
@@ -42,9 +42,9 @@ impl<T> Sender<T> {
         // SAFETY: the channel is made for `T`, and we take the message back only if it was not moved.
         let result = unsafe {
             if size_of::<T>() > LARGE_MESSAGE {
-                self.channel.send_large(address, patience)
+                self.channel.send_large(address, timeout)
             } else {
-                self.channel.send::<T, TIMED>(address, patience)
+                self.channel.send::<T, TIMED>(address, timeout)
             }
         };
         result.map_err(|failure| error(failure, ManuallyDrop::into_inner(message)))
@@ -63,13 +63,13 @@ impl<T> Sender<T> {
     #[inline]
     #[track_caller]
     pub fn send(&self, msg: T) -> Result<(), SendError<T>> {
-        self.send_within::<false, _>(msg, Patience::ENDLESS, |_, message| SendError(message))
+        self.send_within::<false, _>(msg, Timeout::NEVER, |_, message| SendError(message))
     }
 
     /// Sends a message if there is room, or a receiver is waiting.
     #[inline]
     pub fn try_send(&self, msg: T) -> Result<(), TrySendError<T>> {
-        self.send_within::<true, _>(msg, Patience::NONE, |failure, message| match failure {
+        self.send_within::<true, _>(msg, Timeout::ZERO, |failure, message| match failure {
             Failure::TimedOut => TrySendError::Full(message),
             Failure::Closed => TrySendError::Disconnected(message),
         })
@@ -79,14 +79,14 @@ impl<T> Sender<T> {
     #[inline]
     #[track_caller]
     pub fn send_timeout(&self, msg: T, timeout: Duration) -> Result<(), SendTimeoutError<T>> {
-        self.send_within::<true, _>(msg, Patience::For(timeout), timeout_error)
+        self.send_within::<true, _>(msg, Timeout::For(timeout), timeout_error)
     }
 
     /// As [`send`](Self::send), but waits only until `deadline`.
     #[inline]
     #[track_caller]
     pub fn send_deadline(&self, msg: T, deadline: Instant) -> Result<(), SendTimeoutError<T>> {
-        self.send_within::<true, _>(msg, Patience::Until(deadline.into()), timeout_error)
+        self.send_within::<true, _>(msg, Timeout::Until(deadline.into()), timeout_error)
     }
 
     /// As [`send`](Self::send), for async code on any executor. See [`SendFuture`] for what cancelling does.
@@ -158,7 +158,7 @@ impl<T> Clone for Sender<T> {
 
 impl<T> Drop for Sender<T> {
     fn drop(&mut self) {
-        if self.channel.remove_end(Direction::Send) {
+        if self.channel.remove_end(Direction::Send) == Share::Last {
             // SAFETY: this was the last sender.
             unsafe { self.channel.drop_senders() };
         }

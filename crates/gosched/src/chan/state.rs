@@ -11,7 +11,7 @@ use super::TryRecvError;
 use super::permit::{Peer, Permit, Promise};
 use super::queue::Queue;
 use super::raw::Channel;
-use super::timer::Alarm;
+use super::timer::Timer;
 use crate::sched::{WaitList, Waiter, Wakeup};
 
 /// Which way a message goes. The values are the bits of a channel's status.
@@ -24,29 +24,45 @@ pub(super) enum Direction {
 /// How a waiter is to be served.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Role {
-    /// Its slot holds the message to send, or takes the one received.
+    /// Its storage holds the message to send, or takes the one received.
     Direct,
-    /// A select's send arm, which has no message yet. Its slot takes a [`Permit`].
+    /// A select's send arm, which has no message yet. Its storage takes a [`Permit`].
     SendArm,
     /// An async receiver. It may be cancelled at any time, so it is only woken, and its message stays in the queue
     /// until it is polled, beyond the capacity if need be.
     RecvTask,
     /// It only wants to hear that the channel is ready.
-    Watch(Direction),
+    Ready(Direction),
+}
+
+/// What has become of a waiter's request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Delivery {
+    /// Nothing has moved. A waiter that is woken like this looks at the channel again.
+    Pending,
+    /// A peer has taken the message, or has left a message or a permit.
+    Done,
+}
+
+/// Which of several shares has just been given up.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Share {
+    NotLast,
+    Last,
 }
 
 /// What a waiter leaves in a channel's list.
 pub(super) struct Request {
-    pub(super) slot: *mut u8,
+    pub(super) storage: *mut u8,
     pub(super) role: Role,
-    /// A waiter that is woken without this looks at the channel again.
-    pub(super) served: Cell<bool>,
+    /// Whoever has claimed the waiter writes this.
+    pub(super) delivery: Cell<Delivery>,
 }
 
 impl Request {
     #[inline(always)]
-    pub(super) fn new(slot: *mut u8, role: Role) -> Request {
-        Request { slot, role, served: Cell::new(false) }
+    pub(super) fn new(storage: *mut u8, role: Role) -> Request {
+        Request { storage, role, delivery: Cell::new(Delivery::Pending) }
     }
 }
 
@@ -66,7 +82,7 @@ pub(super) enum Take {
     Closed,
 }
 
-/// What every operation reads comes first, next to the lock.
+/// A channel's state. What every operation reads comes first, next to the lock.
 #[repr(C)]
 pub(super) struct State {
     pub(super) closed: bool,
@@ -74,11 +90,11 @@ pub(super) struct State {
     pub(super) limit: usize,
     pub(super) receivers: WaitList<Request>,
     pub(super) senders: WaitList<Request>,
-    pub(super) watchers: WaitList<Request>,
+    pub(super) ready_waiters: WaitList<Request>,
     pub(super) queue: Queue,
     /// Who keeps the channel's memory: the senders together, the receivers together, and each permit.
     pub(super) owners: usize,
-    pub(super) alarm: Option<Alarm>,
+    pub(super) timer: Option<Timer>,
 }
 
 // SAFETY: the state only moves messages' bytes. The typed ends decide which threads may make or drop one.
@@ -131,12 +147,12 @@ impl State {
         }
     }
 
-    /// Gives up one share in the channel's memory, and says whether it was the last.
+    /// Gives up one share in the channel's memory. Whoever gives up the last must free the memory.
     #[inline]
     #[must_use]
-    pub(super) fn disown(&mut self) -> bool {
+    pub(super) fn release_share(&mut self) -> Share {
         self.owners -= 1;
-        self.owners == 0
+        if self.owners == 0 { Share::Last } else { Share::NotLast }
     }
 
     /// # Safety
@@ -165,8 +181,8 @@ impl State {
         // SAFETY: passed on to the caller.
         unsafe {
             if receiver.role == Role::Direct && self.queue.len() == 0 {
-                transfer(message, receiver.slot, size);
-                receiver.served.set(true);
+                transfer(message, receiver.storage, size);
+                receiver.delivery.set(Delivery::Done);
             } else {
                 self.hand_over_through_queue(receiver, message);
             }
@@ -194,9 +210,9 @@ impl State {
         if receiver.role == Role::Direct
             && let Some(oldest) = self.queue.pop_front(size)
         {
-            // SAFETY: a claimed receiver's slot is ours to fill.
-            unsafe { transfer(oldest, receiver.slot, size) };
-            receiver.served.set(true);
+            // SAFETY: a claimed receiver's storage is ours to fill.
+            unsafe { transfer(oldest, receiver.storage, size) };
+            receiver.delivery.set(Delivery::Done);
         }
     }
 
@@ -212,29 +228,29 @@ impl State {
     }
 
     /// # Safety
-    /// This must be `channel`'s state, and `slot` must have space for a message, which is `size` long. It is filled if
+    /// This must be `channel`'s state, and `storage` must have space for a message, which is `size` long. It is filled if
     /// the result is `Done`.
     #[inline(always)]
-    pub(super) unsafe fn take(&mut self, channel: NonNull<Channel>, slot: *mut u8, size: usize) -> Take {
-        // SAFETY: the caller vouches for the channel and the slot. A claimed sender's request is ours under the lock.
+    pub(super) unsafe fn take(&mut self, channel: NonNull<Channel>, storage: *mut u8, size: usize) -> Take {
+        // SAFETY: the caller vouches for the channel and the storage. A claimed sender's request is ours under the lock.
         unsafe {
             if let Some(oldest) = self.queue.pop_front(size) {
-                transfer(oldest, slot, size);
+                transfer(oldest, storage, size);
                 Take::Done(self.admit_sender(channel, size))
             } else if self.closed {
                 Take::Closed
             } else if let Some((wakeup, request)) = self.senders.claim_first() {
                 let sender = request.as_ref();
-                sender.served.set(true);
+                sender.delivery.set(Delivery::Done);
                 if sender.role == Role::Direct {
-                    transfer(sender.slot, slot, size);
+                    transfer(sender.storage, storage, size);
                     Take::Done(Some(wakeup))
                 } else {
                     self.owners += 1;
-                    Take::Promised(Promise::new(channel, wakeup, sender.slot.cast()))
+                    Take::Promised(Promise::new(channel, wakeup, sender.storage.cast()))
                 }
-            } else if let Some(alarm) = &mut self.alarm {
-                match alarm.take(channel.as_ref(), slot) {
+            } else if let Some(timer) = &mut self.timer {
+                match timer.take(channel.as_ref(), storage) {
                     Ok(()) => Take::Done(None),
                     Err(TryRecvError::Empty) => Take::Empty,
                     Err(TryRecvError::Disconnected) => Take::Closed,
@@ -255,14 +271,14 @@ impl State {
             return None;
         }
         let (wakeup, request) = self.senders.claim_first()?;
-        // SAFETY: a claimed sender's request is ours under the lock, and its role says what its slot is.
+        // SAFETY: a claimed sender's request is ours under the lock, and its role says what its storage is.
         unsafe {
             let sender = request.as_ref();
-            sender.served.set(true);
+            sender.delivery.set(Delivery::Done);
             if sender.role == Role::Direct {
-                transfer(sender.slot, self.queue.push_back(size), size);
+                transfer(sender.storage, self.queue.push_back(size), size);
             } else {
-                sender.slot.cast::<Permit>().write(self.reserve_place(channel));
+                sender.storage.cast::<Permit>().write(self.reserve_place(channel));
             }
         }
         Some(wakeup)

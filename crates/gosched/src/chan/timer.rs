@@ -1,4 +1,5 @@
-//! Channels that the clock feeds. They set no timers: a receiver parks until the channel is due, and helps itself.
+//! Channels that the clock feeds. Nothing runs for one until it is used: a receiver parks until the channel is due, and
+//! then makes the message itself.
 
 use std::alloc::Layout;
 use std::time::{Duration, Instant};
@@ -8,7 +9,7 @@ use super::{Receiver, TryRecvError};
 use crate::sys::clock::Time;
 
 /// What happens when a channel is due.
-pub(super) enum Alarm {
+pub(super) enum Timer {
     /// It delivers this instant.
     Once(Instant),
     /// It delivers the time at which it was due, and is due again.
@@ -17,43 +18,43 @@ pub(super) enum Alarm {
     Expiry,
 }
 
-impl Alarm {
+impl Timer {
     /// Notes that a receiver is about to park until the channel is due.
     #[inline]
     pub(super) fn note_waiter(&mut self) {
-        if let Alarm::Every { awaited, .. } = self {
+        if let Timer::Every { awaited, .. } = self {
             *awaited = true;
         }
     }
 
     /// # Safety
-    /// This must be `channel`'s alarm, and `slot` must have space for one of its messages.
+    /// This must be `channel`'s timer, and `storage` must have space for one of its messages.
     #[inline(never)]
-    pub(super) unsafe fn take(&mut self, channel: &Channel, slot: *mut u8) -> Result<(), TryRecvError> {
+    pub(super) unsafe fn take(&mut self, channel: &Channel, storage: *mut u8) -> Result<(), TryRecvError> {
         let due = channel.due();
         if !due.has_passed() {
             return Err(TryRecvError::Empty);
         }
         let (message, next) = match self {
-            Alarm::Expiry => return Err(TryRecvError::Disconnected),
-            Alarm::Once(instant) => (*instant, Time::NEVER),
-            Alarm::Every { period, awaited } => {
-                // The time that a punctual receiver takes to wake up must not add up to a drift.
+            Timer::Expiry => return Err(TryRecvError::Disconnected),
+            Timer::Once(instant) => (*instant, Time::NEVER),
+            Timer::Every { period, awaited } => {
+                // The time that a receiver that is on time takes to wake up must not add up to a drift.
                 let now = Time::now();
-                let punctual = std::mem::take(awaited) && now < due + *period;
-                (due.to_instant(), if punctual { due } else { now } + *period)
+                let on_time = std::mem::take(awaited) && now < due + *period;
+                (due.to_instant(), if on_time { due } else { now } + *period)
             }
         };
         channel.set_due(next);
-        // SAFETY: channels with these alarms carry instants.
-        unsafe { slot.cast::<Instant>().write(message) };
+        // SAFETY: channels with these timers carry instants.
+        unsafe { storage.cast::<Instant>().write(message) };
         Ok(())
     }
 }
 
-fn instants(alarm: Alarm, due: Time) -> Receiver<Instant> {
+fn instants(timer: Timer, due: Time) -> Receiver<Instant> {
     // SAFETY: the channel is new, and made for instants.
-    unsafe { Receiver::new(Handle::new(Layout::new::<Instant>(), Some(1), Some((alarm, due)))) }
+    unsafe { Receiver::new(Handle::new(Layout::new::<Instant>(), Some(1), Some((timer, due)))) }
 }
 
 /// Makes a receiver that gets one message when `duration` has passed: the instant at which it was due.
@@ -77,7 +78,7 @@ pub fn after(duration: Duration) -> Receiver<Instant> {
 
 /// Makes a receiver that gets one message, `when`, at that instant. Otherwise like [`after`].
 pub fn at(when: Instant) -> Receiver<Instant> {
-    instants(Alarm::Once(when), when.into())
+    instants(Timer::Once(when), when.into())
 }
 
 /// Makes a receiver that gets a message every `duration`: the instant at which that one was due.
@@ -94,7 +95,7 @@ pub fn at(when: Instant) -> Receiver<Instant> {
 #[doc(alias = "Tick", alias = "NewTicker")]
 pub fn tick(duration: Duration) -> Receiver<Instant> {
     let first = Time::now().to_instant().checked_add(duration);
-    first.map_or_else(never, |first| instants(Alarm::Every { period: duration, awaited: false }, first.into()))
+    first.map_or_else(never, |first| instants(Timer::Every { period: duration, awaited: false }, first.into()))
 }
 
 /// Makes a receiver that is never ready, like Go's nil channel. It switches an arm of a select off.
@@ -120,12 +121,14 @@ pub const fn never<T>() -> Receiver<T> {
 /// [`Receiver::close`] leaves it alone, so that it can be handed to code that has no right to end it.
 pub(crate) fn signal(deadline: Time) -> Receiver<()> {
     // SAFETY: the channel is new, and made for `()`.
-    unsafe { Receiver::new(Handle::new(Layout::new::<()>(), Some(0), Some((Alarm::Expiry, deadline)))) }
+    unsafe { Receiver::new(Handle::new(Layout::new::<()>(), Some(0), Some((Timer::Expiry, deadline)))) }
 }
 
 /// Disconnects a [`signal`].
 pub(crate) fn raise(signal: &Receiver<()>) {
-    signal.channel.map(Handle::close);
+    if let Some(channel) = signal.channel {
+        channel.close();
+    }
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use super::macros::Sending;
 use super::{Case, Goal, Order, Won, run};
 use crate::chan::permit::Permit;
-use crate::chan::raw::{Handle, Patience};
+use crate::chan::raw::{Handle, Timeout};
 use crate::chan::state::Direction;
 use crate::chan::{
     ReadyTimeoutError, Receiver, RecvError, SelectTimeoutError, SendError, Sender, TryReadyError, TrySelectError,
@@ -70,8 +70,9 @@ impl<'a> Select<'a> {
         self.add::<T>(Case::recv(r, self.next_index))
     }
 
-    fn add<Prize>(&mut self, case: Case<'a>) -> usize {
-        let (size, align) = (self.inbox.size().max(size_of::<Prize>()), self.inbox.align().max(align_of::<Prize>()));
+    fn add<Output>(&mut self, case: Case<'a>) -> usize {
+        let size = self.inbox.size().max(size_of::<Output>());
+        let align = self.inbox.align().max(align_of::<Output>());
         self.inbox = Layout::from_size_align(size, align).expect("the size and the alignment are those of real types");
         self.cases.push(case);
         self.next_index += 1;
@@ -90,28 +91,28 @@ impl<'a> Select<'a> {
     }
 
     #[track_caller]
-    fn run(&mut self, goal: Goal, patience: Patience) -> Option<Won> {
+    fn run(&mut self, goal: Goal, timeout: Timeout) -> Option<Won> {
         // SAFETY: our callers make the inbox from `self.inbox`, which `add` has fitted to every case.
-        unsafe { run::<STACK_NODES>(&mut self.cases, self.order, goal, patience) }
+        unsafe { run::<STACK_NODES>(&mut self.cases, self.order, goal, timeout) }
     }
 
     #[track_caller]
-    fn select_within(&mut self, patience: Patience) -> Option<SelectedOperation<'a>> {
+    fn select_within(&mut self, timeout: Timeout) -> Option<SelectedOperation<'a>> {
         let mut inbox = Inbox::new(self.inbox);
-        let won = self.run(Goal::Perform(inbox.address()), patience)?;
+        let won = self.run(Goal::Perform(inbox.address()), timeout)?;
         let case = *self.cases.iter().find(|case| case.index == won.index)?;
         Some(SelectedOperation { case, unfinished: Some(won), inbox })
     }
 
     #[track_caller]
-    fn ready_within(&mut self, patience: Patience) -> Option<usize> {
-        self.run(Goal::Watch, patience).map(|won| won.index)
+    fn ready_within(&mut self, timeout: Timeout) -> Option<usize> {
+        self.run(Goal::Report, timeout).map(|won| won.index)
     }
 
     #[track_caller]
-    fn endless(&self) -> Patience {
+    fn endless(&self) -> Timeout {
         assert!(!self.cases.is_empty(), "no operations have been added to `Select`");
-        Patience::ENDLESS
+        Timeout::NEVER
     }
 
     /// Waits until an operation is ready, and selects it. One on a disconnected channel is ready, and will fail.
@@ -126,19 +127,19 @@ impl<'a> Select<'a> {
     /// Selects an operation if one is ready.
     #[track_caller]
     pub fn try_select(&mut self) -> Result<SelectedOperation<'a>, TrySelectError> {
-        self.select_within(Patience::NONE).ok_or(TrySelectError)
+        self.select_within(Timeout::ZERO).ok_or(TrySelectError)
     }
 
     /// As [`select`](Self::select), but waits no longer than `timeout`.
     #[track_caller]
     pub fn select_timeout(&mut self, timeout: Duration) -> Result<SelectedOperation<'a>, SelectTimeoutError> {
-        self.select_within(Patience::For(timeout)).ok_or(SelectTimeoutError)
+        self.select_within(Timeout::For(timeout)).ok_or(SelectTimeoutError)
     }
 
     /// As [`select`](Self::select), but waits only until `deadline`.
     #[track_caller]
     pub fn select_deadline(&mut self, deadline: Instant) -> Result<SelectedOperation<'a>, SelectTimeoutError> {
-        self.select_within(Patience::Until(deadline.into())).ok_or(SelectTimeoutError)
+        self.select_within(Timeout::Until(deadline.into())).ok_or(SelectTimeoutError)
     }
 
     /// Waits until an operation looks ready, and returns its index.
@@ -154,19 +155,19 @@ impl<'a> Select<'a> {
 
     /// The index of an operation that looks ready now.
     pub fn try_ready(&mut self) -> Result<usize, TryReadyError> {
-        self.ready_within(Patience::NONE).ok_or(TryReadyError)
+        self.ready_within(Timeout::ZERO).ok_or(TryReadyError)
     }
 
     /// As [`ready`](Self::ready), but waits no longer than `timeout`.
     #[track_caller]
     pub fn ready_timeout(&mut self, timeout: Duration) -> Result<usize, ReadyTimeoutError> {
-        self.ready_within(Patience::For(timeout)).ok_or(ReadyTimeoutError)
+        self.ready_within(Timeout::For(timeout)).ok_or(ReadyTimeoutError)
     }
 
     /// As [`ready`](Self::ready), but waits only until `deadline`.
     #[track_caller]
     pub fn ready_deadline(&mut self, deadline: Instant) -> Result<usize, ReadyTimeoutError> {
-        self.ready_within(Patience::Until(deadline.into())).ok_or(ReadyTimeoutError)
+        self.ready_within(Timeout::Until(deadline.into())).ok_or(ReadyTimeoutError)
     }
 }
 
@@ -224,8 +225,8 @@ impl SelectedOperation<'_> {
     }
 
     /// # Safety
-    /// `Prize` must be what the case wins.
-    unsafe fn finish<Prize>(&mut self) -> Option<Prize> {
+    /// `Output` must be what the case wins.
+    unsafe fn finish<Output>(&mut self) -> Option<Output> {
         // SAFETY: the inbox is the select's, `take` lets us in once, and the caller vouches for the type.
         unsafe { self.unfinished.take()?.collect(self.inbox.address()) }
     }

@@ -9,7 +9,8 @@ pub use gosched_macros::select as expand;
 pub use super::{Case, Order};
 use super::{Goal, Won};
 use crate::chan::permit::Permit;
-use crate::chan::raw::Patience;
+use crate::chan::raw::Timeout;
+use crate::chan::state::Delivery;
 use crate::chan::{Receiver, RecvError, SendError, Sender};
 
 /// Waits until one of several channel operations can go ahead, and runs that one and its arm.
@@ -118,7 +119,7 @@ pub unsafe fn run<I, const N: usize>(
 ) -> Selected {
     let goal = Goal::Perform(inbox.0.as_mut_ptr().cast());
     // SAFETY: passed on to the caller.
-    Selected(unsafe { super::run::<N>(cases, order, goal, timeout.map_or(Patience::ENDLESS, Patience::For)) })
+    Selected(unsafe { super::run::<N>(cases, order, goal, timeout.map_or(Timeout::NEVER, Timeout::For)) })
 }
 
 impl Selected {
@@ -165,7 +166,7 @@ impl<T> Sending<T> {
     pub fn send(self, message: T) -> Result<(), SendError<T>> {
         let message = ManuallyDrop::new(message);
         // SAFETY: the channel is made for `T`, and we take the message back only if it was not moved.
-        if self.permit.is_some_and(|permit| unsafe { permit.send((&raw const message).cast()) }) {
+        if self.permit.is_some_and(|permit| unsafe { permit.send((&raw const message).cast()) } == Delivery::Done) {
             Ok(())
         } else {
             Err(SendError(ManuallyDrop::into_inner(message)))

@@ -15,8 +15,8 @@ use std::mem::MaybeUninit;
 pub use dynamic::{Select, SelectedOperation};
 
 use super::permit::Permit;
-use super::raw::{Handle, Patience};
-use super::state::{Direction, Request, Role, Take};
+use super::raw::{Handle, Timeout};
+use super::state::{Delivery, Direction, Request, Role, Take};
 use super::{Receiver, Sender};
 use crate::sched::{Outcome, Section, Wait, WaitNode, WaitReason, Waiter};
 use crate::sys::clock::Time;
@@ -44,11 +44,12 @@ impl<'a> Case<'a> {
         Case { channel: Some(sender.channel), direction: Direction::Send, index, end: PhantomData }
     }
 
-    /// Whether it looks ready. Adds to `stamp` a number that grows whenever that changes other than by the clock.
+    /// Whether the case looks ready. Adds to `stamp` a number that grows whenever that changes other than by the clock.
     #[inline(always)]
     fn look(&self, stamp: &mut u64) -> bool {
         let Some(channel) = self.channel else { return false };
-        let (status, due) = (channel.status(), channel.due());
+        let status = channel.status();
+        let due = channel.due();
         *stamp = stamp.wrapping_add(status).wrapping_add(due.0);
         (status & self.direction as u64 != 0) | due.has_passed()
     }
@@ -67,10 +68,15 @@ impl<'a> Case<'a> {
             if state.closed {
                 return won(false);
             }
-            // SAFETY: the state is the channel's, and the caller vouches for the inbox.
-            let permit = unsafe { state.reserve(channel.0).map(|permit| inbox.cast::<Permit>().write(permit)) };
+            // SAFETY: the state is the channel's.
+            let Some(permit) = (unsafe { state.reserve(channel.0) }) else {
+                channel.unlock(state, section);
+                return None;
+            };
+            // SAFETY: the caller vouches for the inbox.
+            unsafe { inbox.cast::<Permit>().write(permit) };
             channel.unlock(state, section);
-            return permit.and(won(true));
+            return won(true);
         }
         let size = state.queue.item_size();
         // SAFETY: the state is the channel's, and the caller vouches for the inbox.
@@ -83,7 +89,10 @@ impl<'a> Case<'a> {
                 channel.unlock(state, section);
                 let wait = Wait::new(WaitReason::Select, Time::NEVER);
                 // SAFETY: the caller vouches for the inbox.
-                if unsafe { promise.wait(section, inbox, wait) } { won(true) } else { None }
+                match unsafe { promise.wait(section, inbox, wait) } {
+                    Delivery::Done => won(true),
+                    Delivery::Pending => None,
+                }
             }
             Take::Closed => won(false),
             Take::Empty => {
@@ -93,19 +102,19 @@ impl<'a> Case<'a> {
         }
     }
 
-    /// Joins the channel's list, unless there is no need to wait.
+    /// Joins the channel's list. Fails if the channel is ready, so that there is no need to wait.
     ///
     /// # Safety
     /// As for [`WaitList::push_back`](crate::sched::WaitList::push_back).
-    unsafe fn enlist(&self, section: &Section, waiter: &Waiter, node: &WaitNode<Request>) -> bool {
+    unsafe fn try_join_list(&self, section: &Section, waiter: &Waiter, node: &WaitNode<Request>) -> bool {
         let Some(channel) = self.channel else { return true };
         let mut state = channel.state.lock(section);
         channel.note_user(self.direction);
-        if let Some(alarm) = &mut state.alarm {
-            alarm.note_waiter();
+        if let Some(timer) = &mut state.timer {
+            timer.note_waiter();
         }
         let (ready, list) = match node.data.role {
-            Role::Watch(direction) => (state.readiness() & direction as u64 != 0, &mut state.watchers),
+            Role::Ready(direction) => (state.readiness() & direction as u64 != 0, &mut state.ready_waiters),
             _ => (state.is_ready_for(waiter, self.direction), state.list(self.direction)),
         };
         if !ready {
@@ -152,7 +161,7 @@ enum Goal {
     /// Carry it out, leaving the message or the permit in this inbox.
     Perform(*mut u8),
     /// Only name it.
-    Watch,
+    Report,
 }
 
 /// Picks a case that looks ready, or returns the stamp of a round that found none.
@@ -162,10 +171,12 @@ fn pick<'a, 'b>(section: &Section, cases: &'b [Case<'a>], order: Order) -> Resul
     if order == Order::Biased {
         return cases.iter().find(|case| case.look(&mut stamp)).ok_or(stamp);
     }
-    let (mut choice, mut seen) = (None, 0);
+    let mut choice = None;
+    let mut seen = 0;
     for group in cases.chunks(16) {
         // The positions of the ready cases, four bits each, gathered without a branch on which they are.
-        let (mut positions, mut ready) = (0_u64, 0);
+        let mut positions = 0_u64;
+        let mut ready = 0;
         for (position, case) in group.iter().enumerate() {
             let is_ready = case.look(&mut stamp);
             positions = select_unpredictable(is_ready, positions << 4 | position as u64, positions);
@@ -187,15 +198,15 @@ fn pick<'a, 'b>(section: &Section, cases: &'b [Case<'a>], order: Order) -> Resul
 /// The goal's inbox must have space for the message of each receive, and for a [`Permit`] if there is a send.
 #[inline(always)]
 #[track_caller]
-unsafe fn run<const NODES: usize>(cases: &mut [Case], order: Order, goal: Goal, mut patience: Patience) -> Option<Won> {
+unsafe fn run<const NODES: usize>(cases: &mut [Case], order: Order, goal: Goal, mut timeout: Timeout) -> Option<Won> {
     let mut last_stamp = None;
     loop {
         let section = Section::enter();
         let won = match (pick(&section, cases, order), goal) {
-            (Ok(case), Goal::Watch) => Some(Won { index: case.index, filled: false }),
+            (Ok(case), Goal::Report) => Some(Won { index: case.index, filled: false }),
             // SAFETY: passed on to the caller.
             (Ok(case), Goal::Perform(inbox)) => unsafe { case.attempt(&section, inbox) },
-            (Err(stamp), _) => match patience.deadline() {
+            (Err(stamp), _) => match timeout.deadline() {
                 // SAFETY: passed on to the caller.
                 Some(deadline) if cases.len() <= NODES => unsafe {
                     block_on_stack::<NODES>(&section, cases, order, goal, deadline)
@@ -262,7 +273,9 @@ unsafe fn block(
 ) -> Option<Won> {
     if order == Order::Fair {
         // Of two cases on one channel, the first in its list wins.
-        (1..cases.len()).for_each(|last| cases.swap(last, section.random(last as u32 + 1) as usize));
+        for last in (1..cases.len()) {
+            cases.swap(last, section.random(last as u32 + 1) as usize);
+        }
     }
     let deadline =
         cases.iter().filter_map(|case| case.channel).fold(deadline, |soonest, channel| soonest.min(channel.due()));
@@ -272,7 +285,7 @@ unsafe fn block(
         let request = match (goal, case.direction) {
             (Goal::Perform(inbox), Direction::Recv) => Request::new(inbox, Role::Direct),
             (Goal::Perform(inbox), Direction::Send) => Request::new(inbox, Role::SendArm),
-            (Goal::Watch, direction) => Request::new(std::ptr::null_mut(), Role::Watch(direction)),
+            (Goal::Report, direction) => Request::new(std::ptr::null_mut(), Role::Ready(direction)),
         };
         node.write(WaitNode::new(&waiter, position as u32, request));
     }
@@ -280,15 +293,15 @@ unsafe fn block(
     let entries = || cases.iter().zip(nodes.iter().map(|node| unsafe { node.assume_init_ref() }));
 
     // SAFETY: the nodes are new, and each has left its list by the end of the next loop.
-    let enlisted = entries().take_while(|(case, node)| unsafe { case.enlist(section, &waiter, node) }).count();
-    let outcome = if enlisted < cases.len() && waiter.withdraw() { Outcome::TimedOut } else { waiter.park(section) };
+    let joined = entries().take_while(|(case, node)| unsafe { case.try_join_list(section, &waiter, node) }).count();
+    let outcome = if joined < cases.len() && waiter.withdraw() { Outcome::TimedOut } else { waiter.park(section) };
 
     let mut won = None;
-    for (position, (case, node)) in entries().take(enlisted).enumerate() {
+    for (position, (case, node)) in entries().take(joined).enumerate() {
         if outcome == Outcome::Woken(position) {
-            won = node.data.served.get().then_some(Won { index: case.index, filled: true });
+            won = (node.data.delivery.get() == Delivery::Done).then_some(Won { index: case.index, filled: true });
         } else if let Some(channel) = case.channel {
-            // SAFETY: `enlist` chose the node's list in the same way.
+            // SAFETY: `try_join_list` chose the node's list in the same way.
             unsafe { channel.leave_list(section, case.direction, node) };
         }
     }
