@@ -273,7 +273,7 @@ unsafe fn block(
 ) -> Option<Won> {
     if order == Order::Fair {
         // Of two cases on one channel, the first in its list wins.
-        for last in (1..cases.len()) {
+        for last in 1..cases.len() {
             cases.swap(last, section.random(last as u32 + 1) as usize);
         }
     }

@@ -1,6 +1,7 @@
 //! `mutex_spin`: a caller that finds a mutex or a reader-writer lock taken tries a few more times before it parks.
 //!
-//! A holder on another CPU often lets go sooner than a goroutine can park and be woken. The row is `mutex`, at two Ps.
+//! A holder on another CPU often lets go sooner than a goroutine can park and be woken. The rows are
+//! `sync_mutex_4`, `sync_mutex_1k` and `mutex`, at two Ps.
 
 use crate::sched::policy::Policy;
 use crate::sched::{Section, own_proc_load};

@@ -2,7 +2,7 @@
 //!
 //! They then share no cache line, as `waitgraph::protocol::readers` explains. The next writer pays for that with a
 //! system call and a look at every participant, so the streak must have saved that many times over. The row is
-//! `sync_rwlock_read`.
+//! `sync_rwlock_read_4`.
 
 use crate::sched::Section;
 use crate::sched::policy::Policy;
