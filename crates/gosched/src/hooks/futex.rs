@@ -9,7 +9,6 @@ use libc::{
     FUTEX_WAIT_BITSET, FUTEX_WAKE, FUTEX_WAKE_BITSET, FUTEX_WAKE_OP,
 };
 
-use super::futex_kernel as kernel;
 use super::sleep::{Deadline, duration};
 use super::{can_park_to_lock, keeping_errno, to_libc};
 use crate::futex::deferred;
@@ -48,12 +47,7 @@ pub(super) unsafe extern "C" fn futex(
         if let (PRIVATE_WAKE, Some(word)) = (op, Word::new(uaddr))
             && !word.seems_to_have_waiters()
         {
-            if !G::current().can_park() {
-                return wake_threads_first(word, val);
-            }
-            if !word.may_have_waiters() && kernel::is_covered(word) {
-                return 0;
-            }
+            return wake_threads_first(word, val);
         }
         if let (PRIVATE_WAIT_BITSET, 0, ANY, Some(word)) = (op, val2, val3, Word::new(uaddr))
             && !cfg!(feature = "sim")
@@ -72,7 +66,7 @@ extern "C" fn wait_endlessly(word: Word, expected: u32) -> isize {
     if woken == Some(true) { 0 } else { super::fail(EAGAIN) }
 }
 
-/// For a plain thread, which must ask the kernel anyway. The kernel's own fence then does for ours.
+/// A wake-up that will probably find no goroutine. It must ask the kernel anyway, whose own fence then does for ours.
 #[inline(always)]
 unsafe fn wake_threads_first(word: Word, val: u32) -> isize {
     #[cold]
@@ -122,11 +116,10 @@ impl Call {
         unsafe {
             match self.op & !FUTEX_PRIVATE_FLAG {
                 FUTEX_WAIT | FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if !can_park_to_lock() => {
-                    let wait = || match self.val2 {
+                    Some(match self.val2 {
                         0 => sched::observe::quiescence::count_endless_futex_wait(|| self.in_kernel()),
                         _ => self.in_kernel(),
-                    };
-                    Some(kernel::wait_as_thread(word(self.uaddr)?, wait))
+                    })
                 }
                 FUTEX_WAIT => self.wait(word(self.uaddr)?, ANY, false),
                 FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if self.val3 != 0 => {
@@ -162,14 +155,15 @@ impl Call {
     unsafe fn wake(&self, word: Word, bitset: u32) -> Option<isize> {
         let most = at_least_one(self.val);
         let woken = if word.may_have_waiters() { wake_goroutines(word, most, bitset) } else { 0 };
+        if woken == most {
+            return Some(woken as isize);
+        }
+        if woken == 0 {
+            return None;
+        }
         // SAFETY: they are the caller's arguments, with a smaller count.
-        let rest = || unsafe { Call { val: (most - woken) as u32, ..*self }.in_kernel() }.max(0);
-        Some(match woken {
-            _ if woken == most => woken as isize,
-            _ if G::current().can_park() => woken as isize + kernel::wake_threads(word, rest),
-            0 => return None,
-            _ => woken as isize + rest(),
-        })
+        let threads = unsafe { Call { val: (most - woken) as u32, ..*self }.in_kernel() };
+        Some(woken as isize + threads.max(0))
     }
 
     #[cold]

@@ -6,7 +6,6 @@
 
 mod clone;
 mod futex;
-mod futex_kernel;
 mod io;
 mod lookup;
 mod pause;

@@ -199,6 +199,21 @@ scenarios! {
         all.map(|waiter| waiter())
     }
 
+    agrees fn a_waiter_that_goes_straight_to_the_kernel_is_counted_after_many_wakes_of_nobody() {
+        let word = word(0);
+        let (go_on, may_wait) = std::sync::mpsc::channel();
+        let waiter = std::thread::spawn(move || {
+            may_wait.recv().unwrap();
+            rustix::thread::futex::wait(word, rustix::thread::futex::Flags::PRIVATE, 0, None)
+        });
+        for _ in 0..8 {
+            assert_eq!(wake(word, 1), 0);
+        }
+        go_on.send(()).unwrap();
+        eventually(|| waiting(word) == 1);
+        (wake(word, 1), waiter.join().unwrap())
+    }
+
     agrees fn a_futex_that_is_shared_between_processes_works() {
         let word = word(0);
         let shared = move |how: c_int, value: u32| outcome(|| unsafe { syscall(SYS_futex, word.as_ptr(), how, value, 0usize) });

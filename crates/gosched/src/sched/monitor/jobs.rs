@@ -23,31 +23,6 @@ pub(crate) fn run_periodically(_: &Section, job: PeriodicJob) {
     PERIODIC.lock().push(job);
 }
 
-/// Has the monitor call `job` at the end of its next round. That is soon, because the caller's P is not idle. It does
-/// nothing unless the caller is a goroutine.
-pub(crate) fn run_once(section: &Section, job: fn()) {
-    let Some(worker) = section.worker() else { return };
-    let mut jobs = worker.scheduler().monitor.jobs.0.lock();
-    if !jobs.contains(&job) {
-        jobs.push(job);
-    }
-}
-
-pub(super) struct OneOffJobs(SpinLock<heap::Vec<fn()>>);
-
-impl OneOffJobs {
-    pub(super) fn new() -> OneOffJobs {
-        OneOffJobs(SpinLock::new(heap::vec()))
-    }
-
-    pub(super) fn run(&self) {
-        loop {
-            let Some(job) = self.0.lock().pop() else { return };
-            job();
-        }
-    }
-}
-
 /// When one monitor is next to run the periodic jobs.
 pub(super) struct PeriodicJobs {
     due: Time,

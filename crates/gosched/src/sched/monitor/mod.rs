@@ -23,8 +23,8 @@ use std::time::Duration;
 use self::alarm::Alarm;
 pub(crate) use self::alarm::request_urgent_duty;
 use self::housekeeping::{Housekeeping, Life};
-use self::jobs::{OneOffJobs, PeriodicJobs};
-pub(crate) use self::jobs::{run_once, run_periodically};
+use self::jobs::PeriodicJobs;
+pub(crate) use self::jobs::run_periodically;
 use self::progress::ProgressMeter;
 use self::stalls::Stalls;
 use super::idle::threads::{self, ThreadSupply};
@@ -44,12 +44,11 @@ use crate::sys::thread::{self, Tid};
 pub(super) struct Monitor {
     alarm: Alarm,
     thread: OnceLock<Tid>,
-    jobs: OneOffJobs,
 }
 
 impl Monitor {
     pub(super) fn new() -> Monitor {
-        Monitor { alarm: Alarm::new(), thread: OnceLock::new(), jobs: OneOffJobs::new() }
+        Monitor { alarm: Alarm::new(), thread: OnceLock::new() }
     }
 
     pub(super) fn wake(&self) {
@@ -135,7 +134,6 @@ fn run(scheduler: &SchedulerRef) {
         let Some(round) = duties.look_round(scheduler, &section) else { break };
         sleep_after(round, scheduler, &section, &mut pace);
     }
-    monitor.jobs.run();
     lifetime::unlist(scheduler, &section);
     threads::dismiss_all(scheduler);
 }
@@ -174,8 +172,6 @@ fn sleep_after(mut round: Round, scheduler: &Scheduler, section: &Section, pace:
     if rests_until.is_some() {
         signal_masks::update_sleepers(scheduler);
     }
-    // A goroutine can post a job only while its P is not idle. So any that is posted after this has cut a rest short.
-    scheduler.monitor.jobs.run();
     if drain::wake_if_empty(scheduler.runtime(), section) == Some(Occupancy::Finishing) {
         round.again_by(round.now + period);
     }
