@@ -92,6 +92,8 @@ pub mod guide;
 mod hooks;
 pub mod metrics;
 mod sched;
+#[cfg(goroutines)]
+mod signals;
 #[cfg(feature = "sim")]
 pub mod sim;
 #[cfg_attr(not(goroutines), path = "slot/portable.rs")]

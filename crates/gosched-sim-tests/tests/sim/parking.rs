@@ -1,12 +1,14 @@
 //! parking_lot keeps its waiters and its timers in a table that the whole process shares.
 
+use std::path::Path;
+use std::process::Command;
 use std::thread::sleep;
 
 use gosched::sim;
 
 use crate::replay::amid;
-use crate::support::{Child, ms};
-use crate::{Log, assert_says};
+use crate::support::{self, Child, ms};
+use crate::{Log, assert_says, failure};
 
 macro_rules! tests_of {
     ($parking_lot:ident, $core:ident) => {
@@ -61,3 +63,27 @@ macro_rules! tests_of {
 
 tests_of!(parking_lot, parking_lot_core);
 tests_of!(older_parking_lot, older_parking_lot_core);
+
+#[test]
+fn a_stripped_executable_fails_only_the_runs_that_wait_in_parking_lot() {
+    let stripped = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("stripped-{}", std::process::id()));
+    let use_stripped_copy = |command: &mut Command| {
+        if support::is_child() {
+            return;
+        }
+        let original = std::env::current_exe().unwrap();
+        assert!(Command::new("strip").arg(original).arg("-o").arg(&stripped).status().unwrap().success());
+        let mut copy = Command::new(&stripped);
+        copy.args(command.get_args()).env(support::IN_CHILD, "1");
+        *command = copy;
+    };
+    let output = Child::new().prepare(use_stripped_copy).run(|| {
+        let wait_in_std =
+            || drop(std::sync::Condvar::new().wait_timeout(std::sync::Mutex::new(()).lock().unwrap(), ms(1)));
+        sim::run(0, wait_in_std);
+        let wait = || parking_lot::Condvar::new().wait_for(&mut parking_lot::Mutex::new(()).lock(), ms(1));
+        assert_says(&failure(|| sim::run(0, wait)), "the executable has no symbols");
+    });
+    std::fs::remove_file(stripped).unwrap();
+    output.assert_success();
+}

@@ -4,8 +4,11 @@
 //! queue a goroutine. It chooses whom to wake, and calls on a monitor to make them runnable. If it cannot get the shard's
 //! lock even to choose, the monitor wakes all who wait on the word. Futexes allow such spurious wake-ups.
 
+#![forbid(unsafe_code)]
+
 use super::protocol::notices::Wake;
-use super::table::{SHARDS, Shard, Sleeper, Word};
+use super::shard::{SHARDS, Shard, Sleeper};
+use super::word::Word;
 use crate::sched::{self, Section, WaitList, Wakeups};
 use crate::sys::spin::Backoff;
 
@@ -14,14 +17,14 @@ const LOCK_ATTEMPTS: usize = 8;
 
 /// Has at least `most` goroutines woken, if so many wait. Returns how many are known to be, which is never too many.
 #[cold]
-pub(crate) fn wake(word: Word, most: usize, bitset: u32) -> usize {
+pub(super) fn wake(word: Word, most: usize, bitset: u32) -> usize {
     let chosen = try_to_choose(word, most, bitset);
     let work = match chosen {
         Some(0) => return 0,
         Some(_) => Wake::Chosen,
         None => Wake::Word(word.address()),
     };
-    word.shard().unfinished.add(work);
+    Shard::of(word).unfinished.add(work);
     sched::monitor::request_urgent_duty(&(finish_all as fn(&Section)));
     chosen.unwrap_or(0)
 }
@@ -31,7 +34,7 @@ fn try_to_choose(word: Word, most: usize, bitset: u32) -> Option<usize> {
     let section = Section::enter();
     let mut backoff = Backoff::default();
     for _ in 0..LOCK_ATTEMPTS {
-        let Some(mut queues) = word.shard().queues.try_lock(&section) else {
+        let Some(mut queues) = Shard::of(word).queues.try_lock(&section) else {
             backoff.wait();
             continue;
         };
@@ -69,7 +72,7 @@ fn finish(section: &Section, shard: &Shard, work: Wake) {
     match work {
         Wake::Chosen => {}
         Wake::Word(address) => {
-            queues.edit(Word(address), |queue| wake_all(&mut queue.sleepers));
+            queues.edit(Word::from_stored(address), |queue| wake_all(&mut queue.sleepers));
         }
         Wake::Shard => {
             for mut queue in queues.by_word.drain() {

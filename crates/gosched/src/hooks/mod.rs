@@ -2,7 +2,20 @@
 //! in the executable to these.
 //!
 //! Each behaves as the real one does on a plain thread, and is the real one wherever the caller cannot park. None
-//! ever unwinds.
+//! ever unwinds. The files here decode arguments and report results. The state behind them is in the layers below.
+//!
+//! | File | Functions |
+//! |---|---|
+//! | `syscall` | `syscall`, which sends some numbers on to other files, and `vfork` |
+//! | `futex`, `pthread_mutex` | The futex call, and `pthread_mutex_lock` |
+//! | `sleep` | Sleeping and yielding |
+//! | `io` | Descriptors, and waiting for a child or a thread |
+//! | `lookup` | Name lookups |
+//! | `signal`, `pause` | Installing a handler, jumping out of one, and waiting for one |
+//! | `thread_state`, `pthread`, `ptrace` | Calls that change or name the caller's OS thread |
+//! | `thread_start`, `clone` | Making a thread or a process |
+//! | `phdr` | `dl_iterate_phdr` |
+//! | `sim` | Where a simulation steps in, and its clock and randomness |
 
 mod clone;
 mod futex;
@@ -23,8 +36,6 @@ mod syscall;
 mod thread_start;
 mod thread_state;
 
-pub(crate) use crate::futex::any_futex_has_changed;
-
 use crate::sched::{G, handing_off, keeping_errno};
 use crate::sys::errno::{fail, to_libc};
 use crate::sys::real;
@@ -32,9 +43,5 @@ use crate::sys::real;
 /// Whether the caller can park in a call with which locks wait.
 #[inline]
 fn can_park_to_lock() -> bool {
-    #[cfg(feature = "sim")]
-    if sim::parking_lot::is_in(sim::parking_lot::Step::LockingBucket) {
-        return false;
-    }
-    G::current().can_park()
+    !sim::must_block_thread() && G::current().can_park()
 }

@@ -17,7 +17,8 @@ fn is_caller(thread: pthread_t) -> bool {
     thread == unsafe { libc::pthread_self() }
 }
 
-fn on_host(thread: pthread_t, aspect: Option<Aspect>, call: impl FnOnce(pthread_t) -> c_int) -> c_int {
+/// Makes the call, for the caller's OS thread if `thread` is the caller.
+fn on_os_thread(thread: pthread_t, aspect: Option<Aspect>, call: impl FnOnce(pthread_t) -> c_int) -> c_int {
     match aspect {
         _ if !is_caller(thread) => call(thread),
         Some(aspect) => kernel_state::change(aspect, |error| error == 0, || call(os_pthread())),
@@ -25,19 +26,19 @@ fn on_host(thread: pthread_t, aspect: Option<Aspect>, call: impl FnOnce(pthread_
     }
 }
 
-macro_rules! host_hooks {
+macro_rules! os_thread_hooks {
     ($($name:ident($($argument:ident: $type:ty),*) changes $aspect:expr;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name(thread: pthread_t, $($argument: $type),*) -> c_int {
             // SAFETY: the arguments are the caller's, as libc takes them.
-            on_host(thread, $aspect, |thread| unsafe {
+            on_os_thread(thread, $aspect, |thread| unsafe {
                 real!($name(pthread_t, $($type),*) -> c_int)(thread, $($argument),*)
             })
         }
     )*};
 }
 
-host_hooks! {
+os_thread_hooks! {
     pthread_getaffinity_np(bytes: size_t, cpus: *mut cpu_set_t) changes None;
     pthread_getcpuclockid(clock: *mut clockid_t) changes None;
     pthread_getschedparam(policy: *mut c_int, parameters: *mut sched_param) changes None;
@@ -54,7 +55,7 @@ unsafe extern "C-unwind" fn pthread_kill(thread: pthread_t, signal: c_int) -> c_
         if !is_caller(thread) {
             return real!(pthread_kill(pthread_t, c_int) -> c_int)(thread, signal);
         }
-        // Given the host's handle, glibc would hold that thread's lock while the handler runs.
+        // Given the OS thread's handle, glibc would hold that thread's lock while the handler runs.
         super::keeping_errno(|| if libc::raise(signal) == 0 { 0 } else { *libc::__errno_location() })
     }
 }
@@ -71,7 +72,8 @@ unsafe extern "C" fn pthread_getattr_np(thread: pthread_t, attributes: *mut pthr
     // SAFETY: the arguments are the caller's, as libc takes them, and we change only attributes that it filled in.
     unsafe {
         let real = real!(pthread_getattr_np(pthread_t, *mut pthread_attr_t) -> c_int);
-        let (error, g) = (on_host(thread, None, |thread| real(thread, attributes)), G::current());
+        let error = on_os_thread(thread, None, |thread| real(thread, attributes));
+        let g = G::current();
         if error == 0 && is_caller(thread) && g.is_slot() {
             libc::pthread_attr_setstack(attributes, g.stack().start as *mut c_void, g.stack().len());
             libc::pthread_attr_setguardsize(attributes, GUARD_BYTES);

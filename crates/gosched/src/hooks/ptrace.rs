@@ -45,7 +45,7 @@ pub(super) unsafe fn kernel_call(arguments: [usize; 4]) -> isize {
     let mut result = call();
     if result == -ESRCH as isize
         && G::current().can_park()
-        && let Some(tracer) = keeping_errno(|| as_thread(|| machine_that_traces(arguments[1] as pid_t)))
+        && let Some(tracer) = keeping_errno(|| as_thread(|| thread_that_traces(arguments[1] as pid_t)))
     {
         remote::call_on(tracer, |_| result = call());
     }
@@ -53,7 +53,7 @@ pub(super) unsafe fn kernel_call(arguments: [usize; 4]) -> isize {
 }
 
 /// The thread that traces `tracee`, if it is one that the caller may have been on.
-fn machine_that_traces(tracee: pid_t) -> Option<Tid> {
+fn thread_that_traces(tracee: pid_t) -> Option<Tid> {
     let status = read_file(Line::<32>::new(format_args!("/proc/{tracee}/status")).as_c_str())?;
     let tracer = Tid(field(&status, "TracerPid:")?.try_into().ok()?);
     let mut threads = heap::vec();

@@ -6,7 +6,7 @@ use std::time::Duration;
 use libc::{CLOCK_BOOTTIME, CLOCK_MONOTONIC, CLOCK_REALTIME, CLOCK_TAI, TIMER_ABSTIME, clockid_t, timespec};
 
 use super::real::real;
-use super::{can_park_to_lock, keeping_errno};
+use super::{can_park_to_lock, keeping_errno, sim};
 use crate::sched::{self, G, Section, Wait, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::raw;
@@ -35,9 +35,8 @@ pub(super) enum Deadline {
 
 impl Deadline {
     pub(super) fn new(clock: clockid_t, time: Duration, absolute: bool) -> Deadline {
-        #[cfg(feature = "sim")]
-        if let Some(lead) = super::sim::lead_of(clock).filter(|_| absolute) {
-            return Deadline::Monotonic(Time::ZERO + time.saturating_sub(lead));
+        if absolute && let Some(deadline) = sim::deadline_on(clock, time) {
+            return Deadline::Monotonic(deadline);
         }
         match (absolute, clock) {
             (false, _) => Deadline::Monotonic(Time::after(time)),
@@ -100,12 +99,10 @@ unsafe extern "C-unwind" fn clock_nanosleep(
         G::current().can_park() && matches!(clock, CLOCK_MONOTONIC | CLOCK_REALTIME | CLOCK_BOOTTIME | CLOCK_TAI);
     // SAFETY: the arguments are the caller's, as libc takes them.
     unsafe {
-        match parks.then(|| duration(time)).flatten() {
-            Some(time) => park_until(Deadline::new(clock, time, flags & TIMER_ABSTIME != 0)),
-            None => real!(clock_nanosleep(clockid_t, c_int, *const timespec, *mut timespec) -> c_int)(
-                clock, flags, time, left,
-            ),
+        if parks && let Some(time) = duration(time) {
+            return park_until(Deadline::new(clock, time, flags & TIMER_ABSTIME != 0));
         }
+        real!(clock_nanosleep(clockid_t, c_int, *const timespec, *mut timespec) -> c_int)(clock, flags, time, left)
     }
 }
 
@@ -113,10 +110,12 @@ unsafe extern "C-unwind" fn clock_nanosleep(
 unsafe extern "C-unwind" fn nanosleep(time: *const timespec, left: *mut timespec) -> c_int {
     // SAFETY: the arguments are the caller's, as libc takes them.
     unsafe {
-        match G::current().can_park().then(|| duration(time)).flatten() {
-            Some(time) => park_for(time),
-            None => real!(nanosleep(*const timespec, *mut timespec) -> c_int)(time, left),
+        if G::current().can_park()
+            && let Some(time) = duration(time)
+        {
+            return park_for(time);
         }
+        real!(nanosleep(*const timespec, *mut timespec) -> c_int)(time, left)
     }
 }
 

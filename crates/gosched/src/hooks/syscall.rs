@@ -3,11 +3,6 @@
 use std::arch::naked_asm;
 use std::ffi::c_long;
 
-#[cfg(not(feature = "sim"))]
-use self::failed as getrandom;
-#[cfg(feature = "sim")]
-use super::sim::getrandom_by_number as getrandom;
-
 /// Gives each processor's instructions the same names to use.
 macro_rules! dispatch {
     ($($instruction:literal,)*) => {
@@ -23,9 +18,9 @@ macro_rules! dispatch {
             clone = sym super::clone::clone_by_number,
             futex_number = const libc::SYS_futex,
             futex = sym super::futex::futex,
-            simulates = const cfg!(feature = "sim") as u8,
+            simulates = const crate::sched::sim::IS_BUILT as u8,
             getrandom_number = const libc::SYS_getrandom,
-            getrandom = sym getrandom,
+            getrandom = sym super::sim::getrandom_by_number,
             failed = sym failed,
         )
     };
@@ -152,7 +147,7 @@ unsafe extern "C" fn vfork() -> libc::pid_t {
     )
 }
 
-/// The same. Here the kernel has only `clone`.
+/// `vfork` makes its caller a plain thread until the parent resumes, as on x86-64. Here the kernel has only `clone`.
 #[cfg(target_arch = "aarch64")]
 #[unsafe(naked)]
 #[unsafe(no_mangle)]

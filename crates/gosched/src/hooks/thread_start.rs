@@ -84,8 +84,7 @@ unsafe extern "C" fn pthread_create(
     routine: Routine<*mut c_void>,
     argument: *mut c_void,
 ) -> c_int {
-    #[cfg(feature = "sim")]
-    if super::sim::refuses(crate::sched::sim::Escape::Thread) {
+    if super::sim::refuses_thread() {
         return libc::EPERM;
     }
     // SAFETY: the arguments are the caller's, as libc takes them.

@@ -26,7 +26,8 @@ pub(super) static CONCERNED: [u64; 8] = {
         SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setgroups,
         SYS_ptrace, SYS_LSM_SET_SELF_ATTR,
     ];
-    let (mut bits, mut index) = ([0; _], 0);
+    let mut bits = [0; _];
+    let mut index = 0;
     while index < numbers.len() {
         bits[numbers[index] as usize / 64] |= 1 << (numbers[index] % 64);
         index += 1;
@@ -38,7 +39,8 @@ pub(super) static CONCERNED: [u64; 8] = {
 #[expect(non_upper_case_globals)]
 fn aspect_of(number: c_long, [first, second, ..]: [usize; 6]) -> Option<Aspect> {
     const IOPRIO_WHO_PROCESS: c_int = 1;
-    let (first_int, second_int) = (first as c_int, second as c_int);
+    let first_int = first as c_int;
+    let second_int = second as c_int;
     let (aspect, changes) = match number {
         SYS_rt_sigprocmask => (Aspect::SignalMask, second != 0),
         SYS_sigaltstack => (Aspect::AlternateStack, first != 0),
@@ -86,7 +88,10 @@ unsafe fn raw_call(number: c_long, arguments: [usize; 6]) -> isize {
     let call = || unsafe { raw::syscall(number, arguments) };
     let filters_all_threads = number == SYS_seccomp && arguments[1] as c_ulong & SECCOMP_FILTER_FLAG_TSYNC != 0;
     let call = || if filters_all_threads { seccomp::filter_all_threads(call) } else { call() };
-    aspect_of(number, arguments).map_or_else(call, |aspect| kernel_state::change(aspect, |result| result >= 0, call))
+    match aspect_of(number, arguments) {
+        Some(aspect) => kernel_state::change(aspect, |result| result >= 0, call),
+        None => call(),
+    }
 }
 
 /// `syscall`, for the [`CONCERNED`] numbers. None of them takes a sixth argument.
@@ -106,7 +111,8 @@ macro_rules! thin_hooks {
     ($($name:ident($($argument:ident: $type:ty),*) = $number:ident;)*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C" fn $name($($argument: $type),*) -> c_int {
-            let (given, mut arguments) = ([$($argument as usize),*], [0; 6]);
+            let given = [$($argument as usize),*];
+            let mut arguments = [0; 6];
             arguments[..given.len()].copy_from_slice(&given);
             // SAFETY: the arguments are the caller's, as libc takes them.
             to_libc(unsafe { raw_call($number, arguments) }) as c_int

@@ -24,12 +24,17 @@
 //! - every goroutine waits and no timer is set, which is a deadlock;
 //! - goroutines still wait after the closure has returned and the rest have run on with the clock stopped;
 //! - it passes one of [`Builder`]'s limits, as a loop that never ends does;
-//! - it depends on something that no seed controls: a socket, a pipe, an OS thread or another runtime.
+//! - it depends on something that no seed controls: a socket, a pipe, an OS thread or another runtime;
+//! - it waits in `parking_lot`, and the executable has been stripped.
 //!
 //! Goroutines that are left then are abandoned: they never run again, and keep their memory and their locks.
 //!
 //! This module needs the Cargo feature `sim`, which belongs under `[dev-dependencies]`, and
 //! [`Backend::Goroutines`](crate::Backend::Goroutines).
+
+// `runner` carries out one run, and `report` says why it failed.
+
+#![forbid(unsafe_code)]
 
 mod report;
 mod runner;
@@ -39,7 +44,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use report::Failed;
-use runner::Stage;
 
 use crate::goroutine::settings::Kind;
 use crate::sched::sim;
@@ -118,19 +122,20 @@ pub fn settle() {
 /// A simulation's limits, which turn a run that would never end into a failure.
 ///
 /// ```
-/// let patient = gosched::sim::Builder::new().patience(std::time::Duration::from_secs(60));
-/// assert_eq!(patient.run(0, || (1..=10).product::<u32>()), 3_628_800);
+/// let limits = gosched::sim::Builder::new().patience(std::time::Duration::from_secs(60));
+/// assert_eq!(limits.run(0, || (1..=10).product::<u32>()), 3_628_800);
 /// ```
 #[derive(Clone, Copy, Debug)]
 #[must_use]
 pub struct Builder {
     max_steps: u64,
-    patience: Duration,
+    /// How long a goroutine may go without a scheduling point.
+    watchdog: Duration,
 }
 
 impl Default for Builder {
     fn default() -> Builder {
-        Builder { max_steps: 10_000_000, patience: Duration::from_secs(5) }
+        Builder { max_steps: 10_000_000, watchdog: Duration::from_secs(5) }
     }
 }
 
@@ -147,14 +152,14 @@ impl Builder {
 
     /// For how much real time a goroutine may compute, or block its thread, between two scheduling points: 5 s by
     /// default. Time spent waiting for a CPU does not count.
-    pub fn patience(self, patience: Duration) -> Builder {
-        Builder { patience, ..self }
+    pub fn patience(self, limit: Duration) -> Builder {
+        Builder { watchdog: limit, ..self }
     }
 
-    /// As [`run`].
+    /// Does what [`run`] does, within these limits.
     #[track_caller]
     pub fn run<T: Send + 'static>(self, seed: u64, f: impl FnOnce() -> T + Send + 'static) -> T {
-        match Stage::perform(self, seed, f) {
+        match runner::run_once(self, seed, f) {
             Ok(value) => value,
             Err(Failed::Panicked(payload)) => {
                 eprintln!("gosched: the simulation failed with seed {seed}");
@@ -164,16 +169,19 @@ impl Builder {
         }
     }
 
-    /// As [`explore`].
+    /// Does what [`explore`] does, within these limits.
     #[track_caller]
     pub fn explore(self, seeds: impl IntoIterator<Item = u64>, f: impl Fn() + Send + Sync + 'static) {
-        let replay = crate::goroutine::expect_started(SEED.read("GOSCHED_SEED"));
-        let mut seeds = replay.into_iter().chain(seeds.into_iter().take_while(|_| replay.is_none())).peekable();
+        let seeds: Box<dyn Iterator<Item = u64>> = match crate::goroutine::expect_started(SEED.read("GOSCHED_SEED")) {
+            Some(replayed) => Box::new(std::iter::once(replayed)),
+            None => Box::new(seeds.into_iter()),
+        };
+        let mut seeds = seeds.peekable();
         assert!(seeds.peek().is_some(), "gosched: `sim::explore` was given no seeds, and so would test nothing");
         let f = Arc::new(f);
         for seed in seeds {
             let f = f.clone();
-            if let Err(failed) = Stage::perform(self, seed, move || f()) {
+            if let Err(failed) = runner::run_once(self, seed, move || f()) {
                 panic!("gosched: the simulation failed with seed {seed} (GOSCHED_SEED={seed} replays it): {failed}");
             }
         }

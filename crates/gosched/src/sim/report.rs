@@ -1,5 +1,7 @@
 //! Saying why a run failed.
 
+#![forbid(unsafe_code)]
+
 use std::any::Any;
 use std::fmt;
 
@@ -8,7 +10,7 @@ use crate::sched::Runtime;
 use crate::sched::sim::{Escape, Failure, Outcome};
 
 pub(super) enum Failed {
-    /// The closure did, with this payload.
+    /// The closure panicked, with this payload.
     Panicked(Box<dyn Any + Send>),
     Other(String),
 }
@@ -39,12 +41,12 @@ pub(super) fn explain(failure: Failure, outcome: &Outcome, runtime: &Runtime) ->
                                 long, raise `sim::Builder::max_steps`"
                 .into()
         }
-        Failure::Spinning(patience) => format!(
-            "goroutine {culprit} has computed for {patience:?} and never yields. No other goroutine runs meanwhile, and \
+        Failure::Spinning(limit) => format!(
+            "goroutine {culprit} has computed for {limit:?} and never yields. No other goroutine runs meanwhile, and \
              the clock stands still. If it is only slow, raise `sim::Builder::patience`"
         ),
-        Failure::Blocked(patience) => format!(
-            "goroutine {culprit} has blocked its thread for {patience:?}, in real I/O or another system call that a \
+        Failure::Blocked(limit) => format!(
+            "goroutine {culprit} has blocked its thread for {limit:?}, in real I/O or another system call that a \
              simulation cannot see. If it is only slow, raise `sim::Builder::patience`"
         ),
         Failure::WokenFromOutside => format!(
@@ -66,6 +68,10 @@ pub(super) fn explain(failure: Failure, outcome: &Outcome, runtime: &Runtime) ->
         Failure::Escaped(Escape::Io(function)) => format!(
             "goroutine {culprit} tried real I/O (`{function}`), which no seed controls. Put a channel or a fake in place \
              of the socket, pipe, device or process"
+        ),
+        Failure::Escaped(Escape::ParkingLot(problem)) => format!(
+            "goroutine {culprit} waited in what seems to be parking_lot. A seed replays that only if parking_lot's \
+             functions can be found, but {problem}"
         ),
     };
     let dump = Dump::take(true, Some(runtime.id()));

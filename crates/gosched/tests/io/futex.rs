@@ -129,7 +129,8 @@ scenarios! {
     }
 
     parks fn waits_time_out_on_each_clock_and_never_early() {
-        let (word, of_day) = (word(0), FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME);
+        let word = word(0);
+        let of_day = FUTEX_WAIT_BITSET | FUTEX_CLOCK_REALTIME;
         (
             timed(|duration| wait(word, FUTEX_WAIT, 0, Some(time(duration)), 0)),
             timed(|duration| wait(word, FUTEX_WAIT_BITSET, 0, Some(from_now(CLOCK_MONOTONIC, duration)), ANY)),
@@ -146,7 +147,8 @@ scenarios! {
     }
 
     parks fn a_requeue_wakes_some_and_moves_others() {
-        let (from, to) = (word(5), word(5));
+        let from = word(5);
+        let to = word(5);
         let all = waiters(from, [ANY; 7]);
         let requeue = |(how, woken, moved, expected)| (call(from.as_ptr(), how, woken, moved, to.as_ptr(), expected), waiting(from), waiting(to));
         let steps = [(FUTEX_CMP_REQUEUE, 1, 1, 6), (FUTEX_CMP_REQUEUE, 1, 2, 5), (FUTEX_REQUEUE, 0, 1, 6), (FUTEX_REQUEUE, 1, 0, 0)];
@@ -154,7 +156,8 @@ scenarios! {
     }
 
     parks fn a_waiter_that_was_requeued_times_out_where_it_is() {
-        let (from, to) = (word(0), word(0));
+        let from = word(0);
+        let to = word(0);
         // On a loaded machine the timeout may come before the requeue.
         let waiter = std::iter::repeat_with(|| {
             let waiter = beside(move || wait(from, FUTEX_WAIT, 0, Some(time(ms(200))), 0));
@@ -167,19 +170,24 @@ scenarios! {
     agrees fn wake_op_carries_out_every_operation_and_comparison() {
         let mut seen = Vec::new();
         for (operation, comparison) in (0..6).chain(8..13).flat_map(|operation| (0..7).map(move |comparison| (operation, comparison))) {
-            let (first, second, operand) = (word(0), word([6, 7, -3i32 as u32][seen.len() % 3]), [3, 31, 0xffe][seen.len() / 3 % 3]);
+            let first = word(0);
+            let second = word([6, 7, -3i32 as u32][seen.len() % 3]);
+            let operand = [3, 31, 0xffe][seen.len() / 3 % 3];
             let all = (waiters(first, [ANY]), waiters(second, [ANY]));
             let encoded = operation << 28 | comparison << 24 | if operation < 8 { operand } else { operand & 31 } << 12 | 6;
             let result = call(first.as_ptr(), FUTEX_WAKE_OP, 1, 1, second.as_ptr(), encoded);
             seen.push((encoded, result, second.load(SeqCst), wake(first, 9), wake(second, 9)));
-            all.0.into_iter().chain(all.1).for_each(|waiter| _ = waiter());
+            for waiter in all.0.into_iter().chain(all.1) {
+                waiter();
+            }
         }
         seen
     }
 
     agrees fn bad_futex_arguments_are_refused_as_the_kernel_refuses_them() {
         let word = word(0);
-        let (good, odd) = (word.as_ptr().cast_const(), word.as_ptr().cast_const().wrapping_byte_add(1));
+        let good = word.as_ptr().cast_const();
+        let odd = good.wrapping_byte_add(1);
         let operations = [FUTEX_WAIT, FUTEX_WAKE, FUTEX_REQUEUE, FUTEX_CMP_REQUEUE, FUTEX_WAKE_OP, FUTEX_WAIT_BITSET, FUTEX_WAKE_BITSET, 99];
         let addresses = [(odd, good), (null(), good), (good, odd), (good, null())];
         (
@@ -247,7 +255,8 @@ scenarios! {
 #[test]
 fn threads_and_goroutines_on_one_word_are_counted_moved_and_woken_together() {
     run(procs(2), || {
-        let (from, to) = (word(0), word(0));
+        let from = word(0);
+        let to = word(0);
         let goroutines = waiters(from, [ANY; 3]);
         let threads = std::thread::spawn(move || waiters(from, [ANY; 3])).join().unwrap();
         assert_eq!(call(from.as_ptr(), FUTEX_CMP_REQUEUE, 1, 4, to.as_ptr(), 0).0, 5);
@@ -265,6 +274,33 @@ fn the_recheck_for_raw_wakers_survives_a_word_that_is_unmapped() {
         revoke(word);
         rustix::thread::futex::wake(word, rustix::thread::futex::Flags::PRIVATE, 1).unwrap();
         assert_eq!(waiter().0, 0);
+    });
+}
+
+#[test]
+fn mutex_yield_lets_the_new_holder_of_a_std_mutex_run() {
+    fn policy() -> gosched::metrics::PolicySnapshot {
+        gosched::metrics::snapshot().policies.into_iter().find(|policy| policy.name == "mutex_yield").unwrap()
+    }
+    isolated(procs(1).time_slice(Duration::from_secs(1000)), || {
+        if !policy().is_on {
+            return;
+        }
+        let mutex = std::sync::Mutex::new(());
+        gosched::scope(|s| {
+            let held = mutex.lock();
+            for _ in 0..2 {
+                s.go(|| drop(mutex.lock()));
+            }
+            crate::oracle::pause();
+            drop(held);
+            // The waiter that was woken finds the mutex taken again, and the other still waits.
+            let _held = mutex.lock();
+            eventually(|| {
+                gosched::yield_now();
+                policy().uses > 0
+            });
+        });
     });
 }
 

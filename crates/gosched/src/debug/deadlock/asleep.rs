@@ -18,11 +18,11 @@ use crate::sched::os_thread::dedicated;
 use crate::sched::os_thread::helpers;
 use crate::sched::stacks::pool::{self, Backlog};
 use crate::sched::{self, G, Lock, Runtime, Scheduler, Section, registry};
+use crate::sync;
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::text::{Line, field, read_file};
 use crate::sys::thread::Tid;
 use crate::sys::{futex, heap, signal};
-use crate::{hooks, sync};
 
 const EXIT_STATUS: i32 = 2;
 /// How often the process is checked.
@@ -146,7 +146,7 @@ fn prove() -> Verdict {
             };
             has_free_slots |= retire_free_slots(&scheduler, sleepers) == FreeSlots::Retired;
         }
-        let has_due_futex = hooks::any_futex_has_changed(&Section::enter());
+        let has_due_futex = crate::futex::any_futex_has_changed(&Section::enter());
         futex::sleep_until(Time::after(SETTLING));
         if !has_free_slots {
             let is_unchanged = !has_due_futex && Snapshot::take() == Some(before);
@@ -176,7 +176,7 @@ pub(super) fn retire_free_slots(scheduler: &Scheduler, sleepers: usize) -> FreeS
 
 /// Whether something that is neither a goroutine nor one of the program's threads may yet wake a goroutine.
 pub(super) fn has_hidden_wakers() -> bool {
-    let has_due_futex = hooks::any_futex_has_changed(&Section::enter());
+    let has_due_futex = crate::futex::any_futex_has_changed(&Section::enter());
     has_due_futex || has_waking_helper(&Section::enter()) || has_signal_handler()
 }
 

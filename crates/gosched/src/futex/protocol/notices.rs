@@ -11,6 +11,8 @@
 //!
 //! The fences are totally ordered, so either the waiter sees the change or the waker sees the count.
 
+#![forbid(unsafe_code)]
+
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
 
 use super::env::{AtomicU32, AtomicUsize, fence};
@@ -41,7 +43,7 @@ impl WordCount {
         self.seems_to_have_waiters()
     }
 
-    /// Only a hint, unless the caller has passed a fence since it changed the word.
+    /// Whether any word is counted. It is only a hint, unless the caller has passed a fence since it changed the word.
     #[inline]
     pub(crate) fn seems_to_have_waiters(&self) -> bool {
         self.0.load(Relaxed) != 0

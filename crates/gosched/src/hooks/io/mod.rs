@@ -36,8 +36,7 @@ macro_rules! hooks {
                 unsafe fn $name($($argument: $type),*) -> $result {
                     // SAFETY: the arguments are the caller's, as libc takes them.
                     unsafe {
-                        #[cfg(feature = "sim")]
-                        if $crate::sched::sim::current().is_some() {
+                        if $crate::sched::sim::is_active() {
                             let first = [$($argument as usize),*][0];
                             let refused = $crate::hooks::sim::refuses_io(stringify!($name), first);
                             return if refused { $crate::hooks::fail(libc::EPERM) } else { libc_own($($argument),*) };

@@ -78,6 +78,8 @@ policies! {
     MonitorPace = "monitor_pace",
     /// Times that a caller spun for one of our locks.
     MutexSpin = "mutex_spin",
+    /// Yields by a goroutine that was woken for a std mutex, and found it taken again.
+    MutexYield = "mutex_yield",
     /// Groups of woken readers whose calls the poller made.
     PollerReads = "poller_reads",
     /// Limits that were set on the Ps in use.

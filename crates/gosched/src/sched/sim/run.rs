@@ -46,6 +46,8 @@ pub(crate) enum Escape {
     Thread,
     /// With this function.
     Io(&'static str),
+    /// Into parking_lot's shared table, whose functions cannot be found for this reason.
+    ParkingLot(&'static str),
 }
 
 pub(crate) struct Outcome {

@@ -1,0 +1,113 @@
+//! The table's data: a queue of goroutines for each word that has any, in shards that have a lock each.
+
+#![forbid(unsafe_code)]
+
+use std::alloc::System;
+use std::cell::Cell;
+use std::sync::atomic::AtomicUsize;
+
+use crossbeam_utils::CachePadded;
+use hashbrown::HashTable;
+use hashbrown::hash_table::Entry;
+
+use super::protocol::notices::{Unfinished, WordCount};
+use super::word::Word;
+use crate::sched::{Lock, WaitList, Wakeups};
+
+/// What a parked goroutine keeps on its stack. Others write to it only under its shard's lock.
+pub(super) struct Sleeper {
+    /// The address of the word whose queue it is in. A requeue writes it, and the sleeper reads it with no lock.
+    pub(super) word: AtomicUsize,
+    pub(super) bitset: u32,
+    /// Set by the `deferred` wake-up that moves it to [`Queues::chosen`].
+    pub(super) is_chosen: Cell<bool>,
+}
+
+/// The goroutines that wait on one word.
+pub(super) struct Queue {
+    pub(super) word: Word,
+    /// The word's value when the first of them came.
+    pub(super) seen: u32,
+    /// Set by a `recheck` that finds another value, and cleared by any wake-up.
+    pub(super) has_changed: bool,
+    pub(super) sleepers: WaitList<Sleeper>,
+}
+
+/// What a shard's lock guards.
+pub(super) struct Queues {
+    pub(super) by_word: HashTable<Queue, System>,
+    /// The sleepers that a `deferred` wake-up has counted, and that the monitor has yet to make runnable.
+    pub(super) chosen: WaitList<Sleeper>,
+}
+
+pub(super) struct Shard {
+    pub(super) queues: Lock<Queues>,
+    /// The holder of the lock writes it, and wakers read it with no lock.
+    pub(super) words: WordCount,
+    /// A `deferred` wake-up adds to it, and a monitor takes it.
+    pub(super) unfinished: Unfinished,
+}
+
+pub(super) static SHARDS: [CachePadded<Shard>; 256] = [const {
+    CachePadded::new(Shard {
+        queues: Lock::new(Queues { by_word: HashTable::new_in(System), chosen: WaitList::new() }),
+        words: WordCount(AtomicUsize::new(0)),
+        unfinished: Unfinished(AtomicUsize::new(0)),
+    })
+}; _];
+
+impl Shard {
+    /// It uses bits of the hash that the table within a shard does not.
+    #[inline]
+    pub(super) fn index_of(word: Word) -> usize {
+        (word.hash() >> 48) as usize % SHARDS.len()
+    }
+
+    #[inline]
+    pub(super) fn of(word: Word) -> &'static Shard {
+        &SHARDS[Shard::index_of(word)]
+    }
+}
+
+impl Queues {
+    /// The word's queue, which is made and counted if it has none.
+    pub(super) fn entry(&mut self, word: Word) -> &mut Queue {
+        let words = self.by_word.len();
+        match self.by_word.entry(word.hash(), |queue| queue.word == word, |queue| queue.word.hash()) {
+            Entry::Occupied(entry) => entry.into_mut(),
+            Entry::Vacant(entry) => {
+                Shard::of(word).words.set(words + 1);
+                entry.insert(Queue { word, seen: 0, has_changed: false, sleepers: WaitList::new() }).into_mut()
+            }
+        }
+    }
+
+    pub(super) fn contains(&self, word: Word) -> bool {
+        self.by_word.find(word.hash(), |queue| queue.word == word).is_some()
+    }
+
+    /// Edits the word's queue if it has one, and drops that if it is left empty.
+    pub(super) fn edit<R>(&mut self, word: Word, edit: impl FnOnce(&mut Queue) -> R) -> Option<R> {
+        let mut entry = self.by_word.find_entry(word.hash(), |queue| queue.word == word).ok()?;
+        let result = edit(entry.get_mut());
+        if entry.get().sleepers.is_empty() {
+            entry.remove();
+            Shard::of(word).words.set(self.by_word.len());
+        }
+        Some(result)
+    }
+
+    #[inline(always)]
+    pub(super) fn remove_if_empty(&mut self, word: Word) {
+        self.edit(word, |_| ());
+    }
+}
+
+impl Queue {
+    /// Claims up to `most` sleepers whose bitsets meet `bitset`.
+    #[inline(always)]
+    pub(super) fn claim(&mut self, most: usize, bitset: u32, wakeups: &mut Wakeups) {
+        self.has_changed = false;
+        self.sleepers.claim_many(most, wakeups, |_, sleeper| sleeper.bitset & bitset != 0);
+    }
+}
