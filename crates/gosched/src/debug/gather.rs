@@ -30,7 +30,7 @@ pub(super) fn gather(with_stacks: bool, only: Option<u32>) -> impl Iterator<Item
     // Walking takes more stack than a small goroutine has.
     crate::grow_stack(256 << 10, 1 << 20, || {
         let notes = Notes { entries: heap::vec(), names: heap::vec(), addresses: heap::vec() };
-        let walker = with_stacks.then(Walker::new);
+        let walker = if with_stacks { Some(Walker::new()) } else { None };
         let findings = Findings::default();
         let mut gatherer = Gatherer { walker, notes, findings };
         for scheduler in registry::schedulers().filter(|scheduler| is_wanted(scheduler.runtime().id())) {

@@ -72,7 +72,8 @@ impl Arena {
 
     /// The slots that hold memory.
     pub(crate) fn occupied(&self) -> usize {
-        self.chunks.lock().occupied
+        let chunks = self.chunks.lock();
+        chunks.occupied
     }
 
     /// Whether a slot can be had now, or once one that exists comes free.

@@ -172,10 +172,11 @@ impl Template {
                 const RSEQ_CPU_ID_REGISTRATION_FAILED: i32 = -2;
                 *word(tp, offset).cast() = RSEQ_CPU_ID_REGISTRATION_FAILED;
             }
-            if let Some(offset) = self.random_offset
-                && let Some(state) = self.random_states.lock().pop()
-            {
-                *word(tp, offset) = state;
+            if let Some(offset) = self.random_offset {
+                let mut random_states = self.random_states.lock();
+                if let Some(state) = random_states.pop() {
+                    *word(tp, offset) = state;
+                }
             }
         }
         Ok(())

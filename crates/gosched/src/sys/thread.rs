@@ -47,7 +47,7 @@ pub(crate) fn spawn_detached<F: FnOnce() + Send + 'static>(stack_bytes: usize, f
         super::heap::Box::into_inner(f)();
         std::ptr::null_mut()
     }
-    let f = super::heap::Box::into_raw_with_allocator(super::heap::boxed(f)).0;
+    let (f, _) = super::heap::Box::into_raw_with_allocator(super::heap::boxed(f));
     // SAFETY: the new thread takes the box over; if there is none, we take it back.
     unsafe {
         match spawn(Stack::Sized(stack_bytes), entry::<F>, f.cast()) {

@@ -43,7 +43,7 @@ fn a_parked_goroutine_shows_its_name_reason_time_sites_and_stack() {
         let (_open, jobs) = chan::bounded::<()>(0);
         let start = Instant::now();
         let worker = named("worker", move || outer_call(&mut || _ = jobs.recv()));
-        let line = line!();
+        let line = line!() - 1;
         seen_when(worker.id(), is_waiting);
         gosched::sleep(ms(30));
         let seen = seen_when(worker.id(), is_waiting);

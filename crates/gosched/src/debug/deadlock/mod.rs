@@ -58,8 +58,8 @@ pub(crate) fn detect() {
         for _ in &cycles {
             counters::count(Count::Deadlocks);
         }
-        // Every report comes before any unwinding, which may end goroutines that another report names.
-        let reports: Vec<_> = cycles.iter().map(|cycle| Deadlock::of(cycle, &mut stacks)).collect();
+        // SAFETY: every report is made before any cycle is unwound.
+        let reports: Vec<_> = cycles.iter().map(|cycle| unsafe { Deadlock::of(cycle, &mut stacks) }).collect();
         for report in &reports {
             print(&report.to_string());
         }

@@ -1,7 +1,5 @@
 //! The reports of deadlocks, and all of their wording.
 
-#![forbid(unsafe_code)]
-
 use std::fmt;
 use std::panic::Location;
 use std::sync::Arc;
@@ -11,6 +9,8 @@ use crate::GoroutineId;
 use crate::debug::Dump;
 use crate::debug::Frame;
 use crate::debug::gather::Stacks;
+use crate::sched::Task;
+use crate::sys::thread::Tid;
 use crate::waitgraph::{Cycle, Fate, Member, Need, Who};
 
 /// The panic payload of a goroutine that the deadlock detector has ended. Its `Display` is the report.
@@ -27,7 +27,8 @@ use crate::waitgraph::{Cycle, Fate, Member, Need, Who};
 ///
 /// let relocker = gosched::go(|| {
 ///     let lock = Mutex::new(());
-///     let (_first, _second) = (lock.lock(), lock.lock());
+///     let _first = lock.lock();
+///     let _second = lock.lock();
 /// });
 /// let payload = relocker.join().unwrap_err();
 /// assert!(payload.downcast_ref::<Deadlock>().unwrap().to_string().contains("waits for a Mutex"));
@@ -65,15 +66,25 @@ enum Name {
 }
 
 impl Deadlock {
-    pub(super) fn of(cycle: &Cycle, stacks: &mut Stacks) -> Deadlock {
-        let entry = |member: &Member| Entry {
-            who: Name::of(&member.who),
-            spawned_at: member.who.task.map(|task| task.site),
-            need: member.need,
-            site: member.site,
-            holders: member.holders.iter().map(Name::of).collect(),
-            fate: member.fate,
-            stack: stacks.of(member.who.task.map(|task| task.id()), member.who.thread),
+    /// Copies what the report says out of a cycle.
+    ///
+    /// # Safety
+    /// No cycle that was claimed together with this one may have been unwound, since that may end its goroutines.
+    pub(super) unsafe fn of(cycle: &Cycle, stacks: &mut Stacks) -> Deadlock {
+        // SAFETY: as the caller promises, every goroutine that the cycle names is still waiting.
+        let task_of = |who: &Who| who.task.map(|task| unsafe { task.get() });
+        let name_of = |who: &Who| Name::of(task_of(who), who.thread);
+        let entry = |member: &Member| {
+            let task = task_of(&member.who);
+            Entry {
+                who: name_of(&member.who),
+                spawned_at: task.map(|task| task.site),
+                need: member.need,
+                site: member.site,
+                holders: member.holders.iter().map(name_of).collect(),
+                fate: member.fate,
+                stack: stacks.of(task.map(Task::id), member.who.thread),
+            }
         };
         Deadlock(cycle.members.iter().map(entry).collect())
     }
@@ -85,11 +96,11 @@ impl Deadlock {
 }
 
 impl Name {
-    fn of(who: &Who) -> Name {
-        match who.task {
-            Some(task) => Name::Goroutine(GoroutineId::of(&task), task.name().map(str::to_owned)),
+    fn of(task: Option<&Task>, thread: Option<Tid>) -> Name {
+        match task {
+            Some(task) => Name::Goroutine(GoroutineId::of(task), task.name().map(str::to_owned)),
             None => {
-                let tid = who.thread.map(|tid| tid.0);
+                let tid = thread.map(|tid| tid.0);
                 let name = tid.and_then(|tid| std::fs::read_to_string(format!("/proc/self/task/{tid}/comm")).ok());
                 Name::Thread(tid, name.map(|name| name.trim_end_matches('\n').to_owned()))
             }

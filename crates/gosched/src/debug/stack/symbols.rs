@@ -100,6 +100,13 @@ pub(in crate::debug) fn is_our_source(file: &str) -> bool {
 /// The names that the last [`Symbols`] found. They hold until a library is loaded or unloaded.
 static KNOWN: Lock<Option<Known>> = Lock::new(None);
 
+/// Returns the old value, so that it is freed outside the lock and the section.
+fn exchange_known(new: Option<Known>) -> Option<Known> {
+    let section = Section::enter();
+    let mut known = KNOWN.lock(&section);
+    std::mem::replace(&mut *known, new)
+}
+
 #[derive(Default)]
 struct Known {
     generation: (u64, u64),
@@ -121,8 +128,7 @@ pub(in crate::debug) struct Symbols(Known);
 impl Default for Symbols {
     fn default() -> Symbols {
         let generation = generation();
-        let known = KNOWN.lock(&Section::enter()).take();
-        match known {
+        match exchange_known(None) {
             Some(known) if known.generation == generation => Symbols(known),
             _ => Symbols(Known { generation, ..Known::default() }),
         }
@@ -132,7 +138,7 @@ impl Default for Symbols {
 impl Drop for Symbols {
     fn drop(&mut self) {
         let known = std::mem::take(&mut self.0);
-        let _replaced = KNOWN.lock(&Section::enter()).replace(known);
+        exchange_known(Some(known));
     }
 }
 

@@ -73,8 +73,12 @@ impl Tables {
         let mut modules = Vec::new();
         loader::for_each_object(|object| modules.extend(Module::of(&object, object.contains(executable.start))));
         let tables = Arc::new(Tables { generation, modules });
-        // The old tables are freed outside the lock and the section.
-        let _outdated = LATEST.lock(&Section::enter()).replace(tables.clone());
+        let section = Section::enter();
+        let mut latest = LATEST.lock(&section);
+        // The old tables are freed after the lock and the section have been left.
+        let _outdated = latest.replace(tables.clone());
+        drop(latest);
+        drop(section);
         tables
     }
 

@@ -163,5 +163,5 @@ pub(crate) fn obstacle() -> Option<&'static str> {
     let mut shadow_stack = 0u64;
     // SAFETY: the kernel writes one word, or fails if it has no guarded control stacks.
     unsafe { syscall(libc::SYS_prctl, [PR_GET_SHADOW_STACK_STATUS, &raw mut shadow_stack as usize, 0, 0, 0, 0]) };
-    (shadow_stack & 1 != 0).then_some("shadow stacks are on")
+    if shadow_stack & 1 != 0 { Some("shadow stacks are on") } else { None }
 }
