@@ -8,6 +8,8 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::process::{Resource, getrlimit};
 
+use crate::sched::os_thread::descriptor_table::{self, SharedDescriptor};
+
 const MOST: u64 = 32;
 
 /// Under a low limit, they take no more than one descriptor in this many.
@@ -26,17 +28,25 @@ impl Drop for Place {
 }
 
 pub(crate) struct Hidden {
-    descriptor: OwnedFd,
+    descriptor: SharedDescriptor,
     _place: Place,
 }
 
 impl Hidden {
-    /// None if there are too many already, or `open` fails.
+    /// None if there are too many already, the caller has a table of descriptors of its own, or `open` fails.
     pub(crate) fn open(open: impl FnOnce() -> Option<OwnedFd>) -> Option<Hidden> {
+        if descriptor_table::has_left() {
+            return None;
+        }
         let allowed = getrlimit(Resource::Nofile).current.map_or(MOST, |limit| MOST.min(limit / SHARE));
         OPEN.fetch_update(Relaxed, Relaxed, |count| (count < allowed).then_some(count + 1)).ok()?;
         let place = Place;
-        Some(Hidden { descriptor: open()?, _place: place })
+        Some(Hidden { descriptor: SharedDescriptor::new(open()?), _place: place })
+    }
+
+    /// Adds one to an eventfd.
+    pub(super) fn signal(&self) {
+        self.descriptor.signal();
     }
 }
 

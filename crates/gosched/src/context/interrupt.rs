@@ -187,8 +187,7 @@ impl Bell {
     #[cfg(goroutines)]
     fn signal_event(&self) {
         if let Some(event) = self.event.get() {
-            // It is written at most once for each context, so the counter cannot fill up.
-            let _ = rustix::io::write(event, &1u64.to_ne_bytes());
+            event.signal();
         }
     }
 

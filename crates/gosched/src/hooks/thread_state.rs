@@ -8,6 +8,7 @@ use libc::*;
 
 use super::real::real;
 use super::to_libc;
+use crate::sched::os_thread::descriptor_table;
 use crate::sched::os_thread::kernel_state::{self, Aspect};
 use crate::sys::signal::Mask;
 use crate::sys::thread::Tid;
@@ -24,7 +25,7 @@ pub(super) static CONCERNED: [u64; 8] = {
         SYS_seccomp, SYS_landlock_restrict_self, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr,
         SYS_ioprio_set, SYS_set_mempolicy, SYS_personality, SYS_capset, SYS_keyctl, SYS_setfsuid, SYS_setfsgid,
         SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setgroups,
-        SYS_ptrace, SYS_LSM_SET_SELF_ATTR,
+        SYS_ptrace, SYS_LSM_SET_SELF_ATTR, SYS_close_range,
     ];
     let mut bits = [0; _];
     let mut index = 0;
@@ -37,8 +38,9 @@ pub(super) static CONCERNED: [u64; 8] = {
 
 /// What one of those calls may change, for its caller. Pointers are only compared with null.
 #[expect(non_upper_case_globals)]
-fn aspect_of(number: c_long, [first, second, ..]: [usize; 6]) -> Option<Aspect> {
+fn aspect_of(number: c_long, arguments: [usize; 6]) -> Option<Aspect> {
     const IOPRIO_WHO_PROCESS: c_int = 1;
+    let [first, second, ..] = arguments;
     let first_int = first as c_int;
     let second_int = second as c_int;
     let (aspect, changes) = match number {
@@ -51,6 +53,7 @@ fn aspect_of(number: c_long, [first, second, ..]: [usize; 6]) -> Option<Aspect> 
         SYS_prctl if first_int == PR_SET_PDEATHSIG => (Aspect::NotInherited, true),
         SYS_prctl => (Aspect::Sandbox, prctl_changes_thread(first_int, second_int)),
         SYS_unshare => (Aspect::Sandbox, first_int != 0),
+        SYS_close_range => (Aspect::Sandbox, leaves_shared_descriptors(number, arguments)),
         SYS_seccomp => (Aspect::Sandbox, first as c_uint <= SECCOMP_SET_MODE_FILTER),
         SYS_sched_setscheduler | SYS_sched_setparam | SYS_sched_setattr => (Aspect::Sandbox, is_caller(first_int)),
         SYS_ioprio_set => (Aspect::Sandbox, first_int == IOPRIO_WHO_PROCESS && is_caller(second_int)),
@@ -59,6 +62,16 @@ fn aspect_of(number: c_long, [first, second, ..]: [usize; 6]) -> Option<Aspect> 
         _ => (Aspect::Sandbox, true),
     };
     changes.then_some(aspect)
+}
+
+#[expect(non_upper_case_globals)]
+fn leaves_shared_descriptors(number: c_long, [first, _, third, ..]: [usize; 6]) -> bool {
+    let unshares = match number {
+        SYS_unshare => first as c_int & CLONE_FILES != 0,
+        SYS_close_range => third as c_uint & CLOSE_RANGE_UNSHARE != 0,
+        _ => false,
+    };
+    unshares && descriptor_table::would_leave()
 }
 
 fn is_caller(tid: pid_t) -> bool {
@@ -84,8 +97,18 @@ fn prctl_changes_thread(option: c_int, command: c_int) -> bool {
 /// # Safety
 /// The arguments must be valid for it.
 unsafe fn raw_call(number: c_long, arguments: [usize; 6]) -> isize {
-    // SAFETY: as the caller promises.
-    let call = || unsafe { raw::syscall(number, arguments) };
+    let leaves_table = leaves_shared_descriptors(number, arguments);
+    if leaves_table && descriptor_table::prepare_to_leave().is_err() {
+        return -ENOMEM as isize;
+    }
+    let call = || {
+        // SAFETY: as the caller promises.
+        let result = unsafe { raw::syscall(number, arguments) };
+        if leaves_table && result == 0 {
+            descriptor_table::note_leaving();
+        }
+        result
+    };
     let filters_all_threads = number == SYS_seccomp && arguments[1] as c_ulong & SECCOMP_FILTER_FLAG_TSYNC != 0;
     let call = || if filters_all_threads { seccomp::filter_all_threads(call) } else { call() };
     match aspect_of(number, arguments) {
@@ -122,6 +145,7 @@ macro_rules! thin_hooks {
 
 thin_hooks! {
     capset(header: *mut c_void, data: *const c_void) = SYS_capset;
+    close_range(first: c_uint, last: c_uint, flags: c_int) = SYS_close_range;
     personality(persona: c_ulong) = SYS_personality;
     prctl(option: c_int, a: c_ulong, b: c_ulong, c: c_ulong, d: c_ulong) = SYS_prctl;
     sched_setaffinity(tid: pid_t, bytes: size_t, cpus: *const cpu_set_t) = SYS_sched_setaffinity;

@@ -13,6 +13,7 @@ mod classes;
 mod futex;
 mod hand_off;
 mod interrupt;
+mod own_table;
 mod pipes;
 mod places;
 mod poller;

@@ -7,6 +7,7 @@
 //! A reader that has had to wait needs no turn of its own for that. When one poll wakes several, their calls are made
 //! before they run.
 
+use crate::sched::os_thread::descriptor_table;
 use crate::sched::policy::Policy;
 use crate::sched::policy::io_batch::{self, Record};
 use crate::sched::{
@@ -32,6 +33,15 @@ struct State {
     /// It is made for the first batch.
     uring: Option<Uring>,
     record: Record,
+}
+
+impl Drop for State {
+    fn drop(&mut self) {
+        if descriptor_table::has_left() {
+            // In this thread, the ring's number may name one of the application's files.
+            std::mem::forget(self.uring.take());
+        }
+    }
 }
 
 impl Batch {

@@ -4,7 +4,7 @@
 pub(crate) mod batch;
 
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,6 +15,7 @@ use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, 
 
 use self::batch::Reader;
 use crate::sched::Section;
+use crate::sched::os_thread::descriptor_table::SharedDescriptor;
 use crate::sys::clock::{AtomicTime, Time};
 
 const EVENTS_PER_POLL: usize = 128;
@@ -27,11 +28,11 @@ const OWN: u64 = u64::MAX;
 pub(crate) type Handler = fn(&Section, u64, EventFlags) -> Option<Reader>;
 
 struct Epoll {
-    epoll: OwnedFd,
+    epoll: SharedDescriptor,
     /// Both are edge-triggered, so neither ever has to be read.
-    interrupt: OwnedFd,
+    interrupt: SharedDescriptor,
     /// Gives the sleep a deadline finer than `epoll_wait`'s milliseconds.
-    timer: OwnedFd,
+    timer: SharedDescriptor,
     handler: Handler,
 }
 
@@ -91,6 +92,7 @@ impl Poller {
         for own in [&interrupt, &timer] {
             epoll::add(&epoll, own, EventData::new_u64(OWN), EventFlags::IN | EventFlags::ET)?;
         }
+        let [epoll, interrupt, timer] = [epoll, interrupt, timer].map(SharedDescriptor::new);
         Ok(self.epoll.get_or_init(|| Epoll { epoll, interrupt, timer, handler }).epoll.as_fd())
     }
 
@@ -165,8 +167,7 @@ impl Poller {
     #[doc(alias = "netpollBreak")]
     pub(super) fn interrupt(&self) {
         if let Some(open) = self.epoll.get() {
-            // The counter cannot fill up in any process's lifetime.
-            let _ = rustix::io::write(&open.interrupt, &1u64.to_ne_bytes());
+            open.interrupt.signal();
         }
     }
 }

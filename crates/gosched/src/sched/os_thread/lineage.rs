@@ -42,10 +42,13 @@ pub(crate) struct Lineage {
     outer: [u64; 2],
     /// A bit for each aspect that may have been changed.
     touched: u8,
+    /// Whether it has left the process's table of descriptors.
+    has_own_descriptors: bool,
 }
 
 impl Lineage {
-    pub(crate) const UNCHANGED: Lineage = Lineage { sandbox: ORIGINAL, outer: [ORIGINAL; 2], touched: 0 };
+    pub(crate) const UNCHANGED: Lineage =
+        Lineage { sandbox: ORIGINAL, outer: [ORIGINAL; 2], touched: 0, has_own_descriptors: false };
 
     /// The lineage of the caller's OS thread.
     pub(crate) fn current() -> Lineage {
@@ -93,6 +96,15 @@ impl Lineage {
     /// Notes that a call may have changed `aspect` of the caller's OS thread.
     pub(crate) fn note_change(aspect: Aspect) {
         edit(|lineage| lineage.change(aspect));
+    }
+
+    pub(super) fn note_own_descriptors() {
+        edit(|lineage| lineage.has_own_descriptors = true);
+    }
+
+    #[cold]
+    pub(super) fn has_own_descriptors() -> bool {
+        edit(|_| {}).has_own_descriptors
     }
 
     fn change(&mut self, aspect: Aspect) {

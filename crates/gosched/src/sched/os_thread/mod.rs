@@ -5,6 +5,7 @@
 //! | `pin`, `dedicated` | A goroutine that keeps an M to itself, and one that has a plain thread of its own |
 //! | `kernel_state` | Pinning a goroutine that changes its thread |
 //! | `lineage` | What a new thread would inherit, and whether two threads agree in it |
+//! | `descriptor_table` | Threads that have a table of descriptors of their own |
 //! | `signal_masks` | Keeping our threads from taking a signal that the application has blocked |
 //! | `handlers` | Running the application's signal handlers as a plain thread would |
 //! | `setxid`, `remote` | glibc's own signal, and having another thread make a call by way of it |
@@ -14,6 +15,8 @@
 pub(crate) mod dedicated;
 pub(crate) mod helpers;
 
+#[cfg(goroutines)]
+pub(crate) mod descriptor_table;
 #[cfg(goroutines)]
 pub(crate) mod handlers;
 #[cfg(goroutines)]
