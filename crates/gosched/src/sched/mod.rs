@@ -76,7 +76,7 @@ pub(crate) use self::{
     p::P,
     preempt::request::release_p_to_block,
     run::loops::end_goroutine,
-    run::switch::{poll_and_yield, yield_now},
+    run::switch::yield_now,
     runtime::process::{become_child, initialize, is_first_process, is_forked, malloc_is_libcs},
     runtime::scheduler::{Scheduler, SchedulerRef},
     section::{Section, as_thread, set_as_thread},

@@ -1,7 +1,6 @@
-//! Reads that are skipped or made by the poller, and writers that are paused.
+//! Reads that are skipped or made by the poller.
 
 use std::io::{ErrorKind, Read, Write, pipe};
-use std::net::UdpSocket;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
@@ -45,20 +44,6 @@ fn packets_in_a_pipe_are_not_left_waiting_behind_a_short_read() {
             (1..7).for_each(|len| writer.write_all(&[0; 8][..len]).unwrap());
             assert!(answers.iter().take(6).eq(1..7));
         }
-    });
-}
-
-#[test]
-fn a_writer_that_never_has_to_wait_lets_its_reader_run() {
-    run(procs(1).time_slice(Duration::from_secs(1000)), || {
-        let [near, far] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
-        let address = far.local_addr().unwrap();
-        let reader = go(move || far.recv(&mut [0; 4096]).unwrap());
-        pause();
-        let send = |_| near.send_to(&[0; 4096], address).unwrap();
-        let sent: usize = (0..1000).take_while(|_| !reader.is_finished()).map(send).sum();
-        assert!(sent < 800 << 10, "{sent}");
-        assert_eq!(reader.join().unwrap(), 4096);
     });
 }
 

@@ -11,7 +11,7 @@ use super::hand_off::handing_off;
 use super::pause::{pause, pause_on_thread};
 use super::watch::{News, Order, Watch};
 use super::whole::Shareable;
-use super::{Direction, WOULD_BLOCK, failure, interruption, probe, streak};
+use super::{Direction, WOULD_BLOCK, failure, interruption, probe};
 use crate::context::Interrupt;
 use crate::sched::{G, WaitReason, as_thread};
 use crate::sys::clock::Time;
@@ -121,11 +121,7 @@ impl Call {
     /// Makes a system call that has a way not to block.
     #[inline]
     pub(super) fn run(&mut self, system_call: impl FnMut(Mode) -> isize) -> isize {
-        let result = self.retry(false, None, Stop::NonBlocking, system_call);
-        if self.direction == Direction::Write {
-            streak::extend(result);
-        }
-        result
+        self.retry(false, None, Stop::NonBlocking, system_call)
     }
 
     /// The same, for one that takes up to `len` bytes. It skips a try that is known to be in vain, and if it is `plain`
@@ -280,7 +276,6 @@ impl Call {
             pause(watches, reason, deadline, interrupt.as_deref())
         };
         self.watch.order = None;
-        streak::end();
         match news.map_err(Stop::Failed)? {
             _ if plain.is_some_and(|plain| plain.transfer.is_settled()) => {}
             News::Closed => return Err(Stop::Failed(libc::EBADF)),

@@ -42,10 +42,7 @@ macro_rules! hooks {
                             return if refused { $crate::hooks::fail(libc::EPERM) } else { libc_own($($argument),*) };
                         }
                         match (|| -> Option<isize> { $body })() {
-                            Some(result) => {
-                                $crate::hooks::io::streak::pause_if_long();
-                                $crate::hooks::to_libc(result) as $result
-                            }
+                            Some(result) => $crate::hooks::to_libc(result) as $result,
                             None => libc_own($($argument),*),
                         }
                     }
@@ -89,7 +86,6 @@ mod read_write;
 mod readiness;
 mod sets;
 mod sockets;
-mod streak;
 mod turn;
 mod watch;
 mod whole;

@@ -84,7 +84,7 @@ impl FairnessClock {
     }
 
     /// Has sockets polled before the next goroutine is chosen.
-    pub(super) fn poll_soon(&self) {
+    fn poll_soon(&self) {
         self.poll.0.set(Time::ZERO);
         self.maintain_soon();
     }

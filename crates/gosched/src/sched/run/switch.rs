@@ -145,10 +145,3 @@ pub(crate) fn yield_now(section: &Section) -> bool {
     switch_to(worker, next, Expect::RingOrder);
     true
 }
-
-/// Lets other goroutines run first, among them those whose sockets have become ready.
-pub(crate) fn poll_and_yield(section: &Section) {
-    let Some(worker) = section.worker() else { return };
-    worker.local().fairness.poll_soon();
-    yield_now(section);
-}
