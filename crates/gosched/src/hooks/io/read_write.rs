@@ -1,7 +1,7 @@
 //! `read`, `write` and their vectored forms, which must first find out what the descriptor is.
 
 use std::cell::Cell;
-use std::ffi::{c_char, c_int, c_uint, c_void};
+use std::ffi::{c_int, c_void};
 use std::os::fd::AsRawFd;
 
 use libc::iovec;
@@ -30,24 +30,6 @@ hooks! {
     #[uses(Use::Read(fd))]
     fn __read_chk(fd: c_int, to: *mut c_void, len: usize, room: usize) -> isize =
         (len <= room).then(|| transfer(fd, Direction::Read, &[buffer(to, len)]))?;
-}
-
-/// std asks for a file's size before it reads the whole, and the answer saves us asking what it is.
-#[unsafe(no_mangle)]
-unsafe extern "C" fn statx(fd: c_int, path: *const c_char, flags: c_int, mask: c_uint, to: *mut libc::statx) -> c_int {
-    // SAFETY: the arguments are the caller's, and if the kernel accepts them they can be read.
-    unsafe {
-        let result = kernel!(SYS_statx, fd, path, flags, mask, to);
-        if result == 0
-            && super::takes_over()
-            && (path.is_null() || *path == 0)
-            && Kind::of((*to).stx_mode.into(), (*to).stx_rdev_major) == Kind::File
-            && let Some(descriptor) = Descriptor::get(fd)
-        {
-            descriptor.set_kinds(Kind::File);
-        }
-        crate::hooks::to_libc(result) as c_int
-    }
 }
 
 /// # Safety
