@@ -84,12 +84,16 @@ mod contain;
 pub mod context;
 pub mod debug;
 #[cfg(goroutines)]
+mod fd;
+#[cfg(goroutines)]
 mod futex;
 mod goroutine;
 #[cfg(any(doc, doctest))]
 pub mod guide;
 #[cfg(goroutines)]
 mod hooks;
+#[cfg(goroutines)]
+mod lookup;
 pub mod metrics;
 mod sched;
 #[cfg(goroutines)]

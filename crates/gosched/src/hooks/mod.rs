@@ -36,7 +36,7 @@ mod syscall;
 mod thread_start;
 mod thread_state;
 
-use crate::sched::{G, handing_off, keeping_errno};
+use crate::sched::{G, keeping_errno};
 use crate::sys::errno::{fail, to_libc};
 use crate::sys::real;
 

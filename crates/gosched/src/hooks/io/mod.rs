@@ -2,20 +2,16 @@
 //!
 //! | On a goroutine | Calls |
 //! |---|---|
-//! | Parks | On the descriptors that `class` lists: `accept`, `connect`, the send and receive calls, `read`, `write`, `readv`, `writev`, `sendfile`, `splice`, `poll`, `ppoll`, `select`, `pselect`, `epoll_wait` and the fortified forms. Also waiting for one child to exit, and `pthread_join` |
+//! | Parks | On the descriptors that `fd::class` lists: `accept`, `connect`, the send and receive calls, `read`, `write`, `readv`, `writev`, `sendfile`, `splice`, `poll`, `ppoll`, `select`, `pselect`, `epoll_wait` and the fortified forms. Also waiting for one child to exit, and `pthread_join` |
 //! | Hands its P off first | Those calls when they must wait for any other descriptor; `fsync` and its kin; a contended `flock` or `F_SETLKW`; waiting for any child, or for one to stop |
-//! | Is the real call, from which the monitor takes the P if it blocks | Files; a wait that swaps the signal mask; a send or receive with a flag that `sockets` does not list; `SO_RCVLOWAT`; a terminal whose `VMIN` is not 1 |
+//! | Is the real call, from which the monitor takes the P if it blocks | Files; a wait that swaps the signal mask; a send or receive with a flag that `fd::calls::sockets` does not list; `SO_RCVLOWAT`; a terminal whose `VMIN` is not 1 |
 //!
 //! No hook sees a raw system call, as rustix makes, or a call within libc, as stdio makes. Those hold a thread.
 //!
 //! Two things differ from a thread. Signals go to threads, so a parked call never fails with `EINTR`. And closing a
 //! descriptor ends the calls that are parked on it with `EBADF`, where a thread would go on waiting on the old file.
 //!
-//! On a P with a queue of goroutines, small sends and receives share system calls: see `sched::netpoll::batch`.
-//!
-//! `descriptor` is the cache, `watch` parks on it, `pause` adds contexts and plain threads, and `call` is the retry loop.
-//! `interruption` decides what an ended context does, from a descriptor's `history`, and `dead` ends streams. The rest are
-//! entry points.
+//! These files hold only the entry points. [`crate::fd`] does the work, and follows one `recv` from here to its wake-up.
 
 /// Defines libc functions. The body runs only where [`takes_over`] holds, and gives a raw system call's result, or None
 /// to leave the call to libc. A call that a context can fail says what it `uses`, which is checked on every thread.
@@ -39,10 +35,10 @@ macro_rules! hooks {
                         if $crate::sched::sim::is_active() {
                             let first = [$($argument as usize),*][0];
                             let refused = $crate::hooks::sim::refuses_io(stringify!($name), first);
-                            return if refused { $crate::hooks::fail(libc::EPERM) } else { libc_own($($argument),*) };
+                            return if refused { $crate::sys::errno::fail(libc::EPERM) } else { libc_own($($argument),*) };
                         }
                         match (|| -> Option<isize> { $body })() {
-                            Some(result) => $crate::hooks::to_libc(result) as $result,
+                            Some(result) => $crate::sys::errno::to_libc(result) as $result,
                             None => libc_own($($argument),*),
                         }
                     }
@@ -50,47 +46,26 @@ macro_rules! hooks {
                 $name
             };
 
-            $(if let Some(error) = $crate::hooks::io::interruption::before($uses) {
-                return $crate::hooks::fail(error);
+            $(if let Some(error) = $crate::fd::interrupt::before($uses) {
+                return $crate::sys::errno::fail(error);
             })?
             // SAFETY: the arguments are the caller's.
             let result = unsafe {
                 if $crate::hooks::io::takes_over() { ours($($argument),*) } else { libc_own($($argument),*) }
             };
-            $(let result = $crate::hooks::io::interruption::after($uses, result as isize) as $result;)?
+            $(let result = $crate::fd::interrupt::after($uses, result as isize) as $result;)?
             result
         }
     )*};
 }
 
-/// A raw system call, whose arguments may be any mixture of integers and pointers.
-macro_rules! kernel {
-    ($number:ident $(, $argument:expr)*) => {
-        $crate::sys::raw::syscall(libc::$number, [$($argument as usize),*])
-    };
-}
-
-mod call;
-mod changes;
-mod class;
-mod copy;
-mod dead;
-mod descriptor;
-mod exits;
-mod hand_off;
-mod history;
-mod interruption;
-mod pause;
-pub(super) mod probe;
+mod blocking;
+mod fd_changes;
+mod poll;
 mod read_write;
-mod readiness;
-mod sets;
 mod sockets;
-mod turn;
-mod watch;
-mod whole;
-
-use std::ffi::c_int;
+mod splice;
+mod wait;
 
 use crate::context::Interrupt;
 use crate::sched::G;
@@ -102,24 +77,4 @@ fn takes_over() -> bool {
     // A plain thread comes to us only to be interrupted.
     // Without short circuits, since each branch on its way to libc shows in what a call costs it.
     (g.is_on_an_m() | Interrupt::current().is_some()) & !g.is_in_runtime()
-}
-
-/// How a raw system call reports `error`.
-const fn failure(error: c_int) -> isize {
-    -error as isize
-}
-
-const WOULD_BLOCK: isize = failure(libc::EAGAIN);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Direction {
-    Read,
-    Write,
-}
-
-impl Direction {
-    /// What to ask `poll` for.
-    fn event(self) -> i16 {
-        [libc::POLLIN, libc::POLLOUT][self as usize]
-    }
 }

@@ -43,7 +43,7 @@ pub(super) fn is_outside_io(function: &str, first_argument: usize) -> bool {
 /// will report.
 fn is_storage(fd: c_int) -> bool {
     const NULL_AND_ZERO: [libc::dev_t; 2] = [libc::makedev(1, 3), libc::makedev(1, 5)];
-    crate::hooks::io::probe::status(fd).is_none_or(|status| match status.st_mode & libc::S_IFMT {
+    crate::fd::query::status(fd).is_none_or(|status| match status.st_mode & libc::S_IFMT {
         libc::S_IFCHR => NULL_AND_ZERO.contains(&status.st_rdev),
         kind => matches!(kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK),
     })

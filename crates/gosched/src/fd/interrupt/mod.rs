@@ -1,16 +1,20 @@
 //! What `Context::interrupt` does to calls: which of them fail, and which streams end with them.
 
+pub(super) mod dead;
+pub(super) mod history;
+
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::class::Class;
-use super::descriptor::Descriptor;
-use super::history::{Exchange, Origin};
-use super::{Direction, changes, dead, probe};
+use self::history::{Exchange, Origin};
 use crate::context::{Activity, Interrupt};
-use crate::hooks::{fail, keeping_errno};
+use crate::fd::cache::Descriptor;
+use crate::fd::class::Class;
+use crate::fd::{Direction, changes, query};
 use crate::sched::G;
+use crate::sched::keeping_errno;
+use crate::sys::errno::fail;
 use crate::sys::heap;
 use crate::sys::pointer::Ref;
 
@@ -20,7 +24,7 @@ static IN_USE: AtomicBool = AtomicBool::new(false);
 
 /// What a hooked call does with its descriptors.
 #[derive(Clone, Copy)]
-pub(super) enum Use {
+pub(crate) enum Use {
     Read(c_int),
     Write(c_int),
     Copy { from: c_int, to: c_int },
@@ -36,7 +40,7 @@ fn current() -> Option<Ref<Interrupt>> {
 
 /// Comes before the call, on every thread. Gives the error number with which it is to fail without being made.
 #[inline(always)]
-pub(super) fn before(call: Use) -> Option<c_int> {
+pub(crate) fn before(call: Use) -> Option<c_int> {
     if let Use::Connect(fd) = call
         && let Some(descriptor) = Descriptor::find(fd)
     {
@@ -83,7 +87,7 @@ fn check_write(interrupt: Option<&Interrupt>, fd: c_int) -> Option<c_int> {
 
 /// Comes after the call, on every thread. It takes libc's result, and gives the caller's.
 #[inline(always)]
-pub(super) fn after(call: Use, result: isize) -> isize {
+pub(crate) fn after(call: Use, result: isize) -> isize {
     match call {
         Use::Read(fd) | Use::Copy { from: fd, .. } if IN_USE.load(Relaxed) => after_read(fd, result),
         Use::Accept(listener) => {
@@ -115,8 +119,13 @@ fn after_read(fd: c_int, result: isize) -> isize {
     result
 }
 
+/// The error that a call on `fd` must report, if its stream is known to be dead.
+pub(crate) fn error_if_dead(fd: c_int) -> Option<c_int> {
+    if dead::is_known_to_be_marked(fd) { Some(error_of_dead_stream()) } else { None }
+}
+
 /// The error of the caller's own context if that has ended, and otherwise `ECONNABORTED`.
-pub(super) fn error_of_dead_stream() -> c_int {
+fn error_of_dead_stream() -> c_int {
     current()
         .and_then(|interrupt| keeping_errno(|| interrupt.error()))
         .map_or(libc::ECONNABORTED, |error| error.errno())
@@ -135,9 +144,9 @@ enum Effect {
 }
 
 fn effect_on(fd: c_int, direction: Direction, activity: &Activity) -> Effect {
-    let Some(socket_type) = probe::number(fd, libc::SO_TYPE) else { return Effect::Nothing };
+    let Some(socket_type) = query::number(fd, libc::SO_TYPE) else { return Effect::Nothing };
     // std learns through such a pair whether its child reached `exec`, and panics if it cannot.
-    let leads_to_child = socket_type == libc::SOCK_SEQPACKET && activity.has_forked.get() && probe::is_unnamed_pair(fd);
+    let leads_to_child = socket_type == libc::SOCK_SEQPACKET && activity.has_forked.get() && query::is_unnamed_pair(fd);
     // Tokio panics if it cannot read the pair through which it hears of signals.
     let carries_signals =
         direction == Direction::Read && origin(fd) == Origin::NonBlockingPair && exchange(fd, activity).is_none();
@@ -145,7 +154,7 @@ fn effect_on(fd: c_int, direction: Direction, activity: &Activity) -> Effect {
         return Effect::Nothing;
     }
     let has_connection = matches!(socket_type, libc::SOCK_STREAM | libc::SOCK_SEQPACKET);
-    if has_connection && probe::number(fd, libc::SO_ACCEPTCONN) != Some(1) {
+    if has_connection && query::number(fd, libc::SO_ACCEPTCONN) != Some(1) {
         Effect::EndsStream
     } else {
         Effect::FailsCall
@@ -154,8 +163,8 @@ fn effect_on(fd: c_int, direction: Direction, activity: &Activity) -> Effect {
 
 /// Also true for a duplicate of one, since ending that would end the stream itself.
 fn is_standard_stream(fd: c_int) -> bool {
-    let file = probe::identity(fd);
-    (libc::STDIN_FILENO..=libc::STDERR_FILENO).any(|standard| probe::identity(standard) == file)
+    let file = query::identity(fd);
+    (libc::STDIN_FILENO..=libc::STDERR_FILENO).any(|standard| query::identity(standard) == file)
 }
 
 fn origin(fd: c_int) -> Origin {
@@ -214,7 +223,7 @@ pub(super) fn end_connections_among(awaited: impl Iterator<Item = c_int>, activi
     let moved_on_at = writes.fold(activity.moved_on_at.get(), u32::max);
     for &(fd, exchange) in connections.iter() {
         if exchange.answered_at.is_none_or(|answered_at| answered_at > moved_on_at) {
-            let has_room = probe::ready(fd, libc::POLLOUT) & libc::POLLOUT != 0;
+            let has_room = query::ready(fd, libc::POLLOUT) & libc::POLLOUT != 0;
             end_stream(fd, if has_room { Direction::Read } else { Direction::Write }, activity);
         }
     }
@@ -222,9 +231,9 @@ pub(super) fn end_connections_among(awaited: impl Iterator<Item = c_int>, activi
 
 /// With no `/proc` to say what is in the set, the non-blocking sockets that await an answer stand in for its members.
 fn members_of(set: c_int, activity: &Activity) -> heap::Vec<c_int> {
-    probe::members(set).unwrap_or_else(|| {
+    query::members(set).unwrap_or_else(|| {
         let is_awaited = |&fd: &c_int| {
-            exchange(fd, activity).is_some_and(|exchange| exchange.answered_at.is_none()) && !probe::is_blocking(fd)
+            exchange(fd, activity).is_some_and(|exchange| exchange.answered_at.is_none()) && !query::is_blocking(fd)
         };
         let mut members = heap::vec();
         members.extend(Descriptor::numbers().filter(is_awaited));

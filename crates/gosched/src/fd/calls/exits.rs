@@ -3,27 +3,17 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 use std::os::fd::{AsFd, AsRawFd, FromRawFd, OwnedFd};
-use std::ptr::null_mut;
 use std::time::Duration;
 
 use libc::{WNOHANG, id_t, idtype_t, pid_t, pthread_t, rusage, siginfo_t};
 
-use super::call::Gaps;
-use super::class::Class;
-use super::hand_off::handing_off;
-use super::watch::{self, Watch};
 use crate::context::Hidden;
+use crate::fd::class::Class;
+use crate::fd::retry::Gaps;
+use crate::fd::waiters::{self, Watch};
+use crate::sched::handing_off;
 use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
-
-hooks! {
-    fn wait(status: *mut c_int) -> pid_t = wait_for_child(-1, status, 0, null_mut());
-    fn waitpid(pid: pid_t, status: *mut c_int, options: c_int) -> pid_t = wait_for_child(pid, status, options, null_mut());
-    fn wait4(pid: pid_t, status: *mut c_int, options: c_int, usage: *mut rusage) -> pid_t =
-        wait_for_child(pid, status, options, usage);
-    fn waitid(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> c_int = wait_by_id(kind, id, info, options);
-    fn pthread_join(thread: pthread_t, value: *mut *mut c_void) -> c_int = join_thread(thread, value);
-}
 
 /// Repeats `ask` until it has an answer. `open` gives the arguments for pidfd_open(2).
 fn until_exit(
@@ -53,7 +43,7 @@ fn until_exit(
             return answer;
         }
         let gaps = if watch.is_some() { Gaps::RARE_ENDING } else { WITHOUT_PIDFD };
-        watch::park(watch.as_slice(), reason, gaps.next_look(started, Time::now()), None);
+        waiters::park(watch.as_slice(), reason, gaps.next_look(started, Time::now()), None);
     }
 }
 
@@ -64,7 +54,12 @@ fn parks_for_child() -> bool {
     !G::current().is_pinned()
 }
 
-unsafe fn wait_for_child(pid: pid_t, status: *mut c_int, options: c_int, usage: *mut rusage) -> Option<isize> {
+pub(crate) unsafe fn wait_for_child(
+    pid: pid_t,
+    status: *mut c_int,
+    options: c_int,
+    usage: *mut rusage,
+) -> Option<isize> {
     // SAFETY: they are the caller's arguments.
     let wait = |more: c_int| unsafe { kernel!(SYS_wait4, pid, status, options | more, usage) };
     let ask = || Some(wait(WNOHANG)).filter(|&answer| answer != 0);
@@ -75,7 +70,7 @@ unsafe fn wait_for_child(pid: pid_t, status: *mut c_int, options: c_int, usage: 
     }
 }
 
-unsafe fn wait_by_id(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> Option<isize> {
+pub(crate) unsafe fn wait_by_id(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> Option<isize> {
     // SAFETY: they are the caller's arguments, and `info` can be read once the kernel has filled it in.
     unsafe {
         let wait = |more: c_int| kernel!(SYS_waitid, kind, id, info, options | more);
@@ -90,7 +85,7 @@ unsafe fn wait_by_id(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_
     }
 }
 
-unsafe fn join_thread(thread: pthread_t, value: *mut *mut c_void) -> Option<isize> {
+pub(crate) unsafe fn join_thread(thread: pthread_t, value: *mut *mut c_void) -> Option<isize> {
     /// Since Linux 6.9.
     const PIDFD_THREAD: c_uint = libc::O_EXCL as c_uint;
     // SAFETY: they are the caller's arguments.

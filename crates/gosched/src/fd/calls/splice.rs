@@ -4,26 +4,15 @@ use std::ffi::{c_int, c_uint};
 
 use libc::{SPLICE_F_NONBLOCK, off64_t};
 
-use super::call::Call;
-use super::class::Class;
-use super::interruption::Use;
-use super::probe::{self, file_type, is_blocking};
-use super::whole::{MOST_BYTES, is_broken};
-use super::{Direction, WOULD_BLOCK};
-
-hooks! {
-    #[uses(Use::Copy { from, to })]
-    fn sendfile(to: c_int, from: c_int, offset: *mut off64_t, len: usize) -> isize = send_file(to, from, offset, len);
-    #[uses(Use::Copy { from, to })]
-    fn sendfile64(to: c_int, from: c_int, offset: *mut off64_t, len: usize) -> isize = send_file(to, from, offset, len);
-    #[uses(Use::Copy { from, to })]
-    fn splice(from: c_int, from_at: *mut off64_t, to: c_int, to_at: *mut off64_t, len: usize, flags: c_uint) -> isize =
-        splice_between(from, to, len, flags, |len, flags| kernel!(SYS_splice, from, from_at, to, to_at, len, flags));
-}
+use crate::fd::class::Class;
+use crate::fd::partial::{MOST_BYTES, is_broken};
+use crate::fd::query::{self, file_type, is_blocking};
+use crate::fd::retry::Call;
+use crate::fd::{Direction, WOULD_BLOCK};
 
 /// # Safety
 /// The arguments must be valid for sendfile(2).
-unsafe fn send_file(to: c_int, from: c_int, offset: *mut off64_t, len: usize) -> Option<isize> {
+pub(crate) unsafe fn send_file(to: c_int, from: c_int, offset: *mut off64_t, len: usize) -> Option<isize> {
     // SAFETY: as the caller promises.
     let step = |len: usize| unsafe { kernel!(SYS_sendfile, to, from, offset, len) };
     if len == 0 || !matches!(file_type(from)?, libc::S_IFREG | libc::S_IFBLK) {
@@ -36,7 +25,7 @@ unsafe fn send_file(to: c_int, from: c_int, offset: *mut off64_t, len: usize) ->
     }
 }
 
-fn splice_between(
+pub(crate) fn splice_between(
     from: c_int,
     to: c_int,
     len: usize,
@@ -44,7 +33,7 @@ fn splice_between(
     splice: impl Fn(usize, c_uint) -> isize,
 ) -> Option<isize> {
     let (source, sink) = (file_type(from)?, file_type(to)?);
-    let inode = |fd| probe::status(fd).map(|status| status.st_ino);
+    let inode = |fd| query::status(fd).map(|status| status.st_ino);
     if source == sink && inode(from) == inode(to) {
         return None;
     }
@@ -58,15 +47,15 @@ fn splice_between(
     loop {
         let result = match (source, sink) {
             (libc::S_IFIFO, libc::S_IFSOCK) => match wait_for(&mut reading) {
-                0 => fill_socket(to, len, || probe::unread(from) > 0, without_waiting_for_pipes)?,
+                0 => fill_socket(to, len, || query::unread(from) > 0, without_waiting_for_pipes)?,
                 failed => return Some(failed),
             },
             (libc::S_IFIFO, _) | (_, libc::S_IFIFO) => match wait_for(&mut writing) {
                 // With nobody to read the pipe, there is no point in waiting for something to put in it.
                 0 => reading.polled(
-                    || probe::ready(to, 0) != 0,
+                    || query::ready(to, 0) != 0,
                     || match without_waiting_for_pipes(len) {
-                        WOULD_BLOCK if probe::ready(to, libc::POLLOUT) == 0 => SINK_IS_FULL,
+                        WOULD_BLOCK if query::ready(to, libc::POLLOUT) == 0 => SINK_IS_FULL,
                         result => result,
                     },
                 ),
@@ -76,7 +65,7 @@ fn splice_between(
         };
         // Somebody else has emptied the pipe, or filled it, since we waited for it.
         let lost_race =
-            result == SINK_IS_FULL || result == WOULD_BLOCK && sink == libc::S_IFSOCK && probe::unread(from) == 0;
+            result == SINK_IS_FULL || result == WOULD_BLOCK && sink == libc::S_IFSOCK && query::unread(from) == 0;
         if !lost_race {
             return Some(result);
         }
@@ -91,22 +80,22 @@ const LEAST_STEP: usize = 4096;
 
 /// Has `step` send up to `len` bytes to a blocking stream socket, for as long as there `is_more`.
 fn fill_socket(to: c_int, len: usize, is_more: impl Fn() -> bool, step: impl Fn(usize) -> isize) -> Option<isize> {
-    let mut call = Call::new(to, Direction::Write).filter(|_| probe::is_stream(to) && is_blocking(to))?;
+    let mut call = Call::new(to, Direction::Write).filter(|_| query::is_stream(to) && is_blocking(to))?;
     let class = call.descriptor().class(to);
     if !class.parks(libc::POLLOUT) {
         return None;
     }
-    let is_shut_down = || class == Class::Unix && probe::refuses_to_send(to);
+    let is_shut_down = || class == Class::Unix && query::refuses_to_send(to);
     let (len, mut done) = (len.min(MOST_BYTES), 0);
     // A socket polls as writable only when much of its buffer is free, but a send goes on for as long as any is.
-    let never_waits = || probe::room_to_send(to).is_some_and(|room| room > 0) || is_shut_down();
+    let never_waits = || query::room_to_send(to).is_some_and(|room| room > 0) || is_shut_down();
     loop {
         let moved = call.polled(never_waits, || {
             if done > 0 && (is_broken(to, Direction::Write) || is_shut_down()) {
                 return 0;
             }
             // Half, because the kernel's overhead counts too.
-            let fits = (probe::room_to_send(to).unwrap_or(0) / 2).max(LEAST_STEP);
+            let fits = (query::room_to_send(to).unwrap_or(0) / 2).max(LEAST_STEP);
             step(fits.min(len - done))
         });
         done += moved.max(0) as usize;

@@ -8,8 +8,8 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 
-use super::descriptor::Descriptor;
-use super::probe;
+use crate::fd::cache::Descriptor;
+use crate::fd::query;
 
 const F_SETSIG: c_int = 10;
 const F_GETSIG: c_int = 11;
@@ -22,7 +22,7 @@ const MARK: c_int = libc::SIGWINCH;
 static ENDED_WITH_DUPLICATES: AtomicU32 = AtomicU32::new(0);
 
 /// What saves asking for the mark at a read that gives data. All zeros is a stream that has not been ended.
-pub(super) struct Suspicion {
+pub(in crate::fd) struct Suspicion {
     was_ended: AtomicBool,
     /// [`ENDED_WITH_DUPLICATES`] when the file was last found to have no mark.
     cleared_at: AtomicU32,
@@ -30,21 +30,21 @@ pub(super) struct Suspicion {
 
 impl Suspicion {
     #[inline]
-    pub(super) fn clear(&self) {
+    pub(in crate::fd) fn clear(&self) {
         self.was_ended.store(false, Relaxed);
         self.cleared_at.store(0, Relaxed);
     }
 }
 
 /// Whether the stream has been ended, at least for reading. It costs a system call.
-pub(super) fn is_marked(fd: c_int) -> bool {
+pub(in crate::fd) fn is_marked(fd: c_int) -> bool {
     // SAFETY: the command touches no memory.
     unsafe { kernel!(SYS_fcntl, fd, F_GETSIG) == MARK as isize }
 }
 
 /// The same, but it asks only if this number was ended, or a duplicate of it may have been.
 #[inline]
-pub(super) fn is_known_to_be_marked(fd: c_int) -> bool {
+pub(in crate::fd) fn is_known_to_be_marked(fd: c_int) -> bool {
     let Some(descriptor) = Descriptor::find(fd) else { return false };
     let suspicion = &descriptor.suspicion;
     if suspicion.was_ended.load(Relaxed) {
@@ -75,7 +75,7 @@ fn mark(fd: c_int) {
 }
 
 /// Makes every read fail from now on, and leaves writing alone.
-pub(super) fn end_reading(fd: c_int) {
+pub(in crate::fd) fn end_reading(fd: c_int) {
     mark(fd);
     if Descriptor::find(fd).is_some_and(|descriptor| descriptor.history.is_duplicated()) {
         // Pairs with the acquire in `is_known_to_be_marked`.
@@ -87,7 +87,7 @@ pub(super) fn end_reading(fd: c_int) {
 }
 
 /// Makes every read and write fail from now on.
-pub(super) fn end(fd: c_int) {
+pub(in crate::fd) fn end(fd: c_int) {
     mark(fd);
     if !reset_tcp(fd) {
         // SAFETY: the call touches no memory.
@@ -98,9 +98,9 @@ pub(super) fn end(fd: c_int) {
 
 /// Connecting to no address empties both queues and resets the peer, which so cannot take half a message for a whole
 /// one. False if it is not TCP, or the kernel refuses.
-pub(super) fn reset_tcp(fd: c_int) -> bool {
+pub(in crate::fd) fn reset_tcp(fd: c_int) -> bool {
     let nowhere = libc::sockaddr { sa_family: libc::AF_UNSPEC as _, sa_data: [0; 14] };
-    probe::number(fd, libc::SO_PROTOCOL) == Some(libc::IPPROTO_TCP)
+    query::number(fd, libc::SO_PROTOCOL) == Some(libc::IPPROTO_TCP)
         // SAFETY: the address has that size.
         && unsafe { kernel!(SYS_connect, fd, &raw const nowhere, size_of_val(&nowhere)) } == 0
 }
@@ -109,7 +109,7 @@ pub(super) fn reset_tcp(fd: c_int) -> bool {
 #[inline(never)]
 fn discard_unread(fd: c_int) {
     let mut discarded = [0u8; 4096];
-    let mut left = probe::unread(fd);
+    let mut left = query::unread(fd);
     while left > 0 {
         // SAFETY: the buffer has that size.
         let taken = unsafe { kernel!(SYS_recvfrom, fd, discarded.as_mut_ptr(), discarded.len(), libc::MSG_DONTWAIT) };

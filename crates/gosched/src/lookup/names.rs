@@ -8,8 +8,8 @@ use libc::{sockaddr, sockaddr_in, sockaddr_in6, socklen_t};
 
 use super::local::Host;
 use super::{has_own_locale, look_up, wants_a_thread};
-use crate::hooks::handing_off;
 use crate::sched::as_thread;
+use crate::sched::handing_off;
 use crate::sys::real::real;
 
 /// No name is as long, so a buffer that is larger acts as one of this size.
@@ -32,8 +32,9 @@ pub(super) struct Reply {
     service: Vec<u8>,
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn getnameinfo(
+/// # Safety
+/// The arguments must be valid for getnameinfo(3).
+pub(crate) unsafe fn find(
     address: *const sockaddr,
     len: socklen_t,
     host: *mut c_char,

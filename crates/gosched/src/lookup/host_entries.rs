@@ -8,8 +8,8 @@ use libc::{hostent, size_t, socklen_t};
 
 use super::local::{Host, is_numeric};
 use super::{look_up, wants_a_thread};
-use crate::hooks::handing_off;
 use crate::sched::as_thread;
+use crate::sched::handing_off;
 use crate::sys::real::real;
 
 /// Values of `h_errno`.
@@ -51,28 +51,21 @@ unsafe impl Sync for Reply {}
 
 /// The arguments through which all three calls give their result.
 #[derive(Clone, Copy)]
-struct Output {
-    entry: *mut hostent,
-    buffer: *mut c_char,
-    buffer_bytes: size_t,
-    found: *mut *mut hostent,
-    error: *mut c_int,
+pub(crate) struct Output {
+    pub(crate) entry: *mut hostent,
+    pub(crate) buffer: *mut c_char,
+    pub(crate) buffer_bytes: size_t,
+    pub(crate) found: *mut *mut hostent,
+    pub(crate) error: *mut c_int,
 }
 
-/// Defines a hook, and `$own` for libc's function. `$subject` is None if the call needs no name server.
-macro_rules! hook {
-    ($name:ident / $own:ident($($argument:ident: $type:ty),*) asks $subject:expr) => {
-        #[unsafe(no_mangle)]
-        unsafe extern "C-unwind" fn $name(
-            $($argument: $type,)*
-            entry: *mut hostent,
-            buffer: *mut c_char,
-            buffer_bytes: size_t,
-            found: *mut *mut hostent,
-            error: *mut c_int,
-        ) -> c_int {
-            let output = Output { entry, buffer, buffer_bytes, found, error };
-            // SAFETY: the arguments are the caller's, as libc takes them.
+/// Defines `$ours`, which a hook calls, and `$own` for libc's function. `$subject` is None if the call needs no name server.
+macro_rules! lookup {
+    ($name:ident: $ours:ident / $own:ident($($argument:ident: $type:ty),*) asks $subject:expr) => {
+        /// # Safety
+        /// The arguments must be valid for the real call.
+        pub(crate) unsafe fn $ours($($argument: $type,)* output: Output) -> c_int {
+            // SAFETY: as the caller promises.
             unsafe { find(|| $subject, output, || $own($($argument,)* output)) }
         }
 
@@ -88,9 +81,17 @@ macro_rules! hook {
     };
 }
 
-hook!(gethostbyname_r / by_name(name: *const c_char) asks Subject::of_name(name, None));
-hook!(gethostbyname2_r / by_name_and_family(name: *const c_char, family: c_int) asks Subject::of_name(name, Some(family)));
-hook!(gethostbyaddr_r / by_address(ip: *const c_void, len: socklen_t, family: c_int) asks Subject::of_ip(ip, len, family));
+lookup! {
+    gethostbyname_r: find_by_name / by_name(name: *const c_char) asks Subject::of_name(name, None)
+}
+lookup! {
+    gethostbyname2_r: find_by_name_and_family / by_name_and_family(name: *const c_char, family: c_int)
+    asks Subject::of_name(name, Some(family))
+}
+lookup! {
+    gethostbyaddr_r: find_by_address / by_address(ip: *const c_void, len: socklen_t, family: c_int)
+    asks Subject::of_ip(ip, len, family)
+}
 
 /// # Safety
 /// `output` must be valid for the real call.

@@ -6,12 +6,12 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32};
 
-use super::descriptor::Descriptor;
 use crate::context::Activity;
+use crate::fd::cache::Descriptor;
 
 /// The call that made a socket.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
+pub(in crate::fd) enum Origin {
     Other,
     Accepted,
     /// `socketpair` with `SOCK_NONBLOCK`, which is how an event loop makes the pipe that its signal handler writes to.
@@ -20,14 +20,14 @@ pub(super) enum Origin {
 
 /// When a call to `interrupt` last used a descriptor, in that call's own steps.
 #[derive(Clone, Copy)]
-pub(super) struct Exchange {
-    pub(super) written_at: u32,
+pub(in crate::fd) struct Exchange {
+    pub(in crate::fd) written_at: u32,
     /// None if it has read nothing since it wrote.
-    pub(super) answered_at: Option<u32>,
+    pub(in crate::fd) answered_at: Option<u32>,
 }
 
 /// All zeros is a descriptor of which no hook has seen anything.
-pub(super) struct History {
+pub(in crate::fd) struct History {
     origin: AtomicU8,
     is_duplicated: AtomicBool,
     /// One more than the number that it was last duplicated from or to.
@@ -39,22 +39,22 @@ pub(super) struct History {
 }
 
 impl History {
-    pub(super) fn origin(&self) -> Origin {
+    pub(in crate::fd) fn origin(&self) -> Origin {
         [Origin::Other, Origin::Accepted, Origin::NonBlockingPair][self.origin.load(Relaxed) as usize]
     }
 
-    pub(super) fn set_origin(&self, origin: Origin) {
+    pub(in crate::fd) fn set_origin(&self, origin: Origin) {
         self.origin.store(origin as u8, Relaxed);
     }
 
     #[inline]
-    pub(super) fn is_duplicated(&self) -> bool {
+    pub(in crate::fd) fn is_duplicated(&self) -> bool {
         self.is_duplicated.load(Relaxed)
     }
 
     /// Another number for the same file, if a hook saw it made and has not seen it closed.
     #[inline]
-    pub(super) fn twin(&self) -> Option<c_int> {
+    pub(in crate::fd) fn twin(&self) -> Option<c_int> {
         Some(self.twin.load(Relaxed) - 1).filter(|&twin| twin >= 0)
     }
 
@@ -66,7 +66,7 @@ impl History {
     }
 
     /// `from` has been duplicated as `to`.
-    pub(super) fn note_duplicate(from: c_int, to: c_int) {
+    pub(in crate::fd) fn note_duplicate(from: c_int, to: c_int) {
         let (Some(original), Some(copy)) = (Descriptor::get(from), Descriptor::get(to)) else { return };
         let (original, copy) = (&original.history, &copy.history);
         copy.set_origin(original.origin());
@@ -79,7 +79,7 @@ impl History {
 
     /// The number `fd`, whose history this is, names another file now, or none.
     #[inline]
-    pub(super) fn clear(&self, fd: c_int) {
+    pub(in crate::fd) fn clear(&self, fd: c_int) {
         if let Some(twin) = self.twin().and_then(Descriptor::find) {
             let _ = twin.history.twin.compare_exchange(fd + 1, 0, Relaxed, Relaxed);
         }
@@ -89,7 +89,7 @@ impl History {
         self.writer.store(0, Relaxed);
     }
 
-    pub(super) fn note_write_by(&self, activity: &Activity) {
+    pub(in crate::fd) fn note_write_by(&self, activity: &Activity) {
         let step = activity.next_step();
         for history in self.with_twin() {
             history.writer.store(activity.id(), Relaxed);
@@ -100,7 +100,7 @@ impl History {
 
     /// It stores nothing unless the write before was inside `interrupt`.
     #[inline]
-    pub(super) fn note_write_outside_interrupt(&self) {
+    pub(in crate::fd) fn note_write_outside_interrupt(&self) {
         for history in self.with_twin() {
             if history.writer.load(Relaxed) != 0 {
                 history.writer.store(0, Relaxed);
@@ -108,7 +108,7 @@ impl History {
         }
     }
 
-    pub(super) fn note_read_by(&self, activity: &Activity) {
+    pub(in crate::fd) fn note_read_by(&self, activity: &Activity) {
         if self.exchange_of(activity).is_some() {
             let step = activity.next_step();
             for history in self.with_twin() {
@@ -118,7 +118,7 @@ impl History {
     }
 
     /// None unless `activity` was the last to write.
-    pub(super) fn exchange_of(&self, activity: &Activity) -> Option<Exchange> {
+    pub(in crate::fd) fn exchange_of(&self, activity: &Activity) -> Option<Exchange> {
         if !activity.has_written() || self.writer.load(Relaxed) != activity.id() {
             return None;
         }

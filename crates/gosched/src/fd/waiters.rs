@@ -16,10 +16,10 @@ use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
 use super::Direction;
+use super::cache::{Descriptor, Facts};
 use super::class::Class;
-use super::descriptor::{Descriptor, Facts};
 use crate::context::Bell;
-use crate::hooks::keeping_errno;
+use crate::sched::keeping_errno;
 use crate::sched::netpoll::batch::Reader;
 use crate::sched::{G, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, registry};
 use crate::sys::clock::Time;

@@ -1,65 +1,21 @@
 //! `poll`, `select` and `epoll_wait`: ask without waiting, and park until any descriptor has news.
-//!
-//! A form that is given a signal mask is waiting for a signal, which only a thread can receive.
 
 use std::ffi::{c_int, c_void};
 use std::time::Duration;
 
-use libc::{POLLIN, POLLOUT, POLLPRI, fd_set, nfds_t, pollfd, sigset_t, timespec, timeval};
+use libc::{POLLIN, POLLOUT, POLLPRI, fd_set, nfds_t, pollfd, timespec, timeval};
 
-use super::call::Gaps;
-use super::class::Class;
-use super::hand_off::handing_off;
-use super::pause::{DEAF, pause};
-use super::watch::{News, Unwatchable, Watch};
-use super::{failure, interruption, probe};
 use crate::context::Interrupt;
-use crate::hooks::sleep::duration;
+use crate::fd::class::Class;
+use crate::fd::retry::Gaps;
+use crate::fd::wait::{DEAF, pause};
+use crate::fd::waiters::{News, Unwatchable, Watch};
+use crate::fd::{failure, interrupt, query};
+use crate::sched::handing_off;
 use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::heap;
 use crate::sys::pointer::Ref;
-
-hooks! {
-    fn poll(entries: *mut pollfd, count: nfds_t, timeout: c_int) -> c_int = poll_until(entries, count, in_ms(timeout)?);
-    fn ppoll(entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t) -> c_int =
-        poll_until(entries, count, after(timeout, mask)?);
-    fn __poll_chk(entries: *mut pollfd, count: nfds_t, timeout: c_int, room: usize) -> c_int =
-        fits(count, room).then(|| poll_until(entries, count, in_ms(timeout)?))?;
-    fn __ppoll_chk(entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t, room: usize)
-        -> c_int = fits(count, room).then(|| poll_until(entries, count, after(timeout, mask)?))?;
-
-    fn select(count: c_int, read: *mut fd_set, write: *mut fd_set, urgent: *mut fd_set, timeout: *mut timeval) -> c_int =
-        select_counting_down(count, [read, write, urgent], timeout);
-    fn pselect(
-        count: c_int, read: *mut fd_set, write: *mut fd_set, urgent: *mut fd_set, timeout: *const timespec,
-        mask: *const sigset_t
-    ) -> c_int = select_until(count, [read, write, urgent], after(timeout, mask)?);
-
-    fn epoll_wait(fd: c_int, events: *mut c_void, most: c_int, timeout: c_int) -> c_int =
-        epoll_until(fd, events, most, in_ms(timeout)?);
-    fn epoll_pwait(fd: c_int, events: *mut c_void, most: c_int, timeout: c_int, mask: *const sigset_t) -> c_int =
-        epoll_until(fd, events, most, in_ms(timeout).filter(|_| mask.is_null())?);
-}
-
-fn fits(count: nfds_t, room: usize) -> bool {
-    count as usize <= room / size_of::<pollfd>()
-}
-
-/// None for a call that does not wait.
-fn in_ms(timeout: c_int) -> Option<Time> {
-    (timeout != 0).then(|| u64::try_from(timeout).map_or(Time::NEVER, |ms| Time::after(Duration::from_millis(ms))))
-}
-
-/// None for a call that does not wait, that the kernel will refuse, or that has a mask.
-unsafe fn after(timeout: *const timespec, mask: *const sigset_t) -> Option<Time> {
-    match (timeout.is_null(), mask.is_null()) {
-        (_, false) => None,
-        (true, _) => Some(Time::NEVER),
-        // SAFETY: it is the caller's timeout.
-        _ => unsafe { duration(timeout) }.filter(|timeout| !timeout.is_zero()).map(Time::after),
-    }
-}
 
 /// Repeats `ask` until it gives something other than zero, or `deadline` has passed. `ask` is the real call, and takes
 /// the time until which it may block. `wanted` lists the descriptors and their events, and is called only once `ask` has
@@ -132,8 +88,8 @@ impl Waiting {
     }
 
     fn heed_context(&mut self) {
-        if let Some(ended) = self.interrupt.take_if(|interrupt| interruption::has_ended(interrupt)) {
-            interruption::end_connections_among(self.watches.iter().map(|watch| watch.fd), ended.activity());
+        if let Some(ended) = self.interrupt.take_if(|interrupt| interrupt::has_ended(interrupt)) {
+            interrupt::end_connections_among(self.watches.iter().map(|watch| watch.fd), ended.activity());
         }
     }
 
@@ -155,7 +111,7 @@ impl Waiting {
                 }
             }
             if watch.register().is_err() {
-                if watch.events() != 0 || probe::file_type(watch.fd) != Some(libc::S_IFREG) {
+                if watch.events() != 0 || query::file_type(watch.fd) != Some(libc::S_IFREG) {
                     return Err(Unwatchable);
                 }
                 // Nothing is asked of this file, so it is enough to look now and then for an error.
@@ -172,7 +128,7 @@ fn time_left(until: Time) -> timespec {
     (Time::ZERO + left).to_timespec()
 }
 
-unsafe fn poll_until(entries: *mut pollfd, count: nfds_t, deadline: Time) -> Option<isize> {
+pub(crate) unsafe fn poll_until(entries: *mut pollfd, count: nfds_t, deadline: Time) -> Option<isize> {
     // SAFETY: they are the caller's entries, which can be read once the kernel has accepted them.
     unsafe {
         let wanted = || (0..count as usize).map(|index| *entries.add(index)).map(|entry| (entry.fd, entry.events));
@@ -181,7 +137,7 @@ unsafe fn poll_until(entries: *mut pollfd, count: nfds_t, deadline: Time) -> Opt
     }
 }
 
-unsafe fn epoll_until(fd: c_int, events: *mut c_void, most: c_int, deadline: Time) -> Option<isize> {
+pub(crate) unsafe fn epoll_until(fd: c_int, events: *mut c_void, most: c_int, deadline: Time) -> Option<isize> {
     let ask = |until: Time| {
         let timeout = match until {
             Time::ZERO => 0,
@@ -195,7 +151,11 @@ unsafe fn epoll_until(fd: c_int, events: *mut c_void, most: c_int, deadline: Tim
 }
 
 /// Linux's `select` leaves the time that remains in its argument.
-unsafe fn select_counting_down(count: c_int, sets: [*mut fd_set; 3], timeout: *mut timeval) -> Option<isize> {
+pub(crate) unsafe fn select_counting_down(
+    count: c_int,
+    sets: [*mut fd_set; 3],
+    timeout: *mut timeval,
+) -> Option<isize> {
     // SAFETY: they are the caller's arguments.
     unsafe {
         let Some(timeout) = timeout.as_mut() else { return select_until(count, sets, Time::NEVER) };
@@ -209,7 +169,7 @@ unsafe fn select_counting_down(count: c_int, sets: [*mut fd_set; 3], timeout: *m
     }
 }
 
-unsafe fn select_until(count: c_int, sets: [*mut fd_set; 3], deadline: Time) -> Option<isize> {
+pub(crate) unsafe fn select_until(count: c_int, sets: [*mut fd_set; 3], deadline: Time) -> Option<isize> {
     // Past `FD_SETSIZE`, only the kernel knows how much of each set it will read.
     let count = usize::try_from(count).ok().filter(|&count| count <= libc::FD_SETSIZE)?;
     let words = count.div_ceil(64);

@@ -5,14 +5,14 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use super::batched::Batchable;
+use super::cache::{Descriptor, Facts, Kind};
 use super::class::Class;
-use super::descriptor::{Descriptor, Facts, Kind};
-use super::hand_off::handing_off;
-use super::pause::{pause, pause_on_thread};
-use super::watch::{News, Order, Watch};
-use super::whole::Shareable;
-use super::{Direction, WOULD_BLOCK, failure, interruption, probe};
+use super::wait::{pause, pause_on_thread};
+use super::waiters::{News, Order, Watch};
+use super::{Direction, WOULD_BLOCK, failure, interrupt, query};
 use crate::context::Interrupt;
+use crate::sched::handing_off;
 use crate::sched::{G, WaitReason, as_thread};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
@@ -130,7 +130,7 @@ impl Call {
     pub(super) fn take(
         &mut self,
         len: usize,
-        plain: Option<&Shareable>,
+        plain: Option<&Batchable>,
         system_call: impl FnMut(Mode) -> isize,
     ) -> isize {
         self.watch.look();
@@ -171,7 +171,7 @@ impl Call {
                 if take_turn() != Ok(FREE) {
                     return (WOULD_BLOCK, false);
                 }
-                let goes = probe::ready(fd, direction.event()) != 0 || never_waits();
+                let goes = query::ready(fd, direction.event()) != 0 || never_waits();
                 (if goes { system_call(mode) } else { WOULD_BLOCK }, turn.swap(FREE, Relaxed) == WANTED)
             });
             if wanted {
@@ -185,7 +185,7 @@ impl Call {
     fn retry(
         &mut self,
         mut skip: bool,
-        plain: Option<&Shareable>,
+        plain: Option<&Batchable>,
         if_non_blocking: Stop,
         mut system_call: impl FnMut(Mode) -> isize,
     ) -> isize {
@@ -232,12 +232,12 @@ impl Call {
     #[inline]
     fn reads_past_shutdown(&self) -> bool {
         let may_be = self.descriptor().watchers.has_seen_more_than_data() || !G::current().can_park();
-        may_be && self.direction == Direction::Read && probe::ready(self.fd(), libc::POLLRDHUP) & libc::POLLRDHUP != 0
+        may_be && self.direction == Direction::Read && query::ready(self.fd(), libc::POLLRDHUP) & libc::POLLRDHUP != 0
     }
 
     /// Waits until another try is worth making.
     #[inline(never)]
-    fn wait(&mut self, plain: Option<&Shareable>) -> Result<(), Stop> {
+    fn wait(&mut self, plain: Option<&Batchable>) -> Result<(), Stop> {
         let (descriptor, now) = (self.descriptor(), Time::now());
         self.started = self.started.min(now);
         let needed = Facts::REGISTERED | Facts::blocks(self.direction) | Facts::timeout(self.direction);
@@ -289,11 +289,11 @@ impl Call {
     /// Fails the call if a context has ended and this is a call that it fails. Gives what the wait is to listen to.
     #[inline(never)]
     fn heed(&self, interrupt: Ref<Interrupt>) -> Result<Option<Ref<Interrupt>>, Stop> {
-        if !interruption::has_ended(&interrupt) {
+        if !interrupt::has_ended(&interrupt) {
             let is_socket = self.descriptor().kind(self.fd(), self.direction) == Some(Kind::Socket);
             return Ok(is_socket.then_some(interrupt));
         }
-        match interruption::fail_if_ended(&interrupt, self.fd(), self.direction) {
+        match interrupt::fail_if_ended(&interrupt, self.fd(), self.direction) {
             Some(error) => Err(Stop::Failed(error)),
             None => Ok(None),
         }
@@ -332,7 +332,7 @@ impl Call {
             if self.watch.register().is_err() {
                 descriptor.forget_file();
                 // The blocking call would be deaf to the caller's context.
-                self.holds_thread = Interrupt::current().is_some() && probe::file_type(fd) == Some(libc::S_IFSOCK);
+                self.holds_thread = Interrupt::current().is_some() && query::file_type(fd) == Some(libc::S_IFSOCK);
                 if !self.holds_thread {
                     return Err(Stop::Unwatchable);
                 }
@@ -340,7 +340,7 @@ impl Call {
             self.generation = self.watch.generation();
         }
         if asked.contains(Facts::timeout(direction)) {
-            let timeout = probe::timeout(fd, direction);
+            let timeout = query::timeout(fd, direction);
             if timeout != descriptor.timeout(direction) {
                 descriptor.lose_patience();
             }
@@ -352,7 +352,7 @@ impl Call {
     }
 
     fn check_mode(&self) -> Result<(), Stop> {
-        let flags = probe::flags(self.fd()).ok_or(Stop::Failed(libc::EBADF))?;
+        let flags = query::flags(self.fd()).ok_or(Stop::Failed(libc::EBADF))?;
         if flags & libc::O_ACCMODE == [libc::O_WRONLY, libc::O_RDONLY][self.direction as usize] {
             return Err(Stop::NeverWaits);
         }

@@ -13,11 +13,11 @@ use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU16, AtomicU64};
 use std::time::Duration;
 
 use super::class::Class;
-use super::dead::Suspicion;
-use super::history::History;
-use super::watch::Watchers;
-use super::{Direction, probe};
-use crate::hooks::keeping_errno;
+use super::interrupt::dead::Suspicion;
+use super::interrupt::history::History;
+use super::waiters::Watchers;
+use super::{Direction, query};
+use crate::sched::keeping_errno;
 use crate::sys::memory::Mapping;
 
 const BLOCK_LEN: usize = 1 << 13;
@@ -221,7 +221,7 @@ impl Descriptor {
 
     #[inline(never)]
     pub(super) fn look_up_kind(&self, fd: c_int) -> Option<Kind> {
-        let status = probe::status(fd)?;
+        let status = query::status(fd)?;
         let kind = Kind::of(status.st_mode, libc::major(status.st_rdev));
         self.set_kinds(kind);
         Some(kind)
@@ -265,7 +265,7 @@ impl Descriptor {
     #[inline(never)]
     fn ask_if_drains(&self, fd: c_int) {
         self.learn(Facts::ASKED_IF_DRAINS);
-        if self.known_class() == Some(Class::Tcp) && !probe::has_upper_layer(fd) {
+        if self.known_class() == Some(Class::Tcp) && !query::has_upper_layer(fd) {
             self.learn(Facts::DRAINS);
         }
     }

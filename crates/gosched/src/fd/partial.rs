@@ -4,19 +4,14 @@ use std::ffi::{c_int, c_void};
 
 use libc::{POLLERR, POLLHUP, iovec};
 
-use super::call::{Call, Mode};
-use super::descriptor::{Descriptor, Facts};
-use super::{Direction, failure, probe};
-use crate::hooks::keeping_errno;
-use crate::sched::Section;
-use crate::sched::netpoll::batch::transfer_in_batch;
-use crate::sys::uring::Transfer;
+use super::retry::{Call, Mode};
+use super::{Direction, query};
 
 /// The most that the kernel moves in one call.
 pub(super) const MOST_BYTES: usize = 0x7fff_f000;
 
 #[inline]
-pub(super) fn buffer(start: *const c_void, len: usize) -> iovec {
+pub(crate) fn buffer(start: *const c_void, len: usize) -> iovec {
     iovec { iov_base: start.cast_mut(), iov_len: len }
 }
 
@@ -24,7 +19,7 @@ pub(super) fn buffer(start: *const c_void, len: usize) -> iovec {
 ///
 /// # Safety
 /// `first` must be null or have `count` entries.
-pub(super) unsafe fn buffers<'a>(first: *const iovec, count: usize) -> Option<&'a [iovec]> {
+pub(crate) unsafe fn buffers<'a>(first: *const iovec, count: usize) -> Option<&'a [iovec]> {
     let is_list = !first.is_null() && count <= libc::UIO_MAXIOV as usize;
     // SAFETY: as the caller promises.
     is_list.then(|| unsafe { std::slice::from_raw_parts(first, count) }).filter(|buffers| total(buffers) > 0)
@@ -38,8 +33,8 @@ pub(super) fn total(buffers: &[iovec]) -> usize {
 /// Whether the next system call would only collect a connection's error. A call that has moved some bytes reports
 /// those, and must leave the error for the next.
 pub(super) fn is_broken(fd: c_int, direction: Direction) -> bool {
-    probe::ready(fd, 0) & (POLLERR | POLLHUP) == POLLERR | POLLHUP
-        && (direction == Direction::Write || probe::unread(fd) == 0)
+    query::ready(fd, 0) & (POLLERR | POLLHUP) == POLLERR | POLLHUP
+        && (direction == Direction::Write || query::unread(fd) == 0)
 }
 
 /// Given the result of a first transfer, has `transfer` move the rest of `buffers` until one fails or moves nothing.
@@ -87,43 +82,6 @@ pub(super) unsafe fn finish_on_socket(call: &mut Call, buffers: &[iovec], first:
         )
     };
     finish(buffers, first, |rest| call.run(|mode| if is_broken(fd, direction) { 0 } else { step(rest, mode) }))
-}
-
-/// A `send` or a `recv` that is plain enough to share a system call with those of other goroutines.
-pub(super) struct Shareable {
-    pub(super) transfer: Transfer,
-    raises_signal: bool,
-}
-
-impl Shareable {
-    /// # Safety
-    /// The buffer must be valid for that direction, for as long as this lasts.
-    #[inline]
-    pub(super) unsafe fn new(fd: c_int, direction: Direction, buffer: iovec, flags: c_int) -> Option<Shareable> {
-        /// Beyond these, the copying outweighs the system call. Most receives do not fill their buffers.
-        const LARGEST_SEND: usize = 16 << 10;
-        const LARGEST_RECEIVE: usize = 64 << 10;
-        let sends = direction == Direction::Write;
-        let (most, allowed) = if sends { (LARGEST_SEND, libc::MSG_NOSIGNAL) } else { (LARGEST_RECEIVE, 0) };
-        (flags & !allowed == 0 && (1..=most).contains(&buffer.iov_len)).then(|| Shareable {
-            transfer: Transfer::new(fd, sends, buffer.iov_base.cast(), buffer.iov_len as u32),
-            raises_signal: flags == 0,
-        })
-    }
-
-    /// Tries it in company. None if the caller must make the call.
-    #[inline]
-    pub(super) fn attempt(&self, mode: Mode) -> Option<isize> {
-        // Only for a socket that has waited before: a caller that never blocks does not expect to queue.
-        let has_waited = Facts::REGISTERED | Facts::blocks(Direction::Read);
-        if mode != Mode::Try || !Descriptor::find(self.transfer.socket)?.known().contains(has_waited) {
-            return None;
-        }
-        // SAFETY: as promised to `new`.
-        let result = keeping_errno(|| unsafe { transfer_in_batch(&Section::enter(), &self.transfer) });
-        // The caller's own call fails in the same way, and raises the signal.
-        result.filter(|&result| result != failure(libc::EPIPE) || !self.raises_signal)
-    }
 }
 
 /// # Safety

@@ -2,8 +2,8 @@
 
 use std::ffi::c_int;
 
-use super::WOULD_BLOCK;
-pub(super) use crate::hooks::handing_off;
+use crate::fd::{WOULD_BLOCK, kernel};
+use crate::sched::handing_off;
 
 hooks! {
     fn fsync(fd: c_int) -> c_int = Some(handing_off(|| kernel!(SYS_fsync, fd)));

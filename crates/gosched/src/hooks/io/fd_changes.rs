@@ -1,4 +1,4 @@
-//! The calls that put the descriptor cache out of date. They tell it on every thread, goroutine or not.
+//! The calls that close, duplicate or change a descriptor. They tell `fd` on every thread, goroutine or not.
 //!
 //! `fcntl` and `ioctl` are variadic. Linux's calling conventions pass their one optional argument as they would a
 //! fixed one.
@@ -7,52 +7,15 @@ use std::ffi::{c_int, c_ulong, c_void};
 
 use libc::socklen_t;
 
-use super::descriptor::{Descriptor, Facts};
-use super::hand_off::handing_off;
-use super::history::{History, Origin};
-use super::{Direction, WOULD_BLOCK, failure, takes_over};
-use crate::hooks::{keeping_errno, to_libc};
-use crate::sched::{self, G, Section, as_thread};
+use super::takes_over;
+use crate::fd::{WOULD_BLOCK, changes, failure, kernel, sets};
+use crate::sched::{handing_off, keeping_errno};
+use crate::sys::errno::to_libc;
 use crate::sys::real::real;
-
-fn forget(fd: c_int, facts: Facts) {
-    Descriptor::find(fd).into_iter().for_each(|descriptor| descriptor.forget(facts));
-}
-
-/// The number is about to stop naming its file, or just has.
-#[inline]
-fn closing(fd: c_int) {
-    if let Some(descriptor) = Descriptor::find(fd) {
-        let was_watched = descriptor.known().contains(Facts::REGISTERED) || descriptor.watchers.any();
-        descriptor.forget_file();
-        descriptor.history.clear(fd);
-        descriptor.suspicion.clear();
-        if was_watched {
-            evict_waiters(descriptor);
-        }
-    }
-}
-
-/// A hook has seen this socket made, or fail to be.
-pub(super) fn opened(fd: c_int, origin: Origin) {
-    if let Some(descriptor) = Descriptor::get(fd) {
-        descriptor.history.clear(fd);
-        descriptor.suspicion.clear();
-        descriptor.history.set_origin(origin);
-    }
-}
-
-#[inline(never)]
-fn evict_waiters(descriptor: &Descriptor) {
-    // A `vfork` child shares our memory but not our descriptors. A signal handler may have interrupted the lock's holder.
-    if sched::is_first_process() && !G::current().is_in_runtime() {
-        keeping_errno(|| as_thread(|| descriptor.watchers.evict(&Section::enter())));
-    }
-}
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
-    closing(fd);
+    changes::closing(fd);
     // SAFETY: that is its signature, and the descriptor is the caller's to close.
     unsafe { if takes_over() { to_libc(kernel!(SYS_close, fd)) as c_int } else { real!(close(c_int) -> c_int)(fd) } }
 }
@@ -62,41 +25,16 @@ unsafe extern "C-unwind" fn fclose(stream: *mut libc::FILE) -> c_int {
     // SAFETY: that is its signature, and the stream is the caller's.
     unsafe {
         if !stream.is_null() {
-            closing(keeping_errno(|| libc::fileno(stream)));
+            changes::closing(keeping_errno(|| libc::fileno(stream)));
         }
         real!(fclose(*mut libc::FILE) -> c_int)(stream)
     }
 }
 
-fn replaced(from: c_int, result: c_int) -> c_int {
-    if result != from {
-        closing(result);
-        duplicated(from, result);
-    }
-    result
-}
-
-/// A duplicate shares the mark, and an accepted socket starts with its listener's.
-pub(super) fn inherit_low_water_mark(from: c_int, to: c_int) {
-    if Descriptor::find(from).is_some_and(|original| original.known().contains(Facts::LOW_WATER_MARK))
-        && let Some(descriptor) = Descriptor::get(to)
-    {
-        descriptor.learn(Facts::LOW_WATER_MARK);
-    }
-}
-
-fn duplicated(from: c_int, result: c_int) -> c_int {
-    if result >= 0 {
-        History::note_duplicate(from, result);
-        inherit_low_water_mark(from, result);
-    }
-    result
-}
-
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn dup(from: c_int) -> c_int {
     // SAFETY: that is its signature, and the argument is the caller's.
-    duplicated(from, unsafe { real!(dup(c_int) -> c_int)(from) })
+    changes::duplicated(from, unsafe { real!(dup(c_int) -> c_int)(from) })
 }
 
 #[unsafe(no_mangle)]
@@ -106,7 +44,7 @@ unsafe extern "C-unwind" fn socketpair(domain: c_int, kind: c_int, protocol: c_i
         let result = real!(socketpair(c_int, c_int, c_int, *mut [c_int; 2]) -> c_int)(domain, kind, protocol, pair);
         if result == 0 && kind & libc::SOCK_NONBLOCK != 0 {
             for fd in *pair {
-                opened(fd, Origin::NonBlockingPair);
+                changes::opened_as_non_blocking_pair(fd);
             }
         }
         result
@@ -116,13 +54,13 @@ unsafe extern "C-unwind" fn socketpair(domain: c_int, kind: c_int, protocol: c_i
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn dup2(from: c_int, to: c_int) -> c_int {
     // SAFETY: that is its signature, and the arguments are the caller's.
-    replaced(from, unsafe { real!(dup2(c_int, c_int) -> c_int)(from, to) })
+    changes::replaced(from, unsafe { real!(dup2(c_int, c_int) -> c_int)(from, to) })
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn dup3(from: c_int, to: c_int, flags: c_int) -> c_int {
     // SAFETY: that is its signature, and the arguments are the caller's.
-    replaced(from, unsafe { real!(dup3(c_int, c_int, c_int) -> c_int)(from, to, flags) })
+    changes::replaced(from, unsafe { real!(dup3(c_int, c_int, c_int) -> c_int)(from, to, flags) })
 }
 
 #[unsafe(no_mangle)]
@@ -142,8 +80,8 @@ unsafe extern "C-unwind" fn fcntl(fd: c_int, command: c_int, argument: usize) ->
         }
         let result = real!(fcntl(c_int, c_int, usize) -> c_int)(fd, command, argument);
         match command {
-            libc::F_SETFL => forget(fd, Facts::BLOCKS),
-            libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => return duplicated(fd, result),
+            libc::F_SETFL => changes::mode_set(fd),
+            libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => return changes::duplicated(fd, result),
             _ => {}
         }
         result
@@ -161,7 +99,7 @@ unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: usize) 
     // SAFETY: that is its signature, and the arguments are the caller's.
     let result = unsafe { real!(ioctl(c_int, c_ulong, usize) -> c_int)(fd, request, argument) };
     if request as u32 == libc::FIONBIO as u32 {
-        forget(fd, Facts::BLOCKS);
+        changes::mode_set(fd);
     }
     result
 }
@@ -178,21 +116,21 @@ unsafe extern "C-unwind" fn setsockopt(
     let result = unsafe {
         real!(setsockopt(c_int, c_int, c_int, *const c_void, socklen_t) -> c_int)(fd, level, name, value, len)
     };
-    match (result, level, name) {
-        (0, libc::IPPROTO_TCP, libc::TCP_ULP) => {
-            if let Some(descriptor) = Descriptor::find(fd) {
-                descriptor.note_upper_layer();
-            }
-        }
-        (0, libc::SOL_SOCKET, libc::SO_RCVTIMEO) => forget(fd, Facts::timeout(Direction::Read)),
-        (0, libc::SOL_SOCKET, libc::SO_SNDTIMEO) => forget(fd, Facts::timeout(Direction::Write)),
-        (0, libc::SOL_SOCKET, libc::SO_RCVLOWAT) if super::probe::number(fd, name) == Some(1) => {
-            forget(fd, Facts::LOW_WATER_MARK);
-        }
-        (0, libc::SOL_SOCKET, libc::SO_RCVLOWAT) => {
-            Descriptor::get(fd).into_iter().for_each(|descriptor| descriptor.learn(Facts::LOW_WATER_MARK));
-        }
-        _ => {}
+    if result == 0 {
+        changes::option_set(fd, level, name);
     }
     result
+}
+
+#[unsafe(no_mangle)]
+unsafe extern "C-unwind" fn epoll_ctl(set: c_int, operation: c_int, member: c_int, event: *mut c_void) -> c_int {
+    // SAFETY: that is its signature, and the arguments are the caller's.
+    unsafe {
+        if operation == libc::EPOLL_CTL_ADD
+            && let Some(result) = sets::add_member(set, member, event)
+        {
+            return to_libc(result) as c_int;
+        }
+        real!(epoll_ctl(c_int, c_int, c_int, *mut c_void) -> c_int)(set, operation, member, event)
+    }
 }

@@ -7,8 +7,8 @@ use libc::addrinfo;
 
 use super::local::{Host, is_numeric};
 use super::{has_own_locale, look_up, wants_a_thread};
-use crate::hooks::handing_off;
 use crate::sched::as_thread;
+use crate::sched::handing_off;
 use crate::sys::real::real;
 
 /// `AI_IDN` and `AI_CANONIDN`.
@@ -50,8 +50,9 @@ impl Drop for Reply {
     }
 }
 
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn getaddrinfo(
+/// # Safety
+/// The arguments must be valid for getaddrinfo(3).
+pub(crate) unsafe fn find(
     host: *const c_char,
     service: *const c_char,
     hints: *const addrinfo,

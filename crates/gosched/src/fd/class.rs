@@ -10,7 +10,7 @@ use std::mem::MaybeUninit;
 
 use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX, IPPROTO_TCP, IPPROTO_UDP, SOCK_DGRAM, SOCK_STREAM};
 
-use super::probe;
+use super::query;
 use crate::sys::text::Line;
 
 /// How deep the kernel lets epoll sets nest.
@@ -61,12 +61,12 @@ impl Class {
     }
 
     fn at_depth(fd: c_int, depth: u32) -> Class {
-        if let Some(domain) = probe::number(fd, libc::SO_DOMAIN) {
+        if let Some(domain) = query::number(fd, libc::SO_DOMAIN) {
             return Class::of_socket(fd, domain);
         }
-        match probe::file_type(fd) {
+        match query::file_type(fd) {
             Some(libc::S_IFIFO) => Class::Pipe,
-            Some(libc::S_IFCHR) if probe::is_terminal(fd) => Class::Terminal,
+            Some(libc::S_IFCHR) if query::is_terminal(fd) => Class::Terminal,
             Some(0 | libc::S_IFREG) => Class::of_anonymous_file(fd, depth),
             _ => Class::Other,
         }
@@ -76,7 +76,7 @@ impl Class {
         match domain {
             AF_UNIX => Class::Unix,
             AF_NETLINK => Class::Netlink,
-            AF_INET | AF_INET6 => match (probe::number(fd, libc::SO_TYPE), probe::number(fd, libc::SO_PROTOCOL)) {
+            AF_INET | AF_INET6 => match (query::number(fd, libc::SO_TYPE), query::number(fd, libc::SO_PROTOCOL)) {
                 (Some(SOCK_STREAM), Some(IPPROTO_TCP)) => Class::Tcp,
                 (Some(SOCK_DGRAM), Some(IPPROTO_UDP)) => Class::Udp,
                 _ => Class::Other,
@@ -102,6 +102,6 @@ impl Class {
     /// Where `/proc` cannot list the members, only those that `epoll_ctl` adds from now on are judged.
     fn of_set_at_depth(fd: c_int, depth: u32) -> Class {
         let parks = |&member: &c_int| Class::at_depth(member, depth + 1).parks(libc::POLLIN);
-        if probe::members(fd).is_none_or(|members| members.iter().all(parks)) { Class::Set } else { Class::OpaqueSet }
+        if query::members(fd).is_none_or(|members| members.iter().all(parks)) { Class::Set } else { Class::OpaqueSet }
     }
 }

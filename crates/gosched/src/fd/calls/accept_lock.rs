@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::{WOULD_BLOCK, probe};
+use crate::fd::{WOULD_BLOCK, query};
 use crate::sys::clock::Time;
 use crate::sys::raw::yield_cpu;
 
@@ -20,9 +20,9 @@ const LONGEST_TURN: Duration = Duration::from_secs(1);
 
 /// Calls `accept` if the listener has a connection that no other caller of this function is taking.
 pub(super) fn accept_in_turn(listener: c_int, accept: impl FnOnce() -> isize) -> isize {
-    let Some((_, inode)) = probe::identity(listener) else { return accept() };
+    let Some((_, inode)) = query::identity(listener) else { return accept() };
     let turn = &TURNS[inode as usize % TURNS.len()];
-    let is_ready = || probe::ready(listener, libc::POLLIN) != 0;
+    let is_ready = || query::ready(listener, libc::POLLIN) != 0;
     let gives_up = Time::after(LONGEST_TURN);
     while let Err(holder) = turn.compare_exchange(0, inode, Relaxed, Relaxed) {
         if !is_ready() {

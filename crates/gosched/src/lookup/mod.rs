@@ -1,20 +1,20 @@
-//! The hooks for name lookups.
+//! Name lookups, for the entry points in `hooks::lookup`.
 //!
 //! libc's resolver cannot park and cannot be interrupted. So another thread makes the call, and the caller waits for
 //! the answer as it would for a channel. A caller whose context ends stops waiting, and leaves the call to finish.
 //!
 //! | Module | Job |
 //! |---|---|
-//! | `addresses`, `names`, `host_entries` | One family of calls each: its hooks, its question, and its answer |
+//! | `addresses`, `names`, `host_entries` | One family of calls each: its question, and how its answer reaches the caller |
 //! | `resolver` | The resolver's settings, which libc keeps for each thread |
 //! | `table` | Which lookups are shared, which wait for a thread, and the threads themselves |
 //! | `pending` | One lookup, and waiting for it |
 //! | `local` | Which hosts need no name server |
 
-mod addresses;
-mod host_entries;
+pub(crate) mod addresses;
+pub(crate) mod host_entries;
 mod local;
-mod names;
+pub(crate) mod names;
 mod pending;
 mod resolver;
 mod table;
@@ -24,10 +24,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use self::resolver::Settings;
-use super::{handing_off, keeping_errno};
 use crate::context::Interrupt;
-use crate::sched::{self, G};
+use crate::sched::{self, G, handing_off, keeping_errno};
 use crate::sys::clock::Time;
+use crate::sys::errno::fail;
 
 /// A lookup that began this long before a caller came may have sent its queries to a server that was still down.
 const STALE_AGE: Duration = Duration::from_millis(250);
@@ -157,7 +157,7 @@ fn look_up(
             code
         }
         Err(Unanswered::Interrupted(error)) => {
-            super::fail::<c_int>(error);
+            fail::<c_int>(error);
             interrupted(error)
         }
         Err(Unanswered::NoThread) => handing_off(real),

@@ -26,7 +26,7 @@ pub(super) fn flags(fd: c_int) -> Option<c_int> {
     Some(unsafe { kernel!(SYS_fcntl, fd, libc::F_GETFL) } as c_int).filter(|&flags| flags >= 0)
 }
 
-pub(in crate::hooks) fn status(fd: c_int) -> Option<libc::stat> {
+pub(crate) fn status(fd: c_int) -> Option<libc::stat> {
     let mut status = MaybeUninit::uninit();
     // SAFETY: the kernel fills it in if it succeeds.
     unsafe { (kernel!(SYS_fstat, fd, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }

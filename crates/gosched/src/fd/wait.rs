@@ -4,11 +4,11 @@ use std::ffi::c_int;
 use std::os::fd::AsRawFd;
 use std::time::Duration;
 
-use super::call::Gaps;
-use super::hand_off::handing_off;
-use super::watch::{self, News, Watch};
+use super::retry::Gaps;
+use super::waiters::{self, News, Watch};
 use crate::context::Interrupt;
-use crate::hooks::keeping_errno;
+use crate::sched::handing_off;
+use crate::sched::keeping_errno;
 use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::heap;
@@ -26,7 +26,7 @@ pub(super) fn pause(
 ) -> Result<News, c_int> {
     match interrupt {
         Some(interrupt) => pause_under(interrupt, watches, reason, deadline),
-        None if G::current().can_park() => Ok(watch::park(watches, reason, deadline, None)),
+        None if G::current().can_park() => Ok(waiters::park(watches, reason, deadline, None)),
         None => block_thread(watches, -1, deadline),
     }
 }
@@ -36,7 +36,7 @@ fn pause_under(interrupt: &Interrupt, watches: &[Watch], reason: WaitReason, dea
     keeping_errno(|| {
         let (bell, deadline) = (interrupt.bell(), deadline.min(interrupt.deadline()));
         if G::current().can_park() {
-            return Ok(watch::park(watches, reason, deadline, Some(bell)));
+            return Ok(waiters::park(watches, reason, deadline, Some(bell)));
         }
         if let Some(bell) = bell.descriptor() {
             return block_thread(watches, bell.as_raw_fd(), deadline);

@@ -1,4 +1,4 @@
-//! `epoll_ctl`, which can make a program's own epoll set unfit to be in the poller.
+//! A program's own epoll sets, which a new member can make unfit to be in the poller.
 //!
 //! A goroutine waits for such a set by nesting it in the poller's. That would take events from a member that reports
 //! each only once. And the kernel limits the paths to a file through nested sets, so it may refuse an addition that it
@@ -6,31 +6,30 @@
 
 use std::ffi::{c_int, c_void};
 
+use super::cache::Descriptor;
 use super::class::Class;
-use super::descriptor::Descriptor;
-use super::{failure, watch};
-use crate::hooks::{keeping_errno, to_libc};
-use crate::sched::{self, G};
-use crate::sys::real::real;
+use super::{failure, waiters};
+use crate::sched::{self, G, keeping_errno};
 
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn epoll_ctl(set: c_int, operation: c_int, member: c_int, event: *mut c_void) -> c_int {
-    // SAFETY: that is its signature, and the arguments are the caller's.
-    let control =
-        || unsafe { real!(epoll_ctl(c_int, c_int, c_int, *mut c_void) -> c_int)(set, operation, member, event) };
-    if operation != libc::EPOLL_CTL_ADD || awaited_numbers(set).next().is_none() {
-        return control();
+/// Adds `member` to a set that has been waited for, and gives the raw result. None if the call is libc's to make.
+///
+/// # Safety
+/// The arguments must be valid for epoll_ctl(2).
+pub(crate) unsafe fn add_member(set: c_int, member: c_int, event: *mut c_void) -> Option<isize> {
+    let is_awaited = awaited_numbers(set).next().is_some();
+    if !is_awaited {
+        return None;
     }
     if !keeping_errno(|| Class::of(member)).parks(libc::POLLIN) {
         make_opaque(set);
     }
-    // SAFETY: the arguments are the caller's.
-    let result = unsafe { kernel!(SYS_epoll_ctl, set, operation, member, event) };
-    if result != failure(libc::EINVAL) && result != failure(libc::ELOOP) {
-        return to_libc(result) as c_int;
+    // SAFETY: as the caller promises.
+    let result = unsafe { kernel!(SYS_epoll_ctl, set, libc::EPOLL_CTL_ADD, member, event) };
+    if result == failure(libc::EINVAL) || result == failure(libc::ELOOP) {
+        make_opaque(set);
+        return None;
     }
-    make_opaque(set);
-    control()
+    Some(result)
 }
 
 /// The numbers under which hooks have waited for the set. Tokio, for one, waits on one and adds through a duplicate.
@@ -48,6 +47,6 @@ fn make_opaque(set: c_int) {
     }
     for (fd, descriptor) in awaited_numbers(set) {
         descriptor.set_class(Class::OpaqueSet);
-        keeping_errno(|| watch::unregister(fd, descriptor));
+        keeping_errno(|| waiters::unregister(fd, descriptor));
     }
 }

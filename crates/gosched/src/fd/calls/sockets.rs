@@ -1,0 +1,231 @@
+//! Sending and receiving on sockets.
+//!
+//! Each unsafe function here needs its arguments to be valid for the call that it stands for.
+
+use std::ffi::{c_int, c_uint, c_void};
+
+use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, cmsghdr, mmsghdr, msghdr, sockaddr, socklen_t};
+
+use crate::fd::batched::Batchable;
+use crate::fd::cache::Facts;
+use crate::fd::partial::{self, buffer, buffers, finish, finish_on_socket, is_broken};
+use crate::fd::retry::{Call, Mode};
+use crate::fd::{Direction, WOULD_BLOCK, failure, query};
+
+/// The flags with which tries add up to the blocking call. Others do not: each send with `MSG_ZEROCOPY`, for one, takes a
+/// number by which its buffer is released.
+const RECEIVE_FLAGS: c_int =
+    MSG_PEEK | MSG_WAITALL | libc::MSG_TRUNC | libc::MSG_CMSG_CLOEXEC | libc::MSG_WAITFORONE | libc::MSG_NOSIGNAL;
+const SEND_FLAGS: c_int = libc::MSG_NOSIGNAL | libc::MSG_MORE | libc::MSG_EOR | libc::MSG_DONTROUTE | libc::MSG_CONFIRM;
+
+/// None if the receive never blocks, or waits for something that we cannot.
+#[inline]
+fn receiving(fd: c_int, flags: c_int) -> Option<Call> {
+    let is_ours = flags & !RECEIVE_FLAGS == 0 && flags & (MSG_PEEK | MSG_WAITALL) != MSG_PEEK | MSG_WAITALL;
+    Call::new(fd, Direction::Read).filter(|call| is_ours && !call.descriptor().known().contains(Facts::LOW_WATER_MARK))
+}
+
+/// Whether a receive that got `result` should go on until its buffers are full.
+#[inline]
+fn wants_all(fd: c_int, flags: c_int, result: isize) -> bool {
+    flags & MSG_WAITALL != 0 && result > 0 && query::is_stream(fd)
+}
+
+#[inline]
+pub(crate) unsafe fn receive(
+    fd: c_int,
+    to: *mut c_void,
+    len: usize,
+    flags: c_int,
+    peer: *mut sockaddr,
+    peer_len: *mut socklen_t,
+) -> Option<isize> {
+    let mut call = receiving(fd, flags)?;
+    // SAFETY: they are the caller's arguments.
+    unsafe {
+        let plain = Batchable::new(fd, Direction::Read, buffer(to, len), flags).filter(|_| peer.is_null());
+        let once = |mode: Mode| {
+            (plain.as_ref().and_then(|plain| plain.attempt(mode)))
+                .unwrap_or_else(|| kernel!(SYS_recvfrom, fd, to, len, flags | mode.flag(MSG_DONTWAIT), peer, peer_len))
+        };
+        let taken = if flags & MSG_PEEK == 0 { len.min(partial::MOST_BYTES) } else { 0 };
+        let first = call.take(taken, plain.as_ref(), once);
+        Some(if wants_all(fd, flags, first) {
+            finish_on_socket(&mut call, &[buffer(to, len)], first, flags)
+        } else {
+            first
+        })
+    }
+}
+
+pub(crate) unsafe fn receive_message(fd: c_int, message: *mut msghdr, flags: c_int) -> Option<isize> {
+    let mut call = receiving(fd, flags)?;
+    // SAFETY: they are the caller's arguments, and the header can be read once the kernel has accepted it.
+    unsafe {
+        let room_for_control = message.as_ref()?.msg_controllen;
+        let first = call.run(|mode| kernel!(SYS_recvmsg, fd, message, flags | mode.flag(MSG_DONTWAIT)));
+        let message = &mut *message;
+        let wanted = wants_all(fd, flags, first).then(|| buffers(message.msg_iov, message.msg_iovlen));
+        let Some(buffers) = wanted.flatten() else { return Some(first) };
+        Some(finish(buffers, first, |rest| {
+            // The kernel too stops at descriptors that were sent along.
+            if message.msg_flags & libc::MSG_CTRUNC != 0 || controls(message).any(is_descriptors) {
+                return 0;
+            }
+            let mut piece = msghdr {
+                msg_iov: rest.as_ptr().cast_mut(),
+                msg_iovlen: rest.len(),
+                msg_control: message.msg_control,
+                msg_controllen: room_for_control,
+                ..std::mem::zeroed()
+            };
+            let received = call.run(|mode| {
+                if is_broken(fd, Direction::Read) {
+                    return 0;
+                }
+                kernel!(SYS_recvmsg, fd, &raw mut piece, flags | mode.flag(MSG_DONTWAIT))
+            });
+            if received > 0 {
+                message.msg_controllen = piece.msg_controllen;
+                message.msg_flags |= piece.msg_flags;
+            }
+            received
+        }))
+    }
+}
+
+/// # Safety
+/// The control buffer must have the length that the header gives.
+unsafe fn controls(message: &msghdr) -> impl Iterator<Item = &cmsghdr> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        let first = if message.msg_control.is_null() { None } else { libc::CMSG_FIRSTHDR(message).as_ref() };
+        std::iter::successors(first, |&last| libc::CMSG_NXTHDR(message, last).as_ref())
+    }
+}
+
+fn is_descriptors(control: &cmsghdr) -> bool {
+    (control.cmsg_level, control.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS)
+}
+
+/// Whether a message means the same if only its first piece has its control data. Credentials, or the type of a TLS
+/// record, cover every byte of a stream's.
+unsafe fn can_be_split(fd: c_int, message: &msghdr) -> bool {
+    // SAFETY: it is the caller's message.
+    unsafe { controls(message).all(is_descriptors) || !query::is_stream(fd) }
+}
+
+pub(crate) unsafe fn receive_messages(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> Option<isize> {
+    let mut call = receiving(fd, flags).filter(|_| flags & MSG_WAITALL == 0)?;
+    let least = if flags & libc::MSG_WAITFORONE == 0 { count } else { 1 };
+    Some(in_batches(least, |done| {
+        // SAFETY: they are the rest of the caller's messages.
+        call.run(|mode| unsafe {
+            // An error that follows some messages is left for the next call.
+            if done > 0 && query::ready(fd, 0) & libc::POLLERR != 0 {
+                return 0;
+            }
+            let rest = messages.wrapping_add(done as usize);
+            kernel!(SYS_recvmmsg, fd, rest, count - done, flags | mode.flag(MSG_DONTWAIT))
+        })
+    }))
+}
+
+/// Calls `batch` with the number of messages moved so far, until that is `least` or a batch fails.
+fn in_batches(least: c_uint, mut batch: impl FnMut(c_uint) -> isize) -> isize {
+    let mut done = 0;
+    loop {
+        match batch(done) {
+            failed @ ..=0 => return if done == 0 { failed } else { done as isize },
+            moved => done += moved as c_uint,
+        }
+        if done >= least {
+            return done as isize;
+        }
+    }
+}
+
+/// None if the send never blocks, or cannot be split. An unconnected Unix socket polls as writable even while the one
+/// that it is `addressed` to is full.
+#[inline]
+fn sending(fd: c_int, flags: c_int, addressed: bool) -> Option<Call> {
+    let is_ours = flags & !SEND_FLAGS == 0;
+    Some(Call::new(fd, Direction::Write).filter(|_| is_ours)?.unannounced(addressed))
+}
+
+/// With `TCP_FASTOPEN_CONNECT`, the first send has the handshake to wait for.
+#[inline]
+fn still_connecting_would_block(result: isize) -> isize {
+    if result == failure(libc::EINPROGRESS) { WOULD_BLOCK } else { result }
+}
+
+#[inline]
+pub(crate) unsafe fn send_to(
+    fd: c_int,
+    from: *const c_void,
+    len: usize,
+    flags: c_int,
+    peer: *const sockaddr,
+    peer_len: socklen_t,
+) -> Option<isize> {
+    let mut call = sending(fd, flags, !peer.is_null())?;
+    // SAFETY: they are the caller's arguments.
+    unsafe {
+        let plain = Batchable::new(fd, Direction::Write, buffer(from, len), flags).filter(|_| peer.is_null());
+        let once = |mode: Mode| {
+            (plain.as_ref().and_then(|plain| plain.attempt(mode)))
+                .unwrap_or_else(|| kernel!(SYS_sendto, fd, from, len, flags | mode.flag(MSG_DONTWAIT), peer, peer_len))
+        };
+        let first = call.run(|mode| still_connecting_would_block(once(mode)));
+        Some(finish_on_socket(&mut call, &[buffer(from, len)], first, flags))
+    }
+}
+
+pub(crate) unsafe fn send_message(fd: c_int, message: *const msghdr, flags: c_int) -> Option<isize> {
+    // SAFETY: they are the caller's arguments.
+    unsafe {
+        let mut call = sending(fd, flags, !message.as_ref()?.msg_name.is_null())?;
+        if !can_be_split(fd, &*message) {
+            return None;
+        }
+        let once = |mode: Mode| kernel!(SYS_sendmsg, fd, message, flags | mode.flag(MSG_DONTWAIT));
+        let first = call.run(|mode| still_connecting_would_block(once(mode)));
+        Some(finish_message(&mut call, &*message, first, flags).0)
+    }
+}
+
+/// Sends what `first` left of a message. Returns the result, and whether that is all of it.
+unsafe fn finish_message(call: &mut Call, message: &msghdr, first: isize, flags: c_int) -> (isize, bool) {
+    // SAFETY: the buffers can be read once the kernel has accepted them.
+    unsafe {
+        let Some(buffers) = (first > 0).then(|| buffers(message.msg_iov, message.msg_iovlen)).flatten() else {
+            return (first, true);
+        };
+        let sent = finish_on_socket(call, buffers, first, flags);
+        (sent, sent as usize >= partial::total(buffers))
+    }
+}
+
+pub(crate) unsafe fn send_messages(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> Option<isize> {
+    let (mut call, count, mut whole) = (sending(fd, flags, true)?, count.min(libc::UIO_MAXIOV as c_uint), true);
+    // SAFETY: they are the caller's messages.
+    if messages.is_null() || !(0..count as usize).all(|at| unsafe { can_be_split(fd, &(*messages.add(at)).msg_hdr) }) {
+        return None;
+    }
+    // SAFETY: they are the rest of the caller's messages, and those that the kernel has sent can be read.
+    Some(in_batches(count, |done| unsafe {
+        if !whole || done > 0 && is_broken(fd, Direction::Write) {
+            return 0;
+        }
+        let rest = messages.wrapping_add(done as usize);
+        let sent = call.run(|mode| kernel!(SYS_sendmmsg, fd, rest, count - done, flags | mode.flag(MSG_DONTWAIT)));
+        if sent > 0 {
+            // On a stream, the last may have gone in part.
+            let last = &mut *rest.add(sent as usize - 1);
+            let bytes;
+            (bytes, whole) = finish_message(&mut call, &last.msg_hdr, last.msg_len as isize, flags);
+            last.msg_len = bytes as c_uint;
+        }
+        sent
+    }))
+}
