@@ -81,7 +81,7 @@ fn a_stripped_executable_fails_only_the_runs_that_wait_in_parking_lot() {
         let wait_in_std =
             || drop(std::sync::Condvar::new().wait_timeout(std::sync::Mutex::new(()).lock().unwrap(), ms(1)));
         sim::run(0, wait_in_std);
-        let wait = || parking_lot::Condvar::new().wait_for(&mut parking_lot::Mutex::new(()).lock(), ms(1));
+        let wait = || ::parking_lot::Condvar::new().wait_for(&mut ::parking_lot::Mutex::new(()).lock(), ms(1));
         assert_says(&failure(|| sim::run(0, wait)), "the executable has no symbols");
     });
     std::fs::remove_file(stripped).unwrap();
