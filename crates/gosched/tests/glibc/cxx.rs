@@ -20,7 +20,11 @@ fn each_goroutine_has_its_own_exceptions_in_flight() {
     }
     let throw_and_catch: extern "C" fn(i64, Callback) -> i64 = library().function(c"throw_and_catch");
     run(procs(4), move || {
-        in_slots(200, |index| (0..20).for_each(|_| assert_eq!(throw_and_catch(index as i64, pause), index as i64)));
+        in_slots(200, |index| {
+            for _ in 0..20 {
+                assert_eq!(throw_and_catch(index as i64, pause), index as i64);
+            }
+        });
     });
 }
 

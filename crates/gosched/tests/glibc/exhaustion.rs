@@ -26,7 +26,8 @@ fn assert_said_once(messages: &str, words: &str) {
 
 /// Runs goroutines that each do `work`, and returns the most that were alive at once.
 fn most_at_once(goroutines: usize, builder: Builder, work: impl Fn() + Sync) -> usize {
-    let (alive, most) = (AtomicUsize::new(0), AtomicUsize::new(0));
+    let alive = AtomicUsize::new(0);
+    let most = AtomicUsize::new(0);
     let (done, finished) = gosched::chan::unbounded();
     // They outlive nothing: we wait for every one.
     let one: &(dyn Fn() + Sync) = &|| {
@@ -52,8 +53,12 @@ fn out_of_address_space_goroutines_wait_their_turn_and_malloc_goes_on() {
                 (status(&field) << 10) + (1 << 30),
             );
             procs(2).build().unwrap().run(|| {
-                let allocating =
-                    go(|| (0..100).for_each(|_| (sleep(ms(2)), drop(std::hint::black_box(vec![0u8; 40 << 20]))).0));
+                let allocating = go(|| {
+                    for _ in 0..100 {
+                        sleep(ms(2));
+                        drop(std::hint::black_box(vec![0u8; 40 << 20]));
+                    }
+                });
                 let most = most_at_once(3000, Builder::new().stack_size(1 << 20), || sleep(ms(100)));
                 assert!((300..1000).contains(&most), "{most}");
                 // The idle stacks of one size make way for those of another.
@@ -108,7 +113,12 @@ fn short_of_mappings_goroutines_share_the_few_guards_that_are_left() {
         procs(2).build().unwrap().run(|| {
             in_slots(8, |_| sleep(ms(5)));
             use_up_mappings()(200);
-            in_slots(3000, |_| (0..3).for_each(|_| (assert_guarded(own_stack().start), gosched::yield_now()).0));
+            in_slots(3000, |_| {
+                for _ in 0..3 {
+                    assert_guarded(own_stack().start);
+                    gosched::yield_now();
+                }
+            });
         });
     });
 }
@@ -136,7 +146,8 @@ fn twenty_thousand_blocking_calls_queue_for_64_threads_which_later_go() {
         let before = threads();
         procs(2).max_threads(64).build().unwrap().run(|| {
             // As many calls of 100 ms would take half a minute, so only the first are that long.
-            let (calls, most_threads) = (AtomicUsize::new(0), AtomicUsize::new(0));
+            let calls = AtomicUsize::new(0);
+            let most_threads = AtomicUsize::new(0);
             most_at_once(20_000, Builder::new(), || {
                 let call = calls.fetch_add(1, SeqCst);
                 block_thread(if call < 300 { ms(100) } else { ms(1) / 20 });
@@ -158,7 +169,8 @@ fn out_of_threads_work_queues_and_what_needs_a_thread_is_refused() {
         if unsafe { libc::geteuid() } == 0 {
             assert_eq!(unsafe { libc::setuid(61_003) }, 0);
         }
-        let (before, runtime) = (threads(), procs(2).build().unwrap());
+        let before = threads();
+        let runtime = procs(2).build().unwrap();
         runtime.run(|| in_slots(8, |_| block_thread(ms(20))));
         limit(libc::RLIMIT_NPROC, 1);
         runtime.run(|| {
@@ -199,7 +211,8 @@ fn out_of_descriptors_sockets_timers_and_hand_offs_go_on() {
 fn a_member_whose_spawn_failed_is_still_seen_to_wait_for_its_own_group() {
     let output = Child::new().env("GOSCHED_BACKEND", "threads").run(|| {
         procs(1).stack_size(256 << 20).build().unwrap().run(|| {
-            let (group, (report, reported)) = (WaitGroup::new(), gosched::chan::bounded(1));
+            let group = WaitGroup::new();
+            let (report, reported) = gosched::chan::bounded(1);
             let own = group.clone();
             group.go(move || {
                 limit(libc::RLIMIT_AS, (status("VmSize") << 10) + (200 << 20));

@@ -48,9 +48,9 @@ fn it_works_and_stays_guarded_without_the_newer_system_calls() {
             let deny_if = |now| {
                 if std::env::var("DENY").unwrap() == now {
                     deny_guard_marks();
-                    newer
-                        .into_iter()
-                        .for_each(|number| deny(number, None, std::env::var("ERROR").unwrap().parse().unwrap()));
+                    for number in newer {
+                        deny(number, None, std::env::var("ERROR").unwrap().parse().unwrap());
+                    }
                 }
             };
             deny_if("before");
@@ -100,7 +100,8 @@ fn without_io_uring_a_send_does_not_wait_behind_the_run_queue() {
         }
         procs(1).time_slice(std::time::Duration::from_secs(1000)).build().unwrap().run(|| {
             let (near, _far) = UnixStream::pair().unwrap();
-            let ((gate, opened), sent) = (gosched::chan::bounded::<()>(0), &AtomicBool::new(false));
+            let (gate, opened) = gosched::chan::bounded::<()>(0);
+            let sent = &AtomicBool::new(false);
             scope(|s| {
                 for opened in std::iter::repeat_n(opened, 20) {
                     s.go(move || (opened.recv(), spin_until(sent)));

@@ -33,7 +33,12 @@ fn in_every_kind_of_spawn<T: Send + 'static>(look: fn() -> T) -> Vec<T> {
         Builder::new().priority(Priority::Low).stack_size(256 << 10).go(look).unwrap().join().unwrap(),
         Builder::new().os_thread().go(move || go(look).join().unwrap()).unwrap().join().unwrap(),
         go(move || go(look).join().unwrap()).join().unwrap(),
-        go(move || (gosched::blocking(|| sleep(ms(2))), look()).1).join().unwrap(),
+        go(move || {
+            gosched::blocking(|| sleep(ms(2)));
+            look()
+        })
+        .join()
+        .unwrap(),
         thread::spawn(move || go(look).join().unwrap()).join().unwrap(),
         go(move || thread::spawn(move || gosched::run(look)).join().unwrap()).join().unwrap(),
     ]
@@ -52,7 +57,12 @@ fn every_change_reaches_every_kind_of_spawn_and_nobody_else() {
     }
     /// An M never blocks the runtime's own three signals.
     fn is_for_all_signals(change: fn() -> libc::c_int) -> bool {
-        thread::spawn(move || (change(), but_for_the_name().contains("SigBlk:\\tfff")).1).join().unwrap()
+        thread::spawn(move || {
+            change();
+            but_for_the_name().contains("SigBlk:\\tfff")
+        })
+        .join()
+        .unwrap()
     }
     alone_on_both_back_ends(procs(2), || {
         let usual = but_for_the_name();
@@ -73,12 +83,18 @@ fn sandboxes_nest_and_cover_only_later_spawns() {
         let (release, released) = chan::bounded::<()>(0);
         let later = || {
             let released = released.clone();
-            go(move || (released.recv(), in_every_kind_of_spawn(denied)).1)
+            go(move || {
+                _ = released.recv();
+                in_every_kind_of_spawn(denied)
+            })
         };
         let before = later();
         deny_to_caller(FIRST);
         let between = later();
-        let nested = go(|| (deny_to_caller(SECOND), in_every_kind_of_spawn(denied)).1);
+        let nested = go(|| {
+            deny_to_caller(SECOND);
+            in_every_kind_of_spawn(denied)
+        });
         assert_eq!(nested.join().unwrap(), [[true, true]; 9]);
         drop(release);
         assert_eq!(before.join().unwrap(), [[false, false]; 9]);
@@ -92,7 +108,10 @@ fn the_thread_that_happens_to_start_the_default_runtime_confines_nobody_else() {
         return;
     }
     let output = Child::new().run(|| {
-        let starter = thread::spawn(|| (deny_to_caller(FIRST), go(denied).join().unwrap()).1);
+        let starter = thread::spawn(|| {
+            deny_to_caller(FIRST);
+            go(denied).join().unwrap()
+        });
         assert_eq!(starter.join().unwrap(), [true, false]);
         assert_eq!(in_every_kind_of_spawn(denied), [[false, false]; 9]);
     });
@@ -107,9 +126,20 @@ fn a_runtime_that_was_built_in_a_sandbox_keeps_it_and_adds_the_spawners() {
     let output = Child::new().run(|| {
         // The whole process has a restriction, as under a service manager.
         assert_eq!(unsafe { libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0) }, 0);
-        let runtime = thread::spawn(|| (deny_to_caller(FIRST), procs(1).build().unwrap()).1).join().unwrap();
+        let runtime = thread::spawn(|| {
+            deny_to_caller(FIRST);
+            procs(1).build().unwrap()
+        })
+        .join()
+        .unwrap();
         assert_eq!(runtime.run(denied), [true, false]);
-        assert_eq!(runtime.run(|| (deny_to_caller(SECOND), go(denied).join().unwrap()).1), [true, true]);
+        assert_eq!(
+            runtime.run(|| {
+                deny_to_caller(SECOND);
+                go(denied).join().unwrap()
+            }),
+            [true, true]
+        );
         deny_to_caller(SECOND);
         assert!(runtime.run(denied)[1]);
     });
@@ -136,7 +166,8 @@ fn sandboxed_goroutines_share_a_few_threads_and_count_as_their_runtimes() {
             barrier.wait();
             let runtimes = gosched::metrics::snapshot().runtimes;
             let counts = (gosched::num_goroutines(), runtimes.len(), gosched::debug::dump().goroutines().len());
-            let (threads, procs_before) = (threads(), gosched::set_procs(3));
+            let threads = threads();
+            let procs_before = gosched::set_procs(3);
             barrier.wait();
             assert_eq!((counts, procs_before), ((CROWD + 1, 1, CROWD + 1), 2));
             assert!(threads < 30, "{threads} threads");
@@ -170,7 +201,11 @@ fn no_batch_or_poller_moves_data_for_a_goroutine_that_may_not() {
             for _ in 0..CROWD {
                 let (mut near, far) = UnixStream::pair().unwrap();
                 s.go(move || echo(far));
-                s.go(move || (0..200).for_each(|_| near.write_all(b"x").and(near.read_exact(&mut [0])).unwrap()));
+                s.go(move || {
+                    for _ in 0..200 {
+                        near.write_all(b"x").and(near.read_exact(&mut [0])).unwrap();
+                    }
+                });
             }
             s.go(|| {
                 deny_to_caller(libc::SYS_sendto);
@@ -217,7 +252,9 @@ fn an_inherited_rounding_mode_survives_preemption() {
         crate::in_slots(4, |_| {
             let until = std::time::Instant::now() + ms(50);
             while std::time::Instant::now() < until {
-                (0..10_000).for_each(|_| assert_eq!(third(), upward));
+                for _ in 0..10_000 {
+                    assert_eq!(third(), upward);
+                }
             }
         });
     });

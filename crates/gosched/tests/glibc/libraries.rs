@@ -34,7 +34,9 @@ fn a_library_loaded_later_has_fresh_thread_locals_in_parked_free_and_new_slots()
         // Each a second time, in the place that its first self has left dirty.
         for flags in TLS_MODELS.iter().flat_map(|flags| [flags, flags]) {
             in_slots(200, |_| ());
-            let (bump, parked, done) = (OnceLock::new(), Barrier::new(101), Barrier::new(101));
+            let bump = OnceLock::new();
+            let parked = Barrier::new(101);
+            let done = Barrier::new(101);
             let library = scope(|s| {
                 for _ in 0..100 {
                     s.go(|| (parked.wait(), count_from_the_start(*bump.wait()), done.wait()));
@@ -54,10 +56,13 @@ fn a_library_loaded_later_has_fresh_thread_locals_in_parked_free_and_new_slots()
 #[test]
 fn libraries_come_and_go_while_slots_are_built_and_freed() {
     isolated(procs(2), || {
-        let (path, stop) = (compile("tls.c", TLS_MODELS[0]), AtomicBool::new(false));
+        let path = compile("tls.c", TLS_MODELS[0]);
+        let stop = AtomicBool::new(false);
         scope(|s| {
             s.go(|| {
-                (0..crate::sized(60, 15)).for_each(|_| procs(1).build().unwrap().run(|| in_slots(100, |_| ())));
+                for _ in 0..crate::sized(60, 15) {
+                    procs(1).build().unwrap().run(|| in_slots(100, |_| ()));
+                }
                 stop.store(true, SeqCst);
             });
             while !stop.load(SeqCst) {
@@ -116,7 +121,8 @@ unsafe impl Sync for CMutex {}
 impl CMutex {
     fn with(configure: impl Fn(*mut libc::pthread_mutexattr_t) -> i32) -> Box<CMutex> {
         unsafe {
-            let (mutex, mut attributes) = (Box::new(CMutex(std::mem::zeroed())), std::mem::zeroed());
+            let mutex = Box::new(CMutex(std::mem::zeroed()));
+            let mut attributes = std::mem::zeroed();
             libc::pthread_mutexattr_init(&mut attributes);
             assert_eq!((configure(&mut attributes), libc::pthread_mutex_init(mutex.0.get(), &attributes)), (0, 0));
             mutex
@@ -135,8 +141,10 @@ impl CMutex {
 #[test]
 fn goroutines_that_wait_for_c_mutexes_hold_one_thread_for_each_mutex() {
     isolated(procs(2), || {
-        let (outer, inner) = ([(); 3].map(|()| CMutex::with(|_| 0)), CMutex::with(|_| 0));
-        let (turns, most_threads) = (AtomicUsize::new(0), AtomicUsize::new(0));
+        let outer = [(); 3].map(|()| CMutex::with(|_| 0));
+        let inner = CMutex::with(|_| 0);
+        let turns = AtomicUsize::new(0);
+        let most_threads = AtomicUsize::new(0);
         let take_turn = |index: usize| {
             assert_eq!((outer[index % 3].lock(), inner.lock()), (0, 0));
             let turn = turns.load(SeqCst);
@@ -146,7 +154,11 @@ fn goroutines_that_wait_for_c_mutexes_hold_one_thread_for_each_mutex() {
             assert_eq!((inner.unlock(), outer[index % 3].unlock()), (0, 0));
         };
         std::thread::scope(|s| {
-            s.spawn(|| (0..100).for_each(take_turn));
+            s.spawn(|| {
+                for n in 0..100 {
+                    take_turn(n);
+                }
+            });
             in_slots(500, take_turn);
         });
         assert_eq!(turns.load(SeqCst), 600);
@@ -203,7 +215,8 @@ fn mutexes_that_need_the_kernels_thread_id_work_on_an_os_thread() {
 
         let inheriting =
             CMutex::with(|a| unsafe { libc::pthread_mutexattr_setprotocol(a, libc::PTHREAD_PRIO_INHERIT) });
-        let (inheriting, (results, collected)) = (&*Box::leak(inheriting), chan::unbounded());
+        let inheriting = &*Box::leak(inheriting);
+        let (results, collected) = chan::unbounded();
         for results in [results.clone(), results.clone(), results] {
             let contend = move || results.send((inheriting.lock(), sleep(ms(5)), inheriting.unlock())).unwrap();
             Builder::new().os_thread().go(contend).unwrap();

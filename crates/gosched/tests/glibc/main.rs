@@ -37,10 +37,14 @@ const fn sized(full: usize, small: usize) -> usize {
 
 /// Runs `f` on `count` goroutines that are all alive at once, and so have a slot each.
 fn in_slots(count: usize, f: impl Fn(usize) + Sync) {
-    let (barrier, f) = (&Barrier::new(count), &f);
+    let barrier = &Barrier::new(count);
+    let f = &f;
     gosched::scope(|s| {
         for index in 0..count {
-            s.go(move || (f(index), barrier.wait()));
+            s.go(move || {
+                f(index);
+                barrier.wait();
+            });
         }
     });
 }

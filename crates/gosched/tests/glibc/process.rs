@@ -38,7 +38,8 @@ fn a_child_forked_from_a_busy_runtime_runs_goroutines_on_threads() {
         assert_eq!(exit_status(child), Some(7));
     }
     let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
-        let (stop, lock) = (AtomicBool::new(false), Mutex::new(()));
+        let stop = AtomicBool::new(false);
+        let lock = Mutex::new(());
         gosched::run(|| {
             scope(|s| {
                 for _ in 0..4 {
@@ -49,7 +50,9 @@ fn a_child_forked_from_a_busy_runtime_runs_goroutines_on_threads() {
                         }
                     });
                 }
-                (0..10).for_each(|_| fork_and_work());
+                for _ in 0..10 {
+                    fork_and_work();
+                }
                 std::thread::spawn(fork_and_work).join().unwrap();
                 stop.store(true, SeqCst);
             });
@@ -67,7 +70,8 @@ fn a_forked_goroutine_that_returns_ends_the_child() {
 fn the_p_count_follows_the_cpus_unless_it_was_set() {
     let output =
         Child::new().env("GOSCHED_BACKEND", "goroutines").env("GOSCHED_PROCS", "").env("GOMAXPROCS", "").run(|| {
-            let (following, fixed) = (Runtime::new().unwrap(), procs(3).build().unwrap());
+            let following = Runtime::new().unwrap();
+            let fixed = procs(3).build().unwrap();
             let mut one = rustix::thread::CpuSet::new();
             one.set(rustix::thread::sched_getcpu());
             // As `taskset -a` does, and as a change to the cpuset would. A thread may exit meanwhile.
@@ -101,12 +105,15 @@ fn hundreds_of_runtimes_leave_nothing_behind() {
         let before = usage();
         let round = || {
             let runtimes: Vec<_> = (0..RUNTIMES).map(|_| procs(2).build().unwrap()).collect();
-            runtimes.iter().for_each(use_runtime);
+            for runtime in &runtimes {
+                use_runtime(runtime);
+            }
             drop(runtimes);
             eventually(|| usage() == before);
             (unsafe { libc::mallinfo() }.uordblks as usize, status("VmData") << 10)
         };
-        let (first, second) = (round(), round());
+        let first = round();
+        let second = round();
         assert!(second.0 < first.0 + RUNTIMES * 200 && second.1 < first.1 + (32 << 20), "{first:?}, then {second:?}");
     });
     output.assert_success();
@@ -120,7 +127,8 @@ fn short_timed_waits_that_race_their_wake_ups_each_return_once() {
         in_slots(50, |pair| {
             let brief = move |n: usize| Duration::from_nanos(((n * 7919 + pair) % 20_000) as u64);
             // One goes through the futex hook, and the other is our own.
-            let ((ask, asked), (answer, answered)) = (mpsc::sync_channel(0), chan::bounded(0));
+            let (ask, asked) = mpsc::sync_channel(0);
+            let (answer, answered) = chan::bounded(0);
             let timeouts = &timeouts;
             let retry = move |attempt: &dyn Fn() -> Option<usize>| loop {
                 match attempt() {
@@ -130,7 +138,9 @@ fn short_timed_waits_that_race_their_wake_ups_each_return_once() {
             };
             scope(|s| {
                 s.go(move || {
-                    (0..MESSAGES).for_each(|n| answer.send(retry(&|| asked.recv_timeout(brief(n)).ok())).unwrap())
+                    for n in 0..MESSAGES {
+                        answer.send(retry(&|| asked.recv_timeout(brief(n)).ok())).unwrap();
+                    }
                 });
                 for n in 0..MESSAGES {
                     if n % 4 == 0 {

@@ -39,7 +39,10 @@ fn destructors_run_once_for_each_slot_and_may_block_spawn_and_set_keys_again() {
         unsafe { libc::pthread_setspecific(KEYS.wait()[0], rounds_left.wrapping_byte_sub(1)) };
     }
     let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
-        let create = |mut key| (unsafe { libc::pthread_key_create(&mut key, Some(destroy)) }, key).1;
+        let create = |mut key| {
+            unsafe { libc::pthread_key_create(&mut key, Some(destroy)) };
+            key
+        };
         // glibc keeps the values of all but the first 32 keys on the heap.
         let keys = KEYS.get_or_init(|| (0..40).map(create).collect());
         use_and_retire(300, |_| {
@@ -58,7 +61,10 @@ fn a_retired_slot_leaks_nothing_whatever_it_used() {
     let child = Child::new().env("GOSCHED_BACKEND", "goroutines").env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
     let output = child.run(|| {
         let touch: extern "C" fn() = Library::load("tls.c", &["-DBYTES=4096"]).function(c"touch");
-        let create = |mut key| (unsafe { libc::pthread_key_create(&mut key, None) }, key).1;
+        let create = |mut key| {
+            unsafe { libc::pthread_key_create(&mut key, None) };
+            key
+        };
         let late_key = (0..40).map(create).max().unwrap();
         let one_at_a_time = std::sync::Mutex::new(());
         let round = || {
@@ -94,8 +100,15 @@ fn churn_keeps_memory_flat_and_a_spikes_memory_goes_back() {
     let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
         let touch: extern "C" fn() = Library::load("tls.c", &["-DBYTES=65536"]).function(c"touch");
         procs(2).build().unwrap().run(|| {
-            let churn =
-                |thousands| (0..thousands).for_each(|_| scope(|s| (0..1000).for_each(|_| drop(s.go(|| touch())))));
+            let churn = |thousands| {
+                for _ in 0..thousands {
+                    scope(|s| {
+                        for _ in 0..1000 {
+                            drop(s.go(|| touch()));
+                        }
+                    });
+                }
+            };
             churn(10);
             let settled = memory();
             churn(sized(1000, 100));
@@ -115,7 +128,8 @@ fn churn_keeps_memory_flat_and_a_spikes_memory_goes_back() {
 fn large_static_thread_locals_leave_the_whole_stack_and_go_back_too() {
     let path = compile("tls.c", &["-DBYTES=65536", "-ftls-model=initial-exec"]);
     let output = Child::new().env("GOSCHED_BACKEND", "goroutines").preload(&path).run(|| {
-        let (touch, before) = (Library::open(&path).function::<extern "C" fn() -> usize>(c"touch"), memory());
+        let touch = Library::open(&path).function::<extern "C" fn() -> usize>(c"touch");
+        let before = memory();
         use_and_retire(600, |_| {
             let stack = crate::sandbox::own_stack();
             assert!(stack.len() >= 1 << 20 && touch() >= stack.end);

@@ -63,7 +63,9 @@ pub fn is_readable(address: usize) -> bool {
 /// The caller's stack, as C code would ask for it.
 pub fn own_stack() -> std::ops::Range<usize> {
     unsafe {
-        let (mut attributes, mut start, mut bytes) = (std::mem::zeroed(), std::ptr::null_mut(), 0);
+        let mut attributes = std::mem::zeroed();
+        let mut start = std::ptr::null_mut();
+        let mut bytes = 0;
         assert_eq!(libc::pthread_getattr_np(libc::pthread_self(), &mut attributes), 0);
         libc::pthread_attr_getstack(&attributes, &mut start, &mut bytes);
         libc::pthread_attr_destroy(&mut attributes);

@@ -41,7 +41,8 @@ fn is_blocked(signal: c_int) -> bool {
 
 /// Fails unless a signal stops a goroutine that never yields, so that two such share one thread.
 fn assert_preempts() {
-    let (turn, deadline) = (AtomicUsize::new(0), Instant::now() + ms(30_000));
+    let turn = AtomicUsize::new(0);
+    let deadline = Instant::now() + ms(30_000);
     loop {
         let take_turn = |own| {
             turn.fetch_add(1, SeqCst);
@@ -133,7 +134,11 @@ fn no_sigurg_of_the_applications_is_lost_to_a_preemption() {
     isolated(procs(1).time_slice(Duration::from_micros(50)), || {
         let each = if crate::support::is_emulated() { 5_000 } else { 100_000 };
         install(SIGURG, count as _, 0);
-        in_slots(2, |_| (0..each).for_each(|_| assert_eq!(unsafe { libc::raise(SIGURG) }, 0)));
+        in_slots(2, |_| {
+            for _ in 0..each {
+                assert_eq!(unsafe { libc::raise(SIGURG) }, 0);
+            }
+        });
         assert_eq!(HANDLED.load(SeqCst), 2 * each);
         assert_preempts();
         assert_eq!(unsafe { libc::setgid(libc::getgid()) }, 0);
@@ -147,7 +152,9 @@ fn a_handler_keeps_its_thread_though_it_sleeps_or_spins() {
         let thread = os_thread();
         INSIDE.store(thread as usize, SeqCst);
         unsafe { libc::usleep(3000) };
-        (0..1_000_000).for_each(|n| _ = std::hint::black_box(n));
+        for n in 0..1_000_000 {
+            _ = std::hint::black_box(n);
+        }
         INSIDE.store(0, SeqCst);
         assert_eq!(os_thread(), thread);
         count(signal);
@@ -212,7 +219,12 @@ fn a_goroutine_goes_on_as_one_after_a_handler_has_jumped_out() {
         assert!(!is_blocked(SIGSEGV));
 
         let recover_bare: extern "C" fn() -> c_int = library.function(c"recover_bare");
-        assert_eq!(go(move || (recover_bare(), sleep(ms(2))).0).join().unwrap(), 1);
+        let recover_and_park = move || {
+            let result = recover_bare();
+            sleep(ms(2));
+            result
+        };
+        assert_eq!(go(recover_and_park).join().unwrap(), 1);
         go(assert_shares_its_thread).join().unwrap();
         assert_preempts();
     });
@@ -221,7 +233,8 @@ fn a_goroutine_goes_on_as_one_after_a_handler_has_jumped_out() {
 #[test]
 fn setuid_and_its_kin_reach_every_thread_amid_busy_goroutines() {
     isolated(procs(3), || {
-        let (stop, is_root) = (AtomicBool::new(false), unsafe { libc::geteuid() } == 0);
+        let stop = AtomicBool::new(false);
+        let is_root = unsafe { libc::geteuid() } == 0;
         let (user, group) = if is_root { (61_001, 61_002) } else { unsafe { (libc::getuid(), libc::getgid()) } };
         scope(|s| {
             s.go(|| spin_until(&stop));
@@ -234,7 +247,9 @@ fn setuid_and_its_kin_reach_every_thread_amid_busy_goroutines() {
             }
             let from_a_thread = std::thread::spawn(move || unsafe { libc::setgid(group) });
             assert_eq!(from_a_thread.join().unwrap(), 0);
-            (0..10).for_each(|_| assert_eq!(unsafe { libc::setegid(group) }, 0));
+            for _ in 0..10 {
+                assert_eq!(unsafe { libc::setegid(group) }, 0);
+            }
             assert_eq!(unsafe { (libc::setuid(user), libc::setuid(0)) }, (0, -1));
             stop.store(true, SeqCst);
         });

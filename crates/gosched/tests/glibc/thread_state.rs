@@ -28,9 +28,11 @@ pub fn inheritance() -> String {
     let status = std::fs::read_to_string("/proc/thread-self/status").unwrap();
     let fields = ["Name", "Uid", "Gid", "SigBlk", "NoNewPrivs", "Seccomp", "Cpus_allowed"];
     let status: Vec<_> = status.lines().filter(|line| fields.iter().any(|field| line.starts_with(field))).collect();
-    let (directory, namespace) = (std::env::current_dir(), std::fs::read_link("/proc/thread-self/ns/uts"));
+    let directory = std::env::current_dir();
+    let namespace = std::fs::read_link("/proc/thread-self/ns/uts");
     let numbers = unsafe {
-        let (nice, slack) = (libc::getpriority(libc::PRIO_PROCESS, 0), libc::prctl(libc::PR_GET_TIMERSLACK));
+        let nice = libc::getpriority(libc::PRIO_PROCESS, 0);
+        let slack = libc::prctl(libc::PR_GET_TIMERSLACK);
         [nice, slack, libc::sched_getscheduler(0), libc::personality(u32::MAX.into())]
     };
     format!("{status:?} {directory:?} {namespace:?} {numbers:?} {}", black_box(1f64) / black_box(3.))
@@ -99,7 +101,8 @@ pub fn changes() -> Vec<fn() -> c_int> {
 #[test]
 fn a_goroutine_keeps_what_it_changes_and_no_other_ever_sees_it() {
     isolated(procs(2), || {
-        let (usual, stop) = (state(), AtomicBool::new(false));
+        let usual = state();
+        let stop = AtomicBool::new(false);
         scope(|s| {
             for _ in 0..4 {
                 s.go(|| {
@@ -115,7 +118,10 @@ fn a_goroutine_keeps_what_it_changes_and_no_other_ever_sees_it() {
                     assert!(change() >= 0);
                     let changed = state();
                     assert_ne!(&changed, usual);
-                    (0..5).for_each(|_| assert_eq!((sleep(ms(1)), state()).1, changed));
+                    for _ in 0..5 {
+                        sleep(ms(1));
+                        assert_eq!(state(), changed);
+                    }
                     os_thread()
                 });
                 let thread = changer.join().ok()?;
@@ -195,7 +201,8 @@ fn threads_and_processes_inherit_nothing_from_the_runtime() {
         procs(1).build().unwrap().run(|| {
             crate::in_slots(3, |_| {
                 let _pin = gosched::pin_thread();
-                assert_eq!((sleep(ms(5)), of_children()).1, expected);
+                sleep(ms(5));
+                assert_eq!(of_children(), expected);
             });
         });
     });
