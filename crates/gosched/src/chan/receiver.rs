@@ -110,7 +110,7 @@ impl<T> Receiver<T> {
         RecvFuture::new(self)
     }
 
-    /// Disconnects the channel for every sender and receiver, and says whether it was still connected.
+    /// Disconnects the channel for every sender and receiver. Returns true if it was still connected.
     ///
     /// Buffered messages can still be received. Sends fail, those that are waiting too. A timer's channel delivers
     /// nothing more. [`never`](super::never) and a context's `done` are not affected.

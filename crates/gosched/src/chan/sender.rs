@@ -95,7 +95,7 @@ impl<T> Sender<T> {
         SendFuture::new(self, msg)
     }
 
-    /// Disconnects the channel for every sender and receiver, and says whether it was still connected.
+    /// Disconnects the channel for every sender and receiver. Returns true if it was still connected.
     ///
     /// Buffered messages can still be received. Sends fail, those that are waiting too.
     ///

@@ -17,7 +17,9 @@ use crate::waitgraph::join::ScopeCount;
 /// Runs `f`, which may start goroutines that borrow local data, and waits for them all before it returns.
 ///
 /// ```
-/// let (text, mut words, mut bytes) = ("borrowed, not moved", 0, 0);
+/// let text = "borrowed, not moved";
+/// let mut words = 0;
+/// let mut bytes = 0;
 /// gosched::scope(|s| {
 ///     s.go(|| words = text.split(' ').count());
 ///     s.go(|| bytes = text.len());

@@ -20,7 +20,8 @@ use crate::sys::clock::Time;
 /// ```
 /// use gosched::sync::{Condvar, Mutex};
 ///
-/// let (ready, changed) = (Mutex::new(false), Condvar::new());
+/// let ready = Mutex::new(false);
+/// let changed = Condvar::new();
 /// gosched::scope(|s| {
 ///     s.go(|| {
 ///         *ready.lock().unwrap() = true;

@@ -20,7 +20,8 @@ use super::raw_rwlock::{RawRwLock, Reading};
 /// ```
 /// let config = gosched::sync::RwLock::new(String::from("quiet"));
 /// {
-///     let (first, second) = (config.read().unwrap(), config.try_read().unwrap());
+///     let first = config.read().unwrap();
+///     let second = config.try_read().unwrap();
 ///     assert_eq!(*first, *second);
 /// }
 /// config.write().unwrap().push_str(" please");

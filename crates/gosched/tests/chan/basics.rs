@@ -49,7 +49,8 @@ fn a_send_waits_for_room() {
 fn goroutines_and_threads_talk_both_ways() {
     everywhere(|| {
         for capacity in CAPACITIES {
-            let ((ask, asked), (answer, answered)) = (channel(capacity), channel(capacity));
+            let (ask, asked) = channel(capacity);
+            let (answer, answered) = channel(capacity);
             let thread = std::thread::spawn(move || asked.iter().try_for_each(|n: u32| answer.send(n + 1)));
             for n in 0..300 {
                 ask.send(n).unwrap();
@@ -78,8 +79,12 @@ fn waiting_goroutines_hold_no_thread() {
         }));
         sleep(4 * SHORT);
         assert!(support::threads() < 50);
-        parked.iter().for_each(|_| tx.send(0).unwrap());
-        parked.into_iter().for_each(|receiver| assert_eq!(receiver.join().unwrap(), Ok(0)));
+        for _ in parked.iter() {
+            tx.send(0).unwrap();
+        }
+        for receiver in parked {
+            assert_eq!(receiver.join().unwrap(), Ok(0));
+        }
     });
 }
 
@@ -101,15 +106,20 @@ fn closing_keeps_the_buffer_and_refuses_sends() {
 #[test]
 fn closing_wakes_every_waiter() {
     everywhere(|| {
-        let ((tx, rx), (full, unread)) = (chan::bounded::<u8>(1), chan::bounded(1));
+        let (tx, rx) = chan::bounded::<u8>(1);
+        let (full, unread) = chan::bounded(1);
         full.send(0).unwrap();
         let receivers = Vec::from_iter(std::iter::repeat_n(rx, 150).map(|rx| go(move || rx.recv())));
         let senders = Vec::from_iter((1..150).zip(std::iter::repeat(full)).map(|(n, tx)| go(move || tx.send(n))));
         sleep(4 * SHORT);
         drop(tx);
         unread.close();
-        receivers.into_iter().for_each(|receiver| assert_eq!(receiver.join().unwrap(), Err(RecvError)));
-        (1..).zip(senders).for_each(|(n, sender)| assert_eq!(sender.join().unwrap(), Err(SendError(n))));
+        for receiver in receivers {
+            assert_eq!(receiver.join().unwrap(), Err(RecvError));
+        }
+        for (n, sender) in (1..).zip(senders) {
+            assert_eq!(sender.join().unwrap(), Err(SendError(n)));
+        }
         assert!(unread.iter().eq([0]));
     });
 }
@@ -187,8 +197,11 @@ fn a_large_bounded_channel_fills_to_its_capacity() {
 fn unread_messages_are_dropped_once_with_the_last_receiver() {
     everywhere(|| {
         for capacity in [Some(100), Some(1 << 40), None] {
-            let (drops, (tx, rx)) = (Drops::default(), channel(capacity));
-            (0..100).for_each(|_| assert!(tx.send(drops.token()).is_ok()));
+            let drops = Drops::default();
+            let (tx, rx) = channel(capacity);
+            for _ in 0..100 {
+                assert!(tx.send(drops.token()).is_ok());
+            }
             assert_eq!(rx.iter().take(30).count(), 30);
             drop(rx.clone());
             assert_eq!(drops.count(), 30);
@@ -205,8 +218,11 @@ fn a_message_may_hold_the_last_sender_of_its_own_channel() {
     struct Loop(#[expect(dead_code)] Sender<Loop>, #[expect(dead_code)] Token);
 
     everywhere(|| {
-        let (drops, (tx, rx)) = (Drops::default(), chan::bounded(2));
-        (0..2).for_each(|_| assert!(tx.send(Loop(tx.clone(), drops.token())).is_ok()));
+        let drops = Drops::default();
+        let (tx, rx) = chan::bounded(2);
+        for _ in 0..2 {
+            assert!(tx.send(Loop(tx.clone(), drops.token())).is_ok());
+        }
         drop((tx, rx));
         assert_eq!(drops.count(), 2);
     });
@@ -223,8 +239,11 @@ fn destructors_that_panic_do_not_leak_the_other_messages() {
     }
 
     everywhere(|| {
-        let (drops, (tx, rx)) = (Drops::default(), chan::unbounded());
-        (0..50).for_each(|n| assert!(tx.send(Bomb(n % 9 == 3, drops.token())).is_ok()));
+        let drops = Drops::default();
+        let (tx, rx) = chan::unbounded();
+        for n in 0..50 {
+            assert!(tx.send(Bomb(n % 9 == 3, drops.token())).is_ok());
+        }
         assert!(catch_unwind(AssertUnwindSafe(|| drop(rx))).is_err());
         assert_eq!(drops.count(), 50);
     });

@@ -114,7 +114,8 @@ fn grammar(notes: &mut Notes) {
     }
 
     let (tx, rx) = unbounded::<Box<dyn Debug + Send>>();
-    let (shared, nested) = (Arc::new(rx.clone()), &&rx);
+    let shared = Arc::new(rx.clone());
+    let nested = &&rx;
     notes.see((select!(default => 1), select!(default() => 2), select! { default(MOMENT,) => 3, }));
     notes.see(select! { send(tx, Box::new("coerced"),) -> sent => { sent } recv(rx,) -> _ => panic!() });
     notes.see(select! { default => None, recv(shared) -> got => match got { Ok(got) => Some(got), Err(_) => return }, });
@@ -147,7 +148,8 @@ fn borrows(notes: &mut Notes) {
         }
     }
 
-    let ((tx, rx), (_, stop)) = (bounded(1), bounded(0));
+    let (tx, rx) = bounded(1);
+    let (_, stop) = bounded(0);
     let mut producer = Producer { tx, stop, count: 0 };
     for _ in 0..2 {
         select_biased! {

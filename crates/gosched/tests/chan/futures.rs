@@ -60,7 +60,11 @@ fn tasks_talk_to_every_kind_of_peer() {
                 CAPACITIES.into_iter().flat_map(|capacity| [(capacity, true), (capacity, false)])
             {
                 let (tx, rx) = channel(capacity);
-                let feed = move || (0..100).for_each(|n| send(&tx, n).unwrap());
+                let feed = move || {
+                    for n in 0..100 {
+                        send(&tx, n).unwrap();
+                    }
+                };
                 if on_thread {
                     drop(std::thread::spawn(feed))
                 } else {
@@ -76,8 +80,10 @@ fn tasks_talk_to_every_kind_of_peer() {
 fn a_cancelled_receive_loses_neither_message_nor_wake_up() {
     everywhere(|| {
         for capacity in CAPACITIES {
-            let ((tx, rx), tasks) = (channel(capacity), [Task::new(), Task::new()]);
-            let (mut first, mut second) = (rx.recv_async(), rx.recv_async());
+            let (tx, rx) = channel(capacity);
+            let tasks = [Task::new(), Task::new()];
+            let mut first = rx.recv_async();
+            let mut second = rx.recv_async();
             assert_eq!((tasks[0].poll(&mut first), tasks[1].poll(&mut second)), (None, None));
             tx.try_send(1).unwrap();
             assert_eq!((tasks[0].was_woken(), tasks[1].was_woken()), (true, false));
@@ -92,7 +98,8 @@ fn a_cancelled_receive_loses_neither_message_nor_wake_up() {
 #[test]
 fn a_receive_cancelled_while_a_send_arm_works_loses_nothing() {
     everywhere(|| {
-        let ((tx, rx), (release, released)) = (chan::bounded(0), chan::bounded(0));
+        let (tx, rx) = chan::bounded(0);
+        let (release, released) = chan::bounded(0);
         let sender = go(move || select! { send(tx, released.recv().unwrap()) -> sent => sent });
         until_sender_waits(&rx);
         assert_eq!(poll_once(&mut rx.recv_async()), None);
@@ -104,10 +111,14 @@ fn a_receive_cancelled_while_a_send_arm_works_loses_nothing() {
 #[test]
 fn a_cancelled_send_is_sent_or_given_back() {
     everywhere(|| {
-        let (drops, (tx, rx)) = (Drops::default(), chan::bounded(0));
+        let drops = Drops::default();
+        let (tx, rx) = chan::bounded(0);
         let mut futures = [(); 3].map(|()| tx.send_async(drops.token()));
-        futures.iter_mut().for_each(|future| assert!(poll_once(future).is_none()));
-        let ([taken, cancelled, dropped], received) = (futures, rx.try_recv().ok().unwrap());
+        for future in futures.iter_mut() {
+            assert!(poll_once(future).is_none());
+        }
+        let [taken, cancelled, dropped] = futures;
+        let received = rx.try_recv().ok().unwrap();
         let returned = cancelled.cancel().unwrap();
         assert!(taken.cancel().is_none() && drops.count() == 0);
         drop(dropped);
@@ -120,7 +131,8 @@ fn a_cancelled_send_is_sent_or_given_back() {
 #[test]
 fn waiting_senders_keep_their_order_when_polled_again() {
     everywhere(|| {
-        let ((tx, rx), task) = (chan::bounded(1), Task::new());
+        let (tx, rx) = chan::bounded(1);
+        let task = Task::new();
         let mut futures = [0, 1, 2, 3].map(|n| tx.send_async(n));
         assert_eq!(futures.each_mut().map(|future| task.poll(future)), [Some(Ok(())), None, None, None]);
         assert_eq!((task.poll(&mut futures[1]), tx.try_send(9)), (None, Err(TrySendError::Full(9))));
@@ -131,7 +143,9 @@ fn waiting_senders_keep_their_order_when_polled_again() {
 #[test]
 fn the_latest_waker_is_the_one_woken() {
     everywhere(|| {
-        let ((tx, rx), old, new) = (chan::bounded(0), Task::new(), Task::new());
+        let (tx, rx) = chan::bounded(0);
+        let old = Task::new();
+        let new = Task::new();
         let mut receive = rx.recv_async();
         assert_eq!((old.poll(&mut receive), new.poll(&mut receive), tx.try_send(1)), (None, None, Ok(())));
         assert_eq!((old.was_woken(), new.was_woken(), new.poll(&mut receive)), (false, true, Some(Ok(1))));
@@ -150,7 +164,8 @@ fn leaked_futures_leave_nothing_dangling() {
 
     everywhere(|| {
         let (tx, rx) = chan::bounded(0);
-        let (leaky_tx, leaky_rx) = (tx.clone(), rx.clone());
+        let leaky_tx = tx.clone();
+        let leaky_rx = rx.clone();
         go(move || leak(leaky_tx.send_async(String::from("left behind")))).join().unwrap();
         assert_eq!(rx.recv().unwrap(), "left behind");
         go(move || leak(leaky_rx.recv_async())).join().unwrap();
@@ -162,7 +177,8 @@ fn leaked_futures_leave_nothing_dangling() {
 #[test]
 fn tasks_wait_for_timers() {
     everywhere(|| {
-        let (due, ticker) = (Instant::now() + SHORT, chan::tick(SHORT));
+        let due = Instant::now() + SHORT;
+        let ticker = chan::tick(SHORT);
         assert_eq!(block_on(chan::at(due).recv_async()), Ok(due));
         assert!(due <= Instant::now());
         let (first, second) = block_on(async { (ticker.recv_async().await, ticker.recv_async().await) });

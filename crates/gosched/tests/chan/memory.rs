@@ -55,10 +55,14 @@ fn a_channel_is_one_allocation_and_is_freed() {
 #[test]
 fn repeated_selects_allocate_nothing() {
     everywhere(|| {
-        let ((tx, rx), (idle_tx, idle)) = (chan::bounded(0), chan::bounded::<u8>(0));
+        let (tx, rx) = chan::bounded(0);
+        let (idle_tx, idle) = chan::bounded::<u8>(0);
         go(move || (0..2_000).try_for_each(|n| tx.send(n)));
-        let receive =
-            || (0..2_000).for_each(|n| select! { recv(rx) -> got => assert_eq!(got, Ok(n)), recv(idle) -> _ => {} });
+        let receive = || {
+            for n in 0..2_000 {
+                select! { recv(rx) -> got => assert_eq!(got, Ok(n)), recv(idle) -> _ => {} }
+            }
+        };
         assert_eq!(used_by(receive), (0, 0));
         assert!(idle_tx.try_send(0).is_err());
     });

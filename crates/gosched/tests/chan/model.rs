@@ -65,7 +65,8 @@ fn a_channel_behaves_as_a_bounded_queue() {
     everywhere(|| {
         for seed in 0..100 {
             let mut random = fastrand::Rng::with_seed(seed);
-            let (capacity, sends) = (random_capacity(&mut random), random.u32(400..700));
+            let capacity = random_capacity(&mut random);
+            let sends = random.u32(400..700);
             let (tx, rx) = channel(capacity);
             let mut model = Model { queue: VecDeque::new(), capacity: capacity.unwrap_or(usize::MAX), closed: false };
             for n in 0..1_000 {
@@ -86,9 +87,12 @@ fn a_channel_behaves_as_crossbeam_does() {
         ($library:ident, $seed:expr) => {{
             let mut random = fastrand::Rng::with_seed($seed);
             let (tx, rx) = random_capacity(&mut random).map_or_else($library::unbounded, $library::bounded);
-            let (mut senders, mut receivers, mut lines) = (vec![tx], vec![rx], Vec::new());
+            let mut senders = vec![tx];
+            let mut receivers = vec![rx];
+            let mut lines = Vec::new();
             for n in 0..200 {
-                let (tx, rx) = (senders.last(), receivers.last());
+                let tx = senders.last();
+                let rx = receivers.last();
                 lines.push(match (random.u8(..40), tx, rx) {
                     (0, Some(tx), _) => format!("{:?}", senders.push(tx.clone())),
                     (1, _, Some(rx)) => format!("{:?}", receivers.push(rx.clone())),

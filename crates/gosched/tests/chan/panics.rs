@@ -49,7 +49,7 @@ fn faulty(drops: &Drops) -> Faulty {
     Faulty(Some(drops.token()))
 }
 
-/// Runs `f`, and says whether it panicked.
+/// Runs `f`, and returns true if it panicked.
 fn panics<T>(f: impl FnOnce() -> T) -> bool {
     catch_unwind(AssertUnwindSafe(f)).map_err(std::mem::forget).is_err()
 }
@@ -167,14 +167,17 @@ fn a_close_or_a_cancel_wakes_everybody_behind_wakers_that_panic() {
         let (tx, rx) = chan::bounded::<()>(0);
         let (parent, cancel) = context::Context::background().with_cancel();
         let (child, _cancel_child) = parent.with_cancel();
-        let (done, child_done) = (parent.done(), child.done());
+        let done = parent.done();
+        let child_done = child.done();
         // More than one close wakes at a time.
         let mut futures: Vec<_> = (0..100).flat_map(|_| [rx.recv_async(), done.recv_async()]).collect();
         for future in &mut futures {
             assert!(poll(future, &panics_on_wake()).is_pending());
         }
         let behind = [rx.clone(), done.clone(), child_done].map(|rx| go(move || rx.recv()));
-        behind.iter().for_each(until_parked);
+        for id in behind.iter() {
+            until_parked(id);
+        }
         drop(tx);
         cancel.cancel();
         assert!(behind.into_iter().all(|waiter| waiter.join().unwrap().is_err()));
@@ -249,7 +252,9 @@ fn every_unread_message_is_dropped_whatever_the_others_do() {
         let drops = Drops::default();
         let full_receiver = || {
             let (tx, rx) = chan::unbounded();
-            (0..4).for_each(|_| tx.send(faulty(&drops)).unwrap());
+            for _ in 0..4 {
+                tx.send(faulty(&drops)).unwrap();
+            }
             rx
         };
         assert!(panics(|| drop(full_receiver())));
@@ -313,7 +318,8 @@ fn a_groups_spare_errors_and_payloads_panic_alone() {
         let failed_group = || {
             let group = Group::new(&context::Context::background()).limit(1);
             for _ in 0..2 {
-                let (error, payload) = (faulty(&drops), faulty(&drops));
+                let error = faulty(&drops);
+                let payload = faulty(&drops);
                 group.go(move || Err(error));
                 group.go(move || panic_any(payload));
             }
@@ -350,7 +356,9 @@ fn pooled_values_panic_alone() {
         let full_pool = || {
             let pool = Pool::new(|| panic!("from `make`"));
             assert!(panics(|| pool.get()));
-            (0..4).for_each(|_| pool.put(faulty(&drops)));
+            for _ in 0..4 {
+                pool.put(faulty(&drops));
+            }
             pool
         };
         drop(full_pool());

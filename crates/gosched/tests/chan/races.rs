@@ -1,4 +1,4 @@
-//! Many parties at once.
+//! Many senders and receivers at once.
 
 use std::time::Duration;
 
@@ -32,7 +32,8 @@ fn default_is_not_taken_while_some_arm_is_always_ready() {
         let [(a_tx, a), (b_tx, b)] = [(); 2].map(|()| chan::unbounded());
         let (_open, idle) = chan::bounded::<u8>(0);
         a_tx.send(()).unwrap();
-        let (first, second) = (a.clone(), b.clone());
+        let first = a.clone();
+        let second = b.clone();
         let juggler = go(move || {
             for _ in 0..100_000 {
                 assert_eq!((b_tx.send(()), a.recv(), a_tx.send(()), b.recv()), (Ok(()), Ok(()), Ok(()), Ok(())));
@@ -41,7 +42,9 @@ fn default_is_not_taken_while_some_arm_is_always_ready() {
         // Idle arms widen the gap between the two looks.
         let mut select = Select::new_biased();
         select.recv(&first);
-        (0..50).for_each(|_| _ = select.recv(&idle));
+        for _ in 0..50 {
+            select.recv(&idle);
+        }
         select.recv(&second);
         while !juggler.is_finished() {
             assert!((0..100).all(|_| select.try_ready().is_ok()));
@@ -55,7 +58,8 @@ fn default_is_not_taken_while_some_arm_is_always_ready() {
 fn default_is_not_taken_when_a_close_replaces_a_message() {
     everywhere(|| {
         for _ in 0..1_000 {
-            let ((tx, first), (closer, second)) = (chan::bounded(1), chan::bounded::<u8>(0));
+            let (tx, first) = chan::bounded(1);
+            let (closer, second) = chan::bounded::<u8>(0);
             tx.send(0).unwrap();
             let drain = first.clone();
             let racer = go(move || select! { recv(second) -> _ => true, recv(first) -> _ => true, default => false });
@@ -72,14 +76,17 @@ fn plain_operations_and_selects_over_four_channels_all_finish() {
 
     everywhere(|| {
         let (senders, receivers): (Vec<_>, Vec<_>) = [0, 0, 2, 3].into_iter().map(chan::bounded).unzip();
-        let mut parties = Vec::new();
+        let mut users = Vec::new();
         for (tx, rx) in senders.iter().cloned().zip(receivers.iter().cloned()) {
-            parties.push(go(move || (0..COUNT).map(|n| tx.send(n).map_or(1, |()| 0)).sum()));
-            parties.push(go(move || rx.iter().take(COUNT).sum()));
+            users.push(go(move || (0..COUNT).map(|n| tx.send(n).map_or(1, |()| 0)).sum()));
+            users.push(go(move || rx.iter().take(COUNT).sum()));
         }
-        parties.push(go(move || {
-            let (mut select, mut sent) = (Select::new(), [0; 4]);
-            senders.iter().for_each(|tx| _ = select.send(tx));
+        users.push(go(move || {
+            let mut select = Select::new();
+            let mut sent = [0; 4];
+            for tx in senders.iter() {
+                select.send(tx);
+            }
             for _ in 0..4 * COUNT {
                 let operation = select.select();
                 let index = operation.index();
@@ -91,7 +98,9 @@ fn plain_operations_and_selects_over_four_channels_all_finish() {
             }
             0
         }));
-        let (mut live, mut got, mut sum) = (receivers.clone(), [0; 4], 0);
+        let mut live = receivers.clone();
+        let mut got = [0; 4];
+        let mut sum = 0;
         for _ in 0..4 * COUNT {
             let (index, n) = select! {
                 recv(live[0]) -> n => (0, n),
@@ -105,7 +114,7 @@ fn plain_operations_and_selects_over_four_channels_all_finish() {
                 live[index] = chan::never();
             }
         }
-        sum += parties.into_iter().map(|party| party.join().unwrap()).sum::<usize>();
+        sum += users.into_iter().map(|user| user.join().unwrap()).sum::<usize>();
         assert_eq!(sum, 8 * (0..COUNT).sum::<usize>());
     });
 }
@@ -136,7 +145,7 @@ fn send_somehow(tx: &Sender<Message>, message: Message, random: &mut fastrand::R
         2 => tx.send_timeout(message, timeout).err().map(SendTimeoutError::into_inner),
         3 => select! { send(tx, message) -> sent => sent.map(|()| None).unwrap(), default(timeout) => Some(message) },
         4 => select! {
-            send(tx, (yield_now(), message).1) -> sent => sent.map(|()| None).unwrap(),
+            send(tx, { yield_now(); message }) -> sent => sent.map(|()| None).unwrap(),
             recv(chan::after(timeout)) -> _ => Some(message),
         },
         5 => block_on(tx.send_async(message)).map(|()| None).unwrap(),
@@ -150,7 +159,8 @@ fn send_somehow(tx: &Sender<Message>, message: Message, random: &mut fastrand::R
 }
 
 fn recv_somehow(rx: &Receiver<Message>, random: &mut fastrand::Rng) -> Result<Message, RecvTimeoutError> {
-    let (timeout, lost) = (Duration::from_micros(random.u64(..60)), Err(RecvTimeoutError::Timeout));
+    let timeout = Duration::from_micros(random.u64(..60));
+    let lost = Err(RecvTimeoutError::Timeout);
     match random.u8(..6) {
         0 => Ok(rx.recv()?),
         1 => rx.recv_timeout(timeout),
@@ -168,13 +178,13 @@ fn recv_somehow(rx: &Receiver<Message>, random: &mut fastrand::Rng) -> Result<Me
 
 #[test]
 fn each_message_arrives_once_and_in_order_despite_timeouts_and_cancellation() {
-    const PARTIES: usize = 3;
+    const USERS: usize = 3;
     const COUNT: usize = 1_500;
 
     everywhere(|| {
         for capacity in CAPACITIES {
             let (tx, rx) = channel(capacity);
-            for (sender, tx) in std::iter::repeat_n(tx, PARTIES).enumerate() {
+            for (sender, tx) in std::iter::repeat_n(tx, USERS).enumerate() {
                 let mut random = fastrand::Rng::with_seed(sender as u64);
                 let feed = move || {
                     for n in 0..COUNT {
@@ -186,7 +196,7 @@ fn each_message_arrives_once_and_in_order_despite_timeouts_and_cancellation() {
                 };
                 if sender == 0 { drop(std::thread::spawn(feed)) } else { drop(go(feed)) }
             }
-            let readers = Vec::from_iter(std::iter::repeat_n(rx, PARTIES).zip(100..).map(|(rx, seed)| {
+            let readers = Vec::from_iter(std::iter::repeat_n(rx, USERS).zip(100..).map(|(rx, seed)| {
                 let mut random = fastrand::Rng::with_seed(seed);
                 let results = std::iter::repeat_with(move || recv_somehow(&rx, &mut random));
                 go(|| Vec::from_iter(results.take_while(|got| *got != Err(RecvTimeoutError::Disconnected)).flatten()))
@@ -194,11 +204,11 @@ fn each_message_arrives_once_and_in_order_despite_timeouts_and_cancellation() {
             let mut all = Vec::new();
             for reader in readers {
                 let got = reader.join().unwrap();
-                assert!((0..PARTIES).all(|sender| got.iter().filter(|message| message.0 == sender).is_sorted()));
+                assert!((0..USERS).all(|sender| got.iter().filter(|message| message.0 == sender).is_sorted()));
                 all.extend(got.into_iter().map(|message| *message));
             }
             all.sort_unstable();
-            assert!(all.into_iter().eq((0..PARTIES).flat_map(|sender| (0..COUNT).map(move |n| (sender, n)))));
+            assert!(all.into_iter().eq((0..USERS).flat_map(|sender| (0..COUNT).map(move |n| (sender, n)))));
         }
     });
 }

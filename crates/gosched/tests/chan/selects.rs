@@ -11,17 +11,23 @@ use crate::*;
 /// Asserts that 10,000 trials split evenly, within ten standard deviations.
 fn assert_even<const N: usize>(mut trial: impl FnMut() -> usize) {
     let mut counts = [0.0; N];
-    (0..10_000).for_each(|_| counts[trial()] += 1.0);
-    let (mean, share) = (10_000.0 / N as f64, 1.0 / N as f64);
+    for _ in 0..10_000 {
+        counts[trial()] += 1.0;
+    }
+    let mean = 10_000.0 / N as f64;
+    let share = 1.0 / N as f64;
     assert!(counts.iter().all(|count: &f64| (count - mean).abs() < 10.0 * (mean * (1.0 - share)).sqrt()), "{counts:?}");
 }
 
 #[test]
 fn ready_arms_win_equally_often_wherever_they_stand() {
     everywhere(|| {
-        let ((_open, idle), (_, closed), (tx, rx)) =
-            (chan::bounded::<u8>(0), chan::bounded::<u8>(0), chan::unbounded());
-        (0..10_000).for_each(|n| tx.send(n).unwrap());
+        let (_open, idle) = chan::bounded::<u8>(0);
+        let (_, closed) = chan::bounded::<u8>(0);
+        let (tx, rx) = chan::unbounded();
+        for n in 0..10_000 {
+            tx.send(n).unwrap();
+        }
         assert_even::<3>(|| {
             select! {
                 recv(idle) -> _ => unreachable!(),
@@ -35,7 +41,9 @@ fn ready_arms_win_equally_often_wherever_they_stand() {
         });
         let mut select = Select::new();
         let ready = [0, 1, 15, 40, 69];
-        (0..70).for_each(|index| _ = select.recv(if ready.contains(&index) { &closed } else { &idle }));
+        for index in 0..70 {
+            select.recv(if ready.contains(&index) { &closed } else { &idle });
+        }
         assert_even::<5>(|| ready.binary_search(&select.ready()).unwrap());
     });
 }
@@ -57,9 +65,12 @@ fn two_send_arms_on_one_channel_both_win() {
 #[test]
 fn a_biased_select_takes_the_first_ready_arm() {
     everywhere(|| {
-        let ((_open, idle), (_, closed)) = (chan::bounded::<u8>(0), chan::bounded::<u8>(0));
+        let (_open, idle) = chan::bounded::<u8>(0);
+        let (_, closed) = chan::bounded::<u8>(0);
         let mut select = Select::new_biased();
-        [&idle, &closed, &closed, &closed].into_iter().for_each(|rx| _ = select.recv(rx));
+        for rx in [&idle, &closed, &closed, &closed] {
+            select.recv(rx);
+        }
         select.remove(1);
         for _ in 0..100 {
             assert_eq!(select_biased! { recv(idle) -> _ => 0, recv(closed) -> _ => 1, recv(closed) -> _ => 2 }, 1);
@@ -74,21 +85,25 @@ fn a_select_never_pairs_with_itself() {
         let (tx, rx) = chan::bounded(0);
         select! { send(tx, 0) -> _ => panic!(), recv(rx) -> _ => panic!(), default(SHORT) => {} }
         let players = [0, 1].map(|me| {
-            let (tx, rx) = (tx.clone(), rx.clone());
+            let tx = tx.clone();
+            let rx = rx.clone();
             go(move || {
                 for _ in 0..1_000 {
                     select! { send(tx, me) -> sent => sent.unwrap(), recv(rx) -> from => assert_eq!(from, Ok(1 - me)) }
                 }
             })
         });
-        players.into_iter().for_each(|player| player.join().unwrap());
+        for player in players {
+            player.join().unwrap();
+        }
     });
 }
 
 #[test]
 fn losing_arms_strand_no_later_waiter() {
     everywhere(|| {
-        let ((tx, rx), (other_tx, other)) = (chan::bounded(0), chan::bounded(0));
+        let (tx, rx) = chan::bounded(0);
+        let (other_tx, other) = chan::bounded(0);
         let twice = rx.clone();
         let selector = go(move || select! { recv(twice) -> n => n, recv(twice) -> n => n, recv(other) -> n => n });
         until_receiver_waits(&other_tx);
@@ -103,11 +118,13 @@ fn losing_arms_strand_no_later_waiter() {
 #[test]
 fn disconnected_arms_are_ready_and_idle_ones_block() {
     everywhere(|| {
-        let ((tx, _), (_, rx)) = (chan::bounded(0), chan::bounded::<u8>(0));
+        let (tx, _) = chan::bounded(0);
+        let (_, rx) = chan::bounded::<u8>(0);
         assert_eq!(select! { send(tx, 5) -> sent => sent, default => panic!() }, Err(SendError(5)));
         assert_eq!(select! { recv(rx) -> got => got, recv(chan::never()) -> got => got }, Err(RecvError));
 
-        let ((full, _unread), (_silent, empty)) = (chan::bounded(0), chan::unbounded::<u8>());
+        let (full, _unread) = chan::bounded(0);
+        let (_silent, empty) = chan::unbounded::<u8>();
         let start = Instant::now();
         select! { send(full, 0) -> _ => panic!(), recv(empty) -> _ => panic!(), default(SHORT) => {} }
         select! { recv(chan::never::<u8>()) -> _ => panic!(), default(SHORT) => {} }
@@ -120,7 +137,8 @@ fn disconnected_arms_are_ready_and_idle_ones_block() {
 #[test]
 fn disconnecting_wakes_a_select() {
     everywhere(|| {
-        let ((tx, rx), (_open, idle)) = (chan::bounded::<u8>(0), chan::bounded(0));
+        let (tx, rx) = chan::bounded::<u8>(0);
+        let (_open, idle) = chan::bounded(0);
         let selector = go(move || select! { recv(idle) -> got => got, recv(rx) -> got => got });
         until_receiver_waits(&tx);
         drop(tx);
@@ -142,7 +160,9 @@ fn channels_are_evaluated_in_order_and_only_the_winning_message() {
     }
 
     everywhere(|| {
-        let (log, (open, rx), (blocked, idle)) = (RefCell::default(), chan::bounded(1), chan::bounded(0));
+        let log = RefCell::default();
+        let (open, rx) = chan::bounded(1);
+        let (blocked, idle) = chan::bounded(0);
         select! {
             send(note(&log, "first", &blocked), note(&log, "loser", 0)) -> _ => panic!(),
             default(note(&log, "timeout", LONG)) => panic!(),
@@ -160,7 +180,9 @@ fn a_select_blocks_on_hundreds_of_channels() {
         let (senders, receivers): (Vec<_>, Vec<_>) = (0..300).map(|_| chan::bounded(0)).unzip();
         go(move || senders.into_iter().enumerate().try_for_each(|(n, tx)| tx.send(n)));
         let mut select = Select::new();
-        receivers.iter().for_each(|rx| _ = select.recv(rx));
+        for rx in receivers.iter() {
+            select.recv(rx);
+        }
         for (n, rx) in receivers.iter().enumerate() {
             let operation = select.select();
             assert_eq!((operation.index(), operation.recv(rx)), (n, Ok(n)));
@@ -189,9 +211,11 @@ fn the_macro_takes_hundreds_of_arms() {
 fn ready_reports_an_operation_without_doing_it() {
     everywhere(|| {
         for capacity in CAPACITIES {
-            let ((tx, rx), (_open, idle)) = (channel(capacity), chan::bounded::<u8>(0));
+            let (tx, rx) = channel(capacity);
+            let (_open, idle) = chan::bounded::<u8>(0);
             let mut select = Select::new();
-            let (_, index) = (select.recv(&idle), select.recv(&rx));
+            let _ = select.recv(&idle);
+            let index = select.recv(&rx);
             assert!(select.try_ready().is_err());
             let late = tx.clone();
             go(move || (sleep(SHORT), late.send(1)));

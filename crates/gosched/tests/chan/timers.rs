@@ -37,7 +37,9 @@ fn timers_fire_in_deadline_order() {
         let start = Instant::now();
         let timers = [1, 2, 3, 4, 5].map(|n| chan::at(start + n * SHORT));
         let mut select = Select::new();
-        timers.iter().rev().for_each(|timer| _ = select.recv(timer));
+        for timer in timers.iter().rev() {
+            select.recv(timer);
+        }
         for (earlier, timer) in timers.iter().enumerate() {
             select! { recv(timer) -> due => assert!(due.unwrap() <= Instant::now()), default(LONG) => panic!() }
             // Whatever is ready now is a later one, and is due.
@@ -77,7 +79,8 @@ fn ticks_keep_their_period_and_do_not_pile_up() {
 #[test]
 fn each_tick_goes_to_one_receiver() {
     everywhere(|| {
-        let (ticker, timer) = (chan::tick(Duration::from_micros(300)), chan::after(SHORT));
+        let ticker = chan::tick(Duration::from_micros(300));
+        let timer = chan::after(SHORT);
         let readers = Vec::from_iter(std::iter::repeat_n((ticker, timer), 6).map(|(ticker, timer)| {
             go(move || (timer.recv_timeout(2 * SHORT).is_ok(), Vec::from_iter(ticker.iter().take(10))))
         }));
@@ -106,7 +109,8 @@ fn a_closed_timer_wakes_its_receiver_and_delivers_nothing() {
 #[test]
 fn a_timer_fires_beside_a_busy_channel() {
     everywhere(|| {
-        let ((tx, rx), timer) = (chan::bounded(0), chan::after(SHORT));
+        let (tx, rx) = chan::bounded(0);
+        let timer = chan::after(SHORT);
         let flood = go(move || (0..).take_while(|&n| tx.send(n).is_ok()).count());
         let mut received = 0;
         while select! { recv(rx) -> _ => true, recv(timer) -> _ => false } {

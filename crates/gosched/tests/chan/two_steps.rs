@@ -21,7 +21,8 @@ fn panic_message(action: impl FnOnce()) -> &'static str {
 fn a_message_may_block_on_other_channels() {
     everywhere(|| {
         for capacity in CAPACITIES {
-            let ((source, input), (output, sink)) = (chan::bounded(0), channel(capacity));
+            let (source, input) = chan::bounded(0);
+            let (output, sink) = channel(capacity);
             go(move || (0..200).try_for_each(|n| source.send(n)));
             go(move || (0..200).try_for_each(|_| select! { send(output, input.recv().unwrap()) -> sent => sent }));
             assert!(sink.iter().eq(0..200));
@@ -81,7 +82,7 @@ fn an_abandoned_send_passes_its_place_on() {
 fn a_message_may_drop_both_ends() {
     everywhere(|| {
         let (tx, rx) = chan::bounded(1);
-        assert_eq!(select! { send(tx, (drop((tx, rx)), 1).1) -> sent => sent }, Err(SendError(1)));
+        assert_eq!(select! { send(tx, { drop((tx, rx)); 1 }) -> sent => sent }, Err(SendError(1)));
     });
 }
 
@@ -89,7 +90,7 @@ fn a_message_may_drop_both_ends() {
 fn try_recv_meets_a_waiting_send_arm() {
     everywhere(|| {
         let (tx, rx) = chan::bounded(0);
-        go(move || select! { send(tx, (sleep(SHORT), 1).1) -> sent => sent });
+        go(move || select! { send(tx, { sleep(SHORT); 1 }) -> sent => sent });
         until_sender_waits(&rx);
         assert_eq!(rx.try_recv(), Ok(1));
     });
@@ -101,8 +102,10 @@ fn an_uncompleted_operation_panics_and_is_undone() {
     const DROPPED: &str = "dropped `SelectedOperation` without completing the operation";
 
     everywhere(|| {
-        let ((tx, rx), (other_tx, other_rx)) = (chan::bounded(2), chan::bounded(2));
-        let (mut sending, mut receiving) = (Select::new(), Select::new());
+        let (tx, rx) = chan::bounded(2);
+        let (other_tx, other_rx) = chan::bounded(2);
+        let mut sending = Select::new();
+        let mut receiving = Select::new();
         sending.send(&tx);
         receiving.recv(&rx);
         assert_eq!(panic_message(|| drop(sending.select())), DROPPED);
@@ -144,12 +147,15 @@ fn a_forgotten_operation_leaves_the_channel_usable() {
 fn a_zero_sized_message_that_was_put_back_is_counted_with_later_ones() {
     everywhere(|| {
         let (tx, rx) = chan::unbounded();
-        let (early, mut receiving) = (tx.clone(), Select::new());
+        let early = tx.clone();
+        let mut receiving = Select::new();
         receiving.recv(&rx);
         // On one P the select waits first, and so is handed the message.
         gosched::go(move || early.send(()));
         panic_message(|| drop(receiving.select()));
-        (0..3).for_each(|_| tx.send(()).unwrap());
+        for _ in 0..3 {
+            tx.send(()).unwrap();
+        }
         assert_eq!(rx.try_iter().count(), 4);
     });
 }

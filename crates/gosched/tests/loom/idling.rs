@@ -66,9 +66,14 @@ fn check(idle: usize, searching: usize, others: &'static [fn(&World)]) {
 fn check_at_width(width: usize, idle: usize, searching: usize, others: &'static [fn(&World)]) {
     for queued in [Queued::Locally, Queued::Globally] {
         model(move || {
-            let (searchers, has_work) = (Searchers::new(), AtomicBool::new(false));
-            (0..idle).for_each(|_| searchers.add_idle());
-            (0..searching).for_each(|_| searchers.add_searcher());
+            let searchers = Searchers::new();
+            let has_work = AtomicBool::new(false);
+            for _ in 0..idle {
+                searchers.add_idle();
+            }
+            for _ in 0..searching {
+                searchers.add_searcher();
+            }
             let world = Arc::new(World {
                 searchers,
                 idle_lock: Mutex::new(()),
@@ -79,7 +84,9 @@ fn check_at_width(width: usize, idle: usize, searching: usize, others: &'static 
             let spawn = |(&other, world): (&fn(&World), Arc<World>)| thread::spawn(move || other(&world));
             let others: Vec<_> = others.iter().zip(std::iter::repeat(world.clone())).map(spawn).collect();
             world.submit();
-            others.into_iter().for_each(|other| other.join().unwrap());
+            for other in others {
+                other.join().unwrap();
+            }
             assert_eq!(world.searchers.counts().searching(), 1, "a wake-up was lost, or made twice");
         });
     }
@@ -97,12 +104,29 @@ fn a_p_goes_idle_without_having_searched() {
 
 #[test]
 fn a_searcher_finds_other_work() {
-    check(1, 1, &[|world| (world.searchers.remove_searcher(), world.last_look()).1]);
+    check(
+        1,
+        1,
+        &[|world| {
+            world.searchers.remove_searcher();
+            world.last_look()
+        }],
+    );
 }
 
 #[test]
 fn two_searchers_stop_at_once() {
-    check(0, 2, &[|world| world.go_idle(true), |world| (world.searchers.remove_searcher(), world.last_look()).1]);
+    check(
+        0,
+        2,
+        &[
+            |world| world.go_idle(true),
+            |world| {
+                world.searchers.remove_searcher();
+                world.last_look()
+            },
+        ],
+    );
 }
 
 #[test]
@@ -136,5 +160,13 @@ fn two_ps_step_down_at_once() {
 
 #[test]
 fn the_monitor_lifts_a_limit() {
-    check_at_width(1, 1, 0, &[|world| (world.width.store(usize::MAX, Relaxed), world.last_look()).1]);
+    check_at_width(
+        1,
+        1,
+        0,
+        &[|world| {
+            world.width.store(usize::MAX, Relaxed);
+            world.last_look()
+        }],
+    );
 }

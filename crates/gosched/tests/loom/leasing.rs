@@ -24,7 +24,7 @@ impl Shared {
         self.uses.with_mut(|uses| unsafe { *uses += 1 });
     }
 
-    /// One entry to the runtime. Says whether the M still had its P.
+    /// One entry to the runtime. Returns true if the M still had its P.
     fn visit(&self) -> bool {
         let has_p = !(self.lease.enter() && self.lease.take_requests().any(Requests::REVOKED));
         if has_p {

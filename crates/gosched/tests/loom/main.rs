@@ -41,7 +41,8 @@ mod waiting;
 
 /// Explores every execution of `f` that has at most three preemptions.
 fn model(f: impl Fn() + Send + Sync + 'static) {
-    let (start, mut builder) = (std::time::Instant::now(), loom::model::Builder::new());
+    let start = std::time::Instant::now();
+    let mut builder = loom::model::Builder::new();
     builder.preemption_bound = Some(3);
     builder.check(move || {
         assert!(start.elapsed().as_secs() < 120, "the model ran out of time");

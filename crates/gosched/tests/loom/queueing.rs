@@ -72,11 +72,16 @@ fn assert_each_ran_once(count: usize, parts: impl IntoIterator<Item = Vec<usize>
 #[test]
 fn a_thief_races_an_owner_that_wraps_and_overflows() {
     model(|| {
-        let (queue, mut ran) = (Arc::new(Queue::new()), Vec::new());
-        (1..=2).for_each(|number| push(&queue, job(number), &mut ran));
+        let queue = Arc::new(Queue::new());
+        let mut ran = Vec::new();
+        for number in 1..=2 {
+            push(&queue, job(number), &mut ran);
+        }
         let thief = in_background(&queue, steal);
         ran.extend(queue.pop().map(run));
-        (3..=6).for_each(|number| push(&queue, job(number), &mut ran));
+        for number in 3..=6 {
+            push(&queue, job(number), &mut ran);
+        }
         assert_each_ran_once(6, [ran, thief.join().unwrap(), drain(&queue)]);
     });
 }
@@ -84,8 +89,11 @@ fn a_thief_races_an_owner_that_wraps_and_overflows() {
 #[test]
 fn two_thieves_race_the_owner() {
     model(|| {
-        let (queue, mut ran) = (Arc::new(Queue::new()), Vec::new());
-        (1..=3).for_each(|number| push(&queue, job(number), &mut ran));
+        let queue = Arc::new(Queue::new());
+        let mut ran = Vec::new();
+        for number in 1..=3 {
+            push(&queue, job(number), &mut ran);
+        }
         let thieves = [(); 2].map(|()| in_background(&queue, steal));
         ran.extend(queue.pop().map(run));
         let loot = thieves.map(|thief| thief.join().unwrap());
@@ -96,9 +104,12 @@ fn two_thieves_race_the_owner() {
 #[test]
 fn a_thief_races_the_owner_for_next() {
     model(|| {
-        let (queue, mut ran) = (Arc::new(Queue::new()), Vec::new());
+        let queue = Arc::new(Queue::new());
+        let mut ran = Vec::new();
         let thief = in_background(&queue, |queue| queue.take_next().map(run).into_iter().collect());
-        (1..=3).for_each(|number| ready(&queue, number, &mut ran));
+        for number in 1..=3 {
+            ready(&queue, number, &mut ran);
+        }
         ran.extend(queue.take_next().map(run));
         assert_each_ran_once(3, [ran, thief.join().unwrap(), drain(&queue)]);
     });
@@ -109,7 +120,10 @@ fn it_never_looks_empty_while_one_joins_the_ring_and_next_leaves() {
     model(|| {
         let queue = Arc::new(Queue::new());
         ready(&queue, 1, &mut Vec::new());
-        let observer = in_background(&queue, |queue| (assert!(!queue.is_empty()), Vec::new()).1);
+        let observer = in_background(&queue, |queue| {
+            assert!(!queue.is_empty());
+            Vec::new()
+        });
         ready(&queue, 2, &mut Vec::new());
         assert_eq!(queue.take_next().map(run), Some(1));
         observer.join().unwrap();
@@ -121,7 +135,9 @@ fn at_every_fill_level_a_thief_takes_the_older_half_and_order_is_kept() {
     model(|| {
         let queue = Queue::new();
         for len in (0..=4).cycle().take(15) {
-            (0..len).for_each(|number| push(&queue, job(number), &mut Vec::new()));
+            for number in 0..len {
+                push(&queue, job(number), &mut Vec::new());
+            }
             assert_eq!(queue.backlog(), len);
             assert_eq!(steal(&queue), (0..len.div_ceil(2)).collect::<Vec<_>>());
             assert_eq!(drain(&queue), (len.div_ceil(2)..len).collect::<Vec<_>>());

@@ -69,7 +69,8 @@ fn a_late_look_finds_whichever_came_first() {
 #[test]
 fn the_first_cause_stays_and_is_inherited() {
     let (parent, cancel_parent) = Context::background().with_cancel();
-    let ((first, cancel_first), (second, cancel_second)) = (parent.with_cancel(), parent.with_cancel());
+    let (first, cancel_first) = parent.with_cancel();
+    let (second, cancel_second) = parent.with_cancel();
     cancel_first.cancel_with_cause("own");
     cancel_parent.cancel_with_cause("inherited");
     cancel_parent.cancel_with_cause("again");
@@ -82,7 +83,8 @@ fn the_first_cause_stays_and_is_inherited() {
 #[test]
 fn the_nearest_value_wins_and_outlasts_cancellation() {
     let (ctx, cancel) = Context::background().with_value(1u8).with_value("name").with_timeout(TIME_LIMIT);
-    let (shadowed, detached) = (ctx.with_value(2u8), ctx.without_cancel());
+    let shadowed = ctx.with_value(2u8);
+    let detached = ctx.without_cancel();
     drop(cancel);
     assert_eq!([&ctx, &shadowed, &detached].map(|ctx| ctx.value::<u8>().copied()), [Some(1), Some(2), Some(1)]);
     assert_eq!((shadowed.value::<&str>(), shadowed.value::<u16>()), (Some(&"name"), None));
@@ -102,7 +104,8 @@ fn the_error_and_the_channel_agree_while_cancels_race() {
             let (parent, cancel) = Context::background().with_cancel();
             let (child, cancel_child) = parent.with_cancel();
             let (leaf, _cancel) = child.with_cancel();
-            let (done, start) = (leaf.done(), Barrier::new(4));
+            let done = leaf.done();
+            let start = Barrier::new(4);
             scope(|s| {
                 for cancel in [&cancel, if round % 2 == 0 { &cancel } else { &cancel_child }] {
                     s.go(|| (start.wait(), cancel.cancel(), assert_eq!(leaf.err(), Some(Canceled))));
@@ -128,7 +131,8 @@ fn random_trees_agree_with_a_model() {
         cause: Option<String>,
     }
     for seed in 0..200 {
-        let (mut rng, mut tree) = (fastrand::Rng::with_seed(seed), Vec::<Member>::new());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        let mut tree = Vec::<Member>::new();
         for step in 0..150 {
             let chosen = (!tree.is_empty()).then(|| tree.len() - 1 - rng.usize(..tree.len().min(1 + step % 7)));
             match (rng.u8(..40), chosen) {
@@ -160,7 +164,8 @@ fn deep_chains_cancel_and_drop_on_a_small_stack() {
     support::run(procs(1).stack_size(64 << 10), || {
         for leaf_first in [false, true] {
             let chain = move || {
-                let (mut ctx, mut cancels) = (Context::background(), Vec::new());
+                let mut ctx = Context::background();
+                let mut cancels = Vec::new();
                 for depth in 0..100_000 {
                     let (child, cancel) = ctx.with_value(depth).with_cancel();
                     assert_eq!(child.err(), None);
@@ -206,7 +211,8 @@ fn after_func_runs_elsewhere_unless_stopped() {
             let tx = tx.clone();
             ctx.after_func(move || tx.send(name).unwrap())
         };
-        let (stopped, kept) = (report(&ctx, "stopped"), report(&ctx, "kept"));
+        let stopped = report(&ctx, "stopped");
+        let kept = report(&ctx, "kept");
         assert!(stopped.stop() && !stopped.stop());
         assert!(report(&Context::background(), "never").stop());
         cancel.cancel();
@@ -224,12 +230,16 @@ fn after_func_runs_elsewhere_unless_stopped() {
 #[test]
 fn stop_says_truly_whether_it_beat_the_cancel() {
     support::run(procs(2), || {
-        let (ran, mut stopped) = (Arc::new(AtomicUsize::new(0)), 0);
+        let ran = Arc::new(AtomicUsize::new(0));
+        let mut stopped = 0;
         for _ in 0..2000 {
-            let ((ctx, cancel), ran) = (Context::background().with_cancel(), ran.clone());
+            let (ctx, cancel) = Context::background().with_cancel();
+            let ran = ran.clone();
             let after = ctx.after_func(move || _ = ran.fetch_add(1, Relaxed));
             go(move || drop(cancel));
-            (0..stopped % 2).for_each(|_| gosched::yield_now());
+            for _ in 0..stopped % 2 {
+                gosched::yield_now();
+            }
             stopped += usize::from(after.stop());
         }
         support::eventually(|| Arc::strong_count(&ran) == 1);

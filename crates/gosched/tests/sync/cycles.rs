@@ -36,11 +36,17 @@ fn leak<T>(value: T) -> &'static T {
 #[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn the_classic_cycles_are_ended_beside_a_ticker_that_goes_on() {
     let reports = reports_of(procs(2), || {
-        let (ticks, start) = (leak(AtomicUsize::new(0)), Instant::now());
-        go(|| chan::tick(ms(1)).iter().for_each(|_| _ = ticks.fetch_add(1, Relaxed)));
+        let ticks = leak(AtomicUsize::new(0));
+        let start = Instant::now();
+        go(|| {
+            for _ in chan::tick(ms(1)) {
+                ticks.fetch_add(1, Relaxed);
+            }
+        });
         let [relocked, a, b, joined] = leak([const { Mutex::new(()) }; 4]);
         let [written, read] = leak([const { RwLock::new(()) }; 2]);
-        let (both_hold, reading) = (leak(Barrier::new(2)), leak(Barrier::new(2)));
+        let both_hold = leak(Barrier::new(2));
+        let reading = leak(Barrier::new(2));
         let reenter = || {
             let _first = (read.read(), reading.wait());
             support::eventually(|| read.try_read().is_err());
@@ -92,7 +98,8 @@ fn cycles_of_joins_alone_are_ended() {
                 if depth == 0 { root.recv().unwrap().join() } else { go(move || descend(depth - 1, root)).join() }
                     .unwrap()
             }
-            let ((give, root), results) = (chan::bounded(1), results.clone());
+            let (give, root) = chan::bounded(1);
+            let results = results.clone();
             give.send(go(move || results.send(catch_unwind(|| descend(depth, root))).unwrap())).unwrap();
             assert_eq!(deadlock(result.recv().unwrap()).goroutines().count(), depth as usize + 1);
         }
@@ -106,7 +113,8 @@ fn a_join_that_closes_a_cycle_long_after_the_other_waits_is_noticed() {
     reports_of(procs(2), || {
         let lock = leak(Mutex::new(()));
         let join_late = || {
-            let (_guard, child) = (lock.lock(), go(|| drop(lock.lock())));
+            let _guard = lock.lock();
+            let child = go(|| drop(lock.lock()));
             sleep(A_WHILE);
             child.join()
         };
@@ -120,12 +128,14 @@ fn groups_are_followed_to_their_goroutines() {
     let reports = reports_of(procs(2), || {
         let [first, second] = leak([const { Mutex::new(()) }; 2]);
         let waits_for_group = go(|| {
-            let (_guard, group) = (first.lock(), WaitGroup::new());
+            let _guard = first.lock();
+            let group = WaitGroup::new();
             group.go(|| drop(first.lock()));
             group.wait();
         });
         let waits_for_errgroup = go(|| {
-            let (_guard, group) = (second.lock(), Group::new(&Context::background()));
+            let _guard = second.lock();
+            let group = Group::new(&Context::background());
             group.go(|| second.lock().map(drop).map_err(drop));
             group.wait()
         });
@@ -170,13 +180,19 @@ fn waits_that_must_not_unwind_outlast_the_cycle() {
         }
         let both_hold = leak(Barrier::new(2));
         let panics = go(|| {
-            let (_guard, _late, _) = (wanted.lock(), LocksWhenDropped(dropped), both_hold.wait());
+            let _guard = wanted.lock();
+            let _late = LocksWhenDropped(dropped);
+            let _ = both_hold.wait();
             panic!("its own");
         });
         let opposes = go(|| drop((dropped.lock(), both_hold.wait(), wanted.lock())));
 
-        [scope_waits, run_waits, relocks].into_iter().for_each(|survivor| survivor.join().unwrap());
-        [notifies, opposes].into_iter().for_each(|victim| drop(deadlock(victim.join())));
+        for survivor in [scope_waits, run_waits, relocks] {
+            survivor.join().unwrap();
+        }
+        for victim in [notifies, opposes] {
+            drop(deadlock(victim.join()));
+        }
         assert_eq!(panics.join().unwrap_err().downcast_ref(), Some(&"its own"));
     });
     assert!(reports.iter().all(|report| count(report) == 4 && report.matches("It keeps waiting").count() == 4));
@@ -186,13 +202,17 @@ fn waits_that_must_not_unwind_outlast_the_cycle() {
 #[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_cycle_may_span_runtimes_and_plain_threads() {
     let reports = reports_of(procs(1), || {
-        let (locks, all_hold) = (leak([const { Mutex::new(()) }; 3]), leak(Barrier::new(3)));
+        let locks = leak([const { Mutex::new(()) }; 3]);
+        let all_hold = leak(Barrier::new(3));
         let take = move |n: usize| move || drop((locks[n].lock(), all_hold.wait(), locks[(n + 1) % 3].lock()));
         let thread = std::thread::Builder::new().name("plain".into()).spawn(take(0)).unwrap();
-        let (here, there) = (go(take(1)), procs(1).build().unwrap().go(take(2)));
+        let here = go(take(1));
+        let there = procs(1).build().unwrap().go(take(2));
         let mut ids = [here.id(), there.id()];
         let mut named: Vec<_> = deadlock(thread.join()).goroutines().collect();
-        [here, there].into_iter().for_each(|stuck| drop(deadlock(stuck.join())));
+        for stuck in [here, there] {
+            drop(deadlock(stuck.join()));
+        }
         ids.sort();
         named.sort();
         assert_eq!(named, ids);
@@ -206,7 +226,8 @@ fn a_cycle_of_ten_thousand_is_found_in_linear_time() {
     let child = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
         support::run(procs(2), || {
             const LENGTH: usize = 10_000;
-            let (locks, all_hold) = (leak(Vec::from_iter((0..LENGTH).map(Mutex::new))), leak(Barrier::new(LENGTH + 1)));
+            let locks = leak(Vec::from_iter((0..LENGTH).map(Mutex::new)));
+            let all_hold = leak(Barrier::new(LENGTH + 1));
             let take = |n: usize| go(move || drop((locks[n].lock(), all_hold.wait(), locks[(n + 1) % LENGTH].lock())));
             let ring: Vec<_> = (0..LENGTH).map(take).collect();
             all_hold.wait();
@@ -250,8 +271,11 @@ fn the_policy_can_abort_or_only_report() {
 #[test]
 fn waits_that_may_yet_end_are_not_reported() {
     let reports = reports_of(procs(2), || {
-        let (lock, timed, condvar) = (leak(Mutex::new(())), leak(Mutex::new(())), leak(Condvar::new()));
-        let (group, held) = (WaitGroup::new(), leak(Barrier::new(4)));
+        let lock = leak(Mutex::new(()));
+        let timed = leak(Mutex::new(()));
+        let condvar = leak(Condvar::new());
+        let group = WaitGroup::new();
+        let held = leak(Barrier::new(4));
         group.add(1);
         let counted = group.clone();
         let waits = [
@@ -265,7 +289,9 @@ fn waits_that_may_yet_end_are_not_reported() {
         ];
         sleep(A_WHILE);
         counted.done();
-        waits.into_iter().for_each(|wait| wait.join().unwrap());
+        for wait in waits {
+            wait.join().unwrap();
+        }
     });
     assert_eq!(reports, ["", ""]);
 }
@@ -275,8 +301,11 @@ fn guards_that_outlive_their_goroutine_accuse_nobody() {
     type Kept = (MutexGuard<'static, ()>, RwLockReadGuard<'static, ()>);
     thread_local!(static KEPT: RefCell<Option<Kept>> = const { RefCell::new(None) });
     let reports = reports_of(procs(1), || {
-        let (kept, read, forgotten) = (leak(Mutex::new(())), leak(RwLock::new(())), leak(Mutex::new(())));
-        let (wanted, left) = (leak(RwLock::new(())), leak(Barrier::new(4)));
+        let kept = leak(Mutex::new(()));
+        let read = leak(RwLock::new(()));
+        let forgotten = leak(Mutex::new(()));
+        let wanted = leak(RwLock::new(()));
+        let left = leak(Barrier::new(4));
         go(|| drop((wanted.read(), left.wait(), kept.lock())));
         go(|| drop((wanted.read(), left.wait(), read.write())));
         go(|| drop((wanted.read(), left.wait(), forgotten.lock())));
@@ -306,9 +335,11 @@ fn guards_that_outlive_their_goroutine_accuse_nobody() {
 fn heavy_traffic_in_a_safe_order_is_never_reported() {
     let reports = reports_of(procs(4), || {
         let locks = Arc::new([const { (Mutex::new(()), RwLock::new(())) }; 4]);
-        let (group, until) = (WaitGroup::new(), Instant::now() + A_WHILE);
+        let group = WaitGroup::new();
+        let until = Instant::now() + A_WHILE;
         for seed in 0..24 {
-            let (locks, mut rng) = (locks.clone(), fastrand::Rng::with_seed(seed));
+            let locks = locks.clone();
+            let mut rng = fastrand::Rng::with_seed(seed);
             group.go(move || {
                 while Instant::now() < until {
                     let _guards = locks.each_ref().map(|(mutex, rwlock)| match rng.u8(..5) {

@@ -13,10 +13,12 @@ use crate::until_parked;
 #[test]
 fn a_wait_group_is_reusable_and_never_returns_early() {
     on_both_back_ends(procs(4), || {
-        let (group, finished) = (WaitGroup::new(), Arc::new(AtomicUsize::new(0)));
+        let group = WaitGroup::new();
+        let finished = Arc::new(AtomicUsize::new(0));
         for round in 1..=300 {
             let [first, second] = [finished.clone(), finished.clone()];
-            let (counted, watcher) = (group.clone(), group.clone());
+            let counted = group.clone();
+            let watcher = group.clone();
             group.add(1);
             group.go(move || _ = first.fetch_add(1, Relaxed));
             go(move || (second.fetch_add(1, Relaxed), counted.done()));
@@ -33,7 +35,9 @@ fn every_waiter_wakes_even_if_the_count_rises_again_at_once() {
         let group = WaitGroup::new();
         group.add(1);
         scope(|s| {
-            (0..4).for_each(|_| until_parked(s.go(|| group.wait()).id()));
+            for _ in 0..4 {
+                until_parked(s.go(|| group.wait()).id());
+            }
             group.done();
             group.add(1);
         });
@@ -45,7 +49,8 @@ fn every_waiter_wakes_even_if_the_count_rises_again_at_once() {
 #[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_wait_group_refuses_a_bad_count_and_stays_usable() {
     limited(|| {
-        let (group, (release, released)) = (WaitGroup::new(), chan::bounded::<()>(0));
+        let group = WaitGroup::new();
+        let (release, released) = chan::bounded::<()>(0);
         group.go(move || panic!("{:?}", released.recv()));
         let complaint =
             |misuse: fn(&WaitGroup)| *catch_unwind(|| misuse(&group)).unwrap_err().downcast::<String>().unwrap();
@@ -94,7 +99,8 @@ fn a_group_passes_a_panic_on_and_ends_its_context_when_waited_for_or_dropped() {
 #[test]
 fn a_group_keeps_to_its_limit() {
     on_both_back_ends(procs(4), || {
-        let (group, (release, released)) = (Group::new(&Context::background()).limit(3), chan::bounded::<()>(0));
+        let group = Group::new(&Context::background()).limit(3);
+        let (release, released) = chan::bounded::<()>(0);
         for released in vec![released; 3] {
             group.go(move || released.recv().or(Ok(())));
         }
@@ -117,10 +123,13 @@ fn a_group_keeps_to_its_limit() {
 #[test]
 fn a_semaphore_serves_in_order_and_lets_nobody_jump_the_line() {
     on_both_back_ends(procs(2), || {
-        let (semaphore, order) = (Semaphore::new(2), Mutex::new(Vec::new()));
-        let (_kept, passed) = (semaphore.acquire(), semaphore.try_acquire().unwrap());
+        let semaphore = Semaphore::new(2);
+        let order = Mutex::new(Vec::new());
+        let _kept = semaphore.acquire();
+        let passed = semaphore.try_acquire().unwrap();
         scope(|s| {
-            let (semaphore, order) = (&semaphore, &order);
+            let semaphore = &semaphore;
+            let order = &order;
             let held = order.lock();
             for name in 0..5 {
                 until_parked(s.go(move || drop((semaphore.acquire(), order.lock().unwrap().push(name)))).id());
@@ -136,7 +145,7 @@ fn a_semaphore_serves_in_order_and_lets_nobody_jump_the_line() {
 #[test]
 fn a_timed_acquire_gives_up_its_place_or_gets_the_permit() {
     on_both_back_ends(procs(2), || {
-        let semaphore = std::sync::Arc::new(Semaphore::new(1));
+        let semaphore = Arc::new(Semaphore::new(1));
         let held = semaphore.acquire_owned();
         assert!(semaphore.try_acquire_owned().is_none());
         assert!(semaphore.acquire_timeout(Duration::ZERO).is_none());
@@ -144,7 +153,7 @@ fn a_timed_acquire_gives_up_its_place_or_gets_the_permit() {
         scope(|s| {
             let waiter = s.go(|| semaphore.acquire_owned_timeout(TIME_LIMIT));
             until_parked(waiter.id());
-            gosched::go(move || drop(held));
+            go(move || drop(held));
             let permit = waiter.join().unwrap();
             assert!(permit.is_some());
             assert_eq!(semaphore.available_permits(), 0);
@@ -164,7 +173,7 @@ fn timeouts_that_race_with_releases_neither_lose_nor_add_permits() {
                     for micros in 0..200 {
                         if let Some(_permit) = semaphore.acquire_timeout(Duration::from_micros(micros % 20)) {
                             let _alone = holders.try_lock().expect("one permit admits one holder");
-                            gosched::yield_now();
+                            yield_now();
                         }
                     }
                 });

@@ -52,16 +52,27 @@ fn a_holder_keeps_what_it_is_still_owed() {
 fn a_loan_travels_along_locks_and_joins_that_began_before_it() {
     static LOCKS: (Mutex<()>, RwLock<()>, RwLock<()>) = (Mutex::new(()), RwLock::new(()), RwLock::new(()));
     isolated(procs(2), || {
-        let (last, _step) = start_stepped(Normal, |pause| (LOCKS.2.read(), pause()).1);
+        let (last, _step) = start_stepped(Normal, |pause| {
+            let _held = LOCKS.2.read();
+            pause();
+        });
         let mut chain = vec![last.id()];
-        let mut link = |handle: JoinHandle<()>| (chain.push(handle.id()), handle).1;
+        let mut link = |handle: JoinHandle<()>| {
+            chain.push(handle.id());
+            handle
+        };
         let writer = link(start(Normal, || drop(LOCKS.2.write())));
         let joiner = link(start(Normal, || writer.join().unwrap()));
-        link(start(Normal, || (LOCKS.1.write(), joiner.join().unwrap()).1));
+        link(start(Normal, || {
+            let _held = LOCKS.1.write();
+            joiner.join().unwrap();
+        }));
         link(start(Normal, || drop((LOCKS.0.lock(), LOCKS.1.read()))));
         let first = link(start(Normal, || drop(LOCKS.0.lock())));
         start(High, || first.join());
-        chain.into_iter().for_each(|id| comes_to_run_at(id, High));
+        for id in chain {
+            comes_to_run_at(id, High);
+        }
     });
 }
 
@@ -106,14 +117,18 @@ fn spinners_do_not_hold_up_a_low_holder_that_a_high_waiter_needs() {
                 let _guard = LOCK.lock();
                 pause();
                 // At its own priority, each of these would wait for the spinners.
-                (0..100).for_each(|_| gosched::yield_now());
+                for _ in 0..100 {
+                    gosched::yield_now();
+                }
             });
             for _ in 0..8 {
                 let spin = || {
                     while !STOP.load(Relaxed) {
                         TURNS.fetch_add(1, Relaxed);
                         gosched::yield_now();
-                        (0..1_000_000).for_each(|_| std::hint::spin_loop());
+                        for _ in 0..1_000_000 {
+                            std::hint::spin_loop();
+                        }
                     }
                 };
                 Builder::new().priority(Normal).go(spin).unwrap();

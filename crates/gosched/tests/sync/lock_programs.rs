@@ -34,17 +34,23 @@ struct Program {
 impl Program {
     fn random(rng: &mut Rng) -> Program {
         let size = rng.usize(1..8);
-        let (mut holds, mut wants) = (vec![Vec::new(); size], Vec::new());
+        let mut holds = vec![Vec::new(); size];
+        let mut wants = Vec::new();
         let is_member: Vec<_> = (0..size).map(|_| rng.u8(..4) == 0).collect();
         for lock in 0..LOCKS {
             holds[rng.usize(..size)].push(Want::Lock(lock));
             match rng.bool() {
                 true => holds[rng.usize(..size)].push(Want::Write(lock)),
-                false => holds.iter_mut().filter(|_| rng.u8(..3) == 0).for_each(|holds| holds.push(Want::Read(lock))),
+                false => {
+                    for holds in holds.iter_mut().filter(|_| rng.u8(..3) == 0) {
+                        holds.push(Want::Read(lock));
+                    }
+                }
             }
         }
         while wants.len() < size {
-            let (lock, other) = (rng.usize(..LOCKS), rng.usize(..size));
+            let lock = rng.usize(..LOCKS);
+            let other = rng.usize(..size);
             let want =
                 [Want::Nothing, Want::Lock(lock), Want::Read(lock), Want::Write(lock), Want::Join(other), Want::Group];
             let want = want[rng.usize(..want.len())];
@@ -82,11 +88,13 @@ impl Program {
         })
     }
 
-    /// Says which goroutines the detector ended.
+    /// Returns the goroutines that the detector ended.
     fn run(self: &Arc<Self>) -> Vec<bool> {
         let size = self.wants.len();
         let locks = Arc::new([const { (Mutex::new(()), RwLock::new(())) }; LOCKS]);
-        let (ready, group, (results, result)) = (Arc::new(Barrier::new(size + 1)), WaitGroup::new(), chan::unbounded());
+        let ready = Arc::new(Barrier::new(size + 1));
+        let group = WaitGroup::new();
+        let (results, result) = chan::unbounded();
         let handles = Arc::new(std::sync::Mutex::new(Vec::<Option<JoinHandle<()>>>::new()));
         for who in 0..size {
             let shared = (self.clone(), locks.clone(), ready.clone(), group.clone(), handles.clone(), results.clone());
@@ -110,11 +118,18 @@ impl Program {
                 }));
                 results.send((who, outcome.is_err_and(|payload| payload.downcast::<Deadlock>().is_ok()))).unwrap();
             };
-            handles.lock().unwrap().push(if self.is_member[who] { (group.go(body), None).1 } else { Some(go(body)) });
+            handles.lock().unwrap().push(if self.is_member[who] {
+                group.go(body);
+                None
+            } else {
+                Some(go(body))
+            });
         }
         ready.wait();
         let mut ended = vec![false; size];
-        result.iter().take(size).for_each(|(who, unwound)| ended[who] = unwound);
+        for (who, unwound) in result.iter().take(size) {
+            ended[who] = unwound;
+        }
         ended
     }
 }

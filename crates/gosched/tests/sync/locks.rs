@@ -30,7 +30,7 @@ macro_rules! tour {
         drop(writer);
 
         let panic_holding = |hold: &dyn Fn(&dyn Fn())| catch_unwind(AssertUnwindSafe(|| hold(&|| panic!()))).is_err();
-        note(&(panic_holding(&|panic| (rwlock.read(), panic()).1), rwlock.is_poisoned()));
+        note(&(panic_holding(&|panic| { let _held = rwlock.read(); panic(); }), rwlock.is_poisoned()));
         note(&(panic_holding(&|panic| (rwlock.write(), mutex.lock(), panic()).2), rwlock, mutex));
         note(&(mutex.lock().is_err(), rwlock.read().is_err()));
         note(&rwlock.write().is_err());
@@ -44,12 +44,13 @@ macro_rules! tour {
                 drop((SHARED.0.lock(), SHARED.1.write()));
             }
         }
-        note(&(panic_holding(&|panic| (LocksWhileUnwinding, panic()).1), mutex, rwlock));
+        note(&(panic_holding(&|panic| { let _held = LocksWhileUnwinding; panic(); }), mutex, rwlock));
 
-        let (mut owned, mut sliced) = (Mutex::from(vec![1]), Box::new(RwLock::<[u8; 2]>::default()) as Box<RwLock<[u8]>>);
+        let mut owned = Mutex::from(vec![1]);
+        let mut sliced = Box::new(RwLock::<[u8; 2]>::default()) as Box<RwLock<[u8]>>;
         owned.get_mut().unwrap().push(2);
         sliced.get_mut().unwrap()[1] = 7;
-        panic_holding(&|panic| (owned.lock(), panic()).1);
+        panic_holding(&|panic| { let _held = owned.lock(); panic(); });
         note(&(owned.get_mut().is_err(), sliced));
         note(&owned.into_inner().unwrap_err().into_inner());
         seen
@@ -75,7 +76,13 @@ fn a_mutex_excludes_goroutines_of_two_runtimes_and_threads() {
                 *guard = seen + 1;
             }
         };
-        let count_in_eight = || scope(|s| (0..8).for_each(|_| drop(s.go(count))));
+        let count_in_eight = || {
+            scope(|s| {
+                for _ in 0..8 {
+                    s.go(count);
+                }
+            })
+        };
         std::thread::scope(|threads| {
             threads.spawn(count);
             threads.spawn(|| procs(2).build().unwrap().run(count_in_eight));
@@ -96,7 +103,11 @@ fn the_first_waiter_on_a_new_mutex_is_never_lost() {
                 *guard += 1;
             }
         };
-        scope(|s| (0..3).for_each(|_| drop(s.go(visit))));
+        scope(|s| {
+            for _ in 0..3 {
+                s.go(visit);
+            }
+        });
         assert!(locks.into_iter().all(|lock| lock.into_inner().unwrap() == 3));
     });
 }
@@ -104,7 +115,9 @@ fn the_first_waiter_on_a_new_mutex_is_never_lost() {
 #[test]
 fn waiters_hold_no_threads() {
     isolated(procs(2), || {
-        let (mutex, rwlock, started) = (Mutex::new(0), RwLock::new(1), AtomicUsize::new(0));
+        let mutex = Mutex::new(0);
+        let rwlock = RwLock::new(1);
+        let started = AtomicUsize::new(0);
         scope(|s| {
             let guards = (mutex.lock(), rwlock.write());
             for _ in 0..1000 {
@@ -159,7 +172,11 @@ fn readers_never_see_half_a_write_whether_or_not_the_lock_is_biased() {
                     }
                 }
             };
-            scope(|s| (0..8).for_each(|_| drop(s.go(work))));
+            scope(|s| {
+                for _ in 0..8 {
+                    s.go(work);
+                }
+            });
             assert_eq!(pair.into_inner().unwrap().1, 8 * rounds / reads_per_write);
         }
     });
@@ -170,7 +187,9 @@ fn a_writer_waits_for_readers_of_a_biased_lock_however_many_locks_they_hold() {
     limited(|| {
         let locks: Vec<_> = (0..70).map(RwLock::new).collect();
         for lock in [&locks[0], &locks[10], &locks[69]] {
-            (0..200_000).for_each(|_| drop(lock.read()));
+            for _ in 0..200_000 {
+                drop(lock.read());
+            }
         }
         let guards: Vec<_> = locks.iter().map(|lock| lock.read().unwrap()).collect();
         assert!(locks.iter().all(|lock| lock.try_write().is_err()));
@@ -182,10 +201,12 @@ fn a_writer_waits_for_readers_of_a_biased_lock_however_many_locks_they_hold() {
 #[test]
 fn readers_overlap_and_take_turns_with_writers() {
     on_both_back_ends(procs(2), || {
-        let (log, together) = (RwLock::new(Vec::new()), Barrier::new(3));
+        let log = RwLock::new(Vec::new());
+        let together = Barrier::new(3);
         scope(|s| {
             let reading = log.read().unwrap();
-            let (log, together) = (&log, &together);
+            let log = &log;
+            let together = &together;
             for name in ["first", "second"] {
                 until_parked(s.go(move || log.write().unwrap().push(name)).id());
             }
@@ -210,8 +231,11 @@ fn a_downgrade_lets_readers_in_and_keeps_writers_out() {
         let value = RwLock::new(0);
         scope(|s| {
             let mut writing = value.write().unwrap();
-            let (reader, writer) = (s.go(|| *value.read().unwrap()), s.go(|| *value.write().unwrap() = 2));
-            [reader.id(), writer.id()].into_iter().for_each(until_parked);
+            let reader = s.go(|| *value.read().unwrap());
+            let writer = s.go(|| *value.write().unwrap() = 2);
+            for id in [reader.id(), writer.id()] {
+                until_parked(id);
+            }
             *writing = 1;
             let reading = RwLockWriteGuard::downgrade(writing);
             assert_eq!((reader.join().unwrap(), *reading, writer.is_finished()), (1, 1, false));
@@ -223,9 +247,11 @@ fn a_downgrade_lets_readers_in_and_keeps_writers_out() {
 #[test]
 fn a_condvar_wakes_the_oldest_waiter_or_all_and_never_a_newcomer() {
     on_both_back_ends(procs(2), || {
-        let (woken, condvar) = (Mutex::new(Vec::new()), Condvar::new());
+        let woken = Mutex::new(Vec::new());
+        let condvar = Condvar::new();
         scope(|s| {
-            let (woken, condvar) = (&woken, &condvar);
+            let woken = &woken;
+            let condvar = &condvar;
             condvar.notify_one();
             for name in 0..5 {
                 until_parked(s.go(move || condvar.wait(woken.lock().unwrap()).unwrap().push(name)).id());
@@ -247,21 +273,22 @@ fn a_condvar_wakes_the_oldest_waiter_or_all_and_never_a_newcomer() {
 #[test]
 fn a_condvar_loses_no_notification_to_a_timeout() {
     on_both_back_ends(procs(4), || {
-        let (queued, condvar) = (Mutex::new(0), Condvar::new());
-        let consume = |patience| {
+        let queued = Mutex::new(0);
+        let condvar = Condvar::new();
+        let consume = |timeout| {
             for _ in 0..1000 {
                 let mut queued = queued.lock().unwrap();
                 while *queued == 0 {
-                    let (guard, result) = condvar.wait_timeout(queued, patience).unwrap();
-                    assert!(!result.timed_out() || patience < TIME_LIMIT / 2);
+                    let (guard, result) = condvar.wait_timeout(queued, timeout).unwrap();
+                    assert!(!result.timed_out() || timeout < TIME_LIMIT / 2);
                     queued = guard;
                 }
                 *queued -= 1;
             }
         };
         scope(|s| {
-            for patience in [Duration::ZERO, Duration::from_micros(20), TIME_LIMIT / 2, TIME_LIMIT / 2] {
-                s.go(move || consume(patience));
+            for timeout in [Duration::ZERO, Duration::from_micros(20), TIME_LIMIT / 2, TIME_LIMIT / 2] {
+                s.go(move || consume(timeout));
             }
             for _ in 0..4000 {
                 *queued.lock().unwrap() += 1;

@@ -9,6 +9,7 @@ mod groups;
 mod inheritance;
 mod lock_programs;
 mod locks;
+mod policies;
 mod pool;
 mod suspects;
 #[cfg(panic = "unwind")]

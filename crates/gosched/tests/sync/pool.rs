@@ -17,7 +17,8 @@ fn numbering() -> (Pool<usize>, Arc<AtomicUsize>) {
 fn values_are_reused_newest_first_and_made_when_there_are_none() {
     on_both_back_ends(procs(1), || {
         let (pool, _) = numbering();
-        let (first, second) = (pool.get(), pool.get());
+        let first = pool.get();
+        let second = pool.get();
         assert_eq!((*first, *second), (0, 1));
         drop((first, second));
         assert_eq!(Pooled::into_inner(pool.get()), 1);
@@ -29,7 +30,8 @@ fn values_are_reused_newest_first_and_made_when_there_are_none() {
 #[test]
 fn no_value_is_lent_twice_across_runtimes_and_threads() {
     on_both_back_ends(procs(4), || {
-        let ((pool, made), lent) = (numbering(), [const { AtomicUsize::new(0) }; 4096]);
+        let (pool, made) = numbering();
+        let lent = [const { AtomicUsize::new(0) }; 4096];
         let borrow = || {
             for round in 0..5000 {
                 let value = pool.get();
@@ -38,7 +40,13 @@ fn no_value_is_lent_twice_across_runtimes_and_threads() {
                 lent[*value].fetch_sub(1, Relaxed);
             }
         };
-        let borrow_in_eight = || scope(|s| (0..8).for_each(|_| drop(s.go(borrow))));
+        let borrow_in_eight = || {
+            scope(|s| {
+                for _ in 0..8 {
+                    s.go(borrow);
+                }
+            })
+        };
         std::thread::scope(|threads| {
             threads.spawn(borrow);
             threads.spawn(|| procs(2).build().unwrap().run(borrow_in_eight));
