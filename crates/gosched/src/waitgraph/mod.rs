@@ -41,4 +41,4 @@ pub(crate) use edge::{Payload, Target};
 pub(crate) use lock_state::LockState;
 pub(crate) use member::{Fate, Member, Need, Who};
 pub(crate) use participant::{Local, Participant, Token};
-pub(crate) use trigger::{is_watching, watch};
+pub(crate) use trigger::{is_detector_running, run_detector};

@@ -58,12 +58,12 @@ fn arm() {
     }
 }
 
-pub(crate) fn is_watching() -> bool {
+pub(crate) fn is_detector_running() -> bool {
     HAS_THREAD.load(SeqCst)
 }
 
 /// The detector's loop: calls `look` shortly after any wait has started, and returns once none has for a while.
-pub(crate) fn watch(mut look: impl FnMut()) {
+pub(crate) fn run_detector(mut look: impl FnMut()) {
     let mut pause = SHORTEST_PAUSE;
     loop {
         futex::sleep_until(Time::after(pause));

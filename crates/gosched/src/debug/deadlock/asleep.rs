@@ -182,7 +182,7 @@ pub(super) fn has_hidden_wakers() -> bool {
 
 /// Two of our own threads are wakers: one unwinds cycles, and the other runs pooled values' destructors.
 fn has_waking_helper(section: &Section) -> bool {
-    crate::waitgraph::is_watching() || sync::is_trimming(section)
+    crate::waitgraph::is_detector_running() || sync::is_trimming(section)
 }
 
 /// How many goroutines a runtime has in slots, if only another goroutine could wake any of them.

@@ -44,7 +44,7 @@ pub(super) fn needs_a_waker(wait: &Wait) -> bool {
 
 /// What the detector's thread runs.
 pub(crate) fn detect() {
-    waitgraph::watch(|| {
+    waitgraph::run_detector(|| {
         let deadlocked = waitgraph::find_deadlocked();
         if deadlocked.is_empty() {
             return;
