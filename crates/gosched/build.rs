@@ -32,7 +32,4 @@ fn main() {
         return println!("cargo::rustc-cfg=goroutines");
     };
     println!("cargo::rustc-env=GOSCHED_OBSTACLE={obstacle}");
-    if var_os("CARGO_FEATURE_SIM").is_some() {
-        println!("cargo::error=the feature `sim` needs goroutines, but {obstacle}: turn it on only for other targets");
-    }
 }

@@ -75,6 +75,8 @@
 
 // What the layers share has parts that only the full back end uses.
 #![cfg_attr(not(goroutines), allow(dead_code, unused_imports))]
+// docs.rs sets `docsrs`. Automatic badges would show `cfg(goroutines)`, which users cannot set.
+#![cfg_attr(docsrs, feature(doc_cfg), doc(auto_cfg = false))]
 
 mod allocator;
 pub mod chan;
@@ -99,6 +101,7 @@ mod sched;
 #[cfg(goroutines)]
 mod signals;
 #[cfg(feature = "sim")]
+#[cfg_attr(docsrs, doc(cfg(feature = "sim")))]
 pub mod sim;
 #[cfg_attr(not(goroutines), path = "slot/portable.rs")]
 mod slot;

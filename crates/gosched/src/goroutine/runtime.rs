@@ -101,7 +101,7 @@ impl Runtime {
     }
 
     /// The settings of a main goroutine.
-    pub(super) fn main_builder(&self) -> Builder {
+    pub(crate) fn main_builder(&self) -> Builder {
         Builder::new().name("main").stack_size(MAIN_STACK_BYTES.max(self.0.config().stack_bytes))
     }
 

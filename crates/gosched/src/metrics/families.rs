@@ -43,7 +43,7 @@ const fn family(kind: Kind, name: &'static str, unit: &'static str, help: &'stat
 }
 
 #[rustfmt::skip]
-pub(super) static FAMILIES: [Family; 14] = [
+pub(super) static FAMILIES: [Family; 15] = [
     family(Gauge, "goroutines", "{goroutine}", "Goroutines that have not ended.", By("state", goroutines)),
     family(Gauge, "procs", "{proc}", "Ps, each the right to run one goroutine at a time.", By("state", procs)),
     family(Gauge, "threads", "{thread}", "OS threads that run goroutines.", By("state", threads)),
@@ -63,6 +63,7 @@ pub(super) static FAMILIES: [Family; 14] = [
     family(Counter, "world_stops", "{stop}", "Stops of the world.", One(|s| s.world_stops)),
     family(Counter, "shared_operations", "{operation}", "Scheduler operations on what all Ps share.",
         By("kind", shared)),
+    family(Counter, "policy_uses", "{use}", "Times that each heuristic has acted.", By("policy", policy_uses)),
 ];
 
 pub(super) const LATENCY_HELP: &str = "How long runnable goroutines waited to run, estimated from samples.";
@@ -90,6 +91,10 @@ fn threads(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {
 fn queues(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {
     let local = sum(snapshot, |runtime| runtime.procs.iter().map(|p| p.queue).sum());
     vec![("local", local), ("global", sum(snapshot, |runtime| runtime.global_queue))]
+}
+
+fn policy_uses(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {
+    snapshot.policies.iter().map(|policy| (policy.name, policy.uses)).collect()
 }
 
 fn shared(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {

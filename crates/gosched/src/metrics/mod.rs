@@ -26,7 +26,16 @@
 //! | `gosched_deadlocks_total` | | `deadlocks` |
 //! | `gosched_world_stops_total` | | `world_stops` |
 //! | `gosched_shared_operations_total` | `kind`: the fields of [`SharedOperations`] | `shared` |
+//! | `gosched_policy_uses_total` | `policy`: the names that `GOSCHED_DEBUG` takes | `policies` |
 //! | `gosched_scheduling_latency_seconds` | a histogram | `scheduling_latency` |
+
+// | File | Job |
+// |---|---|
+// | `snapshot` | Reading the figures |
+// | `families` | Their names, help and labels, which both exporters share |
+// | `prometheus`, `otel` | The exporters |
+
+#![forbid(unsafe_code)]
 
 #[cfg(any(feature = "inspect", feature = "otel"))]
 mod families;

@@ -12,6 +12,7 @@ impl Snapshot {
     /// ```
     /// assert!(gosched::metrics::snapshot().to_prometheus().contains("gosched_goroutines{state=\"waiting\"} "));
     /// ```
+    #[cfg_attr(docsrs, doc(cfg(feature = "inspect")))]
     pub fn to_prometheus(&self) -> String {
         Exposition(self).to_string()
     }
@@ -27,14 +28,19 @@ impl fmt::Display for Exposition<'_> {
                 Kind::Counter => (format!("gosched_{}_total", family.name), "counter"),
             };
             writeln!(f, "# HELP {name} {}\n# TYPE {name} {kind}", family.help)?;
-            family.read(self.0).into_iter().try_for_each(|(label, figure)| match label {
-                Some((label, value)) => writeln!(f, "{name}{{{label}=\"{value}\"}} {figure}"),
-                None => writeln!(f, "{name} {figure}"),
-            })?;
+            for (label, figure) in family.read(self.0) {
+                match label {
+                    Some((label, value)) => writeln!(f, "{name}{{{label}=\"{value}\"}} {figure}")?,
+                    None => writeln!(f, "{name} {figure}")?,
+                }
+            }
         }
-        let (name, latency) = ("gosched_scheduling_latency_seconds", &self.0.scheduling_latency);
+        let name = "gosched_scheduling_latency_seconds";
+        let latency = &self.0.scheduling_latency;
         writeln!(f, "# HELP {name} {LATENCY_HELP}\n# TYPE {name} histogram")?;
-        cumulative(latency).try_for_each(|(bound, count)| writeln!(f, "{name}_bucket{{le=\"{bound}\"}} {count}"))?;
+        for (bound, count) in cumulative(latency) {
+            writeln!(f, "{name}_bucket{{le=\"{bound}\"}} {count}")?;
+        }
         writeln!(f, "{name}_sum {}\n{name}_count {}", latency.sum().as_secs_f64(), latency.count())
     }
 }

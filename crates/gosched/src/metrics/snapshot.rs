@@ -3,9 +3,7 @@
 use std::time::Duration;
 
 use crate::sched::observe::counters::{Count, Counters, LATENCY_BUCKETS};
-use crate::sched::observe::gauges::MState;
-use crate::sched::observe::gauges::PState;
-use crate::sched::observe::gauges::{Gauges, ProcGauges, ThreadGauges};
+use crate::sched::observe::gauges::{Gauges, MState, PState, ProcGauges, ThreadGauges};
 use crate::sched::policy::Policy;
 use crate::sched::{Runtime, registry};
 
@@ -58,7 +56,7 @@ pub struct Snapshot {
     pub threads: usize,
     /// The stacks that hold memory, in use or pooled. Each holds at least a page.
     pub stacks: usize,
-    /// Their size. Only what a goroutine has touched is resident.
+    /// The size of those stacks. Only what a goroutine has touched is resident.
     pub stack_bytes: usize,
     /// Goroutines spawned.
     pub spawned: u64,
@@ -114,6 +112,8 @@ impl Goroutines {
 
 /// Counts of the operations that take a lock or write a cache line that Ps share, or that look at every P. Divided by
 /// [`Snapshot::switches`], they show how well a workload will scale.
+///
+/// They count steps inside the scheduler, so compare them only between runs of one release.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct SharedOperations {
@@ -152,18 +152,22 @@ impl Histogram {
         self.counts.iter().sum()
     }
 
-    /// Their sum.
+    /// The sum of the durations.
     pub fn sum(&self) -> Duration {
         self.sum
     }
 
     /// The bound that this fraction of them do not exceed, such as 0.99. None if there are none.
     pub fn quantile(&self, fraction: f64) -> Option<Duration> {
-        let (rank, mut seen) = (((fraction.min(1.0) * self.count() as f64).ceil() as u64).max(1), 0);
-        self.buckets().find_map(|(bound, count)| {
+        let rank = ((fraction.min(1.0) * self.count() as f64).ceil() as u64).max(1);
+        let mut seen = 0;
+        for (bound, count) in self.buckets() {
             seen += count;
-            (seen >= rank).then_some(bound)
-        })
+            if seen >= rank {
+                return Some(bound);
+            }
+        }
+        None
     }
 }
 
@@ -184,9 +188,9 @@ pub struct RuntimeSnapshot {
     pub dedicated_threads: usize,
     /// The runnable goroutines that belong to no P.
     pub global_queue: usize,
-    /// As [`Snapshot::stacks`].
+    /// Its share of [`Snapshot::stacks`].
     pub stacks: usize,
-    /// As [`Snapshot::stack_bytes`].
+    /// Its share of [`Snapshot::stack_bytes`].
     pub stack_bytes: usize,
 }
 

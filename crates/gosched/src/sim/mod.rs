@@ -30,23 +30,25 @@
 //! Goroutines that are left then are abandoned: they never run again, and keep their memory and their locks.
 //!
 //! This module needs the Cargo feature `sim`, which belongs under `[dev-dependencies]`, and
-//! [`Backend::Goroutines`](crate::Backend::Goroutines).
+//! [`Backend::Goroutines`](crate::Backend::Goroutines). It compiles for every target, but without that back end a run
+//! panics.
 
-// `runner` carries out one run, and `report` says why it failed.
+// `runner` carries out one run, and `report` says why it failed. `portable` stands in where no run can be made.
 
 #![forbid(unsafe_code)]
 
+#[cfg(goroutines)]
 mod report;
+#[cfg_attr(not(goroutines), path = "portable.rs")]
 mod runner;
 
+use std::any::Any;
+use std::fmt;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 use std::time::Duration;
 
-use report::Failed;
-
 use crate::goroutine::settings::Kind;
-use crate::sched::sim;
 
 const SEED: Kind<u64> = Kind {
     allowed: "a whole number from 0 to 18446744073709551615",
@@ -55,6 +57,22 @@ const SEED: Kind<u64> = Kind {
         text => text.parse().ok(),
     },
 };
+
+/// Why a run failed.
+enum Failed {
+    /// The closure panicked, with this payload.
+    Panicked(Box<dyn Any + Send>),
+    Other(String),
+}
+
+impl fmt::Display for Failed {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Failed::Panicked(payload) => write!(f, "it panicked: {}", crate::contain::panic_text(&**payload)),
+            Failed::Other(text) => f.write_str(text),
+        }
+    }
+}
 
 /// Runs `f` and all that it spawns in virtual time, on a schedule that depends on `seed` alone.
 ///
@@ -116,7 +134,7 @@ pub fn explore(seeds: impl IntoIterator<Item = u64>, f: impl Fn() + Send + Sync 
 #[track_caller]
 #[doc(alias = "Wait")]
 pub fn settle() {
-    assert!(sim::settle(), "gosched: `sim::settle` is for the goroutines of a simulation");
+    assert!(runner::settle(), "gosched: `sim::settle` is for the goroutines of a simulation");
 }
 
 /// A simulation's limits, which turn a run that would never end into a failure.

@@ -2,27 +2,9 @@
 
 #![forbid(unsafe_code)]
 
-use std::any::Any;
-use std::fmt;
-
 use crate::debug::Dump;
 use crate::sched::Runtime;
 use crate::sched::sim::{Escape, Failure, Outcome};
-
-pub(super) enum Failed {
-    /// The closure panicked, with this payload.
-    Panicked(Box<dyn Any + Send>),
-    Other(String),
-}
-
-impl fmt::Display for Failed {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Failed::Panicked(payload) => write!(f, "it panicked: {}", crate::contain::panic_text(&**payload)),
-            Failed::Other(text) => f.write_str(text),
-        }
-    }
-}
 
 pub(super) fn explain(failure: Failure, outcome: &Outcome, runtime: &Runtime) -> String {
     let Outcome { culprit, steps, elapsed, .. } = *outcome;

@@ -5,16 +5,14 @@
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use super::Builder;
-use super::report::{self, Failed};
+use super::{Builder, Failed, report};
 use crate::goroutine::expect_started;
+pub(super) use crate::sched::sim::settle;
 use crate::sched::sim::{self, Failure, Simulation};
 use crate::sched::{self, Priority};
 use crate::sys::clock::Time;
 use crate::sys::thread::Tid;
 use crate::{Backend, Runtime, hooks};
-
-const MAIN_STACK_BYTES: usize = 8 << 20;
 
 /// How often the caller checks that the run is moving.
 const WATCH_INTERVAL: Duration = Duration::from_millis(20);
@@ -57,8 +55,7 @@ pub(super) fn run_once<T: Send + 'static>(
     let runtime = owned.scheduler();
     let simulation = sim::attach(runtime).expect("the back end has goroutines");
     simulation.begin(seed, limits.max_steps);
-    let stack_bytes = MAIN_STACK_BYTES.max(runtime.config().stack_bytes);
-    let main = crate::Builder::new().name("main").priority(Priority::Normal).stack_size(stack_bytes);
+    let main = owned.main_builder().priority(Priority::Normal);
     let main = expect_started(main.go_on(&owned, f));
     let watched = crate::blocking(|| watch(simulation, limits.watchdog));
 

@@ -12,17 +12,17 @@
 //! | `run` | One run's goroutines, timers and verdict |
 //! | `strategy`, `agenda` | Which goroutine is next, and the heap behind that |
 
-#[cfg(feature = "sim")]
+#[cfg(all(feature = "sim", goroutines))]
 mod agenda;
-#[cfg(feature = "sim")]
+#[cfg(all(feature = "sim", goroutines))]
 mod local;
-#[cfg(feature = "sim")]
+#[cfg(all(feature = "sim", goroutines))]
 mod run;
-#[cfg_attr(not(feature = "sim"), path = "seam_off.rs")]
+#[cfg_attr(not(all(feature = "sim", goroutines)), path = "seam_off.rs")]
 mod seam;
-#[cfg(feature = "sim")]
+#[cfg(all(feature = "sim", goroutines))]
 mod simulation;
-#[cfg(feature = "sim")]
+#[cfg(all(feature = "sim", goroutines))]
 mod strategy;
 
 pub(crate) use seam::*;
