@@ -19,6 +19,7 @@ pub fn run() {
     stacks_grow();
     a_loop_does_not_starve_its_neighbour();
     waits_are_seen();
+    a_runtime_is_waited_for();
     println!("{:?}", gosched::backend());
 }
 
@@ -95,6 +96,15 @@ fn a_loop_does_not_starve_its_neighbour() {
             stop.store(true, SeqCst);
         })
     });
+}
+
+fn a_runtime_is_waited_for() {
+    let runtime = Runtime::new().unwrap();
+    let (release, released) = chan::bounded::<()>(0);
+    runtime.go(move || drop(go(move || released.recv())));
+    assert!(!runtime.wait_timeout(MOMENT));
+    drop(release);
+    runtime.wait();
 }
 
 fn waits_are_seen() {

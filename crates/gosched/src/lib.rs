@@ -63,11 +63,13 @@
 //! | `GOSCHED_PROCS`, else `GOMAXPROCS` | The number of *Ps*: how many goroutines run at once | The CPUs that the cgroup quota and the affinity mask of the runtime's threads allow |
 //! | `GOSCHED_STACK_SIZE` | The size of each goroutine's stack, such as `64k` or `8MiB` | See [stacks](guide::limits#stacks) |
 //! | `GOSCHED_BACKEND` | `goroutines`, or `threads` for one OS thread each | See [`backend`] |
+//! | `GOSCHED_DEBUG` | Turns [heuristics](metrics::PolicySnapshot) off, to find the cause of a slowdown: `all=0`, or a list such as `io_batch=0,busy_poll=0` | All are on |
 //!
 //! Other variables turn on [the debug server and traces](guide::observability#features-and-variables), and
 //! [replay a simulation](guide::testing#running-simulations).
 //!
 //! A [`RuntimeBuilder`] wins over the environment. Spaces and letter case do not matter, and an empty value is unset.
+//! A bad value keeps a runtime from starting, except in `GOMAXPROCS`, where it is ignored as it is in Go.
 //! A program that is set-user-id, set-group-id or has file capabilities ignores all of gosched's variables.
 //!
 //! A runtime's threads take their affinity mask from the thread that starts it, so pin that thread only afterwards. To

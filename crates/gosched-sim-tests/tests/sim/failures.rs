@@ -289,3 +289,10 @@ fn the_thread_back_end_says_that_it_cannot_simulate() {
     assert!(!child.status.success());
     assert_says(&child.stderr, "needs the goroutine back end");
 }
+
+#[test]
+fn a_simulations_runtime_takes_no_goroutine_from_outside() {
+    let runtime = sim::run(1, || gosched::Runtime::current().go(gosched::Runtime::current).join().unwrap());
+    let error = gosched::Builder::new().go_on(&runtime, || ()).unwrap_err();
+    assert!(error.to_string().contains("only inside that simulation"), "{error}");
+}

@@ -7,7 +7,7 @@
 //! | Where time goes, and which calls hold threads | `Profiler` | `inspect` |
 //! | Every run, wake-up, steal and preemption | `Tracer`, or `GOSCHED_TRACE=file` | `inspect` |
 //! | All of that over HTTP | `serve`, or `GOSCHED_DEBUG_ADDR=6060` | `inspect` |
-//! | Spans that follow a `go` | `in_current_span` | `otel` |
+//! | Spans that follow a `go` | `in_current_span` | `tracing` |
 //!
 //! Nothing here starts a thread until it is asked for. The variables are read when the first runtime starts.
 //!
@@ -40,18 +40,20 @@ mod gather;
 #[cfg(all(feature = "inspect", goroutines))]
 mod helper;
 mod panics;
-#[cfg(all(feature = "inspect", goroutines))]
+#[cfg(feature = "inspect")]
 mod profile;
 #[cfg(goroutines)]
 mod quit;
 mod schedtrace;
-#[cfg(all(feature = "inspect", goroutines))]
+#[cfg(feature = "inspect")]
+#[cfg_attr(not(goroutines), path = "server/portable.rs")]
 mod server;
-#[cfg(feature = "otel")]
+#[cfg(feature = "tracing")]
 mod spans;
 mod stack;
 mod test_wait;
-#[cfg(all(feature = "inspect", goroutines))]
+#[cfg(feature = "inspect")]
+#[cfg_attr(not(goroutines), path = "trace/portable.rs")]
 mod trace;
 
 pub use crate::sched::OnDeadlock;
@@ -60,13 +62,24 @@ pub use dump::{Dump, Goroutine, State, dump};
 pub(crate) use environment::start;
 pub(crate) use panics::name_panics_in_tests;
 pub use panics::whoami;
-#[cfg(all(feature = "inspect", goroutines))]
+#[cfg(feature = "inspect")]
+#[cfg_attr(docsrs, doc(cfg(feature = "inspect")))]
 pub use profile::{Profile, ProfileKind, Profiler};
-#[cfg(all(feature = "inspect", goroutines))]
+#[cfg(feature = "inspect")]
+#[cfg_attr(docsrs, doc(cfg(feature = "inspect")))]
 pub use server::{ListenAddr, Server, serve};
-#[cfg(feature = "otel")]
+#[cfg(feature = "tracing")]
+#[cfg_attr(docsrs, doc(cfg(feature = "tracing")))]
 pub use spans::in_current_span;
 pub use stack::Frame;
 pub(crate) use test_wait::{wait_for_body, wait_until_settled};
-#[cfg(all(feature = "inspect", goroutines))]
+#[cfg(feature = "inspect")]
+#[cfg_attr(docsrs, doc(cfg(feature = "inspect")))]
 pub use trace::Tracer;
+
+/// The error of a tool that this build lacks.
+#[cfg(all(feature = "inspect", not(goroutines)))]
+fn unsupported(tool: &str) -> std::io::Error {
+    let message = format!("{tool} needs a build with goroutines, but {}", env!("GOSCHED_OBSTACLE"));
+    std::io::Error::new(std::io::ErrorKind::Unsupported, message)
+}

@@ -5,8 +5,8 @@
 use tracing::Span;
 use tracing::dispatcher::{self, DefaultGuard, Dispatch};
 
-/// Wraps `f` so that, wherever it is called, it runs in the caller's present `tracing` span and subscriber and its
-/// present OpenTelemetry context. Spans that `f` starts are then their children.
+/// Wraps `f` so that, wherever it is called, it runs in the caller's present `tracing` span and subscriber. With the
+/// feature `otel` it also runs in the caller's OpenTelemetry context. Spans that `f` starts are then their children.
 ///
 /// A plain [`go`](crate::go) carries nothing over, as with a thread, because a span stays open for as long as anything
 /// runs in it, and a worker may outlive the request that started it.
@@ -19,8 +19,10 @@ use tracing::dispatcher::{self, DefaultGuard, Dispatch};
 /// ```
 pub fn in_current_span<T>(f: impl FnOnce() -> T) -> impl FnOnce() -> T {
     let carried = Carried { span: Span::current(), subscriber: dispatcher::get_default(Clone::clone) };
+    #[cfg(feature = "otel")]
     let context = opentelemetry::Context::current();
     move || {
+        #[cfg(feature = "otel")]
         let _attached = context.attach();
         carried.run(f)
     }

@@ -91,6 +91,7 @@ impl Runtime {
 
     #[track_caller]
     fn run_for<T: Send>(&self, stand_in: &StandIn, f: impl FnOnce() -> T + Send) -> T {
+        expect_started(self.check_caller_may_spawn());
         #[cfg(goroutines)]
         let _runner = crate::debug::deadlock::Runner::new(&self.0);
         // SAFETY: we wait for it below, and that wait cannot unwind.
@@ -172,6 +173,14 @@ impl Runtime {
             "gosched: a forked child cannot wait for a runtime whose threads stayed in its parent",
         );
         drain::wait(&self.0, Wait::new(WaitReason::Runtime, deadline))
+    }
+
+    /// Refuses a handle that has left its simulation. That runtime may be between runs, or running another test's.
+    pub(super) fn check_caller_may_spawn(&self) -> io::Result<()> {
+        if self.0.is_simulated() && !is_callers(&self.0) {
+            return Err(io::Error::other("a simulation's runtime can be used only inside that simulation"));
+        }
+        Ok(())
     }
 
     pub(super) fn from_handle(handle: RuntimeHandle) -> Runtime {

@@ -75,7 +75,7 @@ impl Builder {
         Builder { name: Some(name.into()), ..self }
     }
 
-    /// By default it has its spawner's.
+    /// Sets the goroutine's priority. By default it has its spawner's.
     pub fn priority(self, priority: Priority) -> Builder {
         Builder { priority: Some(priority), ..self }
     }
@@ -91,8 +91,8 @@ impl Builder {
         Builder { os_thread: true, ..self }
     }
 
-    /// As [`go`]. Fails if the stack size is too large, if the default runtime is needed and cannot start, or if an
-    /// OS thread is needed and cannot be made.
+    /// Starts `f` as [`go`] does. Fails if the stack size is too large, if the default runtime is needed and cannot
+    /// start, or if an OS thread is needed and cannot be made.
     #[inline]
     #[track_caller]
     pub fn go<F, T>(self, f: F) -> io::Result<JoinHandle<T>>
@@ -104,9 +104,20 @@ impl Builder {
         unsafe { self.spawn(current()?, None, f) }
     }
 
-    /// As [`Builder::go`], on a given runtime.
+    /// Starts `f` as [`Builder::go`] does, but on a given runtime.
     #[track_caller]
     pub fn go_on<F, T>(self, runtime: &Runtime, f: F) -> io::Result<JoinHandle<T>>
+    where
+        F: FnOnce() -> T + Send + 'static,
+        T: Send + 'static,
+    {
+        runtime.check_caller_may_spawn()?;
+        self.go_on_unchecked(runtime, f)
+    }
+
+    /// Starts a goroutine on any runtime, even a simulation's from outside.
+    #[track_caller]
+    pub(crate) fn go_on_unchecked<F, T>(self, runtime: &Runtime, f: F) -> io::Result<JoinHandle<T>>
     where
         F: FnOnce() -> T + Send + 'static,
         T: Send + 'static,
@@ -117,7 +128,7 @@ impl Builder {
 
     /// # Safety
     /// What `f` and its result borrow, and the scope, must outlive the goroutine. The caller must be one of the
-    /// runtime's goroutines or have a hold on it.
+    /// runtime's goroutines or have a handle on it.
     #[inline]
     #[track_caller]
     pub(super) unsafe fn spawn<T: Send>(

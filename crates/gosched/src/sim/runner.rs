@@ -56,7 +56,7 @@ pub(super) fn run_once<T: Send + 'static>(
     let simulation = sim::attach(runtime).expect("the back end has goroutines");
     simulation.begin(seed, limits.max_steps);
     let main = owned.main_builder().priority(Priority::Normal);
-    let main = expect_started(main.go_on(&owned, f));
+    let main = expect_started(main.go_on_unchecked(&owned, f));
     let watched = crate::blocking(|| watch(simulation, limits.watchdog));
 
     let outcome = simulation.outcome();

@@ -7,7 +7,7 @@ use std::io;
 use std::time::Duration;
 
 use super::events::Subscription;
-use super::{Labels, ProfileKind, Weight, printable};
+use super::{CPU_PERIOD, Labels, ProfileKind, Weight, printable};
 use crate::debug::helper::Stop;
 use crate::debug::stack::{HiddenSleep, Sample, Sampler, Sleep, Timer, Walker};
 use crate::sched::observe::gauges::{Gauges, MState};
@@ -15,9 +15,6 @@ use crate::sched::registry;
 use crate::sys::clock::Time;
 use crate::sys::cpus;
 use crate::sys::thread::Tid;
-
-/// The CPU time between two samples of a thread.
-pub(super) const CPU_PERIOD: Duration = Duration::from_millis(4);
 
 /// How often the sampler is emptied.
 const ROUND: Duration = Duration::from_millis(20);

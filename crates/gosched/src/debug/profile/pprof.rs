@@ -10,9 +10,10 @@ use std::time::UNIX_EPOCH;
 use flate2::write::GzEncoder;
 use prost::Message;
 
-use super::collect::CPU_PERIOD;
-use super::{Entry, ProfileKind};
-use crate::debug::stack::{Frame, LoadedObject};
+use super::{CPU_PERIOD, Entry, ProfileKind};
+use crate::debug::stack::Frame;
+#[cfg(goroutines)]
+use crate::debug::stack::LoadedObject;
 
 // An `i64` that is not a quantity is an index into the table of strings.
 
@@ -122,6 +123,7 @@ struct Function {
 pub(super) fn encode(profile: &super::Profile) -> Vec<u8> {
     let mut tables = Tables::default();
     tables.string("");
+    #[cfg(goroutines)]
     for object in LoadedObject::all() {
         tables.add_mapping(&object);
     }
@@ -185,6 +187,7 @@ impl<'a> Tables<'a> {
     }
 
     /// Adds an object's code, in whole pages, as the kernel maps it and pprof expects.
+    #[cfg(goroutines)]
     fn add_mapping(&mut self, object: &LoadedObject) {
         let page = rustix::param::page_size();
         let padding = object.code.start % page;
