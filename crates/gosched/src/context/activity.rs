@@ -1,5 +1,7 @@
 //! What the hooks remember about one call to `interrupt`.
 
+#![forbid(unsafe_code)]
+
 use std::cell::Cell;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;

@@ -1,5 +1,7 @@
 //! Running a function when a context ends.
 
+#![forbid(unsafe_code)]
+
 use std::fmt;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -25,7 +27,8 @@ impl Context {
     pub fn after_func(&self, f: impl FnOnce() + Send + 'static) -> AfterFunc {
         let shared = Arc::new(Shared { decided: AtomicBool::new(false), stopped: chan::signal(Time::NEVER) });
         if self.node.is_some() {
-            let (done, shared) = (self.done(), shared.clone());
+            let done = self.done();
+            let shared = shared.clone();
             crate::go(move || {
                 crate::select! {
                     recv(done) -> _ => if shared.decide() { f() },
@@ -44,6 +47,7 @@ struct Shared {
 }
 
 impl Shared {
+    /// True for the first caller only.
     fn decide(&self) -> bool {
         !self.decided.swap(true, Relaxed)
     }

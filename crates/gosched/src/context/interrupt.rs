@@ -2,26 +2,20 @@
 //!
 //! A hook that is about to wait for a descriptor does this, outside any section unless it says otherwise:
 //!
-//! 1. [`Interrupt::current`]. If there is none, it waits as usual.
+//! 1. [`Interrupt::with_current`]. If there is none, it waits as usual.
 //! 2. [`Interrupt::error`]. If there is one, it gives up, or waits as usual if its call is not one that fails.
-//! 3. It waits, until [`Interrupt::deadline`] at the latest, and listens to the [`Interrupt::bell`]. A goroutine calls
-//!    [`Bell::park`] in place of `Waiter::park`, and a plain thread adds [`Bell::descriptor`] to its `poll`.
+//! 3. It waits until [`Interrupt::deadline`] at the latest, and also for the [`Interrupt::cancel_flag`]. A goroutine calls
+//!    [`CancelFlag::park`] in place of `Waiter::park`, and a plain thread adds [`CancelFlag::descriptor`] to its `poll`.
 //! 4. However that wait ends, it tries its call again, and goes back to 2.
 
 use std::cell::{Cell, OnceCell};
-#[cfg(goroutines)]
-use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
 #[cfg(goroutines)]
-use rustix::event::{EventfdFlags, eventfd};
-
+use super::Activity;
 use super::node::Node;
-#[cfg(goroutines)]
-use super::{Activity, Hidden};
-use super::{Cancel, Context, Error};
-use crate::sched::{Lock, Outcome, Section, WaitList, WaitNode, Waiter};
+use super::{Cancel, CancelFlag, Context, Error};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -40,7 +34,7 @@ impl Context {
     /// | Descriptor | When the context has ended |
     /// |---|---|
     /// | A stream socket | The call fails, and the stream is dead |
-    /// | One that came from `accept` | The same, but a failed read ends only reading, so that a server can still say why |
+    /// | One that came from `accept` | As for a stream socket, but a failed read ends only reading, so that a server can still say why |
     /// | A listener, or a datagram socket | The call fails, and the socket stays usable |
     /// | A pipe, an eventfd, a terminal, a file, or a standard stream even if it is a socket | Nothing happens |
     ///
@@ -49,7 +43,7 @@ impl Context {
     /// them, since it may be back in its pool.
     ///
     /// Calls nest, and then the end of any of their contexts interrupts. But a call on
-    /// [`without_cancel`](Self::without_cancel), or on any descendant of it, heeds only its own context. Use that for
+    /// [`without_cancel`](Self::without_cancel), or on any descendant of it, obeys only its own context. Use that for
     /// cleanup, and for a socket that requests share, such as a log's.
     ///
     /// ```
@@ -84,7 +78,8 @@ impl Context {
         }
         let Some(node) = self.node.clone() else { return f() };
         let outer = INNERMOST.get();
-        let deadline = outer.map_or(node.deadline, |outer| outer.deadline.min(node.deadline));
+        let deadline =
+            Interrupt::with_current(|outer| outer.map_or(node.deadline, |outer| outer.deadline.min(node.deadline)));
         let interrupt = Interrupt {
             node,
             outer,
@@ -106,18 +101,30 @@ pub(crate) struct Interrupt {
     node: Arc<Node>,
     outer: Option<Ref<Interrupt>>,
     deadline: Time,
-    /// The bell, and for each context a child that rings it.
-    listener: OnceCell<(Arc<Bell>, Vec<Cancel>)>,
+    /// Made at the first wait.
+    listener: OnceCell<Listener>,
     /// Only the outermost call's is used.
     #[cfg(goroutines)]
     activity: Activity,
 }
 
 impl Interrupt {
-    /// The caller's innermost. It costs one load, and is valid until the hook that asks returns.
+    /// Whether the caller is inside any. It costs one load.
     #[inline]
-    pub(crate) fn current() -> Option<Ref<Interrupt>> {
-        INNERMOST.get()
+    pub(crate) fn is_active() -> bool {
+        INNERMOST.get().is_some()
+    }
+
+    /// Lends `f` the caller's innermost.
+    #[inline]
+    pub(crate) fn with_current<T>(f: impl FnOnce(Option<&Interrupt>) -> T) -> T {
+        // SAFETY: it is in the frame of a call that encloses this one.
+        f(INNERMOST.get().map(|innermost| unsafe { innermost.get() }))
+    }
+
+    fn outer(&self) -> Option<&Interrupt> {
+        // SAFETY: it is in the frame of a call that encloses the one that holds `self`.
+        self.outer.map(|outer| unsafe { outer.get() })
     }
 
     /// Leaves every call that the caller is inside.
@@ -128,11 +135,11 @@ impl Interrupt {
 
     #[cfg(goroutines)]
     pub(crate) fn activity(&self) -> &Activity {
-        self.outer.as_deref().map_or(&self.activity, Interrupt::activity)
+        self.outer().map_or(&self.activity, Interrupt::activity)
     }
 
     fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
-        std::iter::successors(Some(self), |interrupt| interrupt.outer.as_deref()).map(|interrupt| &interrupt.node)
+        std::iter::successors(Some(self), |interrupt| interrupt.outer()).map(|interrupt| &interrupt.node)
     }
 
     /// How the innermost context that has ended did so.
@@ -140,137 +147,24 @@ impl Interrupt {
         self.nodes().find_map(|node| node.error())
     }
 
-    /// The earliest of the contexts' deadlines. The bell need not ring for it.
+    /// The earliest of the contexts' deadlines. The cancel flag need not be set when it passes.
     pub(crate) fn deadline(&self) -> Time {
         self.deadline
     }
 
-    /// What rings when one of the contexts is cancelled, or already has been.
-    pub(crate) fn bell(&self) -> &Bell {
+    /// A flag that is set when one of the contexts is cancelled, or already has been.
+    pub(crate) fn cancel_flag(&self) -> &CancelFlag {
         let listen = || {
-            let bell = Arc::new(Bell::default());
-            let ringers = self.nodes().map(|node| Cancel(Node::ringing(node.clone(), bell.clone()))).collect();
-            (bell, ringers)
+            let flag = Arc::new(CancelFlag::default());
+            let children = self.nodes().map(|node| Cancel(Node::with_flag(node.clone(), flag.clone()))).collect();
+            Listener { flag, _children: children }
         };
-        &self.listener.get_or_init(listen).0
+        &self.listener.get_or_init(listen).flag
     }
 }
 
-/// Wakes the one caller that an [`Interrupt`] belongs to. Once rung it stays so, and [`Interrupt::error`] has an answer.
-#[derive(Default)]
-pub(crate) struct Bell {
-    state: Lock<BellState>,
-    #[cfg(goroutines)]
-    event: std::sync::OnceLock<Hidden>,
-}
-
-#[derive(Default)]
-struct BellState {
-    rung: bool,
-    listener: WaitList<()>,
-}
-
-impl Bell {
-    pub(super) fn ring(&self) {
-        let section = Section::enter();
-        let mut state = self.state.lock(&section);
-        state.rung = true;
-        let listener = state.listener.claim_first();
-        drop(state);
-        if let Some((listener, _)) = listener {
-            listener.wake(&section);
-        }
-        #[cfg(goroutines)]
-        self.signal_event();
-    }
-
-    #[cfg(goroutines)]
-    fn signal_event(&self) {
-        if let Some(event) = self.event.get() {
-            event.signal();
-        }
-    }
-
-    /// As [`Waiter::park`], but the bell also ends the wait, with `Outcome::Woken(token)`. The waiter must come from
-    /// [`Waiter::new`], and the caller must afterwards take it out of wherever else it has published it.
-    pub(crate) fn park(&self, section: &Section, waiter: &Waiter, token: u32) -> Outcome {
-        let node = WaitNode::new(waiter, token, ());
-        let mut state = self.state.lock(section);
-        if state.rung && waiter.withdraw() {
-            return Outcome::Woken(token as usize);
-        }
-        // SAFETY: the node is new, and is removed below.
-        unsafe { state.listener.push_back(&node) };
-        drop(state);
-        let outcome = waiter.park(section);
-        // SAFETY: this is the list that it went into.
-        unsafe { self.state.lock(section).listener.remove(&node) };
-        outcome
-    }
-
-    /// A descriptor that is readable once the bell has rung. It is made on first use, which fails if the process has
-    /// no descriptor to spare.
-    #[cfg(goroutines)]
-    pub(crate) fn descriptor(&self) -> Option<BorrowedFd<'_>> {
-        if let Some(event) = self.event.get() {
-            return Some(event.as_fd());
-        }
-        let event = Hidden::open(|| eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK).ok())?;
-        let event = self.event.get_or_init(|| event);
-        // The lock orders us with `ring`: either it sees the descriptor, or we see that it has rung.
-        if self.state.lock(&Section::enter()).rung {
-            self.signal_event();
-        }
-        Some(event.as_fd())
-    }
-}
-
-#[cfg(all(test, goroutines))]
-mod tests {
-    use std::time::Duration;
-
-    use rustix::event::{PollFd, PollFlags, Timespec, poll};
-
-    use super::*;
-    use crate::sched::{Wait, WaitReason};
-
-    const LIMIT: Duration = Duration::from_secs(60);
-
-    /// Calls `wait` inside two contexts, the outer of which is cancelled before it or meanwhile.
-    fn cancelling_the_outer_context(wait: impl Fn(&Bell)) {
-        for delay in [0, 0, 0, 5] {
-            let (outer, cancel) = Context::background().with_cancel();
-            let (inner, _cancel) = Context::background().with_timeout(10 * LIMIT);
-            let interrupted = || {
-                let interrupt = Interrupt::current().unwrap();
-                assert_eq!((interrupt.error(), Some(interrupt.deadline().to_instant())), (None, inner.deadline()));
-                std::thread::spawn(move || (std::thread::sleep(Duration::from_millis(delay)), drop(cancel)));
-                (0..2).for_each(|_| wait(interrupt.bell()));
-                assert_eq!(interrupt.error(), Some(Error::Canceled));
-            };
-            outer.interrupt(|| inner.interrupt(interrupted));
-            assert!(Interrupt::current().is_none());
-        }
-    }
-
-    #[test]
-    fn the_bell_wakes_a_parked_caller() {
-        let park = |bell: &Bell| {
-            let section = Section::enter();
-            let waiter = Waiter::new(&section, Wait::new(WaitReason::Sleep, Time::after(LIMIT)));
-            let outcome = bell.park(&section, &waiter, 7);
-            drop(section);
-            assert_eq!(outcome, Outcome::Woken(7));
-        };
-        cancelling_the_outer_context(park);
-        crate::run(|| cancelling_the_outer_context(park));
-    }
-
-    #[test]
-    fn the_bell_makes_its_descriptor_readable() {
-        cancelling_the_outer_context(|bell| {
-            let mut watched = [PollFd::from_borrowed_fd(bell.descriptor().unwrap(), PollFlags::IN)];
-            assert_eq!(poll(&mut watched, Some(&Timespec::try_from(LIMIT).unwrap())), Ok(1));
-        });
-    }
+struct Listener {
+    flag: Arc<CancelFlag>,
+    /// For each context, a child that sets the flag.
+    _children: Vec<Cancel>,
 }

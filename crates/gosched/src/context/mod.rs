@@ -18,11 +18,22 @@
 //! assert_eq!(answer, Err(Error::DeadlineExceeded));
 //! ```
 
+// The files:
+//
+// - `node`: the tree of contexts that can end.
+// - `values`: the list of a context's values.
+// - `after`: `after_func`.
+// - `interrupt`: `Context::interrupt`, and the calls to it that are in progress. `fd` and `lookup` act on those.
+// - `cancel_flag`: what a wait inside `interrupt` listens to.
+// - `activity`: what has been done inside one call to `interrupt`.
+// - `internal_fd`: the limit on descriptors that a wait opens for itself.
+
 #[cfg(goroutines)]
 mod activity;
 mod after;
+mod cancel_flag;
 #[cfg(goroutines)]
-mod hidden;
+mod internal_fd;
 mod interrupt;
 mod node;
 mod values;
@@ -35,9 +46,10 @@ use std::{fmt, io};
 #[cfg(goroutines)]
 pub(crate) use activity::Activity;
 pub use after::AfterFunc;
+pub(crate) use cancel_flag::CancelFlag;
 #[cfg(goroutines)]
-pub(crate) use hidden::Hidden;
-pub(crate) use interrupt::{Bell, Interrupt};
+pub(crate) use internal_fd::InternalFd;
+pub(crate) use interrupt::Interrupt;
 use node::Node;
 use values::Values;
 

@@ -12,8 +12,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use super::interrupt::Bell;
-use super::{Cause, Error};
+use super::{CancelFlag, Cause, Error};
 use crate::chan::{self, Receiver};
 use crate::contain::discard;
 use crate::sys::clock::Time;
@@ -36,13 +35,14 @@ pub(super) struct Node {
     pub(super) deadline: Time,
     /// Modulo [`LINK_EVERY`].
     depth: u8,
-    /// It stops being [`LIVE`] under its lock.
+    /// Whoever ends the node writes it, under the lock. Whoever closes the channel then clears [`CLOSING`].
     status: AtomicU8,
     /// Whether it and all its ancestors are known to their parents. Set under both its parent's lock and its own.
     linked: AtomicBool,
     /// Its index among its parent's children, under the parent's lock.
     place: AtomicUsize,
-    /// At the top: how many endings are on their way down the tree. Until none is, a link is no proof of life.
+    /// At the top: how many endings are on their way down the tree. Until none is, a linked node may not have been
+    /// told. Whoever ends a node that has children writes it.
     spreading: AtomicUsize,
     state: Mutex<State>,
 }
@@ -53,7 +53,7 @@ struct State {
     done: Option<Receiver<()>>,
     /// The linked ones. Each leaves as it ends, which its `Cancel` sees to at the latest.
     children: Vec<Arc<Node>>,
-    bell: Option<Arc<Bell>>,
+    flag: Option<Arc<CancelFlag>>,
 }
 
 #[derive(Clone)]
@@ -93,19 +93,23 @@ impl Node {
         node
     }
 
-    /// A child that rings `bell` when it is cancelled.
-    pub(super) fn ringing(parent: Arc<Node>, bell: Arc<Bell>) -> Arc<Node> {
+    /// A child that sets `flag` when it is cancelled.
+    pub(super) fn with_flag(parent: Arc<Node>, flag: Arc<CancelFlag>) -> Arc<Node> {
         let node = Node::new(Some(parent), Time::NEVER);
-        node.state().bell = Some(bell.clone());
+        node.state().flag = Some(flag.clone());
         node.link();
         if node.error().is_some() {
-            bell.ring();
+            flag.set();
         }
         node
     }
 
     fn top(&self) -> &Node {
-        self.top.as_deref().unwrap_or(self)
+        match self.top {
+            // SAFETY: this node owns a share in its parent, and so in every ancestor.
+            Some(top) => unsafe { top.get() },
+            None => self,
+        }
     }
 
     fn state(&self) -> MutexGuard<'_, State> {
@@ -123,11 +127,13 @@ impl Node {
         }
     }
 
-    /// Not under the lock, because it may call an async task's waker.
+    /// Closes the `done` channel. It does so outside the lock, because that may call an async task's waker.
     #[cold]
     fn close_channel(&self) -> Option<Error> {
         let done = self.state().done.clone();
-        done.inspect(chan::raise);
+        if let Some(done) = &done {
+            chan::raise(done);
+        }
         // Release pairs with the acquire in `recorded_error`.
         self.status.fetch_and(!CLOSING, Release);
         self.recorded_error()
@@ -157,7 +163,10 @@ impl Node {
             if node.recorded_error().is_some() {
                 return node.state().ending.clone();
             }
-            node = node.parent.as_deref().filter(|_| !(linked && links_are_proof))?;
+            if linked && links_are_proof {
+                return None;
+            }
+            node = node.parent.as_deref()?;
         }
     }
 
@@ -183,8 +192,10 @@ impl Node {
     /// Makes sure that the node has ended, or will be told when an ancestor is cancelled.
     fn link(self: &Arc<Node>) {
         // Acquire pairs with the release below.
-        let needed = !self.linked.load(Acquire) && self.recorded_error().is_none();
-        let Some(parent) = self.parent.as_ref().filter(|_| needed) else { return };
+        if self.linked.load(Acquire) || self.recorded_error().is_some() {
+            return;
+        }
+        let Some(parent) = &self.parent else { return };
         parent.link();
         let mut above = parent.state();
         if let Some(ending) = above.ending.clone() {
@@ -205,7 +216,8 @@ impl Node {
         let mut above = parent.state();
         // A parent that has ended has let go of all its children.
         if above.ending.is_none() {
-            let (children, place) = (&mut above.children, self.place.load(Relaxed));
+            let children = &mut above.children;
+            let place = self.place.load(Relaxed);
             children.swap_remove(place);
             if let Some(moved) = children.get(place) {
                 moved.place.store(place, Relaxed);
@@ -222,7 +234,8 @@ impl Node {
         if state.ending.is_some() {
             return;
         }
-        let (linked, spreads) = (self.linked.load(Relaxed), !state.children.is_empty());
+        let linked = self.linked.load(Relaxed);
+        let spreads = !state.children.is_empty();
         if spreads {
             // The release of the status publishes it.
             self.top().spreading.fetch_add(1, Relaxed);
@@ -251,12 +264,15 @@ impl Node {
         let closing = if state.done.is_some() { CLOSING } else { 0 };
         // Release pairs with the acquire in `recorded_error`.
         self.status.store(closing | if expired { EXPIRED } else { CANCELED }, Release);
-        let (bell, children) = (state.bell.take(), std::mem::take(&mut state.children));
+        let flag = state.flag.take();
+        let children = std::mem::take(&mut state.children);
         drop(state);
         if closing != 0 {
             self.close_channel();
         }
-        bell.inspect(|bell| bell.ring());
+        if let Some(flag) = flag {
+            flag.set();
+        }
         children
     }
 }

@@ -1,5 +1,7 @@
 //! A context's values: a list that children share with their parent.
 
+#![forbid(unsafe_code)]
+
 use std::any::Any;
 use std::sync::Arc;
 

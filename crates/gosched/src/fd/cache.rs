@@ -13,9 +13,11 @@ use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU16, AtomicU64};
 use std::time::Duration;
 
 use super::class::Class;
-use super::interrupt::dead::Suspicion;
+use super::interrupt::dead::MarkCache;
 use super::interrupt::history::History;
-use super::waiters::Watchers;
+use super::policy::fd_cache::Ttl;
+use super::policy::short_read::EmptiedAt;
+use super::waiters::Waiters;
 use super::{Direction, query};
 use crate::sched::keeping_errno;
 use crate::sys::memory::Mapping;
@@ -24,11 +26,6 @@ const BLOCK_LEN: usize = 1 << 13;
 
 /// Blocks are mapped as they are needed and never freed. Past the last, a call holds its thread.
 static BLOCKS: [AtomicPtr<Descriptor>; 1 << 11] = [const { AtomicPtr::new(null_mut()) }; _];
-
-/// How long a call first parks on the cache's word. Each time that the kernel bears the cache out, this grows
-/// fourfold, or a busy server, on which every wait outlasts it, would be checking all the time.
-const LEAST_PATIENCE: Duration = Duration::from_millis(1);
-const MOST_DOUBLINGS: u8 = 7;
 
 /// A set of things that can be known about a descriptor.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -39,11 +36,12 @@ impl Facts {
     /// It is in the poller.
     pub(super) const REGISTERED: Facts = Facts(1);
     /// Whether it [`DRAINS`](Self::DRAINS) has been looked up.
-    const ASKED_IF_DRAINS: Facts = Facts(2);
+    pub(super) const ASKED_IF_DRAINS: Facts = Facts(2);
     /// A read that stops short, or after which io_uring reports nothing more, has emptied it.
-    const DRAINS: Facts = Facts(4);
+    pub(super) const DRAINS: Facts = Facts(4);
     /// A read waits for more than one byte.
     pub(super) const LOW_WATER_MARK: Facts = Facts(8);
+    /// It [`blocks`](Self::blocks) in both directions.
     pub(super) const BLOCKS: Facts = Facts(Facts::blocks(Direction::Read).0 | Facts::blocks(Direction::Write).0);
 
     /// It is open for this direction, and in blocking mode.
@@ -51,6 +49,7 @@ impl Facts {
         Facts(16 << direction as u8)
     }
 
+    /// Its timeout for this direction is in the cache.
     pub(super) const fn timeout(direction: Direction) -> Facts {
         Facts(64 << direction as u8)
     }
@@ -86,7 +85,7 @@ pub(super) enum Kind {
 }
 
 impl Kind {
-    pub(super) fn of(mode: libc::mode_t, major_device: u32) -> Kind {
+    fn of(mode: libc::mode_t, major_device: u32) -> Kind {
         /// `/dev/null`, `/dev/zero` and `/dev/urandom`.
         const MEMORY_DEVICES: u32 = 1;
         match mode & libc::S_IFMT {
@@ -98,22 +97,26 @@ impl Kind {
     }
 }
 
-/// All zeros is one about which nothing is known.
+/// What is remembered about one number. All zeros is one about which nothing is known.
+///
+/// Any caller that uses, changes or closes the descriptor may write any of its atomics.
 #[repr(align(128))]
 pub(super) struct Descriptor {
-    pub(super) watchers: Watchers,
+    pub(super) waiters: Waiters,
     pub(super) history: History,
-    pub(super) suspicion: Suspicion,
+    pub(super) mark_cache: MarkCache,
+    /// A [`Facts`].
     known: AtomicU16,
-    doublings: AtomicU8,
+    pub(super) ttl: Ttl,
+    /// A [`Kind`] for each direction, or zero.
     kinds: [AtomicU8; 2],
+    /// A [`Class`], or zero.
     class: AtomicU8,
-    /// In nanoseconds, and zero for none.
+    /// For each direction, in nanoseconds, and zero for none.
     timeouts: [AtomicU64; 2],
-    /// Who is between polling it and using it: see `Call::polled`.
-    pub(super) turns: [AtomicU8; 2],
-    /// One more than the count of events at which a read last emptied it.
-    emptied_at: AtomicU64,
+    /// For each direction, a lock that is held between polling the descriptor and using it: see `Call::polled`.
+    pub(super) poll_locks: [AtomicU8; 2],
+    pub(super) emptied_at: EmptiedAt,
 }
 
 const _: () = assert!(size_of::<Descriptor>() == 128);
@@ -130,8 +133,11 @@ impl Descriptor {
     pub(super) fn find(fd: c_int) -> Option<&'static Descriptor> {
         // Acquire pairs with the release in `add_block`.
         let block = BLOCKS.get(fd as usize / BLOCK_LEN)?.load(Acquire);
+        if block.is_null() {
+            return None;
+        }
         // SAFETY: a block has this many, for ever, and zero is valid for every field.
-        (!block.is_null()).then(|| unsafe { &*block.add(fd as usize % BLOCK_LEN) })
+        Some(unsafe { &*block.add(fd as usize % BLOCK_LEN) })
     }
 
     /// None for a number that is out of range.
@@ -171,24 +177,12 @@ impl Descriptor {
     /// The number names another file now, or none.
     pub(super) fn forget_file(&self) {
         self.known.store(0, Relaxed);
-        self.kinds.iter().for_each(|kind| kind.store(0, Relaxed));
+        for kind in &self.kinds {
+            kind.store(0, Relaxed);
+        }
         self.class.store(0, Relaxed);
-        self.emptied_at.store(0, Relaxed);
-        self.lose_patience();
-    }
-
-    /// How long a call may park before it checks what it was told here.
-    #[inline]
-    pub(super) fn patience(&self) -> Duration {
-        Duration::from_nanos((LEAST_PATIENCE.as_nanos() as u64) << self.doublings.load(Relaxed))
-    }
-
-    pub(super) fn gain_patience(&self) {
-        self.doublings.store((self.doublings.load(Relaxed) + 2).min(MOST_DOUBLINGS), Relaxed);
-    }
-
-    pub(super) fn lose_patience(&self) {
-        self.doublings.store(0, Relaxed);
+        self.emptied_at.clear();
+        self.ttl.reset();
     }
 
     #[inline]
@@ -220,7 +214,7 @@ impl Descriptor {
     }
 
     #[inline(never)]
-    pub(super) fn look_up_kind(&self, fd: c_int) -> Option<Kind> {
+    fn look_up_kind(&self, fd: c_int) -> Option<Kind> {
         let status = query::status(fd)?;
         let kind = Kind::of(status.st_mode, libc::major(status.st_rdev));
         self.set_kinds(kind);
@@ -244,41 +238,5 @@ impl Descriptor {
     pub(super) fn set_timeout(&self, direction: Direction, timeout: Duration) {
         self.timeouts[direction as usize].store(timeout.as_nanos().try_into().unwrap_or(0), Relaxed);
         self.learn(Facts::timeout(direction));
-    }
-
-    /// Notes that a read which began at this count of events stopped short, or left nothing according to io_uring.
-    ///
-    /// That proves it empty only on TCP, which stops short otherwise only at urgent data or at the end, and the poller
-    /// tells us of those. A pipe also stops at the end of a packet, a Unix socket at passed descriptors, and the kernel's
-    /// TLS at a record.
-    #[inline]
-    pub(super) fn note_emptied(&self, fd: c_int, events: u32) {
-        let known = self.known();
-        if known.contains(Facts::DRAINS) {
-            self.emptied_at.store(u64::from(events) + 1, Relaxed);
-        } else if known.contains(Facts::REGISTERED) && !known.contains(Facts::ASKED_IF_DRAINS) && events > 1 {
-            // Not at the first event, since many connections see only one.
-            self.ask_if_drains(fd);
-        }
-    }
-
-    #[inline(never)]
-    fn ask_if_drains(&self, fd: c_int) {
-        self.learn(Facts::ASKED_IF_DRAINS);
-        if self.known_class() == Some(Class::Tcp) && !query::has_upper_layer(fd) {
-            self.learn(Facts::DRAINS);
-        }
-    }
-
-    /// A protocol such as the kernel's TLS has been put on top of it.
-    pub(super) fn note_upper_layer(&self) {
-        self.forget(Facts::ASKED_IF_DRAINS | Facts::DRAINS);
-        self.emptied_at.store(0, Relaxed);
-    }
-
-    /// Whether anything that there is to read has an event still on its way, so that a reader can park without trying.
-    #[inline]
-    pub(super) fn is_empty_at(&self, events: u32) -> bool {
-        self.emptied_at.load(Relaxed) == u64::from(events) + 1 && !self.watchers.has_seen_more_than_data()
     }
 }

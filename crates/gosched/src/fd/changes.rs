@@ -1,9 +1,12 @@
 //! Keeping the cache up to date. The hooks report here each change that they see, on any thread.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::c_int;
 
 use super::cache::{Descriptor, Facts};
 use super::interrupt::history::{History, Origin};
+use super::policy::short_read;
 use super::{Direction, query};
 use crate::sched::{self, G, Section, as_thread, keeping_errno};
 
@@ -17,12 +20,12 @@ fn forget(fd: c_int, facts: Facts) {
 #[inline]
 pub(crate) fn closing(fd: c_int) {
     if let Some(descriptor) = Descriptor::find(fd) {
-        let was_watched = descriptor.known().contains(Facts::REGISTERED) || descriptor.watchers.any();
+        let may_have_waiters = descriptor.known().contains(Facts::REGISTERED) || descriptor.waiters.any();
         descriptor.forget_file();
         descriptor.history.clear(fd);
-        descriptor.suspicion.clear();
-        if was_watched {
-            evict_waiters(descriptor);
+        descriptor.mark_cache.clear();
+        if may_have_waiters {
+            end_waits_on(descriptor);
         }
     }
 }
@@ -31,19 +34,20 @@ pub(crate) fn closing(fd: c_int) {
 pub(super) fn opened(fd: c_int, origin: Origin) {
     if let Some(descriptor) = Descriptor::get(fd) {
         descriptor.history.clear(fd);
-        descriptor.suspicion.clear();
+        descriptor.mark_cache.clear();
         descriptor.history.set_origin(origin);
     }
 }
 
 #[inline(never)]
-fn evict_waiters(descriptor: &Descriptor) {
+fn end_waits_on(descriptor: &Descriptor) {
     // A `vfork` child shares our memory but not our descriptors. A signal handler may have interrupted the lock's holder.
     if sched::is_first_process() && !G::current().is_in_runtime() {
-        keeping_errno(|| as_thread(|| descriptor.watchers.evict(&Section::enter())));
+        keeping_errno(|| as_thread(|| descriptor.waiters.end_all_waits(&Section::enter())));
     }
 }
 
+/// `dup2` or `dup3` has returned `result`, which is passed on.
 pub(crate) fn replaced(from: c_int, result: c_int) -> c_int {
     if result != from {
         closing(result);
@@ -52,7 +56,7 @@ pub(crate) fn replaced(from: c_int, result: c_int) -> c_int {
     result
 }
 
-/// A duplicate shares the mark, and an accepted socket starts with its listener's.
+/// A duplicate shares the low-water mark, and an accepted socket starts with its listener's.
 pub(super) fn inherit_low_water_mark(from: c_int, to: c_int) {
     if Descriptor::find(from).is_some_and(|original| original.known().contains(Facts::LOW_WATER_MARK))
         && let Some(descriptor) = Descriptor::get(to)
@@ -61,6 +65,7 @@ pub(super) fn inherit_low_water_mark(from: c_int, to: c_int) {
     }
 }
 
+/// A call that duplicates `from` to a new number has returned `result`, which is passed on.
 pub(crate) fn duplicated(from: c_int, result: c_int) -> c_int {
     if result >= 0 {
         History::note_duplicate(from, result);
@@ -84,7 +89,7 @@ pub(crate) fn option_set(fd: c_int, level: c_int, name: c_int) {
     match (level, name) {
         (libc::IPPROTO_TCP, libc::TCP_ULP) => {
             if let Some(descriptor) = Descriptor::find(fd) {
-                descriptor.note_upper_layer();
+                short_read::note_upper_layer(descriptor);
             }
         }
         (libc::SOL_SOCKET, libc::SO_RCVTIMEO) => forget(fd, Facts::timeout(Direction::Read)),

@@ -5,6 +5,8 @@
 //! and protocol has rules of its own. So a kind is listed here only once `tests/io` has shown it equal to a thread. A
 //! call on any other is the real one.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::c_int;
 use std::mem::MaybeUninit;
 
@@ -41,12 +43,12 @@ impl Class {
         [Tcp, Udp, Unix, Netlink, Pipe, Terminal, Notifier, Set, OpaqueSet, Other]
     };
 
-    /// Asks the kernel, in ways that take no event from the descriptor.
+    /// Asks the kernel for the class, in ways that take no event from the descriptor.
     pub(super) fn of(fd: c_int) -> Class {
         Class::at_depth(fd, 0)
     }
 
-    /// The same, for what is known to be an epoll set.
+    /// As [`of`](Self::of), for what is known to be an epoll set.
     pub(super) fn of_set(fd: c_int) -> Class {
         Class::of_set_at_depth(fd, 0)
     }

@@ -8,7 +8,7 @@
 //!    `MSG_DONTWAIT`. Any result but `EAGAIN` is the caller's result.
 //! 3. **Should it wait?** `Call::wait` must know whether the socket is in blocking mode, what its timeout is, and
 //!    whether it is in the poller. The [`cache`] remembers those, and `Call::check` asks the kernel for what is missing.
-//!    At a socket's first wait, [`waiters::Watch::register`] adds it to the runtime's epoll set.
+//!    At a socket's first wait, [`waiters::Interest::register`] adds it to the runtime's epoll set.
 //! 4. **Parking.** [`wait::wait_for_event`] calls [`waiters::park`]. That takes the descriptor's lock and reads the count
 //!    again. If the count has moved, the goroutine goes back to step 2, so no event is lost. If not, it joins the
 //!    descriptor's list of waiters and parks, and its thread runs another goroutine.
@@ -56,6 +56,7 @@ pub(crate) mod changes;
 mod class;
 pub(crate) mod interrupt;
 mod partial;
+mod policy;
 pub(crate) mod query;
 mod retry;
 pub(crate) mod sets;
@@ -71,6 +72,7 @@ pub(crate) const fn failure(error: c_int) -> isize {
     -error as isize
 }
 
+/// What a try gives if the call would have to wait.
 pub(crate) const WOULD_BLOCK: isize = failure(libc::EAGAIN);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,6 +84,9 @@ pub(crate) enum Direction {
 impl Direction {
     /// What to ask `poll` for.
     fn event(self) -> i16 {
-        [libc::POLLIN, libc::POLLOUT][self as usize]
+        match self {
+            Direction::Read => libc::POLLIN,
+            Direction::Write => libc::POLLOUT,
+        }
     }
 }

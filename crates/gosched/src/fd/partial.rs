@@ -21,8 +21,12 @@ pub(crate) fn buffer(start: *const c_void, len: usize) -> iovec {
 /// `first` must be null or have `count` entries.
 pub(crate) unsafe fn buffers<'a>(first: *const iovec, count: usize) -> Option<&'a [iovec]> {
     let is_list = !first.is_null() && count <= libc::UIO_MAXIOV as usize;
+    if !is_list {
+        return None;
+    }
     // SAFETY: as the caller promises.
-    is_list.then(|| unsafe { std::slice::from_raw_parts(first, count) }).filter(|buffers| total(buffers) > 0)
+    let buffers = unsafe { std::slice::from_raw_parts(first, count) };
+    if total(buffers) > 0 { Some(buffers) } else { None }
 }
 
 #[inline]
@@ -49,7 +53,8 @@ pub(super) fn finish(buffers: &[iovec], first: isize, transfer: impl FnMut(&[iov
 
 #[inline(never)]
 fn finish_slowly(mut buffers: &[iovec], mut done: usize, mut transfer: impl FnMut(&[iovec]) -> isize) -> isize {
-    let (wanted, mut offset) = (total(buffers), done);
+    let wanted = total(buffers);
+    let mut offset = done;
     while done < wanted {
         while offset >= buffers[0].iov_len {
             offset -= buffers[0].iov_len;
@@ -58,7 +63,10 @@ fn finish_slowly(mut buffers: &[iovec], mut done: usize, mut transfer: impl FnMu
         let rest_of_first = [buffer(buffers[0].iov_base.wrapping_add(offset), buffers[0].iov_len - offset)];
         match transfer(if offset == 0 { buffers } else { &rest_of_first }) {
             ..=0 => break,
-            moved => (done, offset) = (done + moved as usize, offset + moved as usize),
+            moved => {
+                done += moved as usize;
+                offset += moved as usize;
+            }
         }
     }
     done as isize
@@ -70,7 +78,8 @@ fn finish_slowly(mut buffers: &[iovec], mut done: usize, mut transfer: impl FnMu
 /// The buffers must be valid for the call's direction.
 #[inline]
 pub(super) unsafe fn finish_on_socket(call: &mut Call, buffers: &[iovec], first: isize, flags: c_int) -> isize {
-    let (fd, direction) = (call.fd(), call.direction());
+    let fd = call.fd();
+    let direction = call.direction();
     // SAFETY: as the caller promises.
     let step = |rest: &[iovec], mode: Mode| unsafe {
         let flags = flags | mode.flag(libc::MSG_DONTWAIT);

@@ -29,16 +29,21 @@ pub(super) fn flags(fd: c_int) -> Option<c_int> {
 pub(crate) fn status(fd: c_int) -> Option<libc::stat> {
     let mut status = MaybeUninit::uninit();
     // SAFETY: the kernel fills it in if it succeeds.
-    unsafe { (kernel!(SYS_fstat, fd, status.as_mut_ptr()) == 0).then(|| status.assume_init()) }
+    unsafe { if kernel!(SYS_fstat, fd, status.as_mut_ptr()) == 0 { Some(status.assume_init()) } else { None } }
 }
 
 /// # Safety
 /// Any bytes must be a valid `T`.
 unsafe fn option<T>(fd: c_int, level: c_int, name: c_int) -> Option<T> {
-    let (mut value, mut len) = (MaybeUninit::<T>::zeroed(), size_of::<T>() as libc::socklen_t);
+    let mut value = MaybeUninit::<T>::zeroed();
+    let mut len = size_of::<T>() as libc::socklen_t;
     // SAFETY: the kernel writes at most `len` bytes.
     unsafe {
-        (kernel!(SYS_getsockopt, fd, level, name, value.as_mut_ptr(), &raw mut len) == 0).then(|| value.assume_init())
+        if kernel!(SYS_getsockopt, fd, level, name, value.as_mut_ptr(), &raw mut len) == 0 {
+            Some(value.assume_init())
+        } else {
+            None
+        }
     }
 }
 
@@ -74,7 +79,7 @@ pub(super) fn refuses_to_send(fd: c_int) -> bool {
     unsafe { kernel!(SYS_sendto, fd, 0, 0, libc::MSG_DONTWAIT | libc::MSG_NOSIGNAL) == failure(libc::EPIPE) }
 }
 
-/// Zero if there is none.
+/// A socket's timeout, or zero if it has none.
 pub(super) fn timeout(fd: c_int, direction: Direction) -> Duration {
     // SAFETY: it is two integers.
     let time =
@@ -94,7 +99,7 @@ fn terminal_settings(fd: c_int) -> Option<libc::termios> {
     // SAFETY: zero is valid for it, and the kernel's structure is a prefix of libc's.
     unsafe {
         let mut settings = std::mem::zeroed::<libc::termios>();
-        (kernel!(SYS_ioctl, fd, libc::TCGETS, &raw mut settings) == 0).then_some(settings)
+        if kernel!(SYS_ioctl, fd, libc::TCGETS, &raw mut settings) == 0 { Some(settings) } else { None }
     }
 }
 

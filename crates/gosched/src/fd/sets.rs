@@ -34,8 +34,8 @@ pub(crate) unsafe fn add_member(set: c_int, member: c_int, event: *mut c_void) -
 
 /// The numbers under which hooks have waited for the set. Tokio, for one, waits on one and adds through a duplicate.
 fn awaited_numbers(set: c_int) -> impl Iterator<Item = (c_int, &'static Descriptor)> {
-    let twin = Descriptor::find(set).and_then(|descriptor| descriptor.history.twin());
-    let numbers = std::iter::once(set).chain(twin).filter_map(|fd| Some((fd, Descriptor::find(fd)?)));
+    let duplicate = Descriptor::find(set).and_then(|descriptor| descriptor.history.duplicate());
+    let numbers = std::iter::once(set).chain(duplicate).filter_map(|fd| Some((fd, Descriptor::find(fd)?)));
     numbers.filter(|(_, descriptor)| descriptor.known_class() == Some(Class::Set))
 }
 

@@ -1,4 +1,4 @@
-//! Parking until the poller has news of a descriptor.
+//! Parking until the poller has an event for a descriptor.
 //!
 //! Registration is edge-triggered, and lasts until the file is closed. Each event adds one to the descriptor's count. A
 //! caller reads the count, tries its system call, and parks only if the count, read again under the lock, has not
@@ -18,7 +18,8 @@ use rustix::io::Errno;
 use super::Direction;
 use super::cache::{Descriptor, Facts};
 use super::class::Class;
-use crate::context::Bell;
+use super::policy::Used;
+use crate::context::CancelFlag;
 use crate::sched::keeping_errno;
 use crate::sched::netpoll::batch::Reader;
 use crate::sched::{G, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, registry};
@@ -35,53 +36,51 @@ const MORE_THAN_DATA: EventFlags = TROUBLE.union(EventFlags::RDHUP).union(EventF
 
 /// A receive that the poller may make for a reader, as long as the number names the same file.
 #[derive(Clone, Copy)]
-pub(super) struct Order {
+struct PollerRead {
     transfer: Ref<Transfer>,
     generation: u32,
 }
 
-impl Order {
-    /// # Safety
-    /// The transfer and its buffer must stay valid until every wait that has this order has ended.
-    #[inline]
-    pub(super) unsafe fn new(transfer: &Transfer, generation: u32) -> Order {
-        // SAFETY: as the caller promises.
-        Order { transfer: unsafe { Ref::new(transfer.into()) }, generation }
-    }
-}
-
-struct Sleeper {
+/// What a parked caller leaves in its list.
+struct WaitData {
     wants: EventFlags,
-    order: Option<Order>,
+    poller_read: Option<PollerRead>,
     /// The count of closings when it began to wait.
     closings: u32,
 }
 
 struct State {
-    takers: WaitList<Sleeper>,
-    others: WaitList<Sleeper>,
+    /// Those that are woken [one at a time](Wake::OneAtATime).
+    exclusive: WaitList<WaitData>,
+    /// Those that are woken [together](Wake::Together).
+    shared: WaitList<WaitData>,
 }
 
-/// Who waits for one descriptor. All zeros is nobody. All the atomics but `closings` change only under the lock.
-pub(super) struct Watchers {
+/// Who waits for one descriptor. All zeros is nobody.
+///
+/// Whoever closes the descriptor writes `closings`. The other atomics are written only by the holder of the lock.
+pub(super) struct Waiters {
     state: Lock<State>,
+    /// Counts the events.
     events: AtomicU32,
     /// The events that it is registered for. A reader does not want to hear each time that there is room to write.
-    interest: AtomicU32,
+    registered_for: AtomicU32,
     /// The runtime in whose poller it was last registered. It may be in others' too, and an event from any will do.
     runtime: AtomicU32,
     /// Counts the files that have had this number. One that lives on under another still sends events.
     generation: AtomicU32,
     /// Counts the times that a hook saw it closed, for those who were waiting or had been woken and had yet to run.
     closings: AtomicU32,
+    /// Whether either list has a waiter.
     any: AtomicBool,
+    /// Whether there has been an event of [`MORE_THAN_DATA`].
     more_than_data: AtomicBool,
 }
 
-impl Watchers {
+impl Waiters {
     #[inline]
     pub(super) fn events(&self) -> u32 {
-        // Pairs with the release in `announce`.
+        // Pairs with the release in `record_event`.
         self.events.load(Acquire)
     }
 
@@ -98,14 +97,15 @@ impl Watchers {
 
     #[inline]
     fn note_who_waits(&self, state: &State) {
-        self.any.store(!state.takers.is_empty() || !state.others.is_empty(), Relaxed);
+        self.any.store(!state.exclusive.is_empty() || !state.shared.is_empty(), Relaxed);
     }
 
-    /// Counts an event and wakes those that it concerns, unless it is for a generation that has gone. A reader with an
-    /// order for that generation is returned instead.
+    /// Counts an event and wakes those that it concerns, unless it is for a generation that has gone. A reader that has
+    /// offered its read for that generation is not woken but returned, for the poller to read for and wake.
     #[inline]
-    fn announce(&self, section: &Section, generation: Option<u32>, flags: EventFlags) -> Option<Reader> {
-        let (mut state, mut wakeups) = (self.state.lock(section), Wakeups::new());
+    fn record_event(&self, section: &Section, generation: Option<u32>, flags: EventFlags) -> Option<Reader> {
+        let mut state = self.state.lock(section);
+        let mut wakeups = Wakeups::new();
         if generation.is_some_and(|generation| generation != self.generation.load(Relaxed)) {
             return None;
         }
@@ -116,37 +116,38 @@ impl Watchers {
         self.events.store(self.events.load(Relaxed).wrapping_add(1), Release);
         let mut reader = None;
         if flags.intersects(EventFlags::IN | MORE_THAN_DATA)
-            && let Some((wakeup, sleeper)) = state.takers.claim_first()
+            && let Some((wakeup, data)) = state.exclusive.claim_first()
         {
             // SAFETY: a claimed waiter's data stays put until it is woken.
-            match unsafe { sleeper.as_ref() }.order.filter(|order| Some(order.generation) == generation) {
-                // SAFETY: as promised to `Order::new`.
-                Some(order) => reader = Some(unsafe { Reader::new(wakeup, order.transfer) }),
+            match unsafe { data.as_ref() }.poller_read.filter(|read| Some(read.generation) == generation) {
+                // SAFETY: as promised to `Interest::offer_read`.
+                Some(read) => reader = Some(unsafe { Reader::new(wakeup, read.transfer) }),
                 None => wakeups.push(wakeup),
             }
         }
-        state.others.claim_many(usize::MAX, &mut wakeups, |_, sleeper| flags.intersects(sleeper.wants | TROUBLE));
+        state.shared.claim_many(usize::MAX, &mut wakeups, |_, data| flags.intersects(data.wants | TROUBLE));
         self.note_who_waits(&state);
         drop(state);
         wakeups.wake(section);
         reader
     }
 
-    /// Has the next in line try its call.
+    /// Wakes the next caller that waits in this direction, to try its call.
     #[cold]
-    pub(super) fn pass_on(&self, direction: Direction) {
+    pub(super) fn wake_next(&self, direction: Direction) {
         let flags = EventFlags::from_bits_retain(direction.event() as u32);
-        keeping_errno(|| self.announce(&Section::enter(), None, flags));
+        keeping_errno(|| self.record_event(&Section::enter(), None, flags));
     }
 
     /// Ends every wait, because the file is being closed. One at a time, so as not to allocate.
-    pub(super) fn evict(&self, section: &Section) {
+    pub(super) fn end_all_waits(&self, section: &Section) {
         // It guards no memory. A wake-up below carries it to a waiter, and one that is already running is in a race.
         self.closings.fetch_add(1, Relaxed);
         loop {
             let mut state = self.state.lock(section);
-            let Some((wakeup, _)) = state.takers.claim_first().or_else(|| state.others.claim_first()) else {
-                return self.note_who_waits(&state);
+            let Some((wakeup, _)) = state.exclusive.claim_first().or_else(|| state.shared.claim_first()) else {
+                self.note_who_waits(&state);
+                return;
             };
             drop(state);
             wakeup.wake(section);
@@ -154,8 +155,9 @@ impl Watchers {
     }
 }
 
+/// The poller calls this for each event. The token holds the generation above the number.
 fn on_event(section: &Section, token: u64, flags: EventFlags) -> Option<Reader> {
-    Descriptor::find(token as c_int)?.watchers.announce(section, Some((token >> 32) as u32), flags)
+    Descriptor::find(token as c_int)?.waiters.record_event(section, Some((token >> 32) as u32), flags)
 }
 
 /// Takes a descriptor out of every poller, and has those that wait for it register it again.
@@ -165,75 +167,132 @@ pub(super) fn unregister(fd: c_int, descriptor: &Descriptor) {
         // SAFETY: it is not negative, and the kernel checks that it is open.
         scheduler.poller.remove(unsafe { BorrowedFd::borrow_raw(fd) });
     }
-    descriptor.watchers.evict(&Section::enter());
+    descriptor.waiters.end_all_waits(&Section::enter());
 }
 
-/// A descriptor cannot be watched: it is of no class that parks, or is not open, or the process is at one of the
-/// kernel's limits.
-pub(super) struct Unwatchable;
+/// A descriptor cannot be put in the poller: it is of no class that parks, or is not open, or the process is at one of
+/// the kernel's limits.
+pub(super) struct CannotPark;
 
 /// How a wait ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum News {
+pub(super) enum WaitEnd {
+    /// Another try is worth making.
     Event,
     Deadline,
     Closed,
 }
 
+/// How an event wakes the callers that wait for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wake {
+    /// For callers that take what they wait for. Each that gets something wakes the next.
+    OneAtATime,
+    Together,
+}
+
+/// What registering a descriptor found.
+#[derive(PartialEq, Eq)]
+enum Registered {
+    Normally,
+    /// The number names another file than last time, and some callers still wait under it.
+    OverOldWaiters,
+}
+
+/// What came of asking to join a descriptor's waiters.
+#[derive(PartialEq, Eq)]
+enum Join {
+    Joined,
+    /// There has been an event since the caller's last try.
+    MissedEvent,
+}
+
 /// One caller's interest in one descriptor.
-pub(super) struct Watch {
-    pub(super) descriptor: &'static Descriptor,
-    pub(super) fd: c_int,
+pub(super) struct Interest {
+    descriptor: &'static Descriptor,
+    fd: c_int,
     wants: EventFlags,
     /// The count of events before the caller's last try.
     pub(super) seen: u32,
-    /// Whether it will take what it waits for, and so pass the event on.
-    pub(super) takes: bool,
-    pub(super) order: Option<Order>,
+    wake: Wake,
+    pub(super) used: Used,
+    poller_read: Option<PollerRead>,
 }
 
-impl Watch {
+impl Interest {
     /// `events` are poll(2)'s. None for a number that is out of range.
     #[inline]
-    pub(super) fn new(fd: c_int, events: i16, takes: bool) -> Option<Watch> {
+    pub(super) fn new(fd: c_int, events: i16, wake: Wake) -> Option<Interest> {
         let wants = EventFlags::from_bits_retain(events as u16 as u32);
-        Some(Watch { descriptor: Descriptor::get(fd)?, fd, wants, seen: 0, takes, order: None })
+        let descriptor = Descriptor::get(fd)?;
+        Some(Interest { descriptor, fd, wants, seen: 0, wake, used: Used::default(), poller_read: None })
+    }
+
+    #[inline]
+    pub(super) fn fd(&self) -> c_int {
+        self.fd
+    }
+
+    #[inline]
+    pub(super) fn descriptor(&self) -> &'static Descriptor {
+        self.descriptor
+    }
+
+    #[inline]
+    pub(super) fn is_exclusive(&self) -> bool {
+        self.wake == Wake::OneAtATime
+    }
+
+    /// Lets the poller make this receive when it wakes the caller.
+    ///
+    /// # Safety
+    /// The transfer and its buffer must stay valid until [`withdraw_read`](Self::withdraw_read).
+    #[inline]
+    pub(super) unsafe fn offer_read(&mut self, transfer: &Transfer) {
+        // SAFETY: as the caller promises.
+        let transfer = unsafe { Ref::new(transfer.into()) };
+        self.poller_read = Some(PollerRead { transfer, generation: self.generation() });
+    }
+
+    #[inline]
+    pub(super) fn withdraw_read(&mut self) {
+        self.poller_read = None;
     }
 
     pub(super) fn events(&self) -> i16 {
         self.wants.bits() as i16
     }
 
-    /// Comes before each try.
+    /// Reads the count of events. It must be called before each try.
     #[inline]
-    pub(super) fn look(&mut self) {
-        self.seen = self.descriptor.watchers.events();
+    pub(super) fn note_event_count(&mut self) {
+        self.seen = self.descriptor.waiters.events();
     }
 
     /// Whether, as far as the cache knows, the caller's runtime will hear of its events.
     #[inline]
     pub(super) fn seems_registered(&self) -> bool {
-        let watchers = &self.descriptor.watchers;
+        let waiters = &self.descriptor.waiters;
         self.descriptor.known().contains(Facts::REGISTERED)
-            && Some(watchers.runtime.load(Relaxed)) == G::current().scheduler().map(|scheduler| scheduler.number())
-            && self.wants.bits() & !watchers.interest.load(Relaxed) == 0
+            && Some(waiters.runtime.load(Relaxed)) == G::current().scheduler().map(|scheduler| scheduler.number())
+            && self.wants.bits() & !waiters.registered_for.load(Relaxed) == 0
     }
 
-    /// Makes sure that it will. If the descriptor is ready already, an event follows.
+    /// Makes sure that the caller's runtime will hear of the events. If the descriptor is ready already, an event follows.
     #[inline(never)]
-    pub(super) fn register(&self) -> Result<(), Unwatchable> {
+    pub(super) fn register(&self) -> Result<(), CannotPark> {
         if !self.parks() {
-            return Err(Unwatchable);
+            return Err(CannotPark);
         }
         if !G::current().can_park() {
             // A thread does its own polling.
             return Ok(());
         }
-        self.enter_in_poller().map_err(|_| Unwatchable)?;
+        self.add_to_poller().map_err(|_| CannotPark)?;
         // The number may have turned out to name another file.
         if !self.parks() {
             keeping_errno(|| unregister(self.fd, self.descriptor));
-            return Err(Unwatchable);
+            return Err(CannotPark);
         }
         Ok(())
     }
@@ -247,148 +306,171 @@ impl Watch {
         class.parks(self.events())
     }
 
-    fn enter_in_poller(&self) -> rustix::io::Result<()> {
+    fn add_to_poller(&self) -> rustix::io::Result<()> {
         keeping_errno(|| {
-            let (section, watchers) = (Section::enter(), &self.descriptor.watchers);
+            let section = Section::enter();
+            let waiters = &self.descriptor.waiters;
             let scheduler = G::current().scheduler().ok_or(Errno::INVAL)?;
             let poller = scheduler.poller.open(&section, on_event)?;
-            let state = watchers.state.lock(&section);
-            let replaced = self.enter_in(poller, &state, scheduler.number())?;
+            let state = waiters.state.lock(&section);
+            let registered = self.add_to_set(poller, &state, scheduler.number())?;
             drop(state);
-            if replaced {
-                // Those that are still here have yet to check their own beliefs, or wait for a file that has gone.
-                watchers.announce(&section, None, EventFlags::all() - MORE_THAN_DATA);
+            if registered == Registered::OverOldWaiters {
+                // Those that are still here have yet to check what the cache told them, or wait for a file that has gone.
+                waiters.record_event(&section, None, EventFlags::all() - MORE_THAN_DATA);
             }
             self.descriptor.learn(Facts::REGISTERED);
             Ok(())
         })
     }
 
-    /// Says whether the number turned out to name another file than last time.
-    fn enter_in(&self, poller: BorrowedFd<'_>, _locked: &State, runtime: u32) -> rustix::io::Result<bool> {
-        let watchers = &self.descriptor.watchers;
+    /// Adds the descriptor to an epoll set, or renews it there. The caller holds the lock.
+    fn add_to_set(&self, poller: BorrowedFd<'_>, _locked: &State, runtime: u32) -> rustix::io::Result<Registered> {
+        let waiters = &self.descriptor.waiters;
         // SAFETY: it is not negative, and the kernel checks that it is open.
         let fd = unsafe { BorrowedFd::borrow_raw(self.fd) };
         let token = |generation: u32| EventData::new_u64(u64::from(generation) << 32 | self.fd as u64);
         let own = self.wants | MORE_THAN_DATA | EventFlags::ET;
-        let both = own | EventFlags::from_bits_retain(watchers.interest.load(Relaxed));
+        let both = own | EventFlags::from_bits_retain(waiters.registered_for.load(Relaxed));
         let renew = || epoll::modify(poller, fd, token(self.generation()), both);
-        let was_here = watchers.runtime.load(Relaxed) == runtime;
+        let was_here = waiters.runtime.load(Relaxed) == runtime;
         let expected = was_here && self.descriptor.known().contains(Facts::REGISTERED);
         if expected && renew().is_ok() {
-            watchers.interest.store(both.bits(), Relaxed);
-            return Ok(false);
+            waiters.registered_for.store(both.bits(), Relaxed);
+            return Ok(Registered::Normally);
         }
         // Only a poller that had the old file can tell that this is a new one.
         let generation = self.generation().wrapping_add(was_here.into());
-        let interest = if was_here && !watchers.any() { own } else { both };
-        let is_new = match epoll::add(poller, fd, token(generation), interest) {
+        let events = if was_here && !waiters.any() { own } else { both };
+        let is_new = match epoll::add(poller, fd, token(generation), events) {
             Err(Errno::EXIST) => renew().map(|()| false)?,
             added => added.map(|()| true)?,
         };
-        watchers.runtime.store(runtime, Relaxed);
-        watchers.interest.store(if is_new { interest } else { both }.bits(), Relaxed);
+        waiters.runtime.store(runtime, Relaxed);
+        waiters.registered_for.store(if is_new { events } else { both }.bits(), Relaxed);
         if is_new && was_here {
-            watchers.generation.store(generation, Relaxed);
-            watchers.more_than_data.store(false, Relaxed);
+            waiters.generation.store(generation, Relaxed);
+            waiters.more_than_data.store(false, Relaxed);
         }
         if is_new && expected {
             self.descriptor.forget_file();
         }
-        Ok(is_new && was_here && watchers.any())
+        Ok(if is_new && was_here && waiters.any() { Registered::OverOldWaiters } else { Registered::Normally })
     }
 
-    /// Which file the number names, of those that have been watched.
+    /// Which file the number names, of those that have been registered.
     #[inline]
     pub(super) fn generation(&self) -> u32 {
-        self.descriptor.watchers.generation.load(Relaxed)
+        self.descriptor.waiters.generation.load(Relaxed)
     }
 
     #[inline]
-    fn node(&self, waiter: &Waiter, index: usize) -> WaitNode<Sleeper> {
-        WaitNode::new(waiter, index as u32, Sleeper { wants: self.wants, order: self.order, closings: self.closings() })
+    fn node(&self, waiter: &Waiter, index: usize) -> WaitNode<WaitData> {
+        WaitNode::new(
+            waiter,
+            index as u32,
+            WaitData { wants: self.wants, poller_read: self.poller_read, closings: self.closings() },
+        )
     }
 
     #[inline]
     fn closings(&self) -> u32 {
-        self.descriptor.watchers.closings.load(Relaxed)
+        self.descriptor.waiters.closings.load(Relaxed)
     }
 
     #[inline]
-    fn list<'a>(&self, state: &'a mut State) -> &'a mut WaitList<Sleeper> {
-        if self.takes { &mut state.takers } else { &mut state.others }
+    fn list<'a>(&self, state: &'a mut State) -> &'a mut WaitList<WaitData> {
+        if self.is_exclusive() { &mut state.exclusive } else { &mut state.shared }
     }
 
-    /// Joins the waiters, unless there has been an event since the caller looked.
+    /// Joins the waiters, unless there has been an event since the caller's last try.
     ///
     /// # Safety
     /// The node must be new, and stay put until it has been woken through or given to `leave`.
     #[inline]
-    unsafe fn join(&self, section: &Section, node: &WaitNode<Sleeper>) -> bool {
-        let watchers = &self.descriptor.watchers;
-        let mut state = watchers.state.lock(section);
-        let is_quiet = watchers.events.load(Relaxed) == self.seen;
-        if is_quiet {
-            // SAFETY: as the caller promises.
-            unsafe { self.list(&mut state).push_back(node) };
-            watchers.any.store(true, Relaxed);
+    unsafe fn join(&self, section: &Section, node: &WaitNode<WaitData>) -> Join {
+        let waiters = &self.descriptor.waiters;
+        let mut state = waiters.state.lock(section);
+        if waiters.events.load(Relaxed) != self.seen {
+            return Join::MissedEvent;
         }
-        is_quiet
+        // SAFETY: as the caller promises.
+        unsafe { self.list(&mut state).push_back(node) };
+        waiters.any.store(true, Relaxed);
+        drop(state);
+        self.used.count(section);
+        Join::Joined
     }
 
     /// # Safety
-    /// The node must have joined this watch or none.
-    unsafe fn leave(&self, section: &Section, node: &WaitNode<Sleeper>) {
-        let mut state = self.descriptor.watchers.state.lock(section);
+    /// The node must have joined this interest or none.
+    unsafe fn leave(&self, section: &Section, node: &WaitNode<WaitData>) {
+        let mut state = self.descriptor.waiters.state.lock(section);
         // SAFETY: as the caller promises.
         unsafe { self.list(&mut state).remove(node) };
-        self.descriptor.watchers.note_who_waits(&state);
+        self.descriptor.waiters.note_who_waits(&state);
     }
 }
 
-/// Parks until any of the descriptors has had an event since it was looked at, or the bell rings.
+/// Parks until any of the descriptors has had an event since the caller's last try, or the flag is set.
 #[inline]
-pub(super) fn park(watches: &[Watch], reason: WaitReason, deadline: Time, bell: Option<&Bell>) -> News {
+pub(super) fn park(
+    interests: &[Interest],
+    reason: WaitReason,
+    deadline: Time,
+    cancel_flag: Option<&CancelFlag>,
+) -> WaitEnd {
     keeping_errno(|| {
         let section = Section::enter();
         let waiter = Waiter::new(&section, Wait::new(reason, deadline));
-        match watches {
-            [only] => park_with(&section, &waiter, watches, &[only.node(&waiter, 0)], bell),
-            _ => park_on_many(&section, &waiter, watches, bell),
+        match interests {
+            [only] => park_with(&section, &waiter, interests, &[only.node(&waiter, 0)], cancel_flag),
+            _ => park_on_many(&section, &waiter, interests, cancel_flag),
         }
     })
 }
 
 #[inline(never)]
-fn park_on_many(section: &Section, waiter: &Waiter, watches: &[Watch], bell: Option<&Bell>) -> News {
+fn park_on_many(
+    section: &Section,
+    waiter: &Waiter,
+    interests: &[Interest],
+    cancel_flag: Option<&CancelFlag>,
+) -> WaitEnd {
     let mut nodes = heap::vec();
-    nodes.extend(watches.iter().enumerate().map(|(index, watch)| watch.node(waiter, index)));
-    park_with(section, waiter, watches, &nodes, bell)
+    nodes.extend(interests.iter().enumerate().map(|(index, interest)| interest.node(waiter, index)));
+    park_with(section, waiter, interests, &nodes, cancel_flag)
 }
 
 #[inline(always)]
 fn park_with(
     section: &Section,
     waiter: &Waiter,
-    watches: &[Watch],
-    nodes: &[WaitNode<Sleeper>],
-    bell: Option<&Bell>,
-) -> News {
+    interests: &[Interest],
+    nodes: &[WaitNode<WaitData>],
+    cancel_flag: Option<&CancelFlag>,
+) -> WaitEnd {
     // SAFETY: the nodes are new, and all but the one that wakes us leave below.
-    let is_quiet = watches.iter().zip(nodes).all(|(watch, node)| unsafe { watch.join(section, node) });
-    let outcome = (is_quiet || !waiter.withdraw()).then(|| match bell {
-        None => waiter.park(section),
-        Some(bell) => bell.park(section, waiter, u32::MAX),
-    });
-    for (index, (watch, node)) in watches.iter().zip(nodes).enumerate() {
+    let has_joined_all =
+        interests.iter().zip(nodes).all(|(interest, node)| unsafe { interest.join(section, node) } == Join::Joined);
+    let outcome = if !has_joined_all && waiter.withdraw() {
+        None
+    } else if let Some(cancel_flag) = cancel_flag {
+        Some(cancel_flag.park(section, waiter, u32::MAX))
+    } else {
+        Some(waiter.park(section))
+    };
+    for (index, (interest, node)) in interests.iter().zip(nodes).enumerate() {
         if outcome != Some(Outcome::Woken(index)) {
-            // SAFETY: it is this watch's node.
-            unsafe { watch.leave(section, node) };
+            // SAFETY: it is this interest's node.
+            unsafe { interest.leave(section, node) };
         }
     }
-    match outcome {
-        _ if watches.iter().zip(nodes).any(|(watch, node)| watch.closings() != node.data.closings) => News::Closed,
-        Some(Outcome::TimedOut) => News::Deadline,
-        _ => News::Event,
+    if interests.iter().zip(nodes).any(|(interest, node)| interest.closings() != node.data.closings) {
+        WaitEnd::Closed
+    } else if outcome == Some(Outcome::TimedOut) {
+        WaitEnd::Deadline
+    } else {
+        WaitEnd::Event
     }
 }

@@ -132,7 +132,7 @@ fn wants_a_thread() -> bool {
         return false;
     }
     let g = G::current();
-    g.can_park() || (Interrupt::current().is_some() && !g.is_in_runtime())
+    g.can_park() || (Interrupt::is_active() && !g.is_in_runtime())
 }
 
 /// Whether the caller has a locale of its own, on which the conversion of international names would depend.

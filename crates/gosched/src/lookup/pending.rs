@@ -39,19 +39,23 @@ impl Lookup {
     /// Waits for the answer and for when its call began, or for the caller's context to end.
     pub(super) fn wait(&self) -> Result<(Arc<Answer>, Time), Unanswered> {
         loop {
-            let result = self.state.lock(&Section::enter()).result.clone();
-            if let Some(result) = result {
+            if let Some(result) = self.result() {
                 return Ok(result);
             }
             check_context()?;
-            self.park();
+            Interrupt::with_current(|interrupt| self.park(interrupt));
         }
     }
 
-    fn park(&self) {
-        let interrupt = Interrupt::current();
-        let deadline = interrupt.as_deref().map_or(Time::NEVER, Interrupt::deadline);
-        let bell = interrupt.as_deref().map(Interrupt::bell);
+    fn result(&self) -> Option<(Arc<Answer>, Time)> {
+        let section = Section::enter();
+        let state = self.state.lock(&section);
+        state.result.clone()
+    }
+
+    fn park(&self, interrupt: Option<&Interrupt>) {
+        let deadline = interrupt.map_or(Time::NEVER, Interrupt::deadline);
+        let cancel_flag = interrupt.map(Interrupt::cancel_flag);
         let section = Section::enter();
         let mut state = self.state.lock(&section);
         if state.result.is_some() {
@@ -62,18 +66,19 @@ impl Lookup {
         // SAFETY: the node is new, and is removed below.
         unsafe { state.waiters.push_back(&node) };
         drop(state);
-        match bell {
-            Some(bell) => bell.park(&section, &waiter, 0),
+        match cancel_flag {
+            Some(cancel_flag) => cancel_flag.park(&section, &waiter, 0),
             None => waiter.park(&section),
         };
+        let mut state = self.state.lock(&section);
         // SAFETY: this is the list that the node went into.
-        unsafe { self.state.lock(&section).waiters.remove(&node) };
+        unsafe { state.waiters.remove(&node) };
     }
 }
 
 /// Fails if the caller is under a context that has ended.
 pub(super) fn check_context() -> Result<(), Unanswered> {
-    match Interrupt::current().and_then(|interrupt| interrupt.error()) {
+    match Interrupt::with_current(|interrupt| interrupt?.error()) {
         Some(error) => Err(Unanswered::Interrupted(error.errno())),
         None => Ok(()),
     }

@@ -36,11 +36,11 @@ impl QueueId {
     }
 }
 
-/// It exists for as long as it has a thread.
+/// The lookups that wait for one set of threads. It exists for as long as it has a thread.
 #[derive(Default)]
 struct Queue {
     threads: usize,
-    /// By ticket, so oldest first.
+    /// By serial number, so oldest first.
     waiting: BTreeMap<u64, Arc<Lookup>>,
 }
 
@@ -48,7 +48,7 @@ struct Queue {
 struct Entry {
     lookup: Arc<Lookup>,
     queue: QueueId,
-    ticket: u64,
+    serial: u64,
     callers: usize,
     /// Whether it replaced one that all its callers had left.
     is_second_try: bool,
@@ -58,7 +58,7 @@ struct Entry {
 struct Table {
     entries: HashMap<Arc<Request>, Entry>,
     queues: HashMap<QueueId, Queue>,
-    last_ticket: u64,
+    last_serial: u64,
 }
 
 /// Locks the calling process's table. A forked child makes a new one, as its parent's threads did not come along.
@@ -125,7 +125,9 @@ fn serve(queue: QueueId) {
     // In a forked child, glibc gives a new thread the resolver of one of the parent's, open socket and all.
     resolver::forget_settings();
     loop {
-        let Some(lookup) = lock().take_next(queue) else { return };
+        let mut table = lock();
+        let Some(lookup) = table.take_next(queue) else { return };
+        drop(table);
         let began = Time::now();
         let answer = lookup.request.answer();
         // First, so that nobody who comes after a caller has returned gets this answer.
@@ -162,14 +164,14 @@ impl Table {
         if threads == 0 {
             return None;
         }
-        self.last_ticket += 1;
-        let ticket = self.last_ticket;
+        self.last_serial += 1;
+        let serial = self.last_serial;
         let lookup = Arc::new(Lookup::new(request.clone()));
         let joined = self.queues.entry(queue).or_default();
         joined.threads = threads;
-        joined.waiting.insert(ticket, lookup.clone());
+        joined.waiting.insert(serial, lookup.clone());
         let is_second_try = self.entries.contains_key(request);
-        let entry = Entry { lookup: lookup.clone(), queue, ticket, callers: 1, is_second_try };
+        let entry = Entry { lookup: lookup.clone(), queue, serial, callers: 1, is_second_try };
         self.entries.insert(request.clone(), entry);
         Some(Share(lookup))
     }
@@ -194,8 +196,8 @@ impl Table {
         if entry.callers > 0 {
             return;
         }
-        let Entry { queue, ticket, .. } = *entry;
-        let unstarted = self.queues.get_mut(&queue).and_then(|queue| queue.waiting.remove(&ticket));
+        let Entry { queue, serial, .. } = *entry;
+        let unstarted = self.queues.get_mut(&queue).and_then(|queue| queue.waiting.remove(&serial));
         if unstarted.is_some() {
             self.remove(lookup);
         }

@@ -6,7 +6,7 @@ use std::ffi::c_int;
 
 use libc::{sockaddr, socklen_t};
 
-use super::accept_lock::accept_in_turn;
+use super::accept_lock::accept_under_lock;
 use crate::context::Interrupt;
 use crate::fd::cache::{Descriptor, Facts, Kind};
 use crate::fd::class::Class;
@@ -22,9 +22,9 @@ pub(crate) unsafe fn accept_one(fd: c_int, peer: *mut sockaddr, len: *mut sockle
     // SAFETY: they are the caller's arguments.
     let accept = || unsafe { kernel!(SYS_accept4, fd, peer, len, flags) };
     let mut call = Call::new(fd, Direction::Read)?;
-    let may_have_rivals = call.descriptor().history.is_duplicated() || Interrupt::current().is_some();
+    let may_be_shared = call.descriptor().history.is_duplicated() || Interrupt::is_active();
     let new = call.polled_by_mode(is_refused, |mode| {
-        if mode == Mode::Try && may_have_rivals && !is_refused() { accept_in_turn(fd, accept) } else { accept() }
+        if mode == Mode::Try && may_be_shared && !is_refused() { accept_under_lock(fd, accept) } else { accept() }
     });
     if let Some(descriptor) = Descriptor::get(new as c_int) {
         descriptor.forget_file();
@@ -56,10 +56,10 @@ pub(crate) unsafe fn connect_to(fd: c_int, peer: *const sockaddr, len: socklen_t
     match class {
         Class::Tcp => {}
         // It waits only while the listener's queue is full, and nothing tells us when that no longer is.
-        Class::Unix => return Some(call.unannounced(true).run(connect)),
+        Class::Unix => return Some(call.may_lack_event(true).run(connect)),
         Class::Udp | Class::Netlink => return None,
-        // The blocking call would be deaf to the caller's context.
-        _ if Interrupt::current().is_some() => {}
+        // The blocking call would not end with the caller's context.
+        _ if Interrupt::is_active() => {}
         // SAFETY: they are the caller's arguments.
         _ => return Some(handing_off(|| unsafe { kernel!(SYS_connect, fd, peer, len) })),
     }

@@ -7,10 +7,10 @@ use std::time::Duration;
 
 use libc::{WNOHANG, id_t, idtype_t, pid_t, pthread_t, rusage, siginfo_t};
 
-use crate::context::Hidden;
+use crate::context::InternalFd;
 use crate::fd::class::Class;
-use crate::fd::retry::Gaps;
-use crate::fd::waiters::{self, Watch};
+use crate::fd::wait::Intervals;
+use crate::fd::waiters::{self, Interest, Wake};
 use crate::sched::handing_off;
 use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
@@ -24,30 +24,37 @@ fn until_exit(
     if let Some(answer) = ask() {
         return answer;
     }
-    let ((pid, flags), started) = (open(), Time::now());
-    let pidfd = Hidden::open(|| {
+    let (pid, flags) = open();
+    let started = Time::now();
+    let pidfd = InternalFd::open(|| {
         // SAFETY: the call touches no memory, and a descriptor that it returns is ours.
         unsafe {
             let fd = kernel!(SYS_pidfd_open, pid, flags) as c_int;
-            (fd >= 0).then(|| OwnedFd::from_raw_fd(fd))
+            if fd >= 0 { Some(OwnedFd::from_raw_fd(fd)) } else { None }
         }
     });
-    let watch = pidfd.as_ref().and_then(|pidfd| Watch::new(pidfd.as_fd().as_raw_fd(), libc::POLLIN, false));
-    if let Some(watch) = &watch {
-        watch.descriptor.set_class(Class::Notifier);
-    }
-    let mut watch = watch.filter(|watch| watch.register().is_ok());
+    let mut interest = pidfd.as_ref().and_then(register);
+    let intervals = if interest.is_some() { Intervals::RARE_ENDING } else { WITHOUT_PIDFD };
     loop {
-        watch.iter_mut().for_each(Watch::look);
+        if let Some(interest) = &mut interest {
+            interest.note_event_count();
+        }
         if let Some(answer) = ask() {
             return answer;
         }
-        let gaps = if watch.is_some() { Gaps::RARE_ENDING } else { WITHOUT_PIDFD };
-        waiters::park(watch.as_slice(), reason, gaps.next_look(started, Time::now()), None);
+        waiters::park(interest.as_slice(), reason, intervals.next_check(started, Time::now()), None);
     }
 }
 
-const WITHOUT_PIDFD: Gaps = Gaps { least: Duration::from_micros(50), most: Duration::from_millis(100) };
+/// None if the poller cannot take the pidfd.
+fn register(pidfd: &InternalFd) -> Option<Interest> {
+    let interest = Interest::new(pidfd.as_fd().as_raw_fd(), libc::POLLIN, Wake::Together)?;
+    interest.descriptor().set_class(Class::Notifier);
+    interest.register().ok()?;
+    Some(interest)
+}
+
+const WITHOUT_PIDFD: Intervals = Intervals { least: Duration::from_micros(50), most: Duration::from_millis(100) };
 
 /// A pinned goroutine has a thread to itself anyway, and may be a tracer, whose child's stops no pidfd announces.
 fn parks_for_child() -> bool {
@@ -98,6 +105,9 @@ pub(crate) unsafe fn join_thread(thread: pthread_t, value: *mut *mut c_void) -> 
         };
         let ask =
             || Some(libc::pthread_tryjoin_np(thread, value)).filter(|&error| error != libc::EBUSY).map(|e| e as isize);
-        (G::current().can_park() && thread != libc::pthread_self()).then(|| until_exit(WaitReason::Thread, open, ask))
+        if !G::current().can_park() || thread == libc::pthread_self() {
+            return None;
+        }
+        Some(until_exit(WaitReason::Thread, open, ask))
     }
 }

@@ -1,4 +1,4 @@
-//! `poll`, `select` and `epoll_wait`: ask without waiting, and park until any descriptor has news.
+//! `poll`, `select` and `epoll_wait`: ask without waiting, and park until any descriptor has an event.
 
 use std::ffi::{c_int, c_void};
 use std::time::Duration;
@@ -7,15 +7,14 @@ use libc::{POLLIN, POLLOUT, POLLPRI, fd_set, nfds_t, pollfd, timespec, timeval};
 
 use crate::context::Interrupt;
 use crate::fd::class::Class;
-use crate::fd::retry::Gaps;
-use crate::fd::wait::{DEAF, pause};
-use crate::fd::waiters::{News, Unwatchable, Watch};
+use crate::fd::policy::fd_cache;
+use crate::fd::wait::{Interruptible, Intervals, wait_for_event};
+use crate::fd::waiters::{CannotPark, Interest, WaitEnd, Wake};
 use crate::fd::{failure, interrupt, query};
 use crate::sched::handing_off;
 use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::heap;
-use crate::sys::pointer::Ref;
 
 /// Repeats `ask` until it gives something other than zero, or `deadline` has passed. `ask` is the real call, and takes
 /// the time until which it may block. `wanted` lists the descriptors and their events, and is called only once `ask` has
@@ -27,46 +26,57 @@ fn ask_until<I: Iterator<Item = (c_int, i16)>>(
     mut ask: impl FnMut(Time) -> isize,
 ) -> Option<isize> {
     // A context reaches these waits only through connections that its caller has written to.
-    let interrupt = Interrupt::current().filter(|interrupt| interrupt.activity().has_written());
-    if interrupt.is_none() && !G::current().can_park() {
+    let has_written =
+        Interrupt::with_current(|current| current.is_some_and(|current| current.activity().has_written()));
+    if !has_written && !G::current().can_park() {
         return None;
     }
     let first = ask(Time::ZERO);
     if first != 0 {
         return Some(first);
     }
-    let mut watches = heap::vec();
+    let mut interests = heap::vec();
     for (fd, events) in wanted().filter(|&(fd, _)| fd >= 0) {
-        watches.push(Watch::new(fd, events, false)?);
+        interests.push(Interest::new(fd, events, Wake::Together)?);
     }
-    let mut waiting = Waiting { watches, reason, deadline, interrupt };
-    Some(waiting.park(&mut ask).unwrap_or_else(|Unwatchable| waiting.block(&mut ask)))
+    let interruptible = if has_written { Interruptible::Yes } else { Interruptible::No };
+    let mut waiting = Waiting { interests, reason, deadline, interruptible };
+    Some(waiting.park(&mut ask).unwrap_or_else(|CannotPark| waiting.block(&mut ask)))
 }
 
 /// A call that has found nothing ready.
 struct Waiting {
-    watches: heap::Vec<Watch>,
+    interests: heap::Vec<Interest>,
     reason: WaitReason,
     deadline: Time,
-    /// None once its end has been acted on.
-    interrupt: Option<Ref<Interrupt>>,
+    /// It becomes `No` once the end of a context has been acted on.
+    interruptible: Interruptible,
+}
+
+/// Whether the cache is believed when it says that a descriptor is registered.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Cache {
+    Trusted,
+    Expired,
 }
 
 impl Waiting {
-    fn park(&mut self, ask: &mut impl FnMut(Time) -> isize) -> Result<isize, Unwatchable> {
-        let mut trusted_until = self.register(true)?;
+    fn park(&mut self, ask: &mut impl FnMut(Time) -> isize) -> Result<isize, CannotPark> {
+        let mut trusted_until = self.register(if fd_cache::is_on() { Cache::Trusted } else { Cache::Expired })?;
         loop {
-            self.heed_context();
-            self.watches.iter_mut().for_each(Watch::look);
+            self.check_context();
+            for interest in self.interests.iter_mut() {
+                interest.note_event_count();
+            }
             let answer = ask(Time::ZERO);
             if answer != 0 || self.deadline.has_passed() {
                 return Ok(answer);
             }
-            match pause(&self.watches, self.reason, self.deadline.min(trusted_until), self.interrupt.as_deref()) {
+            match wait_for_event(&self.interests, self.reason, self.deadline.min(trusted_until), self.interruptible) {
                 Err(error) => return Ok(failure(error)),
-                Ok(News::Event) => {}
-                Ok(News::Deadline) if self.deadline.has_passed() => {}
-                Ok(News::Deadline | News::Closed) => trusted_until = self.register(false)?,
+                Ok(WaitEnd::Event) => {}
+                Ok(WaitEnd::Deadline) if self.deadline.has_passed() => {}
+                Ok(WaitEnd::Deadline | WaitEnd::Closed) => trusted_until = self.register(Cache::Expired)?,
             }
         }
     }
@@ -75,11 +85,13 @@ impl Waiting {
     fn block(&mut self, ask: &mut impl FnMut(Time) -> isize) -> isize {
         let started = Time::now();
         loop {
-            self.heed_context();
-            let until = match self.interrupt {
-                Some(interrupt) => self.deadline.min(interrupt.deadline()).min(DEAF.next_look(started, Time::now())),
-                None => self.deadline,
-            };
+            self.check_context();
+            let mut until = self.deadline;
+            if self.interruptible == Interruptible::Yes {
+                let context_deadline =
+                    Interrupt::with_current(|current| current.map_or(Time::NEVER, Interrupt::deadline));
+                until = until.min(context_deadline).min(Intervals::CONTEXT.next_check(started, Time::now()));
+            }
             let answer = handing_off(|| ask(until));
             if answer != 0 || self.deadline.has_passed() {
                 return answer;
@@ -87,38 +99,48 @@ impl Waiting {
         }
     }
 
-    fn heed_context(&mut self) {
-        if let Some(ended) = self.interrupt.take_if(|interrupt| interrupt::has_ended(interrupt)) {
-            interrupt::end_connections_among(self.watches.iter().map(|watch| watch.fd), ended.activity());
+    /// If a context has ended, ends the connections that it reaches, which the next `ask` then reports.
+    fn check_context(&mut self) {
+        if self.interruptible == Interruptible::No {
+            return;
         }
+        Interrupt::with_current(|current| match current {
+            Some(current) if !interrupt::has_ended(current) => {}
+            Some(ended) => {
+                self.interruptible = Interruptible::No;
+                interrupt::end_connections_among(self.interests.iter().map(Interest::fd), ended.activity());
+            }
+            None => self.interruptible = Interruptible::No,
+        });
     }
 
-    /// Registers the descriptors, less those for which the caller `trusts` the cache, and says for how long it may.
-    fn register(&self, trusts: bool) -> Result<Time, Unwatchable> {
-        let mut patience = Duration::MAX;
-        for watch in self.watches.iter() {
-            if trusts && watch.seems_registered() {
-                patience = patience.min(watch.descriptor.patience());
+    /// Registers the descriptors, and returns the time at which that must be done again.
+    fn register(&mut self, cache: Cache) -> Result<Time, CannotPark> {
+        let mut ttl = Duration::MAX;
+        for interest in self.interests.iter_mut() {
+            interest.used.fd_cache = cache == Cache::Trusted && interest.seems_registered();
+            if interest.used.fd_cache {
+                ttl = ttl.min(interest.descriptor().ttl.get());
                 continue;
             }
-            if !trusts {
-                watch.descriptor.gain_patience();
+            if cache == Cache::Expired {
+                interest.descriptor().ttl.lengthen();
             }
             if self.reason == WaitReason::Epoll {
                 // The call has vouched that it is a set, whatever the number named before.
-                if !matches!(watch.descriptor.known_class(), Some(Class::Set | Class::OpaqueSet)) {
-                    watch.descriptor.set_class(Class::of_set(watch.fd));
+                if !matches!(interest.descriptor().known_class(), Some(Class::Set | Class::OpaqueSet)) {
+                    interest.descriptor().set_class(Class::of_set(interest.fd()));
                 }
             }
-            if watch.register().is_err() {
-                if watch.events() != 0 || query::file_type(watch.fd) != Some(libc::S_IFREG) {
-                    return Err(Unwatchable);
+            if interest.register().is_err() {
+                if interest.events() != 0 || query::file_type(interest.fd()) != Some(libc::S_IFREG) {
+                    return Err(CannotPark);
                 }
                 // Nothing is asked of this file, so it is enough to look now and then for an error.
-                patience = patience.min(Gaps::RARE_ENDING.least);
+                ttl = ttl.min(Intervals::RARE_ENDING.least);
             }
         }
-        Ok(Time::after(patience))
+        Ok(Time::after(ttl))
     }
 }
 
@@ -161,7 +183,10 @@ pub(crate) unsafe fn select_counting_down(
         let Some(timeout) = timeout.as_mut() else { return select_until(count, sets, Time::NEVER) };
         let seconds = Duration::from_secs(timeout.tv_sec.try_into().ok()?);
         let time = seconds.saturating_add(Duration::from_micros(timeout.tv_usec.try_into().ok()?));
-        let started = Some(Time::now()).filter(|_| !time.is_zero())?;
+        if time.is_zero() {
+            return None;
+        }
+        let started = Time::now();
         let result = select_until(count, sets, started + time)?;
         let left = time.saturating_sub(Time::now() - started);
         *timeout = timeval { tv_sec: left.as_secs() as _, tv_usec: left.subsec_micros().into() };
@@ -181,9 +206,12 @@ pub(crate) unsafe fn select_until(count: c_int, sets: [*mut fd_set; 3], deadline
         copy.extend((0..if set.is_null() { 0 } else { words }).map(|word| unsafe { *set.add(word) }));
         copy
     });
-    // SAFETY: each copy is as long as its set.
-    let restore =
-        || (0..3).for_each(|set| unsafe { sets[set].copy_from(questions[set].as_ptr(), questions[set].len()) });
+    let restore = || {
+        for (set, question) in sets.iter().zip(&questions) {
+            // SAFETY: each copy is as long as its set.
+            unsafe { set.copy_from(question.as_ptr(), question.len()) };
+        }
+    };
     let events_for = |fd: usize| {
         let asked = |set: &heap::Vec<u64>| set.get(fd / 64).is_some_and(|word| word >> (fd % 64) & 1 == 1);
         questions.iter().zip([POLLIN, POLLOUT, POLLPRI]).filter(|(set, _)| asked(set)).map(|(_, event)| event).sum()

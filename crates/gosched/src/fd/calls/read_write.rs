@@ -26,14 +26,14 @@ pub(crate) unsafe fn transfer(fd: c_int, direction: Direction, buffers: &[iovec]
     unsafe {
         match descriptor.kind(fd, direction).filter(|_| !is_empty)? {
             // Not through libc, whose wrapper spends two atomic operations on being a cancellation point.
-            Kind::File => Some(plainly(fd, direction, buffers)),
+            Kind::File => Some(as_written(fd, direction, buffers)),
             Kind::Socket => on_socket(fd, direction, buffers),
             // A plain thread is here only to be interrupted, which only sockets are.
             _ if !G::current().can_park() => None,
             _ if !descriptor.class(fd).parks(direction.event()) => {
                 // Reads of a device are mostly waits.
                 let waits = direction == Direction::Read && query::is_blocking(fd);
-                waits.then(|| handing_off(|| plainly(fd, direction, buffers)))
+                if waits { Some(handing_off(|| as_written(fd, direction, buffers))) } else { None }
             }
             kind => on_stream(fd, direction, buffers, kind),
         }
@@ -41,7 +41,7 @@ pub(crate) unsafe fn transfer(fd: c_int, direction: Direction, buffers: &[iovec]
 }
 
 #[inline]
-unsafe fn plainly(fd: c_int, direction: Direction, buffers: &[iovec]) -> isize {
+unsafe fn as_written(fd: c_int, direction: Direction, buffers: &[iovec]) -> isize {
     // SAFETY: as `transfer`'s caller promises.
     unsafe {
         match (direction, buffers) {
@@ -58,14 +58,14 @@ unsafe fn on_socket(fd: c_int, direction: Direction, buffers: &[iovec]) -> Optio
     let mut call = Call::new(fd, direction)?;
     // SAFETY: as `transfer`'s caller promises.
     unsafe {
-        let plain = if let [only] = buffers { Batchable::new(fd, direction, *only, 0) } else { None };
+        let batchable = if let [only] = buffers { Batchable::new(fd, direction, *only, 0) } else { None };
         let once = |mode: Mode| {
-            let shared = plain.as_ref().and_then(|plain| plain.attempt(mode));
+            let shared = batchable.as_ref().and_then(|batchable| batchable.attempt(mode));
             shared.unwrap_or_else(|| transfer_on_socket(fd, direction, buffers, mode.flag(libc::MSG_DONTWAIT)))
         };
         let result = match direction {
             Direction::Read if call.descriptor().known().contains(Facts::LOW_WATER_MARK) => return None,
-            Direction::Read => call.take(partial::total(buffers), plain.as_ref(), once),
+            Direction::Read => call.take(partial::total(buffers), batchable.as_ref(), once),
             Direction::Write => {
                 let first = call.run(once);
                 partial::finish_on_socket(&mut call, buffers, first, 0)
@@ -86,7 +86,9 @@ unsafe fn on_stream(fd: c_int, direction: Direction, buffers: &[iovec], mut kind
         if kind == Kind::Stream {
             // SAFETY: as `transfer`'s caller promises. An offset of -1 is the file's own.
             let system_call = |mode: Mode| unsafe {
-                let (list, count, flags) = (buffers.as_ptr(), buffers.len(), mode.flag(libc::RWF_NOWAIT));
+                let list = buffers.as_ptr();
+                let count = buffers.len();
+                let flags = mode.flag(libc::RWF_NOWAIT);
                 match direction {
                     Direction::Read => kernel!(SYS_preadv2, fd, list, count, usize::MAX, 0, flags),
                     Direction::Write => kernel!(SYS_pwritev2, fd, list, count, usize::MAX, 0, flags),
@@ -111,7 +113,8 @@ unsafe fn on_stream(fd: c_int, direction: Direction, buffers: &[iovec], mut kind
 
 /// For terminals, named pipes, and all pipes before Linux 6.4.
 unsafe fn when_ready(call: &mut Call, buffers: &[iovec]) -> isize {
-    let (fd, direction) = (call.fd(), call.direction());
+    let fd = call.fd();
+    let direction = call.direction();
     let mut piece = [buffer(std::ptr::null(), 0)];
     let mut buffers = buffers;
     // A pipe that polls as writable has room for this much, and keeps no larger write in one piece anyway.
@@ -138,13 +141,15 @@ unsafe fn when_ready(call: &mut Call, buffers: &[iovec]) -> isize {
         answer.is_some()
     };
     // SAFETY: as above.
-    call.polled(never_waits, || early.take().unwrap_or_else(|| unsafe { plainly(fd, direction, buffers) }))
+    call.polled(never_waits, || early.take().unwrap_or_else(|| unsafe { as_written(fd, direction, buffers) }))
 }
 
 /// A named pipe that has yet to have a writer reads as ended, and does not poll so. None if it would wait.
 unsafe fn read_pipe_now(fd: c_int, buffers: &[iovec]) -> Option<isize> {
     // On a descriptor that is open for writing, this call would write.
-    query::flags(fd).filter(|flags| flags & libc::O_ACCMODE == libc::O_RDONLY)?;
+    if query::flags(fd)? & libc::O_ACCMODE != libc::O_RDONLY {
+        return None;
+    }
     // SAFETY: as `transfer`'s caller promises.
     Some(unsafe { kernel!(SYS_vmsplice, fd, buffers.as_ptr(), buffers.len(), libc::SPLICE_F_NONBLOCK) })
         .filter(|&read| read >= 0)
@@ -162,5 +167,5 @@ unsafe fn write_pipe_now(fd: c_int, buffers: &[iovec]) -> Option<isize> {
     let flags = OFlags::WRONLY | OFlags::NONBLOCK | OFlags::CLOEXEC;
     let again = rustix::fs::open(path.as_c_str(), flags, rustix::fs::Mode::empty()).ok()?;
     // SAFETY: as `transfer`'s caller promises.
-    Some(unsafe { plainly(again.as_raw_fd(), Direction::Write, buffers) }).filter(|&written| written != WOULD_BLOCK)
+    Some(unsafe { as_written(again.as_raw_fd(), Direction::Write, buffers) }).filter(|&written| written != WOULD_BLOCK)
 }

@@ -31,6 +31,7 @@ fn wants_all(fd: c_int, flags: c_int, result: isize) -> bool {
     flags & MSG_WAITALL != 0 && result > 0 && query::is_stream(fd)
 }
 
+/// `recv` and `recvfrom`.
 #[inline]
 pub(crate) unsafe fn receive(
     fd: c_int,
@@ -43,13 +44,13 @@ pub(crate) unsafe fn receive(
     let mut call = receiving(fd, flags)?;
     // SAFETY: they are the caller's arguments.
     unsafe {
-        let plain = Batchable::new(fd, Direction::Read, buffer(to, len), flags).filter(|_| peer.is_null());
-        let once = |mode: Mode| {
-            (plain.as_ref().and_then(|plain| plain.attempt(mode)))
-                .unwrap_or_else(|| kernel!(SYS_recvfrom, fd, to, len, flags | mode.flag(MSG_DONTWAIT), peer, peer_len))
+        let batchable = Batchable::new(fd, Direction::Read, buffer(to, len), flags).filter(|_| peer.is_null());
+        let once = |mode: Mode| match batchable.as_ref().and_then(|batchable| batchable.attempt(mode)) {
+            Some(result) => result,
+            None => kernel!(SYS_recvfrom, fd, to, len, flags | mode.flag(MSG_DONTWAIT), peer, peer_len),
         };
         let taken = if flags & MSG_PEEK == 0 { len.min(partial::MOST_BYTES) } else { 0 };
-        let first = call.take(taken, plain.as_ref(), once);
+        let first = call.take(taken, batchable.as_ref(), once);
         Some(if wants_all(fd, flags, first) {
             finish_on_socket(&mut call, &[buffer(to, len)], first, flags)
         } else {
@@ -65,8 +66,10 @@ pub(crate) unsafe fn receive_message(fd: c_int, message: *mut msghdr, flags: c_i
         let room_for_control = message.as_ref()?.msg_controllen;
         let first = call.run(|mode| kernel!(SYS_recvmsg, fd, message, flags | mode.flag(MSG_DONTWAIT)));
         let message = &mut *message;
-        let wanted = wants_all(fd, flags, first).then(|| buffers(message.msg_iov, message.msg_iovlen));
-        let Some(buffers) = wanted.flatten() else { return Some(first) };
+        if !wants_all(fd, flags, first) {
+            return Some(first);
+        }
+        let Some(buffers) = buffers(message.msg_iov, message.msg_iovlen) else { return Some(first) };
         Some(finish(buffers, first, |rest| {
             // The kernel too stops at descriptors that were sent along.
             if message.msg_flags & libc::MSG_CTRUNC != 0 || controls(message).any(is_descriptors) {
@@ -116,9 +119,12 @@ unsafe fn can_be_split(fd: c_int, message: &msghdr) -> bool {
 }
 
 pub(crate) unsafe fn receive_messages(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> Option<isize> {
-    let mut call = receiving(fd, flags).filter(|_| flags & MSG_WAITALL == 0)?;
+    if flags & MSG_WAITALL != 0 {
+        return None;
+    }
+    let mut call = receiving(fd, flags)?;
     let least = if flags & libc::MSG_WAITFORONE == 0 { count } else { 1 };
-    Some(in_batches(least, |done| {
+    Some(repeat_until_moved(least, |done| {
         // SAFETY: they are the rest of the caller's messages.
         call.run(|mode| unsafe {
             // An error that follows some messages is left for the next call.
@@ -131,11 +137,11 @@ pub(crate) unsafe fn receive_messages(fd: c_int, messages: *mut mmsghdr, count: 
     }))
 }
 
-/// Calls `batch` with the number of messages moved so far, until that is `least` or a batch fails.
-fn in_batches(least: c_uint, mut batch: impl FnMut(c_uint) -> isize) -> isize {
+/// Calls `step` with the number of messages moved so far, until that is `least` or a step fails.
+fn repeat_until_moved(least: c_uint, mut step: impl FnMut(c_uint) -> isize) -> isize {
     let mut done = 0;
     loop {
-        match batch(done) {
+        match step(done) {
             failed @ ..=0 => return if done == 0 { failed } else { done as isize },
             moved => done += moved as c_uint,
         }
@@ -150,7 +156,10 @@ fn in_batches(least: c_uint, mut batch: impl FnMut(c_uint) -> isize) -> isize {
 #[inline]
 fn sending(fd: c_int, flags: c_int, addressed: bool) -> Option<Call> {
     let is_ours = flags & !SEND_FLAGS == 0;
-    Some(Call::new(fd, Direction::Write).filter(|_| is_ours)?.unannounced(addressed))
+    if !is_ours {
+        return None;
+    }
+    Some(Call::new(fd, Direction::Write)?.may_lack_event(addressed))
 }
 
 /// With `TCP_FASTOPEN_CONNECT`, the first send has the handshake to wait for.
@@ -159,6 +168,7 @@ fn still_connecting_would_block(result: isize) -> isize {
     if result == failure(libc::EINPROGRESS) { WOULD_BLOCK } else { result }
 }
 
+/// `send` and `sendto`.
 #[inline]
 pub(crate) unsafe fn send_to(
     fd: c_int,
@@ -171,10 +181,10 @@ pub(crate) unsafe fn send_to(
     let mut call = sending(fd, flags, !peer.is_null())?;
     // SAFETY: they are the caller's arguments.
     unsafe {
-        let plain = Batchable::new(fd, Direction::Write, buffer(from, len), flags).filter(|_| peer.is_null());
-        let once = |mode: Mode| {
-            (plain.as_ref().and_then(|plain| plain.attempt(mode)))
-                .unwrap_or_else(|| kernel!(SYS_sendto, fd, from, len, flags | mode.flag(MSG_DONTWAIT), peer, peer_len))
+        let batchable = Batchable::new(fd, Direction::Write, buffer(from, len), flags).filter(|_| peer.is_null());
+        let once = |mode: Mode| match batchable.as_ref().and_then(|batchable| batchable.attempt(mode)) {
+            Some(result) => result,
+            None => kernel!(SYS_sendto, fd, from, len, flags | mode.flag(MSG_DONTWAIT), peer, peer_len),
         };
         let first = call.run(|mode| still_connecting_would_block(once(mode)));
         Some(finish_on_socket(&mut call, &[buffer(from, len)], first, flags))
@@ -190,31 +200,41 @@ pub(crate) unsafe fn send_message(fd: c_int, message: *const msghdr, flags: c_in
         }
         let once = |mode: Mode| kernel!(SYS_sendmsg, fd, message, flags | mode.flag(MSG_DONTWAIT));
         let first = call.run(|mode| still_connecting_would_block(once(mode)));
-        Some(finish_message(&mut call, &*message, first, flags).0)
+        Some(finish_message(&mut call, &*message, first, flags).result)
     }
 }
 
-/// Sends what `first` left of a message. Returns the result, and whether that is all of it.
-unsafe fn finish_message(call: &mut Call, message: &msghdr, first: isize, flags: c_int) -> (isize, bool) {
+struct Sent {
+    result: isize,
+    /// False if only a part of the message went.
+    is_whole: bool,
+}
+
+/// Sends what `first` left of a message.
+unsafe fn finish_message(call: &mut Call, message: &msghdr, first: isize, flags: c_int) -> Sent {
     // SAFETY: the buffers can be read once the kernel has accepted them.
     unsafe {
-        let Some(buffers) = (first > 0).then(|| buffers(message.msg_iov, message.msg_iovlen)).flatten() else {
-            return (first, true);
-        };
-        let sent = finish_on_socket(call, buffers, first, flags);
-        (sent, sent as usize >= partial::total(buffers))
+        if first > 0
+            && let Some(buffers) = buffers(message.msg_iov, message.msg_iovlen)
+        {
+            let result = finish_on_socket(call, buffers, first, flags);
+            return Sent { result, is_whole: result as usize >= partial::total(buffers) };
+        }
     }
+    Sent { result: first, is_whole: true }
 }
 
 pub(crate) unsafe fn send_messages(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int) -> Option<isize> {
-    let (mut call, count, mut whole) = (sending(fd, flags, true)?, count.min(libc::UIO_MAXIOV as c_uint), true);
+    let mut call = sending(fd, flags, true)?;
+    let count = count.min(libc::UIO_MAXIOV as c_uint);
+    let mut is_whole = true;
     // SAFETY: they are the caller's messages.
     if messages.is_null() || !(0..count as usize).all(|at| unsafe { can_be_split(fd, &(*messages.add(at)).msg_hdr) }) {
         return None;
     }
     // SAFETY: they are the rest of the caller's messages, and those that the kernel has sent can be read.
-    Some(in_batches(count, |done| unsafe {
-        if !whole || done > 0 && is_broken(fd, Direction::Write) {
+    Some(repeat_until_moved(count, |done| unsafe {
+        if !is_whole || done > 0 && is_broken(fd, Direction::Write) {
             return 0;
         }
         let rest = messages.wrapping_add(done as usize);
@@ -222,9 +242,9 @@ pub(crate) unsafe fn send_messages(fd: c_int, messages: *mut mmsghdr, count: c_u
         if sent > 0 {
             // On a stream, the last may have gone in part.
             let last = &mut *rest.add(sent as usize - 1);
-            let bytes;
-            (bytes, whole) = finish_message(&mut call, &last.msg_hdr, last.msg_len as isize, flags);
-            last.msg_len = bytes as c_uint;
+            let finished = finish_message(&mut call, &last.msg_hdr, last.msg_len as isize, flags);
+            is_whole = finished.is_whole;
+            last.msg_len = finished.result as c_uint;
         }
         sent
     }))

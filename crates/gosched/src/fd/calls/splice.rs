@@ -32,7 +32,8 @@ pub(crate) fn splice_between(
     flags: c_uint,
     splice: impl Fn(usize, c_uint) -> isize,
 ) -> Option<isize> {
-    let (source, sink) = (file_type(from)?, file_type(to)?);
+    let source = file_type(from)?;
+    let sink = file_type(to)?;
     let inode = |fd| query::status(fd).map(|status| status.st_ino);
     if source == sink && inode(from) == inode(to) {
         return None;
@@ -42,7 +43,8 @@ pub(crate) fn splice_between(
         return None;
     }
     let without_waiting_for_pipes = |len| splice(len, flags | SPLICE_F_NONBLOCK);
-    let (mut reading, mut writing) = (Call::new(from, Direction::Read)?, Call::new(to, Direction::Write)?);
+    let mut reading = Call::new(from, Direction::Read)?;
+    let mut writing = Call::new(to, Direction::Write)?;
     let wait_for = |call: &mut Call| call.polled(|| false, || 0);
     loop {
         let result = match (source, sink) {
@@ -80,13 +82,17 @@ const LEAST_STEP: usize = 4096;
 
 /// Has `step` send up to `len` bytes to a blocking stream socket, for as long as there `is_more`.
 fn fill_socket(to: c_int, len: usize, is_more: impl Fn() -> bool, step: impl Fn(usize) -> isize) -> Option<isize> {
-    let mut call = Call::new(to, Direction::Write).filter(|_| query::is_stream(to) && is_blocking(to))?;
+    if !query::is_stream(to) || !is_blocking(to) {
+        return None;
+    }
+    let mut call = Call::new(to, Direction::Write)?;
     let class = call.descriptor().class(to);
     if !class.parks(libc::POLLOUT) {
         return None;
     }
     let is_shut_down = || class == Class::Unix && query::refuses_to_send(to);
-    let (len, mut done) = (len.min(MOST_BYTES), 0);
+    let len = len.min(MOST_BYTES);
+    let mut done = 0;
     // A socket polls as writable only when much of its buffer is free, but a send goes on for as long as any is.
     let never_waits = || query::room_to_send(to).is_some_and(|room| room > 0) || is_shut_down();
     loop {

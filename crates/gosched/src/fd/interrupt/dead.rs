@@ -18,17 +18,20 @@ const F_GETSIG: c_int = 11;
 /// reason to choose it for I/O.
 const MARK: c_int = libc::SIGWINCH;
 
-/// Counts the streams that were ended while they had duplicates, and that may still receive data.
+/// Counts the streams that were ended while they had duplicates, and that may still receive data. Whoever ends one
+/// writes it.
 static ENDED_WITH_DUPLICATES: AtomicU32 = AtomicU32::new(0);
 
 /// What saves asking for the mark at a read that gives data. All zeros is a stream that has not been ended.
-pub(in crate::fd) struct Suspicion {
+///
+/// Whoever reads, ends or closes the stream writes these. They order nothing.
+pub(in crate::fd) struct MarkCache {
     was_ended: AtomicBool,
     /// [`ENDED_WITH_DUPLICATES`] when the file was last found to have no mark.
     cleared_at: AtomicU32,
 }
 
-impl Suspicion {
+impl MarkCache {
     #[inline]
     pub(in crate::fd) fn clear(&self) {
         self.was_ended.store(false, Relaxed);
@@ -42,12 +45,12 @@ pub(in crate::fd) fn is_marked(fd: c_int) -> bool {
     unsafe { kernel!(SYS_fcntl, fd, F_GETSIG) == MARK as isize }
 }
 
-/// The same, but it asks only if this number was ended, or a duplicate of it may have been.
+/// Whether the stream has been ended. It asks the kernel only if this number was ended, or a duplicate of it may have been.
 #[inline]
 pub(in crate::fd) fn is_known_to_be_marked(fd: c_int) -> bool {
     let Some(descriptor) = Descriptor::find(fd) else { return false };
-    let suspicion = &descriptor.suspicion;
-    if suspicion.was_ended.load(Relaxed) {
+    let mark_cache = &descriptor.mark_cache;
+    if mark_cache.was_ended.load(Relaxed) {
         return is_marked(fd);
     }
     if !descriptor.history.is_duplicated() {
@@ -55,12 +58,12 @@ pub(in crate::fd) fn is_known_to_be_marked(fd: c_int) -> bool {
     }
     // Pairs with the release in `end_reading`.
     let endings = ENDED_WITH_DUPLICATES.load(Acquire);
-    if suspicion.cleared_at.load(Relaxed) == endings {
+    if mark_cache.cleared_at.load(Relaxed) == endings {
         return false;
     }
     let has_mark = is_marked(fd);
     if !has_mark {
-        suspicion.cleared_at.store(endings, Relaxed);
+        mark_cache.cleared_at.store(endings, Relaxed);
     }
     has_mark
 }
@@ -70,7 +73,7 @@ fn mark(fd: c_int) {
     // SAFETY: the command touches no memory.
     unsafe { kernel!(SYS_fcntl, fd, F_SETSIG, MARK) };
     if let Some(descriptor) = Descriptor::get(fd) {
-        descriptor.suspicion.was_ended.store(true, Relaxed);
+        descriptor.mark_cache.was_ended.store(true, Relaxed);
     }
 }
 

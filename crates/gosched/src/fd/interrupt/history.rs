@@ -2,6 +2,8 @@
 //!
 //! Hooks keep this on every thread, goroutine or not. Like the rest of the cache it is a set of hints that order nothing.
 
+#![forbid(unsafe_code)]
+
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32};
@@ -26,12 +28,13 @@ pub(in crate::fd) struct Exchange {
     pub(in crate::fd) answered_at: Option<u32>,
 }
 
-/// All zeros is a descriptor of which no hook has seen anything.
+/// All zeros is a descriptor of which no hook has seen anything. Any caller that uses the descriptor, or its
+/// duplicate, may write any field.
 pub(in crate::fd) struct History {
     origin: AtomicU8,
     is_duplicated: AtomicBool,
     /// One more than the number that it was last duplicated from or to.
-    twin: AtomicI32,
+    duplicate: AtomicI32,
     /// The id of the activity that wrote last, or zero if that write was outside `interrupt`.
     writer: AtomicU32,
     written_at: AtomicU32,
@@ -54,54 +57,54 @@ impl History {
 
     /// Another number for the same file, if a hook saw it made and has not seen it closed.
     #[inline]
-    pub(in crate::fd) fn twin(&self) -> Option<c_int> {
-        Some(self.twin.load(Relaxed) - 1).filter(|&twin| twin >= 0)
+    pub(in crate::fd) fn duplicate(&self) -> Option<c_int> {
+        Some(self.duplicate.load(Relaxed) - 1).filter(|&duplicate| duplicate >= 0)
     }
 
-    /// This history and its twin's.
+    /// This history and its duplicate's.
     #[inline]
-    fn with_twin(&self) -> impl Iterator<Item = &History> {
-        let twin = self.twin().and_then(Descriptor::find);
-        std::iter::once(self).chain(twin.map(|twin| &twin.history))
+    fn with_duplicate(&self) -> impl Iterator<Item = &History> {
+        let duplicate = self.duplicate().and_then(Descriptor::find);
+        std::iter::once(self).chain(duplicate.map(|duplicate| &duplicate.history))
     }
 
     /// `from` has been duplicated as `to`.
     pub(in crate::fd) fn note_duplicate(from: c_int, to: c_int) {
-        let (Some(original), Some(copy)) = (Descriptor::get(from), Descriptor::get(to)) else { return };
-        let (original, copy) = (&original.history, &copy.history);
+        let Some(Descriptor { history: original, .. }) = Descriptor::get(from) else { return };
+        let Some(Descriptor { history: copy, .. }) = Descriptor::get(to) else { return };
         copy.set_origin(original.origin());
         copy.writer.store(0, Relaxed);
-        for (history, twin) in [(original, to), (copy, from)] {
+        for (history, duplicate) in [(original, to), (copy, from)] {
             history.is_duplicated.store(true, Relaxed);
-            history.twin.store(twin + 1, Relaxed);
+            history.duplicate.store(duplicate + 1, Relaxed);
         }
     }
 
     /// The number `fd`, whose history this is, names another file now, or none.
     #[inline]
     pub(in crate::fd) fn clear(&self, fd: c_int) {
-        if let Some(twin) = self.twin().and_then(Descriptor::find) {
-            let _ = twin.history.twin.compare_exchange(fd + 1, 0, Relaxed, Relaxed);
+        if let Some(duplicate) = self.duplicate().and_then(Descriptor::find) {
+            let _ = duplicate.history.duplicate.compare_exchange(fd + 1, 0, Relaxed, Relaxed);
         }
         self.set_origin(Origin::Other);
         self.is_duplicated.store(false, Relaxed);
-        self.twin.store(0, Relaxed);
+        self.duplicate.store(0, Relaxed);
         self.writer.store(0, Relaxed);
     }
 
     pub(in crate::fd) fn note_write_by(&self, activity: &Activity) {
         let step = activity.next_step();
-        for history in self.with_twin() {
+        for history in self.with_duplicate() {
             history.writer.store(activity.id(), Relaxed);
             history.written_at.store(step, Relaxed);
             history.answered_at.store(0, Relaxed);
         }
     }
 
-    /// It stores nothing unless the write before was inside `interrupt`.
+    /// Notes a write from outside `interrupt`. It stores nothing unless the write before was inside `interrupt`.
     #[inline]
     pub(in crate::fd) fn note_write_outside_interrupt(&self) {
-        for history in self.with_twin() {
+        for history in self.with_duplicate() {
             if history.writer.load(Relaxed) != 0 {
                 history.writer.store(0, Relaxed);
             }
@@ -111,7 +114,7 @@ impl History {
     pub(in crate::fd) fn note_read_by(&self, activity: &Activity) {
         if self.exchange_of(activity).is_some() {
             let step = activity.next_step();
-            for history in self.with_twin() {
+            for history in self.with_duplicate() {
                 history.answered_at.store(step, Relaxed);
             }
         }

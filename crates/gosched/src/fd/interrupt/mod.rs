@@ -1,4 +1,7 @@
 //! What `Context::interrupt` does to calls: which of them fail, and which streams end with them.
+//!
+//! A hook calls [`before`] and [`after`] round its call, and a call that is waiting uses [`fail_if_ended`]. `history`
+//! records what that decision needs to know of a descriptor, and `dead` ends a stream.
 
 pub(super) mod dead;
 pub(super) mod history;
@@ -16,7 +19,6 @@ use crate::sched::G;
 use crate::sched::keeping_errno;
 use crate::sys::errno::fail;
 use crate::sys::heap;
-use crate::sys::pointer::Ref;
 
 /// Whether any call on a descriptor has been made inside `interrupt`. Until then, calls outside it have nothing to note
 /// or to check. It is set before the system call that ends a stream, which orders it for whoever sees that end.
@@ -32,13 +34,13 @@ pub(crate) enum Use {
     Connect(c_int),
 }
 
-/// The caller's `interrupt`, unless the call comes from the runtime or from a signal handler.
+/// Lends `f` the caller's `interrupt`, unless the call comes from the runtime or from a signal handler.
 #[inline]
-fn current() -> Option<Ref<Interrupt>> {
-    Interrupt::current().filter(|_| !G::current().is_in_runtime())
+fn with_current<T>(f: impl FnOnce(Option<&Interrupt>) -> T) -> T {
+    Interrupt::with_current(|interrupt| f(interrupt.filter(|_| !G::current().is_in_runtime())))
 }
 
-/// Comes before the call, on every thread. Gives the error number with which it is to fail without being made.
+/// A hook calls this before its call, on every thread. Gives the error number with which it is to fail without being made.
 #[inline(always)]
 pub(crate) fn before(call: Use) -> Option<c_int> {
     if let Use::Connect(fd) = call
@@ -47,13 +49,15 @@ pub(crate) fn before(call: Use) -> Option<c_int> {
         // The number may have been an accepted socket's, and closed unseen.
         descriptor.history.set_origin(Origin::Other);
     }
-    if IN_USE.load(Relaxed) | Interrupt::current().is_some() { check(call) } else { None }
+    if IN_USE.load(Relaxed) | Interrupt::is_active() { check(call) } else { None }
 }
 
 #[inline(never)]
 fn check(call: Use) -> Option<c_int> {
-    let interrupt = current();
-    let interrupt = interrupt.as_deref();
+    with_current(|interrupt| check_under(interrupt, call))
+}
+
+fn check_under(interrupt: Option<&Interrupt>, call: Use) -> Option<c_int> {
     if interrupt.is_some() && !IN_USE.load(Relaxed) {
         IN_USE.store(true, Relaxed);
     }
@@ -85,7 +89,7 @@ fn check_write(interrupt: Option<&Interrupt>, fd: c_int) -> Option<c_int> {
     fail_if_ended(interrupt, fd, Direction::Write)
 }
 
-/// Comes after the call, on every thread. It takes libc's result, and gives the caller's.
+/// A hook calls this after its call, on every thread. It takes libc's result, and gives the caller's.
 #[inline(always)]
 pub(crate) fn after(call: Use, result: isize) -> isize {
     match call {
@@ -110,12 +114,14 @@ fn after_read(fd: c_int, result: isize) -> isize {
     if is_dead {
         return fail(error_of_dead_stream());
     }
-    if result > 0
-        && let Some(interrupt) = current()
-        && let Some(descriptor) = Descriptor::find(fd)
-    {
-        descriptor.history.note_read_by(interrupt.activity());
-    }
+    with_current(|interrupt| {
+        if result > 0
+            && let Some(interrupt) = interrupt
+            && let Some(descriptor) = Descriptor::find(fd)
+        {
+            descriptor.history.note_read_by(interrupt.activity());
+        }
+    });
     result
 }
 
@@ -126,9 +132,8 @@ pub(crate) fn error_if_dead(fd: c_int) -> Option<c_int> {
 
 /// The error of the caller's own context if that has ended, and otherwise `ECONNABORTED`.
 fn error_of_dead_stream() -> c_int {
-    current()
-        .and_then(|interrupt| keeping_errno(|| interrupt.error()))
-        .map_or(libc::ECONNABORTED, |error| error.errno())
+    let error = with_current(|interrupt| interrupt.and_then(|interrupt| keeping_errno(|| interrupt.error())));
+    error.map_or(libc::ECONNABORTED, |error| error.errno())
 }
 
 pub(super) fn has_ended(interrupt: &Interrupt) -> bool {
@@ -161,7 +166,7 @@ fn effect_on(fd: c_int, direction: Direction, activity: &Activity) -> Effect {
     }
 }
 
-/// Also true for a duplicate of one, since ending that would end the stream itself.
+/// Whether it is a standard stream or a duplicate of one, since ending that would end the stream itself.
 fn is_standard_stream(fd: c_int) -> bool {
     let file = query::identity(fd);
     (libc::STDIN_FILENO..=libc::STDERR_FILENO).any(|standard| query::identity(standard) == file)
@@ -244,11 +249,13 @@ fn members_of(set: c_int, activity: &Activity) -> heap::Vec<c_int> {
 /// A child of `fork` shares its parent's sockets, and must not end them on the way to `exec`.
 #[used]
 #[unsafe(link_section = ".init_array")]
-static WATCH_FOR_FORKS: extern "C" fn() = {
+static REGISTER_FORK_HANDLERS: extern "C" fn() = {
     extern "C" fn in_parent() {
-        if let Some(interrupt) = Interrupt::current() {
-            interrupt.activity().has_forked.set(true);
-        }
+        Interrupt::with_current(|interrupt| {
+            if let Some(interrupt) = interrupt {
+                interrupt.activity().has_forked.set(true);
+            }
+        });
     }
     extern "C" fn in_child() {
         Interrupt::abandon();

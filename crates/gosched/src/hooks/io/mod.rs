@@ -76,5 +76,5 @@ fn takes_over() -> bool {
     let g = G::current();
     // A plain thread comes to us only to be interrupted.
     // Without short circuits, since each branch on its way to libc shows in what a call costs it.
-    (g.is_on_an_m() | Interrupt::current().is_some()) & !g.is_in_runtime()
+    (g.is_on_an_m() | Interrupt::is_active()) & !g.is_in_runtime()
 }

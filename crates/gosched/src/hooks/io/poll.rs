@@ -16,9 +16,10 @@ hooks! {
     fn ppoll(entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t) -> c_int =
         poll_until(entries, count, after(timeout, mask)?);
     fn __poll_chk(entries: *mut pollfd, count: nfds_t, timeout: c_int, room: usize) -> c_int =
-        fits(count, room).then(|| poll_until(entries, count, in_ms(timeout)?))?;
+        if fits(count, room) { poll_until(entries, count, in_ms(timeout)?) } else { None };
     fn __ppoll_chk(entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t, room: usize)
-        -> c_int = fits(count, room).then(|| poll_until(entries, count, after(timeout, mask)?))?;
+        -> c_int =
+        if fits(count, room) { poll_until(entries, count, after(timeout, mask)?) } else { None };
 
     fn select(count: c_int, read: *mut fd_set, write: *mut fd_set, urgent: *mut fd_set, timeout: *mut timeval) -> c_int =
         select_counting_down(count, [read, write, urgent], timeout);
@@ -37,12 +38,16 @@ fn fits(count: nfds_t, room: usize) -> bool {
     count as usize <= room / size_of::<pollfd>()
 }
 
-/// None for a call that does not wait.
+/// The deadline for a timeout in milliseconds. None for a call that does not wait.
 fn in_ms(timeout: c_int) -> Option<Time> {
-    (timeout != 0).then(|| u64::try_from(timeout).map_or(Time::NEVER, |ms| Time::after(Duration::from_millis(ms))))
+    match timeout {
+        ..0 => Some(Time::NEVER),
+        0 => None,
+        _ => Some(Time::after(Duration::from_millis(timeout as u64))),
+    }
 }
 
-/// None for a call that does not wait, that the kernel will refuse, or that has a mask.
+/// The deadline for a timeout. None for a call that does not wait, that the kernel will refuse, or that has a mask.
 unsafe fn after(timeout: *const timespec, mask: *const sigset_t) -> Option<Time> {
     match (timeout.is_null(), mask.is_null()) {
         (_, false) => None,

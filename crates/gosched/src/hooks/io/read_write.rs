@@ -21,5 +21,5 @@ hooks! {
         transfer(fd, Direction::Write, buffers(from, count as usize)?);
     #[uses(Use::Read(fd))]
     fn __read_chk(fd: c_int, to: *mut c_void, len: usize, room: usize) -> isize =
-        (len <= room).then(|| transfer(fd, Direction::Read, &[buffer(to, len)]))?;
+        if len <= room { transfer(fd, Direction::Read, &[buffer(to, len)]) } else { None };
 }

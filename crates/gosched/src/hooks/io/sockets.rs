@@ -27,16 +27,16 @@ hooks! {
         -> isize = receive(fd, to, len, flags, peer, peer_len);
     #[uses(Use::Read(fd))]
     fn __recv_chk(fd: c_int, to: *mut c_void, len: usize, room: usize, flags: c_int) -> isize =
-        (len <= room).then(|| receive(fd, to, len, flags, null_mut(), null_mut()))?;
+        if len <= room { receive(fd, to, len, flags, null_mut(), null_mut()) } else { None };
     #[uses(Use::Read(fd))]
     fn __recvfrom_chk(
         fd: c_int, to: *mut c_void, len: usize, room: usize, flags: c_int, peer: *mut sockaddr, peer_len: *mut socklen_t
-    ) -> isize = (len <= room).then(|| receive(fd, to, len, flags, peer, peer_len))?;
+    ) -> isize = if len <= room { receive(fd, to, len, flags, peer, peer_len) } else { None };
     #[uses(Use::Read(fd))]
     fn recvmsg(fd: c_int, message: *mut msghdr, flags: c_int) -> isize = receive_message(fd, message, flags);
     #[uses(Use::Read(fd))]
     fn recvmmsg(fd: c_int, messages: *mut mmsghdr, count: c_uint, flags: c_int, timeout: *mut timespec) -> c_int =
-        timeout.is_null().then(|| receive_messages(fd, messages, count, flags))?;
+        if timeout.is_null() { receive_messages(fd, messages, count, flags) } else { None };
 
     #[uses(Use::Write(fd))]
     fn send(fd: c_int, from: *const c_void, len: usize, flags: c_int) -> isize = send_to(fd, from, len, flags, null(), 0);

@@ -68,6 +68,8 @@ policies! {
     BusyPoll = "busy_poll",
     /// Sleeps that were set to end early.
     EarlyWake = "early_wake",
+    /// Waits for a descriptor that began without asking the kernel about it.
+    FdCache = "fd_cache",
     /// Batches of socket calls.
     IoBatch = "io_batch",
     /// Changes to a thread's slice in the kernel.
@@ -90,6 +92,8 @@ policies! {
     SearchNap = "search_nap",
     /// Times that work came while a searcher was spinning.
     SearchSpin = "search_spin",
+    /// Readers that parked without first trying to read.
+    ShortRead = "short_read",
     /// Goroutines that started ahead of their woken parent.
     SiblingsFirst = "siblings_first",
     /// Changes of the end from which a P takes new goroutines.

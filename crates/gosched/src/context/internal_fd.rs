@@ -2,6 +2,8 @@
 //!
 //! They count against the program's limit, so only a few may be open at once. A wait that gets none looks now and then.
 
+#![forbid(unsafe_code)]
+
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -15,33 +17,33 @@ const MOST: u64 = 32;
 /// Under a low limit, they take no more than one descriptor in this many.
 const SHARE: u64 = 16;
 
-/// It guards no memory.
+/// How many are open. Whoever opens or closes one writes it. It guards no memory.
 static OPEN: AtomicU64 = AtomicU64::new(0);
 
 /// One of the count in [`OPEN`].
-struct Place;
+struct Counted;
 
-impl Drop for Place {
+impl Drop for Counted {
     fn drop(&mut self) {
         OPEN.fetch_sub(1, Relaxed);
     }
 }
 
-pub(crate) struct Hidden {
+pub(crate) struct InternalFd {
     descriptor: SharedDescriptor,
-    _place: Place,
+    _counted: Counted,
 }
 
-impl Hidden {
+impl InternalFd {
     /// None if there are too many already, the caller has a table of descriptors of its own, or `open` fails.
-    pub(crate) fn open(open: impl FnOnce() -> Option<OwnedFd>) -> Option<Hidden> {
+    pub(crate) fn open(open: impl FnOnce() -> Option<OwnedFd>) -> Option<InternalFd> {
         if descriptor_table::has_left() {
             return None;
         }
         let allowed = getrlimit(Resource::Nofile).current.map_or(MOST, |limit| MOST.min(limit / SHARE));
-        OPEN.fetch_update(Relaxed, Relaxed, |count| (count < allowed).then_some(count + 1)).ok()?;
-        let place = Place;
-        Some(Hidden { descriptor: SharedDescriptor::new(open()?), _place: place })
+        OPEN.fetch_update(Relaxed, Relaxed, |count| if count < allowed { Some(count + 1) } else { None }).ok()?;
+        let counted = Counted;
+        Some(InternalFd { descriptor: SharedDescriptor::new(open()?), _counted: counted })
     }
 
     /// Adds one to an eventfd.
@@ -50,7 +52,7 @@ impl Hidden {
     }
 }
 
-impl AsFd for Hidden {
+impl AsFd for InternalFd {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.descriptor.as_fd()
     }

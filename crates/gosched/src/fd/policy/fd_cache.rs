@@ -1,0 +1,48 @@
+//! `fd_cache`: a call parks on what the cache says of its descriptor, and asks the kernel only if the wait lasts.
+//!
+//! Asking costs three system calls: for the mode, for the timeout, and to renew the registration. But a descriptor can
+//! change without a hook seeing it, so the cache is trusted only for a time, which is the most that such a change can
+//! delay a call. With the policy off, every call that must wait asks first.
+//!
+//! Rows: `tcp_1`, `tcp_10` and `pipes_1`.
+
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
+
+use crate::sched::policy::Policy;
+
+/// The time for a new descriptor, and for one about which the cache has just been wrong.
+const SHORTEST: Duration = Duration::from_millis(1);
+
+/// The longest time is 128 ms.
+const MOST_DOUBLINGS: u8 = 7;
+
+/// Whether a call may park before it has asked the kernel.
+#[inline]
+pub(in crate::fd) fn is_on() -> bool {
+    Policy::FdCache.is_on()
+}
+
+/// How long a call may stay parked on one descriptor before it checks the cache. All zeros is the shortest time.
+pub(in crate::fd) struct Ttl {
+    /// Any caller that uses the descriptor writes it. It orders nothing.
+    doublings: AtomicU8,
+}
+
+impl Ttl {
+    #[inline]
+    pub(in crate::fd) fn get(&self) -> Duration {
+        Duration::from_nanos((SHORTEST.as_nanos() as u64) << self.doublings.load(Relaxed))
+    }
+
+    /// Makes the time four times as long, because the kernel has agreed with the cache. Without this a busy server,
+    /// on which every wait outlasts the shortest time, would be checking all the time.
+    pub(in crate::fd) fn lengthen(&self) {
+        self.doublings.store((self.doublings.load(Relaxed) + 2).min(MOST_DOUBLINGS), Relaxed);
+    }
+
+    pub(in crate::fd) fn reset(&self) {
+        self.doublings.store(0, Relaxed);
+    }
+}
