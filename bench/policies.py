@@ -23,6 +23,7 @@ WORKLOADS = {
     "alternate_spawns": "spawn@1 handlers_100@1 handlers_10k@1 requests_1k@1 limited_1k@1",
     "busy_poll": "tcp_1@2 udp_1@2 tcp_10@2 http@1",
     "early_wake": "nap_p50@1 nap_p99@1 tickers_10@1",
+    "fd_cache": "echo@1 tcp_1@1 pipes_1@1",
     "io_batch": "echo@1 tcp_10@1 udp_100@1 http@1",
     "kernel_slice": "hog@1 heartbeat@1 wake_p99@1",
     "lazy_wake": "pingpong@2 spawn_join@2 ring_10@2",

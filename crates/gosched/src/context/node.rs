@@ -145,9 +145,10 @@ impl Node {
     }
 
     fn look_for_ending(&self) -> Option<Error> {
-        let expiry = || self.deadline.has_passed().then_some(Ending { at: self.deadline, cause: None });
-        if let Some(ending) = self.ending_above().or_else(expiry) {
+        if let Some(ending) = self.ending_above() {
             self.end(&ending);
+        } else if self.deadline.has_passed() {
+            self.end(&Ending { at: self.deadline, cause: None });
         }
         self.recorded_error()
     }

@@ -17,7 +17,10 @@ fn well_known_pair() -> (TcpStream, TcpStream) {
     let (near, far) = tcp_pair();
     for _ in 0..3 {
         let mut near = near.try_clone().unwrap();
-        go(move || (gosched::sleep(ms(6)), near.write_all(b"x")));
+        go(move || {
+            gosched::sleep(ms(6));
+            near.write_all(b"x")
+        });
         assert_eq!(recv(&far, 8, 0).1, b"x");
     }
     (near, far)
@@ -66,13 +69,18 @@ fn a_number_replaced_unseen_serves_its_new_file() {
     isolated(procs(1), || {
         let (mut old_peer, far) = well_known_pair();
         let _old_lives_on = far.try_clone().unwrap();
-        let ((mut near, socket), (reader, mut writer)) = (tcp_pair(), pipe().unwrap());
+        let (mut near, socket) = tcp_pair();
+        let (reader, mut writer) = pipe().unwrap();
         near.write_all(b"early").unwrap();
         replace_unseen(far.as_raw_fd(), socket);
         assert_eq!(read(&far, 8).1, b"early");
 
         replace_unseen(far.as_raw_fd(), reader);
-        let _ = later(move || (old_peer.write_all(b"old"), pause(), writer.write_all(b"pipe")));
+        let _ = later(move || {
+            let _ = old_peer.write_all(b"old");
+            pause();
+            writer.write_all(b"pipe")
+        });
         assert_eq!(poll([(far.as_raw_fd(), libc::POLLIN)], -1).0.0, 1);
         assert_eq!(read(&far, 8).1, b"pipe");
 
@@ -85,7 +93,8 @@ fn a_number_replaced_unseen_serves_its_new_file() {
 fn a_waiter_on_the_old_file_never_takes_the_new_files_data() {
     isolated(procs(1), || {
         for seen in [true, false] {
-            let ((_old_peer, old), (mut near, new)) = (tcp_pair(), tcp_pair());
+            let (_old_peer, old) = tcp_pair();
+            let (mut near, new) = tcp_pair();
             let number = old.as_raw_fd();
             let stranded = go(move || recv(&number, 8, 0).0);
             pause();
@@ -104,7 +113,8 @@ fn a_waiter_on_the_old_file_never_takes_the_new_files_data() {
 #[test]
 fn a_reader_that_has_been_woken_but_has_not_run_never_takes_the_new_files_data() {
     isolated(procs(1), || {
-        let ((mut old_peer, old), (mut near, new)) = (well_known_pair(), tcp_pair());
+        let (mut old_peer, old) = well_known_pair();
+        let (mut near, new) = tcp_pair();
         let number = old.as_raw_fd();
         near.write_all(b"new").unwrap();
         // One event wakes both, and the one that polls runs first.
@@ -138,7 +148,11 @@ fn a_short_read_does_not_hide_the_end_or_what_follows_urgent_data() {
     isolated(procs(1), || {
         let (mut near, far) = well_known_pair();
         let urgent = |near: &TcpStream| unsafe { libc::send(near.as_raw_fd(), b"!".as_ptr().cast(), 1, libc::MSG_OOB) };
-        let _ = later(move || (near.write_all(b"before"), urgent(&near), near.write_all(b"after")));
+        let _ = later(move || {
+            let _ = near.write_all(b"before");
+            let _ = urgent(&near);
+            near.write_all(b"after")
+        });
         assert_eq!(drain(far), b"beforeafter");
     });
 }

@@ -107,7 +107,8 @@ scenarios! {
     parks fn a_netlink_socket_waits_for_a_message() {
         let (socket, address) = netlink_socket();
         let _ = later(move || unsafe {
-            let (sender, len) = (netlink_socket().0, size_of_val(&address) as libc::socklen_t);
+            let sender = netlink_socket().0;
+            let len = size_of_val(&address) as libc::socklen_t;
             libc::sendto(sender.as_raw_fd(), [9u8; 16].as_ptr().cast(), 16, 0, (&raw const address).cast(), len)
         });
         recv(&socket, 64, 0)
@@ -119,7 +120,8 @@ scenarios! {
         let polled = poll([(sampler.counter.as_raw_fd(), POLLIN)], 20_000);
         // The first set has it from the start. The second gets it through a duplicate, once it is in the poller.
         let waited = [false, true].map(|waits_first| {
-            let (sampler, set) = (Sampler::new().unwrap(), new_set());
+            let sampler = Sampler::new().unwrap();
+            let set = new_set();
             if waits_first {
                 epoll_wait(set.as_raw_fd(), 1, 1);
             }
@@ -144,7 +146,8 @@ scenarios! {
 
     agrees fn a_send_without_copying_takes_one_number() {
         let (near, far) = narrow_tcp_pair();
-        let (on, len) = (1, size_of::<i32>() as libc::socklen_t);
+        let on = 1;
+        let len = size_of::<i32>() as libc::socklen_t;
         if unsafe { libc::setsockopt(near.as_raw_fd(), libc::SOL_SOCKET, libc::SO_ZEROCOPY, (&raw const on).cast(), len) } != 0 {
             return None;
         }
@@ -187,7 +190,8 @@ scenarios! {
             control.push(SendAncillaryMessage::ScmRights(&passed));
             rustix::net::sendmsg(&near, &[std::io::IoSlice::new(b"cd")], &mut control, SendFlags::empty())
         });
-        let (mut bytes, mut control) = ([0u8; 4], [0u64; 8]);
+        let mut bytes = [0u8; 4];
+        let mut control = [0u64; 8];
         let mut buffer = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: 4 };
         let mut message = libc::msghdr { msg_iov: &mut buffer, msg_iovlen: 1, ..unsafe { zeroed() } };
         message.msg_control = control.as_mut_ptr().cast();
@@ -246,7 +250,8 @@ fn waits_for_children_threads_and_contexts_leave_the_program_its_descriptors() {
             let mut child =
                 Command::new("cat").stdin(reader.try_clone().unwrap()).stdout(Stdio::null()).spawn().unwrap();
             waits.push(gosched::go(move || child.wait().unwrap().success()));
-            let (context, socket) = (context.clone(), socket.clone());
+            let context = context.clone();
+            let socket = socket.clone();
             let thread = thread::spawn(move || context.interrupt(|| socket.recv(&mut [0])).is_err());
             waits.push(gosched::go(|| thread.join().unwrap()));
         }

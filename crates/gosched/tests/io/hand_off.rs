@@ -55,8 +55,10 @@ fn answer(server: &UdpSocket, before_answering: impl Fn()) {
 #[test]
 fn a_ticker_keeps_going_beside_a_slow_name_lookup() {
     isolated(procs(1), || {
-        let (server, ticks) = (UdpSocket::bind("127.0.0.1:0").unwrap(), Arc::new(AtomicUsize::new(0)));
-        let (port, counted) = (server.local_addr().unwrap().port(), ticks.clone());
+        let server = UdpSocket::bind("127.0.0.1:0").unwrap();
+        let ticks = Arc::new(AtomicUsize::new(0));
+        let port = server.local_addr().unwrap().port();
+        let counted = ticks.clone();
         gosched::go(move || {
             loop {
                 gosched::sleep(ms(10));
@@ -64,7 +66,11 @@ fn a_ticker_keeps_going_beside_a_slow_name_lookup() {
             }
         });
         // The answer waits for the ticker, on the one P that the lookup began with.
-        gosched::go(move || (0..2).for_each(|_| answer(&server, || eventually(|| ticks.load(Relaxed) >= 30))));
+        gosched::go(move || {
+            for _ in 0..2 {
+                answer(&server, || eventually(|| ticks.load(Relaxed) >= 30));
+            }
+        });
         resolve_through(port);
         let found: Vec<_> = "slow.test.:80".to_socket_addrs().unwrap().collect();
         assert_eq!(found, ["127.0.0.7:80".parse().unwrap()]);
@@ -78,15 +84,21 @@ scenarios! {
         let whole = libc::flock { l_type: libc::F_WRLCK as _, ..unsafe { std::mem::zeroed() } };
         let flock = |file: &File, how| outcome(|| unsafe { libc::flock(file.as_raw_fd(), how) });
         let record = |file: &File, how| outcome(|| unsafe { libc::fcntl(file.as_raw_fd(), how, &whole) });
-        let (first, second, third) = (open(), open(), open());
+        let first = open();
+        let second = open();
+        let third = open();
         let held = (flock(&first, libc::LOCK_EX), record(&third, libc::F_OFD_SETLKW));
         let refused = (flock(&second, libc::LOCK_SH | libc::LOCK_NB), record(&second, libc::F_OFD_SETLK), flock(&second, 0));
-        let _ = later(|| (drop(first), later(|| drop(third))));
+        let _ = later(|| {
+            drop(first);
+            later(|| drop(third))
+        });
         (held, refused, flock(&second, libc::LOCK_EX), record(&second, libc::F_OFD_SETLKW))
     }
 
     agrees fn syncing_reports_what_the_kernel_does() {
-        let (file, (pipe, _writer)) = (tempfile::tempfile().unwrap(), std::io::pipe().unwrap());
+        let file = tempfile::tempfile().unwrap();
+        let (pipe, _writer) = std::io::pipe().unwrap();
         [file.as_raw_fd(), pipe.as_raw_fd(), -1].map(|fd| unsafe { [outcome(|| libc::fsync(fd)), outcome(|| libc::fdatasync(fd))] })
     }
 }

@@ -311,7 +311,8 @@ fn a_plain_threads_read_is_not_failed_by_a_goroutine_that_waits_on_the_same_sock
 #[test]
 fn the_callers_own_timeout_and_mode_still_hold() {
     on_both_back_ends(procs(1), || {
-        let ((_near, mut far), (context, _cancel)) = (tcp_pair(), Context::background().with_timeout(ms(600_000)));
+        let (_near, mut far) = tcp_pair();
+        let (context, _cancel) = Context::background().with_timeout(ms(600_000));
         context.interrupt(|| {
             assert_eq!(poll([(far.as_raw_fd(), libc::POLLIN)], 10).0.0, 0);
             far.set_read_timeout(Some(ms(10))).unwrap();
@@ -332,7 +333,15 @@ fn epoll_wait_and_waits_for_children_and_threads_are_left_alone() {
             assert_eq!(epoll_wait(set.as_raw_fd(), 1, 80).0.0, 0);
             assert!(started.elapsed() >= ms(80));
             assert!(std::process::Command::new("sleep").arg("0.02").status().unwrap().success());
-            assert_eq!(std::thread::spawn(|| (pause(), 7).1).join().unwrap(), 7);
+            assert_eq!(
+                std::thread::spawn(|| {
+                    pause();
+                    7
+                })
+                .join()
+                .unwrap(),
+                7
+            );
         });
     });
 }

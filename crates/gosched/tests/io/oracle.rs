@@ -107,7 +107,9 @@ pub fn listener() -> TcpListener {
 pub fn tcp_pair() -> (TcpStream, TcpStream) {
     let listener = listener();
     let pair = (TcpStream::connect(listener.local_addr().unwrap()).unwrap(), listener.accept().unwrap().0);
-    [&pair.0, &pair.1].iter().for_each(|end| end.set_nodelay(true).unwrap());
+    for end in [&pair.0, &pair.1].iter() {
+        end.set_nodelay(true).unwrap();
+    }
     pair
 }
 
@@ -120,7 +122,8 @@ pub fn narrow_tcp_pair() -> (TcpStream, TcpStream) {
 }
 
 pub fn set_option<T>(socket: &impl AsRawFd, name: i32, value: T) {
-    let (value, len) = ((&raw const value).cast(), size_of::<T>() as u32);
+    let value = (&raw const value).cast();
+    let len = size_of::<T>() as u32;
     assert_eq!(unsafe { libc::setsockopt(socket.as_raw_fd(), libc::SOL_SOCKET, name, value, len) }, 0);
 }
 

@@ -20,7 +20,8 @@ pub fn read(file: &impl AsRawFd, len: usize) -> ((i64, i32), Vec<u8>) {
 
 /// The two ends of a terminal: the emulator's, and the program's.
 fn terminal() -> (File, File) {
-    let (mut emulator, mut program) = (0, 0);
+    let mut emulator = 0;
+    let mut program = 0;
     unsafe {
         assert_eq!(libc::openpty(&mut emulator, &mut program, null_mut(), null(), null()), 0);
         (File::from_raw_fd(emulator), File::from_raw_fd(program))
@@ -57,12 +58,16 @@ unsafe extern "C" {
 scenarios! {
     parks fn a_pipe_gives_data_and_then_the_end() {
         let (reader, mut writer) = pipe().unwrap();
-        let _ = later(move || (writer.write_all(b"hello").unwrap(), later(|| drop(writer))));
+        let _ = later(move || {
+            writer.write_all(b"hello").unwrap();
+            later(|| drop(writer))
+        });
         (read(&reader, 2), read(&reader, 64), read(&reader, 64), flags(&reader))
     }
 
     parks fn a_large_write_to_a_pipe_goes_in_whole() {
-        let ((reader, mut writer), bytes) = (pipe().unwrap(), pattern(BIG));
+        let (reader, mut writer) = pipe().unwrap();
+        let bytes = pattern(BIG);
         let reader = later(|| drain(reader) == pattern(BIG));
         let parts = [&bytes[..70_000], &bytes[70_000..]].map(IoSlice::new);
         (code(writer.write_vectored(&parts)), flags(&writer), drop(writer), reader())
@@ -109,9 +114,13 @@ scenarios! {
 
     parks fn a_terminal_gives_lines_and_stays_blocking() {
         let (mut emulator, mut program) = terminal();
-        let typist = later(move || (emulator.write_all(b"one\ntwo\n").unwrap(), emulator).1);
+        let typist = later(move || {
+            emulator.write_all(b"one\ntwo\n").unwrap();
+            emulator
+        });
         let lines = (read(&program, 64), read(&program, 64));
-        let (mut emulator, mut shown) = (typist(), [0; 15]);
+        let mut emulator = typist();
+        let mut shown = [0; 15];
         let printer = later(move || (code(program.write(b"out\n")), flags(&program)));
         emulator.read_exact(&mut shown).unwrap();
         (lines, shown, printer(), flags(&emulator))
@@ -129,7 +138,8 @@ scenarios! {
     }
 
     agrees fn a_child_inherits_a_pipe_and_a_terminal_in_blocking_mode() {
-        let ((reader, mut writer), (mut emulator, program)) = (pipe().unwrap(), terminal());
+        let (reader, mut writer) = pipe().unwrap();
+        let (mut emulator, program) = terminal();
         [File::from(std::os::fd::OwnedFd::from(reader)), program].map(|file| {
             let same = file.try_clone().unwrap();
             let waiting = beside(move || read(&same, 2));
@@ -140,7 +150,8 @@ scenarios! {
     }
 
     agrees fn the_wrong_end_and_bad_arguments_fail_at_once() {
-        let (pipe, named) = (pipe().unwrap(), named_pipe());
+        let pipe = pipe().unwrap();
+        let named = named_pipe();
         let ends = [pipe.0.as_raw_fd(), pipe.1.as_raw_fd(), named.0.as_raw_fd(), named.1.as_raw_fd()];
         let write = |fd, from: *const u8, len| outcome(|| unsafe { libc::write(fd, from.cast(), len) });
         let reads = [ends[1], ends[3], -1, 9999].map(|fd| read(&fd, 1));
@@ -162,14 +173,17 @@ scenarios! {
     }
 
     parks fn sendfile_sends_the_whole_file_to_a_slow_reader() {
-        let (file, (near, far), mut offset) = (file_of(&pattern(BIG)), narrow_tcp_pair(), 5);
+        let file = file_of(&pattern(BIG));
+        let (near, far) = narrow_tcp_pair();
+        let mut offset = 5;
         let reader = later(|| drain(far) == pattern(BIG)[5..]);
         let sent = outcome(|| unsafe { libc::sendfile(near.as_raw_fd(), file.as_raw_fd(), &mut offset, 2 * BIG) });
         (sent, offset, flags(&near), drop(near), reader())
     }
 
     parks fn splice_waits_for_a_socket_and_for_a_pipe() {
-        let ((mut near, far), (reader, writer)) = (tcp_pair(), pipe().unwrap());
+        let (mut near, far) = tcp_pair();
+        let (reader, writer) = pipe().unwrap();
         let (out, back) = UnixStream::pair().unwrap();
         let onward = beside(move || (splice(&reader, &out, 100), splice(&reader, &out, 100)));
         let _ = later(move || near.write_all(b"hello"));
@@ -177,15 +191,19 @@ scenarios! {
     }
 
     parks fn splice_honours_a_timeout_and_refuses_what_it_cannot_do() {
-        let ((_near, far), (reader, writer), file) = (tcp_pair(), pipe().unwrap(), file_of(b"x"));
+        let (_near, far) = tcp_pair();
+        let (reader, writer) = pipe().unwrap();
+        let file = file_of(b"x");
         far.set_read_timeout(Some(crate::support::ms(20))).unwrap();
         let refused = [splice(&far, &file, 1), splice(&reader, &writer, 1), splice(&writer, &far, 1), splice(&reader, &far, 0)];
         (splice(&far, &writer, 1), refused)
     }
 
     parks fn copy_moves_every_byte_through_pipes_and_sockets() {
-        let ((mut first_out, mut first_in), (mut second_out, mut second_in)) = (pipe().unwrap(), pipe().unwrap());
-        let ((mut near, mut far), (mut third_out, mut third_in)) = (narrow_tcp_pair(), pipe().unwrap());
+        let (mut first_out, mut first_in) = pipe().unwrap();
+        let (mut second_out, mut second_in) = pipe().unwrap();
+        let (mut near, mut far) = narrow_tcp_pair();
+        let (mut third_out, mut third_in) = pipe().unwrap();
         let stages = [
             beside(move || code(io::copy(&mut file_of(&pattern(BIG)), &mut first_in))),
             beside(move || code(io::copy(&mut first_out, &mut second_in))),
@@ -197,7 +215,12 @@ scenarios! {
 
     parks fn the_fortified_forms_wait_too() {
         let (mut near, far) = UnixStream::pair().unwrap();
-        let _ = beside(move || (0..3).for_each(|n| (pause(), near.write_all(&[n]).unwrap()).1));
+        let _ = beside(move || {
+            for n in 0..3 {
+                pause();
+                near.write_all(&[n]).unwrap();
+            }
+        });
         let mut entry = libc::pollfd { fd: far.as_raw_fd(), events: libc::POLLIN, revents: 0 };
         (
             receiving(1, |to| unsafe { __read_chk(entry.fd, to, 1, 1) }),

@@ -25,9 +25,14 @@ fn a_signal_handler_blocks_its_thread_instead_of_parking() {
         SEEN.store(byte.into(), Relaxed);
     }
     isolated(procs(1), || {
-        let ((reader, mut writer), own_thread) = (pipe().unwrap(), os_thread());
+        let (reader, mut writer) = pipe().unwrap();
+        let own_thread = os_thread();
         READER.store(reader.as_raw_fd(), Relaxed);
-        let writer = later(move || (os_thread(), writer.write_all(&[9])).0);
+        let writer = later(move || {
+            let thread = os_thread();
+            writer.write_all(&[9]).unwrap();
+            thread
+        });
         unsafe {
             libc::signal(libc::SIGUSR1, handler as *const () as usize);
             libc::syscall(libc::SYS_tgkill, libc::getpid(), own_thread, libc::SIGUSR1);
@@ -39,7 +44,8 @@ fn a_signal_handler_blocks_its_thread_instead_of_parking() {
 
 /// Has a child read a byte that comes late, close a descriptor on which its parent has a goroutine parked, and exit.
 fn child_leaves_its_parent_alone(start_child: fn(c_int, c_int) -> Option<c_int>) {
-    let ((for_child, mut to_child), (mut for_parent, mut to_parent)) = (pipe().unwrap(), pipe().unwrap());
+    let (for_child, mut to_child) = pipe().unwrap();
+    let (mut for_parent, mut to_parent) = pipe().unwrap();
     let shared = for_parent.as_raw_fd();
     let parked = gosched::go(move || for_parent.read(&mut [0]).unwrap());
     pause();
@@ -99,7 +105,9 @@ fn a_plain_thread_can_be_cancelled_in_a_read() {
         null_mut()
     }
     isolated(procs(1), || unsafe {
-        let ((silent, _writer), mut thread, mut value) = (pipe().unwrap(), 0, null_mut());
+        let (silent, _writer) = pipe().unwrap();
+        let mut thread = 0;
+        let mut value = null_mut();
         let entry =
             std::mem::transmute::<extern "C-unwind" fn(_) -> _, extern "C" fn(*mut c_void) -> *mut c_void>(reader);
         assert_eq!(libc::pthread_create(&mut thread, null(), entry, silent.as_raw_fd() as usize as *mut _), 0);
@@ -111,9 +119,16 @@ fn a_plain_thread_can_be_cancelled_in_a_read() {
 #[test]
 fn printing_to_a_full_pipe_tears_and_loses_no_line() {
     let print = || {
-        let lines =
-            |n: usize| gosched::go(move || (0..100).for_each(|_| println!("{}", format!("<{n:03}>").repeat(40))));
-        (0..100).map(lines).collect::<Vec<_>>().into_iter().for_each(|printer| printer.join().unwrap());
+        let lines = |n: usize| {
+            gosched::go(move || {
+                for _ in 0..100 {
+                    println!("{}", format!("<{n:03}>").repeat(40));
+                }
+            })
+        };
+        for printer in (0..100).map(lines).collect::<Vec<_>>() {
+            printer.join().unwrap();
+        }
     };
     let output = Child::new().run(|| procs(2).build().unwrap().run(print)).assert_success().stdout;
     let lines: Vec<_> = output.lines().filter(|line| line.starts_with('<')).collect();
@@ -128,11 +143,16 @@ scenarios! {
             RAISED.fetch_add(1, Relaxed);
         }
         unsafe { libc::signal(libc::SIGPIPE, count as *const () as usize) };
-        let ((reader, writer), (near, far)) = (pipe().unwrap(), std::os::unix::net::UnixStream::pair().unwrap());
+        let (reader, writer) = pipe().unwrap();
+        let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
         let _ = later(|| drop((reader, far)));
         let end = read(&near, 1);
         // A queue of goroutines, so that the writes look for company.
-        let _crowd = [(); 20].map(|()| beside(|| (0..50).for_each(|_| std::thread::yield_now())));
+        let _crowd = [(); 20].map(|()| beside(|| {
+            for _ in 0..50 {
+                std::thread::yield_now();
+            }
+        }));
         std::thread::yield_now();
         let write = |fd| outcome(|| unsafe { libc::write(fd, b"x".as_ptr().cast(), 1) });
         (end, [near.as_raw_fd(), writer.as_raw_fd()].map(write), RAISED.swap(0, Relaxed))

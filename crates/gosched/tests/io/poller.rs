@@ -53,10 +53,17 @@ fn hundreds_of_conversations_keep_their_bytes_at_any_number_of_ps() {
 #[test]
 fn conversations_survive_preemption_resizing_pinning_and_priorities() {
     run(procs(2).time_slice(Duration::from_micros(200)), || {
-        let resize = || (gosched::set_procs(fastrand::usize(1..5)), gosched::sleep(ms(1))).1;
+        let resize = || {
+            gosched::set_procs(fastrand::usize(1..5));
+            gosched::sleep(ms(1));
+        };
         support::beside(1, Priority::Normal, resize, || {
-            let (crowd, (near, far)) = (conversations(60, 60), tcp_pair());
-            go(|| (gosched::pin_thread(), echo(far)).1);
+            let crowd = conversations(60, 60);
+            let (near, far) = tcp_pair();
+            go(|| {
+                let _pin = gosched::pin_thread();
+                echo(far)
+            });
             converse(&near, 30);
             gosched::Builder::new().priority(Priority::High).go(move || converse(&near, 30)).unwrap().join().unwrap();
             join_all(crowd);
@@ -76,13 +83,19 @@ fn sockets_are_served_beside_goroutines_that_spin_yield_or_block() {
 #[test]
 fn a_send_that_waits_for_company_goes_out_though_the_next_goroutine_never_yields() {
     run(procs(1).time_slice(Duration::from_secs(1000)), || {
-        let ((near, far), (gate, opened)) = (tcp_pair(), gosched::chan::bounded::<()>(0));
-        let (answered, heard) = (Arc::new(AtomicBool::new(false)), Arc::new(AtomicBool::new(false)));
-        let (peer_heard, sender_answered) = (heard.clone(), answered.clone());
+        let (near, far) = tcp_pair();
+        let (gate, opened) = gosched::chan::bounded::<()>(0);
+        let answered = Arc::new(AtomicBool::new(false));
+        let heard = Arc::new(AtomicBool::new(false));
+        let peer_heard = heard.clone();
+        let sender_answered = answered.clone();
         thread::spawn(move || {
             (pause(), (&far).write_all(b"?"), (&far).read_exact(&mut [0]), peer_heard.store(true, Relaxed))
         });
-        let spin = move || (opened.recv(), while answered.load(Relaxed) && !heard.load(Relaxed) {}).1;
+        let spin = move || {
+            let _ = opened.recv();
+            while answered.load(Relaxed) && !heard.load(Relaxed) {}
+        };
         let spinners = std::iter::repeat_n(spin, 20).map(go).collect();
         (&near).read_exact(&mut [0]).unwrap();
         sender_answered.store(true, Relaxed);
@@ -96,15 +109,20 @@ fn a_send_that_waits_for_company_goes_out_though_the_next_goroutine_never_yields
 fn each_datagram_reaches_exactly_one_of_many_readers() {
     isolated(procs(2), || {
         let (near, far) = UnixDatagram::pair().unwrap();
-        let (far, before) = (Arc::new(far), threads());
+        let far = Arc::new(far);
+        let before = threads();
         let take_all = move || {
             let mut bytes = [0; 2];
             std::iter::from_fn(|| (far.recv(&mut bytes).unwrap() > 0).then(|| u16::from_le_bytes(bytes))).collect()
         };
         let readers: Vec<JoinHandle<Vec<u16>>> = std::iter::repeat_n(take_all, 200).map(go).collect();
-        (0..5000u16).for_each(|n| assert_eq!(near.send(&n.to_le_bytes()).unwrap(), 2));
+        for n in 0..5000u16 {
+            assert_eq!(near.send(&n.to_le_bytes()).unwrap(), 2);
+        }
         assert!(threads() < before + 20);
-        readers.iter().for_each(|_| assert_eq!(near.send(&[]).unwrap(), 0));
+        for _ in readers.iter() {
+            assert_eq!(near.send(&[]).unwrap(), 0);
+        }
         let mut received = join_all(readers).concat();
         received.sort_unstable();
         assert!(received.into_iter().eq(0..5000));
@@ -114,14 +132,15 @@ fn each_datagram_reaches_exactly_one_of_many_readers() {
 #[test]
 fn each_connection_reaches_exactly_one_of_many_acceptors() {
     isolated(procs(4), || {
-        let (listener, before) = (Arc::new(listener()), threads());
+        let listener = Arc::new(listener());
+        let before = threads();
         let address = listener.local_addr().unwrap();
         let acceptors = std::iter::repeat_n(move || listener.accept().unwrap().1, 120).map(go).collect();
         pause();
         assert!(threads() < before + 20);
         let clients = join_all((0..120).map(|_| go(move || TcpStream::connect(address).unwrap())).collect());
-        let (mut accepted, mut connected) =
-            (join_all(acceptors), Vec::from_iter(clients.iter().map(|client| client.local_addr().unwrap())));
+        let mut accepted = join_all(acceptors);
+        let mut connected = Vec::from_iter(clients.iter().map(|client| client.local_addr().unwrap()));
         accepted.sort();
         connected.sort();
         assert_eq!(accepted, connected);
@@ -131,9 +150,12 @@ fn each_connection_reaches_exactly_one_of_many_acceptors() {
 #[test]
 fn many_writers_and_readers_share_one_socket_in_both_directions() {
     run(procs(2), || {
-        let ((near, far), total) = (narrow_tcp_pair(), Arc::new(AtomicUsize::new(0)));
-        let (near, counted) = (Arc::new(near), total.clone());
-        let (out, back) = (near.clone(), near.clone());
+        let (near, far) = narrow_tcp_pair();
+        let total = Arc::new(AtomicUsize::new(0));
+        let near = Arc::new(near);
+        let counted = total.clone();
+        let out = near.clone();
+        let back = near.clone();
         let writers = std::iter::repeat_n(move || (&*out).write_all(&[1; 100_000]).unwrap(), 10).map(go).collect();
         let readers =
             std::iter::repeat_n(move || counted.fetch_add(drain(&*back).len(), Relaxed), 10).map(go).collect();
@@ -149,13 +171,17 @@ fn many_writers_and_readers_share_one_socket_in_both_directions() {
 fn runtimes_share_a_descriptor_and_outlive_each_other() {
     limited(|| {
         let (near, far) = UnixDatagram::pair().unwrap();
-        let (far, lasting) = (Arc::new(far), procs(1).build().unwrap());
-        let take = move || (far.recv(&mut [0]).unwrap(), ()).0;
+        let far = Arc::new(far);
+        let lasting = procs(1).build().unwrap();
+        let take = move || far.recv(&mut [0]).unwrap();
         for _ in 0..20 {
             let passing = procs(1).build().unwrap();
             let readers = vec![lasting.go(take.clone()), passing.go(take.clone()), lasting.go(take.clone())];
             drop(passing);
-            (0..3).for_each(|_| (thread::sleep(ms(2)), _ = near.send(b"x")).1);
+            for _ in 0..3 {
+                thread::sleep(ms(2));
+                let _ = near.send(b"x");
+            }
             assert_eq!(join_all(readers), [1; 3]);
         }
     });
@@ -167,7 +193,9 @@ fn a_dropped_runtime_gives_back_its_threads_and_descriptors() {
         let descriptors = || std::fs::read_dir("/proc/self/fd").unwrap().count();
         thread::spawn(pause).join().unwrap();
         let before = (threads(), descriptors());
-        (0..4).for_each(|_| _ = procs(2).build().unwrap().run(|| join_all(conversations(30, 20))));
+        for _ in 0..4 {
+            procs(2).build().unwrap().run(|| join_all(conversations(30, 20)));
+        }
         eventually(|| threads() <= before.0 && descriptors() <= before.1);
     });
 }
@@ -175,7 +203,8 @@ fn a_dropped_runtime_gives_back_its_threads_and_descriptors() {
 #[test]
 fn new_work_and_new_timers_break_a_long_sleep_in_the_poller() {
     limited(|| {
-        let (runtime, (near, mut far)) = (procs(1).build().unwrap(), tcp_pair());
+        let runtime = procs(1).build().unwrap();
+        let (near, mut far) = tcp_pair();
         far.set_read_timeout(Some(Duration::from_secs(1000))).unwrap();
         let reader = runtime.go(move || far.read(&mut [0]).unwrap());
         // Had each waited for the monitor's round of a second, this would outlast the time limit.
@@ -192,14 +221,18 @@ fn new_work_and_new_timers_break_a_long_sleep_in_the_poller() {
 fn sockets_stay_watched_when_a_spare_thread_leaves_the_poller() {
     isolated(procs(1), || {
         let test = || {
-            let (runtime, (near, far)) = (procs(1).build().unwrap(), tcp_pair());
+            let runtime = procs(1).build().unwrap();
+            let (near, far) = tcp_pair();
             runtime.go(|| echo(far));
             // A timeout that is cancelled leaves the poller's timer set, to wake whoever sleeps there next.
             let (cancel, cancelled) = gosched::chan::bounded::<()>(0);
             runtime.go(move || cancelled.recv_timeout(ms(150)));
             thread::sleep(ms(10));
             // This one takes the P back from the thread in the poller, and leaves that thread spare.
-            runtime.go(|| (gosched::blocking(|| block_thread(ms(30))), drop(cancel)));
+            runtime.go(|| {
+                gosched::blocking(|| block_thread(ms(30)));
+                drop(cancel);
+            });
             thread::sleep(ms(250));
             let asked = Instant::now();
             converse(&near, 1);
@@ -218,7 +251,11 @@ fn a_timer_fires_despite_endless_traffic_on_sockets() {
             4,
             Priority::Normal,
             || _ = join_all(conversations(1, 500)),
-            || (0..5).for_each(|_| gosched::sleep(ms(20))),
+            || {
+                for _ in 0..5 {
+                    gosched::sleep(ms(20));
+                }
+            },
         )
     });
 }
@@ -245,7 +282,13 @@ fn timeouts_from_a_nanosecond_up_all_fire_and_lose_nothing() {
             let race = |timeout: Duration| {
                 let (mut near, mut far) = tcp_pair();
                 far.set_read_timeout(Some(timeout)).unwrap();
-                go(move || pattern(30).chunks(1).try_for_each(|byte| (gosched::sleep(ms(1)), near.write_all(byte)).1));
+                go(move || {
+                    for byte in pattern(30) {
+                        gosched::sleep(ms(1));
+                        near.write_all(&[byte])?;
+                    }
+                    std::io::Result::Ok(())
+                });
                 let mut received = Vec::new();
                 loop {
                     let started = Instant::now();
@@ -279,7 +322,8 @@ fn timeouts_can_change_while_others_read_and_write() {
 
 scenarios! {
     parks fn a_cleared_timeout_never_fires() {
-        let ((near, far), listener) = (narrow_tcp_pair(), listener());
+        let (near, far) = narrow_tcp_pair();
+        let listener = listener();
         for tv_usec in [1000, 0] {
             set_option(&far, libc::SO_RCVTIMEO, libc::timeval { tv_sec: 0, tv_usec });
             set_option(&listener, libc::SO_RCVTIMEO, libc::timeval { tv_sec: 0, tv_usec });

@@ -69,10 +69,13 @@ impl Line {
 
     fn write(&mut self, random: &mut Rng) -> String {
         let Some(writer) = &self.writer else { return String::new() };
-        let (fd, mut bytes) = (writer.as_raw_fd(), vec![0; random.usize(1..40)]);
+        let fd = writer.as_raw_fd();
+        let mut bytes = vec![0; random.usize(1..40)];
         random.fill(&mut bytes);
-        let (start, len) = (bytes.as_mut_ptr().cast(), bytes.len());
-        let (mut halves, how) = (halves(start, len), random.u8(..4));
+        let start = bytes.as_mut_ptr().cast();
+        let len = bytes.len();
+        let mut halves = halves(start, len);
+        let how = random.u8(..4);
         let result = outcome(|| unsafe {
             match how {
                 0 => libc::write(fd, start, len),
@@ -94,15 +97,19 @@ impl Line {
     }
 
     fn read(&mut self, random: &mut Rng) -> String {
-        let (fd, len, how) = (self.reader.as_raw_fd(), random.usize(1..60), random.u8(..4));
+        let fd = self.reader.as_raw_fd();
+        let len = random.usize(1..60);
+        let how = random.u8(..4);
         let flags = if how < 2 { 0 } else { random.choice([0, 0, MSG_PEEK, MSG_WAITALL, MSG_DONTWAIT]).unwrap() };
         let needs = if flags == MSG_WAITALL && !self.has_edges { len } else { 1 };
         let waits =
             self.pending < needs && flags != MSG_DONTWAIT && self.gives_up == [false; 2] && (how < 2 || self.is_socket);
         let rescue = self.writer.as_ref().filter(|_| waits).map(|writer| {
-            let (writer, delay) = (writer.as_raw_fd(), Duration::from_micros(random.u64(..2000)));
+            let writer = writer.as_raw_fd();
+            let delay = Duration::from_micros(random.u64(..2000));
             beside(move || {
-                (std::thread::sleep(delay), unsafe { libc::write(writer, pattern(needs).as_ptr().cast(), needs) }).1
+                std::thread::sleep(delay);
+                unsafe { libc::write(writer, pattern(needs).as_ptr().cast(), needs) }
             })
         });
         let (result, bytes) = receiving(len, |start| unsafe {
@@ -123,9 +130,11 @@ impl Line {
 
     /// Through the hooks, through another number, or behind the hooks' back.
     fn change_mode(&mut self, random: &mut Rng) -> String {
-        let (twin, on, how) = (self.reader.try_clone().unwrap(), random.u8(..3) == 0, random.u8(..6));
-        let (target, timeout) =
-            (if how % 3 == 1 { &twin } else { &self.reader }, Duration::from_micros(500 * u64::from(on)));
+        let twin = self.reader.try_clone().unwrap();
+        let on = random.u8(..3) == 0;
+        let how = random.u8(..6);
+        let target = if how % 3 == 1 { &twin } else { &self.reader };
+        let timeout = Duration::from_micros(500 * u64::from(on));
         match how {
             0 | 1 => assert_eq!(unsafe { libc::ioctl(target.as_raw_fd(), libc::FIONBIO, &i32::from(on)) }, 0),
             2 => rustix::io::ioctl_fionbio(target, on).unwrap(),
@@ -170,7 +179,8 @@ fn histories(first_seed: u64) -> Vec<Vec<String>> {
 fn random_sequences_of_calls_go_as_on_a_thread() {
     isolated(procs(2), || {
         let first_seed = std::env::var("SEED").map_or(fastrand::u64(..1 << 32), |seed| seed.parse().unwrap());
-        let (on_threads, on_goroutines) = (limited(move || histories(first_seed)), histories(first_seed));
+        let on_threads = limited(move || histories(first_seed));
+        let on_goroutines = histories(first_seed);
         for (expected, seen) in on_threads.iter().zip(&on_goroutines) {
             let step = expected.iter().zip(seen).position(|(expected, seen)| expected != seen).unwrap_or(0);
             assert_eq!(

@@ -23,7 +23,9 @@ pub fn poll<const N: usize>(wanted: [(i32, i16); N], timeout: i32) -> ((i64, i32
 pub fn select<const N: usize>(fds: [i32; N], timeout: *mut libc::timeval) -> ((i64, i32), [bool; N]) {
     unsafe {
         let mut set = zeroed();
-        fds.iter().for_each(|&fd| libc::FD_SET(fd, &mut set));
+        for &fd in fds.iter() {
+            libc::FD_SET(fd, &mut set);
+        }
         let result = outcome(|| libc::select(fds.iter().max().unwrap() + 1, &mut set, null_mut(), null_mut(), timeout));
         (result, fds.map(|fd| libc::FD_ISSET(fd, &set)))
     }
@@ -36,16 +38,25 @@ pub fn epoll_wait(fd: i32, most: i32, timeout: i32) -> ((i64, i32), u64) {
 
 scenarios! {
     parks fn poll_reports_only_the_descriptor_that_became_ready() {
-        let ((quiet, _writer), (mut near, far), file) = (pipe().unwrap(), tcp_pair(), std::fs::File::open("/proc/version").unwrap());
-        let writer = later(move || (near.write_all(b"x").unwrap(), near));
+        let (quiet, _writer) = pipe().unwrap();
+        let (mut near, far) = tcp_pair();
+        let file = std::fs::File::open("/proc/version").unwrap();
+        let writer = later(move || {
+            near.write_all(b"x").unwrap();
+            near
+        });
         let far = far.as_raw_fd();
         (poll([(quiet.as_raw_fd(), POLLIN), (-1, POLLIN), (far, POLLIN), (far, POLLPRI), (file.as_raw_fd(), 0)], -1), drop(writer()))
     }
 
     parks fn poll_waits_for_room_for_urgent_data_and_for_a_hang_up() {
-        let ((reader, mut writer), (near, far)) = (pipe().unwrap(), tcp_pair());
+        let (reader, mut writer) = pipe().unwrap();
+        let (near, far) = tcp_pair();
         writer.write_all(&[0; 65_536]).unwrap();
-        let emptier = later(move || (crate::pipes::read(&reader, 65_536), reader).1);
+        let emptier = later(move || {
+            crate::pipes::read(&reader, 65_536);
+            reader
+        });
         let room = poll([(writer.as_raw_fd(), POLLOUT)], 60_000);
         let reader = emptier();
         let _ = later(|| drop(reader));
@@ -55,23 +66,28 @@ scenarios! {
     }
 
     parks fn poll_and_ppoll_time_out_and_never_early() {
-        let ((reader, _writer), started) = (pipe().unwrap(), Instant::now());
-        let (mut entry, time) = (pollfd { fd: reader.as_raw_fd(), events: POLLIN, revents: 0 }, libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 });
+        let (reader, _writer) = pipe().unwrap();
+        let started = Instant::now();
+        let mut entry = pollfd { fd: reader.as_raw_fd(), events: POLLIN, revents: 0 };
+        let time = libc::timespec { tv_sec: 0, tv_nsec: 20_000_000 };
         let results = (poll([(entry.fd, POLLIN)], 20), poll([], 20), outcome(|| unsafe { libc::ppoll(&mut entry, 1, &time, null()) }));
         (results, time.tv_nsec, started.elapsed() >= ms(60))
     }
 
     parks fn select_leaves_the_ready_descriptors_and_the_time_that_remains() {
-        let ((quiet, _writer), (reader, mut writer)) = (pipe().unwrap(), pipe().unwrap());
+        let (quiet, _writer) = pipe().unwrap();
+        let (reader, mut writer) = pipe().unwrap();
         let fds = [quiet.as_raw_fd(), reader.as_raw_fd()];
-        let (mut short, mut long) = (libc::timeval { tv_sec: 0, tv_usec: 20_000 }, libc::timeval { tv_sec: 99, tv_usec: 1_000_000 });
+        let mut short = libc::timeval { tv_sec: 0, tv_usec: 20_000 };
+        let mut long = libc::timeval { tv_sec: 99, tv_usec: 1_000_000 };
         let timed_out = select(fds, &mut short);
         let _ = later(move || writer.write_all(b"x"));
         (timed_out, short.tv_usec, select(fds, &mut long), (40..=100).contains(&long.tv_sec), select(fds, null_mut()))
     }
 
     parks fn epoll_wait_hears_each_edge_and_times_out() {
-        let (set, (reader, mut writer)) = (epoll::create(epoll::CreateFlags::CLOEXEC).unwrap(), pipe().unwrap());
+        let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+        let (reader, mut writer) = pipe().unwrap();
         epoll::add(&set, &reader, epoll::EventData::new_u64(42), epoll::EventFlags::IN | epoll::EventFlags::ET).unwrap();
         let results = [(); 3].map(|()| {
             let mut writer = writer.try_clone().unwrap();
@@ -82,8 +98,10 @@ scenarios! {
     }
 
     agrees fn bad_arguments_and_zero_timeouts_do_not_wait() {
-        let ((reader, _writer), set) = (pipe().unwrap(), epoll::create(epoll::CreateFlags::CLOEXEC).unwrap());
-        let (fd, bad_time) = (reader.as_raw_fd(), libc::timespec { tv_sec: 0, tv_nsec: -1 });
+        let (reader, _writer) = pipe().unwrap();
+        let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+        let fd = reader.as_raw_fd();
+        let bad_time = libc::timespec { tv_sec: 0, tv_nsec: -1 };
         let polls = (poll([(fd, POLLIN)], 0), poll([(fd, POLLIN), (999, POLLIN)], -1), poll([(i32::MAX, 0)], -1));
         let raw = unsafe {
             [outcome(|| libc::poll(null_mut(), 1, -1)), outcome(|| libc::ppoll(null_mut(), 0, &bad_time, null())),
@@ -102,7 +120,9 @@ scenarios! {
     agrees fn waits_for_a_stop_and_for_any_child_and_without_reaping() {
         let pid = Command::new("sh").args(["-c", "sleep 0.03; kill -STOP $$; sleep 0.03; exit 4"]).spawn().unwrap().id();
         unsafe {
-            let (mut stopped, mut ended, mut info) = (0, 0, zeroed::<libc::siginfo_t>());
+            let mut stopped = 0;
+            let mut ended = 0;
+            let mut info = zeroed::<libc::siginfo_t>();
             assert_eq!(libc::waitpid(pid as i32, &mut stopped, libc::WUNTRACED), pid as i32);
             libc::kill(pid as i32, libc::SIGCONT);
             let seen = outcome(|| libc::waitid(libc::P_PID, pid, &mut info, libc::WEXITED | libc::WNOWAIT));
@@ -131,7 +151,12 @@ fn waiting_for_children_holds_no_thread() {
 fn joining_threads_holds_no_thread() {
     isolated(procs(1), || {
         let (open, gate) = gosched::chan::bounded::<()>(0);
-        let start = |(n, gate): (usize, gosched::chan::Receiver<()>)| std::thread::spawn(move || (gate.recv(), n).1);
+        let start = |(n, gate): (usize, gosched::chan::Receiver<()>)| {
+            std::thread::spawn(move || {
+                let _ = gate.recv();
+                n
+            })
+        };
         let plain: Vec<_> = std::iter::repeat_n(gate, 40).enumerate().map(start).collect();
         let before = threads();
         let joiners: Vec<_> = plain.into_iter().map(|thread| gosched::go(|| thread.join().unwrap())).collect();

@@ -72,7 +72,10 @@ pub fn pieces(bytes: &mut [u8], each: usize) -> Vec<libc::iovec> {
 scenarios! {
     parks fn a_read_waits_for_data_and_then_for_the_end() {
         let (mut near, far) = tcp_pair();
-        let _ = later(move || (near.write_all(b"hello").unwrap(), std::thread::sleep(ms(20))));
+        let _ = later(move || {
+            near.write_all(b"hello").unwrap();
+            std::thread::sleep(ms(20));
+        });
         (recv(&far, 3, MSG_PEEK), recv(&far, 64, 0), recv(&far, 64, 0), flags(&far))
     }
 
@@ -92,7 +95,8 @@ scenarios! {
 
     parks fn a_large_vectored_write_goes_out_whole() {
         let (mut near, far) = UnixStream::pair().unwrap();
-        let (reader, bytes) = (later(|| drain(far) == pattern(BIG)), pattern(BIG));
+        let reader = later(|| drain(far) == pattern(BIG));
+        let bytes = pattern(BIG);
         let parts = [&bytes[..7], &[], &bytes[7..300_001], &bytes[300_001..]].map(IoSlice::new);
         (code(near.write_vectored(&parts)), drop(near), reader())
     }
@@ -100,17 +104,20 @@ scenarios! {
     parks fn a_vectored_read_scatters() {
         let (mut near, mut far) = tcp_pair();
         let _ = later(move || near.write_all(b"abcdefg"));
-        let (mut first, mut second) = ([0; 2], [0; 9]);
+        let mut first = [0; 2];
+        let mut second = [0; 9];
         let read = code(far.read_vectored(&mut [IoSliceMut::new(&mut first), IoSliceMut::new(&mut second)]));
         (read, first, second)
     }
 
     parks fn waitall_fills_the_buffer_or_stops_at_the_end() {
         let (mut near, far) = tcp_pair();
-        let _ = beside(move || b"abcdefg".chunks(2).for_each(|piece| {
-            std::thread::sleep(ms(15));
-            near.write_all(piece).unwrap();
-        }));
+        let _ = beside(move || {
+            for piece in b"abcdefg".chunks(2) {
+                std::thread::sleep(ms(15));
+                near.write_all(piece).unwrap();
+            }
+        });
         (recv(&far, 5, MSG_WAITALL), recv(&far, 5, MSG_WAITALL), recv(&far, 5, MSG_WAITALL))
     }
 
@@ -130,7 +137,10 @@ scenarios! {
 
     parks fn a_reset_cuts_a_write_short_and_fails_the_next() {
         let (mut near, far) = narrow_tcp_pair();
-        let _ = later(|| (far.peek(&mut [0]), reset(far)));
+        let _ = later(|| {
+            let _ = far.peek(&mut [0]);
+            reset(far);
+        });
         (code(near.write(&pattern(BIG))).map(|sent| sent < BIG), code(near.write(b"x")), code(near.write(b"x")))
     }
 
@@ -145,14 +155,20 @@ scenarios! {
     parks fn a_datagram_waits_for_room_at_an_unconnected_peer() {
         let directory = directory_in_memory();
         let path = directory.path().join("socket");
-        let (far, near) = (UnixDatagram::bind(&path).unwrap(), UnixDatagram::unbound().unwrap());
+        let far = UnixDatagram::bind(&path).unwrap();
+        let near = UnixDatagram::unbound().unwrap();
         let reader = later(move || (0..40).map(|_| recv(&far, 4, 0).1).collect::<Vec<_>>());
         ((0..40).map(|n| code(near.send_to(&[n], &path))).collect::<Vec<_>>(), reader())
     }
 
     parks fn recvmmsg_waits_for_all_or_for_one() {
         let (near, far) = udp_pair();
-        let _ = beside(move || (1..=4).for_each(|n| (std::thread::sleep(ms(15)), _ = near.send(&vec![n; n.into()])).1));
+        let _ = beside(move || {
+            for n in 1..=4 {
+                std::thread::sleep(ms(15));
+                let _ = near.send(&vec![n; n.into()]);
+            }
+        });
         let mut bytes = [0; 24];
         let mut buffers = pieces(&mut bytes, 4);
         let mut messages = headers(&mut buffers);
@@ -164,7 +180,8 @@ scenarios! {
 
     parks fn sendmmsg_sends_every_message_whole() {
         let (near, far) = UnixStream::pair().unwrap();
-        let (reader, mut bytes) = (later(|| drain(far) == pattern(BIG)), pattern(BIG));
+        let reader = later(|| drain(far) == pattern(BIG));
+        let mut bytes = pattern(BIG);
         let mut buffers = pieces(&mut bytes, 300_000);
         let mut messages = headers(&mut buffers);
         let sent = outcome(|| unsafe { libc::sendmmsg(near.as_raw_fd(), messages.as_mut_ptr(), 4, 0) });
@@ -174,7 +191,8 @@ scenarios! {
     parks fn a_descriptor_sent_with_a_large_message_arrives_once() {
         let (near, far) = UnixStream::pair().unwrap();
         let sender = later(move || unsafe {
-            let (mut bytes, mut control) = (pattern(BIG), [0u64; 3]);
+            let mut bytes = pattern(BIG);
+            let mut control = [0u64; 3];
             let mut buffers = pieces(&mut bytes, BIG);
             let mut message = headers(&mut buffers)[0].msg_hdr;
             (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control));
@@ -183,9 +201,12 @@ scenarios! {
             *libc::CMSG_DATA(header).cast() = libc::STDERR_FILENO;
             outcome(|| libc::sendmsg(near.as_raw_fd(), &message, 0))
         });
-        let (mut bytes, mut received, mut descriptors) = (vec![0; BIG], 0, 0);
+        let mut bytes = vec![0; BIG];
+        let mut received = 0;
+        let mut descriptors = 0;
         while received < BIG {
-            let (mut buffers, mut control) = (pieces(&mut bytes[received..], 100_000), [0u64; 8]);
+            let mut buffers = pieces(&mut bytes[received..], 100_000);
+            let mut control = [0u64; 8];
             let mut message = headers(&mut buffers)[0].msg_hdr;
             (message.msg_iov, message.msg_iovlen) = (buffers.as_mut_ptr(), buffers.len());
             (message.msg_control, message.msg_controllen) = (control.as_mut_ptr().cast(), size_of_val(&control));
@@ -199,8 +220,10 @@ scenarios! {
     }
 
     parks fn shutdown_ends_a_read_and_an_accept() {
-        let ((_near, far), listener) = (tcp_pair(), listener());
-        let (socket, listening) = (far.try_clone().unwrap(), listener.try_clone().unwrap());
+        let (_near, far) = tcp_pair();
+        let listener = listener();
+        let socket = far.try_clone().unwrap();
+        let listening = listener.try_clone().unwrap();
         let _ = later(move || socket.shutdown(Shutdown::Read));
         let read = recv(&far, 1, 0);
         let _ = later(move || unsafe { libc::shutdown(listening.as_raw_fd(), libc::SHUT_RD) });
@@ -208,7 +231,9 @@ scenarios! {
     }
 
     parks fn timeouts_end_reads_writes_and_accepts_and_are_never_early() {
-        let ((mut near, far), listener, (_, datagrams)) = (narrow_tcp_pair(), listener(), udp_pair());
+        let (mut near, far) = narrow_tcp_pair();
+        let listener = listener();
+        let (_, datagrams) = udp_pair();
         let timeout = libc::timeval { tv_sec: 0, tv_usec: 20_000 };
         for fd in [far.as_raw_fd(), listener.as_raw_fd(), datagrams.as_raw_fd()] {
             set_option(&fd, libc::SO_RCVTIMEO, timeout);
@@ -222,7 +247,8 @@ scenarios! {
     }
 
     agrees fn connect_reaches_a_listener_and_is_refused_by_a_closed_port() {
-        let (listener, (_held, closed)) = (listener(), closed_port());
+        let listener = listener();
+        let (_held, closed) = closed_port();
         [listener.local_addr().unwrap(), closed].map(|address| {
             let socket = tcp_socket();
             let twice = (connect(&socket, address.port()), connect(&socket, address.port()));
@@ -231,7 +257,8 @@ scenarios! {
     }
 
     parks fn connect_times_out_at_a_full_listener() {
-        let ((listener, _queued), socket) = (full_listener(), tcp_socket());
+        let (listener, _queued) = full_listener();
+        let socket = tcp_socket();
         let address = listener.local_addr().unwrap();
         set_option(&socket, libc::SO_SNDTIMEO, libc::timeval { tv_sec: 0, tv_usec: 20_000 });
         let twice = (connect(&socket, address.port()), connect(&socket, address.port()));
@@ -249,7 +276,9 @@ scenarios! {
     }
 
     agrees fn what_cannot_block_fails_at_once() {
-        let ((near, far), listener, (datagrams, _)) = (tcp_pair(), listener(), udp_pair());
+        let (near, far) = tcp_pair();
+        let listener = listener();
+        let (datagrams, _) = udp_pair();
         let (pipe, _writer) = std::io::pipe().unwrap();
         let accept = |fd, flags| outcome(|| unsafe { libc::accept4(fd, null_mut(), null_mut(), flags) });
         let accepts = [near.as_raw_fd(), datagrams.as_raw_fd(), pipe.as_raw_fd(), -1, 9999, i32::MAX].map(|fd| accept(fd, 0));
@@ -275,7 +304,10 @@ scenarios! {
     agrees fn a_low_water_mark_and_a_full_peek_are_honoured() {
         let (mut near, far) = tcp_pair();
         near.write_all(b"ab").unwrap();
-        let writer = later(move || (near.write_all(b"cd").unwrap(), near).1);
+        let writer = later(move || {
+            near.write_all(b"cd").unwrap();
+            near
+        });
         let peeked = recv(&far, 4, MSG_PEEK | MSG_WAITALL);
         set_option(&far, libc::SO_RCVLOWAT, 6);
         let mut near = writer();

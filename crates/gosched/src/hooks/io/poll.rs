@@ -18,8 +18,7 @@ hooks! {
     fn __poll_chk(entries: *mut pollfd, count: nfds_t, timeout: c_int, room: usize) -> c_int =
         if fits(count, room) { poll_until(entries, count, in_ms(timeout)?) } else { None };
     fn __ppoll_chk(entries: *mut pollfd, count: nfds_t, timeout: *const timespec, mask: *const sigset_t, room: usize)
-        -> c_int =
-        if fits(count, room) { poll_until(entries, count, after(timeout, mask)?) } else { None };
+        -> c_int = if fits(count, room) { poll_until(entries, count, after(timeout, mask)?) } else { None };
 
     fn select(count: c_int, read: *mut fd_set, write: *mut fd_set, urgent: *mut fd_set, timeout: *mut timeval) -> c_int =
         select_counting_down(count, [read, write, urgent], timeout);

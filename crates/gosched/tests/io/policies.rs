@@ -1,4 +1,4 @@
-//! Reads that are skipped or made by the poller.
+//! The policies that skip a read, make it in the poller, or trust the cache. None may change what a call gives.
 
 use std::io::{ErrorKind, Read, Write, pipe};
 use std::os::fd::AsRawFd;
@@ -7,7 +7,53 @@ use std::time::Duration;
 use gosched::go;
 
 use crate::oracle::*;
-use crate::support::{isolated, procs, run};
+use crate::support::{Child, isolated, procs, run};
+
+/// Has one goroutine answer another's requests over TCP, and returns how often the policy was used.
+fn uses_in_a_conversation(policy: &'static str) -> u64 {
+    run(procs(1).time_slice(Duration::from_secs(1000)), || {
+        let (mut client, mut server) = tcp_pair();
+        let answerer = go(move || {
+            let mut request = [0; 64];
+            while let len @ 1.. = server.read(&mut request).unwrap() {
+                server.write_all(&request[..len]).unwrap();
+            }
+        });
+        for number in 0..100 {
+            let mut reply = [0; 64];
+            client.write_all(&[number]).unwrap();
+            let len = client.read(&mut reply).unwrap();
+            assert_eq!(reply[..len], [number]);
+        }
+        drop(client);
+        answerer.join().unwrap();
+    });
+    gosched::metrics::snapshot().policies.iter().find(|each| each.name == policy).unwrap().uses
+}
+
+fn with_setting(setting: &str, test: fn()) {
+    Child::new().env("GOSCHED_BACKEND", "goroutines").env("GOSCHED_DEBUG", setting).run(test).assert_success();
+}
+
+#[test]
+fn short_read_skips_the_try_after_each_reply() {
+    with_setting("short_read=1", || assert!(uses_in_a_conversation("short_read") >= 50));
+}
+
+#[test]
+fn short_read_can_be_switched_off() {
+    with_setting("short_read=0", || assert_eq!(uses_in_a_conversation("short_read"), 0));
+}
+
+#[test]
+fn fd_cache_spares_most_waits_their_questions() {
+    with_setting("fd_cache=1", || assert!(uses_in_a_conversation("fd_cache") >= 50));
+}
+
+#[test]
+fn fd_cache_can_be_switched_off() {
+    with_setting("fd_cache=0", || assert_eq!(uses_in_a_conversation("fd_cache"), 0));
+}
 
 #[test]
 fn readers_that_one_poll_wakes_each_get_their_own_data_end_or_error() {
@@ -36,12 +82,15 @@ fn readers_that_one_poll_wakes_each_get_their_own_data_end_or_error() {
 #[test]
 fn packets_in_a_pipe_are_not_left_waiting_behind_a_short_read() {
     run(procs(1), || {
-        let ((mut reader, mut writer), (answer, answers)) = (pipe().unwrap(), gosched::chan::bounded(0));
+        let (mut reader, mut writer) = pipe().unwrap();
+        let (answer, answers) = gosched::chan::bounded(0);
         assert_eq!(unsafe { libc::fcntl(writer.as_raw_fd(), libc::F_SETFL, libc::O_DIRECT) }, 0);
         go(move || while answer.send(reader.read(&mut [0; 64]).unwrap()).is_ok() {});
         for _ in 0..30_000 {
             gosched::yield_now();
-            (1..7).for_each(|len| writer.write_all(&[0; 8][..len]).unwrap());
+            for len in 1..7 {
+                writer.write_all(&[0; 8][..len]).unwrap();
+            }
             assert!(answers.iter().take(6).eq(1..7));
         }
     });
@@ -50,8 +99,10 @@ fn packets_in_a_pipe_are_not_left_waiting_behind_a_short_read() {
 #[test]
 fn the_rest_of_a_large_write_never_goes_to_a_file_that_has_taken_over_its_number() {
     isolated(procs(1).time_slice(Duration::from_secs(1000)), || {
-        let ((near, _far), (other, mut other_end)) = (tcp_pair(), tcp_pair());
-        let (number, other_number) = (near.as_raw_fd(), other.as_raw_fd());
+        let (near, _far) = tcp_pair();
+        let (other, mut other_end) = tcp_pair();
+        let number = near.as_raw_fd();
+        let other_number = other.as_raw_fd();
         set_option(&near, libc::SO_SNDBUF, 1 << 20);
         near.set_write_timeout(Some(Duration::from_secs(1))).unwrap();
         let (begin, begun) = gosched::chan::bounded(1);
