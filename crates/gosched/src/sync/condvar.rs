@@ -33,7 +33,8 @@ use crate::sys::clock::Time;
 #[derive(Default)]
 #[doc(alias = "Cond")]
 pub struct Condvar {
-    /// Waiters and notifiers write this, under the list's lock. The mutex orders it for a notifier that has changed the condition.
+    /// Waiters and notifiers write this, under the list's lock. The mutex orders it for a notifier that has changed the
+    /// condition.
     may_have_waiters: AtomicBool,
     waiters: Lock<WaitList<()>>,
 }
@@ -124,8 +125,8 @@ impl Condvar {
         guard.mutex.poison.check((guard, result))
     }
 
-    /// Unlocks `mutex`, waits, and locks it again. It never unwinds, because the caller's guard would then unlock what it
-    /// does not hold.
+    /// Unlocks `mutex`, waits, and locks it again. It never unwinds, because the caller's guard would then unlock what
+    /// it does not hold.
     ///
     /// # Safety
     /// The caller must hold `mutex`.

@@ -15,8 +15,8 @@ mod env {
 
     pub(super) use crate::sys::fence::{heavy as heavy_fence, light as light_fence};
 
-    /// The rationed pair lets a mutex be released by a plain store, with no fence (row `mutex`). It has no switch, because
-    /// every releaser must agree with every waiter on which pair is in use.
+    /// The rationed pair lets a mutex be released by a plain store, with no fence (row `mutex`). It has no switch,
+    /// because every releaser must agree with every waiter on which pair is in use.
     ///
     /// A heavy fence interrupts every CPU, and a program may contend for any number of new mutexes. After this many,
     /// the rationed pair becomes two ordinary fences for good.

@@ -1,13 +1,13 @@
 //! Who holds a mutex, and whether its release has to wake anybody.
 //!
 //! Taking it is one compare-and-swap and releasing it is a plain store. The race is the usual one: a releaser clears
-//! `owner` and then reads `wake_needed`, a waiter sets `wake_needed` and then reads `owner`, and without a fence on each side
-//! both may miss. The first waiter that a mutex ever has pays for both sides with a heavy fence. From then on the
-//! mutex is `contended`, and each side has an ordinary fence of its own.
+//! `owner` and then reads `wake_needed`, a waiter sets `wake_needed` and then reads `owner`, and without a fence on
+//! each side both may miss. The first waiter that a mutex ever has pays for both sides with a heavy fence. From then on
+//! the mutex is `contended`, and each side has an ordinary fence of its own.
 //!
 //! A release that finds `wake_needed` set [passes it on](Ownership::pass_on). Usually that only wakes the first waiter,
-//! who competes with newcomers. To hand the mutex over, the releaser takes it back and names the waiter as its owner. If
-//! a newcomer has taken it first, that one's release finds `wake_needed` set, and tries again.
+//! who competes with newcomers. To hand the mutex over, the releaser takes it back and names the waiter as its owner.
+//! If a newcomer has taken it first, that one's release finds `wake_needed` set, and tries again.
 
 #![forbid(unsafe_code)]
 
@@ -86,7 +86,8 @@ impl Ownership {
         self.wake_needed.load(Relaxed)
     }
 
-    /// Comes before [`acquire_before_queueing`](Self::acquire_before_queueing). It may make a system call, so hold no lock.
+    /// Comes before [`acquire_before_queueing`](Self::acquire_before_queueing). It may make a system call, so hold no
+    /// lock.
     #[inline]
     pub(crate) fn prepare_to_wait(&self) {
         // Acquire pairs with the fence below, so that the caller's own release sees `contended`.
