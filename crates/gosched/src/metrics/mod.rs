@@ -46,6 +46,7 @@ mod prometheus;
 mod snapshot;
 
 #[cfg(feature = "otel")]
+#[cfg_attr(docsrs, doc(cfg(feature = "otel")))]
 pub use otel::register;
 pub use snapshot::{
     Goroutines, Histogram, PolicySnapshot, ProcSnapshot, ProcState, RuntimeSnapshot, SharedOperations, Snapshot,

@@ -20,7 +20,6 @@ const MAX_RECORDED: u64 = 100_000;
 /// ```
 /// gosched::metrics::register(&opentelemetry::global::meter("gosched"));
 /// ```
-#[cfg_attr(docsrs, doc(cfg(feature = "otel")))]
 pub fn register(meter: &Meter) {
     let latency = Arc::new(Latency::new(meter));
     for family in &FAMILIES {
