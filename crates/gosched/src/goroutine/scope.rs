@@ -56,7 +56,7 @@ pub struct Scope<'scope, 'env: 'scope> {
 }
 
 impl<'scope> Scope<'scope, '_> {
-    /// As [`go`](crate::go), but `f` may borrow.
+    /// Starts `f` as [`go`](crate::go) does, but `f` may borrow.
     #[inline]
     #[track_caller]
     #[doc(alias = "spawn")]
@@ -70,7 +70,7 @@ impl<'scope> Scope<'scope, '_> {
 }
 
 impl Builder {
-    /// As [`Builder::go`], in a [`scope`].
+    /// Starts `f` as [`Builder::go`] does, but in a [`scope`].
     #[inline]
     #[track_caller]
     pub fn go_scoped<'scope, F, T>(
@@ -111,7 +111,7 @@ pub struct ScopedJoinHandle<'scope, T> {
 }
 
 impl<T> ScopedJoinHandle<'_, T> {
-    /// As [`JoinHandle::join`]. A panic that is returned here no longer makes the scope panic.
+    /// Waits as [`JoinHandle::join`] does. A panic that is returned here no longer makes the scope panic.
     #[inline]
     #[track_caller]
     pub fn join(self) -> thread::Result<T> {

@@ -7,10 +7,12 @@ use super::families::{FAMILIES, Kind, LATENCY_HELP};
 use super::{Histogram, Snapshot};
 
 impl Snapshot {
-    /// In Prometheus's text format, version 0.0.4, which can be appended to a program's own.
+    /// The figures in Prometheus's text format, version 0.0.4, which can be appended to a program's own.
     ///
     /// ```
-    /// assert!(gosched::metrics::snapshot().to_prometheus().contains("gosched_goroutines{state=\"waiting\"} "));
+    /// let text = gosched::metrics::snapshot().to_prometheus();
+    /// assert!(text.contains("gosched_goroutines{state=\"waiting\"} "));
+    /// assert!(text.contains("gosched_policy_uses_total{policy=\""));
     /// ```
     #[cfg_attr(docsrs, doc(cfg(feature = "inspect")))]
     pub fn to_prometheus(&self) -> String {
