@@ -13,7 +13,7 @@ pub(crate) struct Activity {
     id: Cell<u32>,
     /// Counts its writes, and the reads that answer them.
     steps: Cell<u32>,
-    /// The step of its last write to a stream that has since been ended.
+    /// The step of its last write to a stream that has since been ended, and that an event loop may have awaited.
     pub(crate) moved_on_at: Cell<u32>,
     pub(crate) has_forked: Cell<bool>,
 }

@@ -39,8 +39,8 @@ impl Context {
     /// | A pipe, an eventfd, a terminal, a file, or a standard stream even if it is a socket | Nothing happens |
     ///
     /// `poll`, `select` and `epoll_wait` never fail. Instead, the connections in the wait that `f` was the last to write
-    /// to are ended, and the wait reports them. One is spared if `f` had read its answer before it wrote to another of
-    /// them, since it may be back in its pool.
+    /// to are ended, and the wait reports them. One is spared if `f` had read its answer before it wrote to another
+    /// socket in the wait, since it may be back in its pool.
     ///
     /// Calls nest, and then the end of any of their contexts interrupts. But a call on
     /// [`without_cancel`](Self::without_cancel), or on any descendant of it, obeys only its own context. Use that for

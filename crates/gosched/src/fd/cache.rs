@@ -4,6 +4,9 @@
 //! closed or changed without a hook seeing it, so every one is a hint: a call may park on it for a while, and must then
 //! ask after all. The hints are atomics that order nothing, and so may be changed from anywhere, even by a signal
 //! handler or by a `vfork` child that is closing descriptors of its own.
+//!
+//! The numbers are those of the process's shared table. A thread that has left that table finds nothing here, and so
+//! makes the real calls.
 
 use std::ffi::c_int;
 use std::ops::BitOr;
@@ -20,6 +23,7 @@ use super::policy::short_read::EmptiedAt;
 use super::waiters::Waiters;
 use super::{Direction, query};
 use crate::sched::keeping_errno;
+use crate::sched::os_thread::descriptor_table;
 use crate::sys::memory::Mapping;
 
 const BLOCK_LEN: usize = 1 << 13;
@@ -131,6 +135,9 @@ impl Descriptor {
     /// None if nothing has ever been recorded near this number.
     #[inline]
     pub(super) fn find(fd: c_int) -> Option<&'static Descriptor> {
+        if descriptor_table::has_left() {
+            return None;
+        }
         // Acquire pairs with the release in `add_block`.
         let block = BLOCKS.get(fd as usize / BLOCK_LEN)?.load(Acquire);
         if block.is_null() {
@@ -148,6 +155,9 @@ impl Descriptor {
 
     #[cold]
     fn add_block(fd: c_int) -> Option<&'static Descriptor> {
+        if descriptor_table::has_left() {
+            return None;
+        }
         let place = BLOCKS.get(fd as usize / BLOCK_LEN)?;
         let block = Mapping::new(BLOCK_LEN * size_of::<Descriptor>()).ok()?;
         // Release pairs with the acquire in `find`.

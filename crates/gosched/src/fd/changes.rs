@@ -5,6 +5,7 @@
 use std::ffi::c_int;
 
 use super::cache::{Descriptor, Facts};
+use super::interrupt::dead;
 use super::interrupt::history::{History, Origin};
 use super::policy::short_read;
 use super::{Direction, query};
@@ -69,6 +70,7 @@ pub(super) fn inherit_low_water_mark(from: c_int, to: c_int) {
 pub(crate) fn duplicated(from: c_int, result: c_int) -> c_int {
     if result >= 0 {
         History::note_duplicate(from, result);
+        dead::note_duplicate(from, result);
         inherit_low_water_mark(from, result);
     }
     result

@@ -16,7 +16,7 @@ use super::query;
 use crate::sys::text::Line;
 
 /// How deep the kernel lets epoll sets nest.
-const MOST_NESTING: u32 = 5;
+pub(super) const MOST_NESTING: u32 = 5;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Class {

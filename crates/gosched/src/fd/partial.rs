@@ -72,25 +72,18 @@ fn finish_slowly(mut buffers: &[iovec], mut done: usize, mut transfer: impl FnMu
     done as isize
 }
 
-/// [`finish`] for a stream socket.
+/// [`finish`] for a send on a stream socket.
 ///
 /// # Safety
-/// The buffers must be valid for the call's direction.
+/// The buffers must be valid to read.
 #[inline]
 pub(super) unsafe fn finish_on_socket(call: &mut Call, buffers: &[iovec], first: isize, flags: c_int) -> isize {
     let fd = call.fd();
-    let direction = call.direction();
     // SAFETY: as the caller promises.
     let step = |rest: &[iovec], mode: Mode| unsafe {
-        let flags = flags | mode.flag(libc::MSG_DONTWAIT);
-        transfer_on_socket(
-            fd,
-            direction,
-            rest,
-            if direction == Direction::Write { flags | libc::MSG_NOSIGNAL } else { flags },
-        )
+        transfer_on_socket(fd, Direction::Write, rest, flags | libc::MSG_NOSIGNAL | mode.flag(libc::MSG_DONTWAIT))
     };
-    finish(buffers, first, |rest| call.run(|mode| if is_broken(fd, direction) { 0 } else { step(rest, mode) }))
+    finish(buffers, first, |rest| call.run(|mode| if is_broken(fd, Direction::Write) { 0 } else { step(rest, mode) }))
 }
 
 /// # Safety

@@ -144,3 +144,36 @@ pub(super) fn members(set: c_int) -> Option<heap::Vec<c_int>> {
     members.extend(str::from_utf8(&text).ok()?.lines().filter_map(number));
     Some(members)
 }
+
+/// Whether the next byte of a stream is where urgent data was sent.
+pub(super) fn is_at_urgent_mark(fd: c_int) -> bool {
+    const SIOCATMARK: c_int = 0x8905;
+    let mut is_at_mark: c_int = 0;
+    // SAFETY: the request writes one integer.
+    unsafe { kernel!(SYS_ioctl, fd, SIOCATMARK, &raw mut is_at_mark) };
+    is_at_mark != 0
+}
+
+/// Whether a socket puts notices that are no errors in its error queue. `poll` reports those as errors.
+pub(super) fn fills_error_queue(fd: c_int) -> bool {
+    [libc::SO_TIMESTAMPING, libc::SO_ZEROCOPY].into_iter().any(|name| number(fd, name).is_some_and(|value| value != 0))
+}
+
+/// Whether a blocking call that waits for `event` would return now.
+pub(super) fn would_return(fd: c_int, event: i16) -> bool {
+    match ready(fd, event) {
+        0 => false,
+        // An error that ends a stream comes with a hang-up.
+        libc::POLLERR => !(is_stream(fd) && fills_error_queue(fd)),
+        _ => true,
+    }
+}
+
+/// Whether it is the program's end of a pseudo-terminal that has been hung up, as it is when the other end is closed.
+pub(super) fn is_hung_up_pseudo_terminal(fd: c_int) -> bool {
+    /// `/dev/tty`.
+    const CONTROLLING_TERMINAL: u32 = 5;
+    let is_program_end = |status: libc::stat| matches!(libc::major(status.st_rdev), CONTROLLING_TERMINAL | 136..=143);
+    // A terminal that has been hung up no longer gives its settings.
+    status(fd).is_some_and(is_program_end) && !is_terminal(fd)
+}

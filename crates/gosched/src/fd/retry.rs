@@ -110,6 +110,10 @@ impl Call {
         self.interest.descriptor()
     }
 
+    pub(super) fn has_waited(&self) -> bool {
+        self.started != Time::NEVER
+    }
+
     /// Makes a system call that has a way not to block.
     #[inline]
     pub(super) fn run(&mut self, system_call: impl FnMut(Mode) -> isize) -> isize {
@@ -166,7 +170,7 @@ impl Call {
                 if try_lock() != Ok(FREE) {
                     return (WOULD_BLOCK, false);
                 }
-                let is_ready = query::ready(fd, direction.event()) != 0 || never_waits();
+                let is_ready = query::would_return(fd, direction.event()) || never_waits();
                 let result = if is_ready { system_call(mode) } else { WOULD_BLOCK };
                 let is_wanted = lock.swap(FREE, Relaxed) == WANTED;
                 (result, is_wanted)

@@ -6,6 +6,7 @@ use std::sync::Once;
 
 use libc::*;
 
+use super::io::by_number;
 use super::real::real;
 use super::to_libc;
 use crate::sched::os_thread::descriptor_table;
@@ -27,14 +28,17 @@ pub(super) static CONCERNED: [u64; 8] = {
         SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setgroups,
         SYS_ptrace, SYS_LSM_SET_SELF_ATTR, SYS_close_range,
     ];
-    let mut bits = [0; _];
+    with_bits(with_bits([0; _], &numbers), &by_number::NUMBERS)
+};
+
+const fn with_bits(mut bits: [u64; 8], numbers: &[c_long]) -> [u64; 8] {
     let mut index = 0;
     while index < numbers.len() {
         bits[numbers[index] as usize / 64] |= 1 << (numbers[index] % 64);
         index += 1;
     }
     bits
-};
+}
 
 /// What one of those calls may change, for its caller. Pointers are only compared with null.
 #[expect(non_upper_case_globals)]
@@ -117,8 +121,20 @@ unsafe fn raw_call(number: c_long, arguments: [usize; 6]) -> isize {
     }
 }
 
-/// `syscall`, for the [`CONCERNED`] numbers. None of them takes a sixth argument.
-pub(super) unsafe extern "C" fn kernel_call(number: c_long, a: usize, b: usize, c: usize, d: usize, e: usize) -> isize {
+/// `syscall`, for the [`CONCERNED`] numbers.
+pub(super) unsafe extern "C" fn kernel_call(
+    number: c_long,
+    a: usize,
+    b: usize,
+    c: usize,
+    d: usize,
+    e: usize,
+    f: usize,
+) -> isize {
+    if by_number::NUMBERS.contains(&number) {
+        // SAFETY: the arguments are the caller's.
+        return unsafe { by_number::transfer(number, [a, b, c, d, e, f]) };
+    }
     // SAFETY: the arguments are the caller's.
     to_libc(unsafe {
         if number == SYS_ptrace {

@@ -20,21 +20,21 @@ use crate::readiness::{epoll_wait, poll, select};
 use crate::sockets::recv;
 use crate::support::{alone_on_both_back_ends, isolated, ms, on_both_back_ends, procs};
 
-const CANCELED: (i64, i32) = (-1, libc::ECANCELED);
-const DEAD: (i64, i32) = (-1, libc::ECONNABORTED);
+pub const CANCELED: (i64, i32) = (-1, libc::ECANCELED);
+pub const DEAD: (i64, i32) = (-1, libc::ECONNABORTED);
 
 /// Calls `f` under a context that is cancelled once it has had time to block.
-fn cancelled<T>(f: impl FnOnce() -> T) -> T {
+pub fn cancelled<T>(f: impl FnOnce() -> T) -> T {
     let (context, cancel) = Context::background().with_cancel();
     let _ = later(|| drop(cancel));
     context.interrupt(f)
 }
 
-fn ended() -> Context {
+pub fn ended() -> Context {
     Context::background().with_cancel().0
 }
 
-fn send(socket: &impl AsRawFd, bytes: &[u8]) -> (i64, i32) {
+pub fn send(socket: &impl AsRawFd, bytes: &[u8]) -> (i64, i32) {
     outcome(|| unsafe { libc::send(socket.as_raw_fd(), bytes.as_ptr().cast(), bytes.len(), libc::MSG_NOSIGNAL) })
 }
 
@@ -241,7 +241,7 @@ everywhere! {
     }
 }
 
-fn set_of(sockets: [i32; 2]) -> OwnedFd {
+pub fn set_of(sockets: [i32; 2]) -> OwnedFd {
     let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
     for socket in sockets {
         let socket = unsafe { std::os::fd::BorrowedFd::borrow_raw(socket) };

@@ -7,18 +7,21 @@ mod support;
 
 #[macro_use]
 mod oracle;
+#[macro_use]
+mod interrupt;
 
+mod boundaries;
 mod cache;
 mod classes;
 mod futex;
 mod hand_off;
-mod interrupt;
 mod own_table;
 mod pipes;
 mod places;
 mod policies;
 mod poller;
 mod random;
+mod reach;
 mod readiness;
 mod shutdown;
 mod sockets;

@@ -1,7 +1,8 @@
 //! Threads that have left the process's table of descriptors, so that one number names two files.
 
 use std::fs::File;
-use std::io::Write;
+use std::io::{Write, pipe};
+use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::mpsc::channel;
 use std::thread;
@@ -10,7 +11,12 @@ use gosched::context::Context;
 
 use crate::oracle::*;
 use crate::pipes::read;
-use crate::support::{Child, isolated, procs};
+use crate::readiness::poll;
+use crate::support::{Child, isolated, ms, procs};
+
+fn unshare() {
+    assert_eq!(unsafe { libc::unshare(libc::CLONE_FILES) }, 0);
+}
 
 /// Leaves the shared table, and keeps only the standard streams.
 fn unshare_and_close() {
@@ -32,6 +38,62 @@ fn wait_for_a_byte() -> Vec<u8> {
     let (_, bytes) = read(&far, 1);
     writer();
     bytes
+}
+
+#[test]
+fn a_first_wait_in_an_own_table_leaves_the_programs_files_alone() {
+    isolated(procs(2), || {
+        beside(|| {
+            unshare();
+            let (reader, _writer) = pipe().unwrap();
+            assert_eq!(poll([(reader.as_raw_fd(), libc::POLLIN)], 20).0.0, 0);
+        })();
+        let files = empty_files();
+        let (reader, mut writer) = pipe().unwrap();
+        let typist = thread::spawn(move || {
+            pause();
+            writer.write_all(b"x").unwrap();
+        });
+        assert_eq!(read(&reader, 1).1, b"x");
+        typist.join().unwrap();
+        for _ in 0..50 {
+            beside(|| thread::sleep(ms(2)))();
+        }
+        assert_eq!(bytes_in(&files), 0);
+    });
+}
+
+#[test]
+fn a_close_in_an_own_table_fails_nobody_elses_read() {
+    isolated(procs(2), || {
+        let (mut near, far) = UnixStream::pair().unwrap();
+        let number = far.as_raw_fd();
+        let reader = beside(move || read(&far, 1).1);
+        pause();
+        beside(move || {
+            unshare();
+            beside(move || assert_eq!(unsafe { libc::close(number) }, 0))();
+        })();
+        pause();
+        near.write_all(b"x").unwrap();
+        assert_eq!(reader(), b"x");
+    });
+}
+
+#[test]
+fn goroutines_in_two_tables_wait_on_the_same_numbers() {
+    isolated(procs(2), || {
+        assert_eq!(wait_for_a_byte(), b"x");
+        let wait_often = || (0..5).flat_map(|_| beside(wait_for_a_byte)()).collect::<Vec<u8>>();
+        let (tell, told) = channel();
+        let apart = beside(move || {
+            unshare();
+            tell.send(()).unwrap();
+            wait_often()
+        });
+        told.recv().unwrap();
+        assert_eq!([wait_often(), apart()], [b"xxxxx"; 2]);
+    });
 }
 
 #[test]

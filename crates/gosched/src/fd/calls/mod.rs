@@ -4,7 +4,7 @@
 //!
 //! | Module | Calls |
 //! |---|---|
-//! | `sockets` | `recv`, `send` and their kin |
+//! | `sockets`, `wait_all` | `recv`, `send` and their kin |
 //! | `connections`, `accept_lock` | `accept` and `connect` |
 //! | `read_write` | `read` and `write`, on any kind of descriptor |
 //! | `splice` | `sendfile` and `splice` |
@@ -18,3 +18,4 @@ pub(crate) mod poll;
 pub(crate) mod read_write;
 pub(crate) mod sockets;
 pub(crate) mod splice;
+mod wait_all;

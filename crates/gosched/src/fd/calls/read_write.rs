@@ -141,7 +141,13 @@ unsafe fn when_ready(call: &mut Call, buffers: &[iovec]) -> isize {
         answer.is_some()
     };
     // SAFETY: as above.
-    call.polled(never_waits, || early.take().unwrap_or_else(|| unsafe { as_written(fd, direction, buffers) }))
+    let result =
+        call.polled(never_waits, || early.take().unwrap_or_else(|| unsafe { as_written(fd, direction, buffers) }));
+    // Only a read that begins after the hang-up gives the end of the file. One that was waiting fails.
+    if result == 0 && direction == Direction::Read && call.has_waited() && query::is_hung_up_pseudo_terminal(fd) {
+        return failure(libc::EIO);
+    }
+    result
 }
 
 /// A named pipe that has yet to have a writer reads as ended, and does not poll so. None if it would wait.

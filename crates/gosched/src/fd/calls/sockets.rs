@@ -4,11 +4,12 @@
 
 use std::ffi::{c_int, c_uint, c_void};
 
-use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, cmsghdr, mmsghdr, msghdr, sockaddr, socklen_t};
+use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, cmsghdr, iovec, mmsghdr, msghdr, sockaddr, socklen_t};
 
+use super::wait_all::receive_all;
 use crate::fd::batched::Batchable;
 use crate::fd::cache::Facts;
-use crate::fd::partial::{self, buffer, buffers, finish, finish_on_socket, is_broken};
+use crate::fd::partial::{self, buffer, buffers, finish_on_socket, is_broken};
 use crate::fd::retry::{Call, Mode};
 use crate::fd::{Direction, WOULD_BLOCK, failure, query};
 
@@ -25,10 +26,10 @@ fn receiving(fd: c_int, flags: c_int) -> Option<Call> {
     Call::new(fd, Direction::Read).filter(|call| is_ours && !call.descriptor().known().contains(Facts::LOW_WATER_MARK))
 }
 
-/// Whether a receive that got `result` should go on until its buffers are full.
+/// Whether a receive goes on until its buffers are full.
 #[inline]
-fn wants_all(fd: c_int, flags: c_int, result: isize) -> bool {
-    flags & MSG_WAITALL != 0 && result > 0 && query::is_stream(fd)
+fn wants_all(fd: c_int, flags: c_int) -> bool {
+    flags & MSG_WAITALL != 0 && query::is_stream(fd)
 }
 
 /// `recv` and `recvfrom`.
@@ -44,62 +45,57 @@ pub(crate) unsafe fn receive(
     let mut call = receiving(fd, flags)?;
     // SAFETY: they are the caller's arguments.
     unsafe {
+        if wants_all(fd, flags) {
+            return receive_all_from(&mut call, buffer(to, len), flags, peer, peer_len);
+        }
         let batchable = Batchable::new(fd, Direction::Read, buffer(to, len), flags).filter(|_| peer.is_null());
         let once = |mode: Mode| match batchable.as_ref().and_then(|batchable| batchable.attempt(mode)) {
             Some(result) => result,
             None => kernel!(SYS_recvfrom, fd, to, len, flags | mode.flag(MSG_DONTWAIT), peer, peer_len),
         };
         let taken = if flags & MSG_PEEK == 0 { len.min(partial::MOST_BYTES) } else { 0 };
-        let first = call.take(taken, batchable.as_ref(), once);
-        Some(if wants_all(fd, flags, first) {
-            finish_on_socket(&mut call, &[buffer(to, len)], first, flags)
-        } else {
-            first
-        })
+        Some(call.take(taken, batchable.as_ref(), once))
+    }
+}
+
+/// `recvfrom` with `MSG_WAITALL`, by way of `recvmsg`, which alone shows that descriptors came along.
+#[inline(never)]
+unsafe fn receive_all_from(
+    call: &mut Call,
+    mut to: iovec,
+    flags: c_int,
+    peer: *mut sockaddr,
+    peer_len: *mut socklen_t,
+) -> Option<isize> {
+    // SAFETY: they are the caller's arguments, and zero is valid for a message header.
+    unsafe {
+        let mut message = msghdr { msg_iov: &raw mut to, msg_iovlen: 1, ..std::mem::zeroed() };
+        if !peer.is_null() {
+            message.msg_name = peer.cast();
+            message.msg_namelen = *peer_len.as_ref()?;
+        }
+        let received = receive_all(call, &mut message, flags)?;
+        if received >= 0 && !peer.is_null() {
+            *peer_len = message.msg_namelen;
+        }
+        Some(received)
     }
 }
 
 pub(crate) unsafe fn receive_message(fd: c_int, message: *mut msghdr, flags: c_int) -> Option<isize> {
     let mut call = receiving(fd, flags)?;
-    // SAFETY: they are the caller's arguments, and the header can be read once the kernel has accepted it.
+    // SAFETY: they are the caller's arguments.
     unsafe {
-        let room_for_control = message.as_ref()?.msg_controllen;
-        let first = call.run(|mode| kernel!(SYS_recvmsg, fd, message, flags | mode.flag(MSG_DONTWAIT)));
-        let message = &mut *message;
-        if !wants_all(fd, flags, first) {
-            return Some(first);
+        if wants_all(fd, flags) {
+            return receive_all(&mut call, message.as_mut()?, flags);
         }
-        let Some(buffers) = buffers(message.msg_iov, message.msg_iovlen) else { return Some(first) };
-        Some(finish(buffers, first, |rest| {
-            // The kernel too stops at descriptors that were sent along.
-            if message.msg_flags & libc::MSG_CTRUNC != 0 || controls(message).any(is_descriptors) {
-                return 0;
-            }
-            let mut piece = msghdr {
-                msg_iov: rest.as_ptr().cast_mut(),
-                msg_iovlen: rest.len(),
-                msg_control: message.msg_control,
-                msg_controllen: room_for_control,
-                ..std::mem::zeroed()
-            };
-            let received = call.run(|mode| {
-                if is_broken(fd, Direction::Read) {
-                    return 0;
-                }
-                kernel!(SYS_recvmsg, fd, &raw mut piece, flags | mode.flag(MSG_DONTWAIT))
-            });
-            if received > 0 {
-                message.msg_controllen = piece.msg_controllen;
-                message.msg_flags |= piece.msg_flags;
-            }
-            received
-        }))
+        Some(call.run(|mode| kernel!(SYS_recvmsg, fd, message, flags | mode.flag(MSG_DONTWAIT))))
     }
 }
 
 /// # Safety
 /// The control buffer must have the length that the header gives.
-unsafe fn controls(message: &msghdr) -> impl Iterator<Item = &cmsghdr> {
+pub(super) unsafe fn controls(message: &msghdr) -> impl Iterator<Item = &cmsghdr> {
     // SAFETY: as the caller promises.
     unsafe {
         let first = if message.msg_control.is_null() { None } else { libc::CMSG_FIRSTHDR(message).as_ref() };
@@ -107,7 +103,7 @@ unsafe fn controls(message: &msghdr) -> impl Iterator<Item = &cmsghdr> {
     }
 }
 
-fn is_descriptors(control: &cmsghdr) -> bool {
+pub(super) fn is_descriptors(control: &cmsghdr) -> bool {
     (control.cmsg_level, control.cmsg_type) == (libc::SOL_SOCKET, libc::SCM_RIGHTS)
 }
 
@@ -124,6 +120,10 @@ pub(crate) unsafe fn receive_messages(fd: c_int, messages: *mut mmsghdr, count: 
     }
     let mut call = receiving(fd, flags)?;
     let least = if flags & libc::MSG_WAITFORONE == 0 { count } else { 1 };
+    // Between messages, `poll` must tell us of an error. It gives the same answer for an entry in the error queue.
+    if least > 1 && (query::fills_error_queue(fd) || query::ready(fd, 0) & libc::POLLERR != 0) {
+        return None;
+    }
     Some(repeat_until_moved(least, |done| {
         // SAFETY: they are the rest of the caller's messages.
         call.run(|mode| unsafe {

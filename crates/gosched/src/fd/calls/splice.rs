@@ -39,10 +39,20 @@ pub(crate) fn splice_between(
         return None;
     }
     let is_wait_for_us = |fd, kind| kind != libc::S_IFIFO || is_blocking(fd);
-    if len == 0 || flags & SPLICE_F_NONBLOCK != 0 || !is_wait_for_us(from, source) || !is_wait_for_us(to, sink) {
+    if len == 0 {
         return None;
     }
     let without_waiting_for_pipes = |len| splice(len, flags | SPLICE_F_NONBLOCK);
+    if flags & SPLICE_F_NONBLOCK != 0 || !is_wait_for_us(from, source) || !is_wait_for_us(to, sink) {
+        // The call does not wait for its pipe. It still waits for a blocking socket to take bytes, or for TCP to give some.
+        return match (source, sink) {
+            (libc::S_IFIFO, libc::S_IFSOCK) if query::unread(from) > 0 => {
+                fill_socket(to, len, || query::unread(from) > 0, without_waiting_for_pipes)
+            }
+            (libc::S_IFSOCK, libc::S_IFIFO) => take_from_tcp(from, to, || without_waiting_for_pipes(len)),
+            _ => None,
+        };
+    }
     let mut reading = Call::new(from, Direction::Read)?;
     let mut writing = Call::new(to, Direction::Write)?;
     let wait_for = |call: &mut Call| call.polled(|| false, || 0);
@@ -72,6 +82,15 @@ pub(crate) fn splice_between(
             return Some(result);
         }
     }
+}
+
+/// Makes a `splice` that waits for a TCP socket, and that fails at once if its pipe is full or has no reader.
+fn take_from_tcp(from: c_int, pipe: c_int, splice: impl FnMut() -> isize) -> Option<isize> {
+    let mut call = Call::new(from, Direction::Read)?;
+    if call.descriptor().class(from) != Class::Tcp || !is_blocking(from) {
+        return None;
+    }
+    Some(call.polled(|| query::ready(pipe, libc::POLLOUT) != libc::POLLOUT, splice))
 }
 
 /// A result that no system call gives.

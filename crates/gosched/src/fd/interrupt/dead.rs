@@ -5,11 +5,12 @@
 //! duplicates share and which goes when it is closed, and the hooks fail a read of a file that has the mark.
 
 use std::ffi::c_int;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release, SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU32, fence};
 
 use crate::fd::cache::Descriptor;
 use crate::fd::query;
+use crate::sched::os_thread::descriptor_table;
 
 const F_SETSIG: c_int = 10;
 const F_GETSIG: c_int = 11;
@@ -48,7 +49,7 @@ pub(in crate::fd) fn is_marked(fd: c_int) -> bool {
 /// Whether the stream has been ended. It asks the kernel only if this number was ended, or a duplicate of it may have been.
 #[inline]
 pub(in crate::fd) fn is_known_to_be_marked(fd: c_int) -> bool {
-    let Some(descriptor) = Descriptor::find(fd) else { return false };
+    let Some(descriptor) = Descriptor::find(fd) else { return descriptor_table::has_left() && is_marked(fd) };
     let mark_cache = &descriptor.mark_cache;
     if mark_cache.was_ended.load(Relaxed) {
         return is_marked(fd);
@@ -68,6 +69,16 @@ pub(in crate::fd) fn is_known_to_be_marked(fd: c_int) -> bool {
     has_mark
 }
 
+/// Passes on to `to` that `from` was ended. The history must already say that both are duplicated.
+pub(in crate::fd) fn note_duplicate(from: c_int, to: c_int) {
+    let Some(original) = Descriptor::find(from) else { return };
+    let Some(copy) = Descriptor::find(to) else { return };
+    copy.mark_cache.clear();
+    // Pairs with the fence in `end_reading`: either it sees the duplicate, or we see the end.
+    fence(SeqCst);
+    copy.mark_cache.was_ended.store(original.mark_cache.was_ended.load(Relaxed), Relaxed);
+}
+
 /// The mark comes before anything that wakes a reader.
 fn mark(fd: c_int) {
     // SAFETY: the command touches no memory.
@@ -80,6 +91,8 @@ fn mark(fd: c_int) {
 /// Makes every read fail from now on, and leaves writing alone.
 pub(in crate::fd) fn end_reading(fd: c_int) {
     mark(fd);
+    // Pairs with the fence in `note_duplicate`.
+    fence(SeqCst);
     if Descriptor::find(fd).is_some_and(|descriptor| descriptor.history.is_duplicated()) {
         // Pairs with the acquire in `is_known_to_be_marked`.
         ENDED_WITH_DUPLICATES.fetch_add(1, Release);

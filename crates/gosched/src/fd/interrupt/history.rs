@@ -8,8 +8,10 @@ use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI32, AtomicU8, AtomicU32};
 
+use super::last_write::{self, Exchange, LastWrite};
 use crate::context::Activity;
 use crate::fd::cache::Descriptor;
+use crate::fd::query;
 
 /// The call that made a socket.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -20,14 +22,6 @@ pub(in crate::fd) enum Origin {
     NonBlockingPair,
 }
 
-/// When a call to `interrupt` last used a descriptor, in that call's own steps.
-#[derive(Clone, Copy)]
-pub(in crate::fd) struct Exchange {
-    pub(in crate::fd) written_at: u32,
-    /// None if it has read nothing since it wrote.
-    pub(in crate::fd) answered_at: Option<u32>,
-}
-
 /// All zeros is a descriptor of which no hook has seen anything. Any caller that uses the descriptor, or its
 /// duplicate, may write any field.
 pub(in crate::fd) struct History {
@@ -35,10 +29,9 @@ pub(in crate::fd) struct History {
     is_duplicated: AtomicBool,
     /// One more than the number that it was last duplicated from or to.
     duplicate: AtomicI32,
-    /// The id of the activity that wrote last, or zero if that write was outside `interrupt`.
-    writer: AtomicU32,
-    written_at: AtomicU32,
-    answered_at: AtomicU32,
+    /// The low bits of a duplicated socket's inode, by which its numbers share a [`LastWrite`]. Zero for all else.
+    inode: AtomicU32,
+    last_write: LastWrite,
 }
 
 impl History {
@@ -61,22 +54,27 @@ impl History {
         Some(self.duplicate.load(Relaxed) - 1).filter(|&duplicate| duplicate >= 0)
     }
 
-    /// This history and its duplicate's.
+    /// The record that its duplicates share, or else this number's own.
     #[inline]
-    fn with_duplicate(&self) -> impl Iterator<Item = &History> {
-        let duplicate = self.duplicate().and_then(Descriptor::find);
-        std::iter::once(self).chain(duplicate.map(|duplicate| &duplicate.history))
+    fn best_record(&self) -> &LastWrite {
+        last_write::shared(self.inode.load(Relaxed)).unwrap_or(&self.last_write)
     }
 
     /// `from` has been duplicated as `to`.
     pub(in crate::fd) fn note_duplicate(from: c_int, to: c_int) {
         let Some(Descriptor { history: original, .. }) = Descriptor::get(from) else { return };
         let Some(Descriptor { history: copy, .. }) = Descriptor::get(to) else { return };
+        let inode = match query::status(to) {
+            Some(status) if status.st_mode & libc::S_IFMT == libc::S_IFSOCK => status.st_ino as u32,
+            _ => 0,
+        };
+        last_write::share(inode, &original.last_write);
         copy.set_origin(original.origin());
-        copy.writer.store(0, Relaxed);
+        copy.last_write.clear();
         for (history, duplicate) in [(original, to), (copy, from)] {
             history.is_duplicated.store(true, Relaxed);
             history.duplicate.store(duplicate + 1, Relaxed);
+            history.inode.store(inode, Relaxed);
         }
     }
 
@@ -89,43 +87,34 @@ impl History {
         self.set_origin(Origin::Other);
         self.is_duplicated.store(false, Relaxed);
         self.duplicate.store(0, Relaxed);
-        self.writer.store(0, Relaxed);
+        self.inode.store(0, Relaxed);
+        self.last_write.clear();
     }
 
     pub(in crate::fd) fn note_write_by(&self, activity: &Activity) {
         let step = activity.next_step();
-        for history in self.with_duplicate() {
-            history.writer.store(activity.id(), Relaxed);
-            history.written_at.store(step, Relaxed);
-            history.answered_at.store(0, Relaxed);
-        }
+        last_write::share(self.inode.load(Relaxed), &self.last_write);
+        self.best_record().set(activity, step);
+        self.last_write.set(activity, step);
     }
 
     /// Notes a write from outside `interrupt`. It stores nothing unless the write before was inside `interrupt`.
     #[inline]
     pub(in crate::fd) fn note_write_outside_interrupt(&self) {
-        for history in self.with_duplicate() {
-            if history.writer.load(Relaxed) != 0 {
-                history.writer.store(0, Relaxed);
-            }
-        }
+        self.best_record().clear();
+        self.last_write.clear();
     }
 
     pub(in crate::fd) fn note_read_by(&self, activity: &Activity) {
         if self.exchange_of(activity).is_some() {
             let step = activity.next_step();
-            for history in self.with_duplicate() {
-                history.answered_at.store(step, Relaxed);
-            }
+            self.best_record().set_answered(step);
+            self.last_write.set_answered(step);
         }
     }
 
     /// None unless `activity` was the last to write.
     pub(in crate::fd) fn exchange_of(&self, activity: &Activity) -> Option<Exchange> {
-        if !activity.has_written() || self.writer.load(Relaxed) != activity.id() {
-            return None;
-        }
-        let answered_at = Some(self.answered_at.load(Relaxed)).filter(|&step| step != 0);
-        Some(Exchange { written_at: self.written_at.load(Relaxed), answered_at })
+        self.best_record().exchange_of(activity)
     }
 }

@@ -1,24 +1,27 @@
 //! What `Context::interrupt` does to calls: which of them fail, and which streams end with them.
 //!
 //! A hook calls [`before`] and [`after`] round its call, and a call that is waiting uses [`fail_if_ended`]. `history`
-//! records what that decision needs to know of a descriptor, and `dead` ends a stream.
+//! and `last_write` record what that decision needs to know of a descriptor. `waits` decides for `poll` and its kin, and
+//! `dead` ends a stream.
 
 pub(super) mod dead;
 pub(super) mod history;
+mod last_write;
+mod waits;
 
 use std::ffi::c_int;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
-use self::history::{Exchange, Origin};
+use self::history::Origin;
+use self::last_write::Exchange;
+pub(super) use self::waits::end_connections_among;
 use crate::context::{Activity, Interrupt};
 use crate::fd::cache::Descriptor;
-use crate::fd::class::Class;
 use crate::fd::{Direction, changes, query};
 use crate::sched::G;
 use crate::sched::keeping_errno;
 use crate::sys::errno::fail;
-use crate::sys::heap;
 
 /// Whether any call on a descriptor has been made inside `interrupt`. Until then, calls outside it have nothing to note
 /// or to check. It is set before the system call that ends a stream, which orders it for whoever sees that end.
@@ -153,8 +156,10 @@ fn effect_on(fd: c_int, direction: Direction, activity: &Activity) -> Effect {
     // std learns through such a pair whether its child reached `exec`, and panics if it cannot.
     let leads_to_child = socket_type == libc::SOCK_SEQPACKET && activity.has_forked.get() && query::is_unnamed_pair(fd);
     // Tokio panics if it cannot read the pair through which it hears of signals.
-    let carries_signals =
-        direction == Direction::Read && origin(fd) == Origin::NonBlockingPair && exchange(fd, activity).is_none();
+    let carries_signals = direction == Direction::Read
+        && origin(fd) == Origin::NonBlockingPair
+        && exchange(fd, activity).is_none()
+        && !query::is_blocking(fd);
     if leads_to_child || carries_signals || is_standard_stream(fd) {
         return Effect::Nothing;
     }
@@ -186,64 +191,29 @@ pub(super) fn fail_if_ended(interrupt: &Interrupt, fd: c_int, direction: Directi
     match effect_on(fd, direction, interrupt.activity()) {
         Effect::Nothing => return None,
         Effect::FailsCall => {}
-        Effect::EndsStream => end_stream(fd, direction, interrupt.activity()),
+        Effect::EndsStream => {
+            // A blocking socket is in no event loop, so its use says nothing about the connections that are.
+            if !query::is_blocking(fd) {
+                note_moving_on_to(fd, interrupt.activity());
+            }
+            end_stream(fd, direction);
+        }
     }
     Some(error.errno())
 }
 
-fn end_stream(fd: c_int, failed: Direction, activity: &Activity) {
+fn note_moving_on_to(fd: c_int, activity: &Activity) {
     if let Some(exchange) = exchange(fd, activity) {
         activity.moved_on_at.set(activity.moved_on_at.get().max(exchange.written_at));
     }
+}
+
+fn end_stream(fd: c_int, failed: Direction) {
     if failed == Direction::Read && origin(fd) == Origin::Accepted {
         dead::end_reading(fd);
     } else {
         dead::end(fd);
     }
-}
-
-/// Ends the connections on which the caller has a request in progress, among a wait's descriptors and the members of its
-/// epoll sets.
-///
-/// Those are the ones that it was the last to write to. But a wait may also cover a pool's idle connections. So one is
-/// spared if the caller read its answer, and only then went on to write to another that is ended.
-pub(super) fn end_connections_among(awaited: impl Iterator<Item = c_int>, activity: &Activity) {
-    let mut descriptors = heap::vec();
-    for fd in awaited {
-        let class = Descriptor::find(fd).and_then(Descriptor::known_class);
-        match class {
-            Some(Class::Set | Class::OpaqueSet) => descriptors.extend(members_of(fd, activity)),
-            _ => descriptors.push(fd),
-        }
-    }
-    let mut connections = heap::vec();
-    for fd in descriptors {
-        if let Some(exchange) = exchange(fd, activity)
-            && effect_on(fd, Direction::Write, activity) == Effect::EndsStream
-        {
-            connections.push((fd, exchange));
-        }
-    }
-    let writes = connections.iter().map(|(_, exchange)| exchange.written_at);
-    let moved_on_at = writes.fold(activity.moved_on_at.get(), u32::max);
-    for &(fd, exchange) in connections.iter() {
-        if exchange.answered_at.is_none_or(|answered_at| answered_at > moved_on_at) {
-            let has_room = query::ready(fd, libc::POLLOUT) & libc::POLLOUT != 0;
-            end_stream(fd, if has_room { Direction::Read } else { Direction::Write }, activity);
-        }
-    }
-}
-
-/// With no `/proc` to say what is in the set, the non-blocking sockets that await an answer stand in for its members.
-fn members_of(set: c_int, activity: &Activity) -> heap::Vec<c_int> {
-    query::members(set).unwrap_or_else(|| {
-        let is_awaited = |&fd: &c_int| {
-            exchange(fd, activity).is_some_and(|exchange| exchange.answered_at.is_none()) && !query::is_blocking(fd)
-        };
-        let mut members = heap::vec();
-        members.extend(Descriptor::numbers().filter(is_awaited));
-        members
-    })
 }
 
 /// A child of `fork` shares its parent's sockets, and must not end them on the way to `exec`.

@@ -60,6 +60,7 @@ macro_rules! hooks {
 }
 
 mod blocking;
+pub(super) mod by_number;
 mod fd_changes;
 mod poll;
 mod read_write;

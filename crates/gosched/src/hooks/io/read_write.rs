@@ -2,7 +2,7 @@
 
 use std::ffi::{c_int, c_void};
 
-use libc::iovec;
+use libc::{iovec, off64_t};
 
 use crate::fd::calls::read_write::transfer;
 use crate::fd::interrupt::Use;
@@ -20,6 +20,33 @@ hooks! {
     fn writev(fd: c_int, from: *const iovec, count: c_int) -> isize =
         transfer(fd, Direction::Write, buffers(from, count as usize)?);
     #[uses(Use::Read(fd))]
+    fn preadv2(fd: c_int, list: *const iovec, count: c_int, offset: off64_t, flags: c_int) -> isize =
+        transfer_at(fd, Direction::Read, buffers(list, count as usize)?, offset, flags);
+    #[uses(Use::Read(fd))]
+    fn preadv64v2(fd: c_int, list: *const iovec, count: c_int, offset: off64_t, flags: c_int) -> isize =
+        transfer_at(fd, Direction::Read, buffers(list, count as usize)?, offset, flags);
+    #[uses(Use::Write(fd))]
+    fn pwritev2(fd: c_int, list: *const iovec, count: c_int, offset: off64_t, flags: c_int) -> isize =
+        transfer_at(fd, Direction::Write, buffers(list, count as usize)?, offset, flags);
+    #[uses(Use::Write(fd))]
+    fn pwritev64v2(fd: c_int, list: *const iovec, count: c_int, offset: off64_t, flags: c_int) -> isize =
+        transfer_at(fd, Direction::Write, buffers(list, count as usize)?, offset, flags);
+    #[uses(Use::Read(fd))]
     fn __read_chk(fd: c_int, to: *mut c_void, len: usize, room: usize) -> isize =
         if len <= room { transfer(fd, Direction::Read, &[buffer(to, len)]) } else { None };
+}
+
+/// At an offset of -1 and with no flags, `preadv2` is `readv` and `pwritev2` is `writev`.
+///
+/// # Safety
+/// The buffers must be valid for that direction.
+unsafe fn transfer_at(
+    fd: c_int,
+    direction: Direction,
+    buffers: &[iovec],
+    offset: off64_t,
+    flags: c_int,
+) -> Option<isize> {
+    // SAFETY: as the caller promises.
+    if offset == -1 && flags == 0 { unsafe { transfer(fd, direction, buffers) } } else { None }
 }

@@ -34,6 +34,7 @@ pub(super) fn is_outside_io(function: &str, first_argument: usize) -> bool {
     match function {
         "write" | "writev" if matches!(fd, libc::STDOUT_FILENO | libc::STDERR_FILENO) => false,
         "read" | "readv" | "__read_chk" | "write" | "writev" | "sendfile" | "sendfile64" => !is_storage(fd),
+        "preadv2" | "preadv64v2" | "pwritev2" | "pwritev64v2" => !is_storage(fd),
         "fsync" | "fdatasync" | "syncfs" | "flock" => false,
         _ => true,
     }
