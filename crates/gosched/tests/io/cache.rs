@@ -117,13 +117,15 @@ fn a_reader_that_has_been_woken_but_has_not_run_never_takes_the_new_files_data()
         let (mut near, new) = tcp_pair();
         let number = old.as_raw_fd();
         near.write_all(b"new").unwrap();
-        // One event wakes both, and the one that polls runs first.
+        // One poll wakes both. The replacer's event comes first, so it runs first.
+        let (gate, mut open_gate) = pipe().unwrap();
         let replacer = go(move || {
-            poll([(number, libc::POLLIN)], -1);
+            poll([(gate.as_raw_fd(), libc::POLLIN)], -1);
             assert_eq!(unsafe { libc::dup2(new.as_raw_fd(), number) }, number);
         });
         let reader = go(move || recv(&number, 8, 0).0);
         pause();
+        open_gate.write_all(b"x").unwrap();
         old_peer.write_all(b"old").unwrap();
         replacer.join().unwrap();
         assert_eq!(reader.join().unwrap(), (-1, libc::EBADF));
