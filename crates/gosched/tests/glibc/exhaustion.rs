@@ -151,7 +151,7 @@ fn twenty_thousand_blocking_calls_queue_for_64_threads_which_later_go() {
             most_at_once(20_000, Builder::new(), || {
                 let call = calls.fetch_add(1, SeqCst);
                 block_thread(if call < 300 { ms(100) } else { ms(1) / 20 });
-                if call % 20 == 0 {
+                if call.is_multiple_of(20) {
                     most_threads.fetch_max(threads() - before, SeqCst);
                 }
             });

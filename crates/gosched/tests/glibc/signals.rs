@@ -52,7 +52,7 @@ fn assert_preempts() {
         };
         let same_thread = scope(|s| {
             let other = s.go(|| {
-                while turn.load(SeqCst) % 2 == 0 {
+                while turn.load(SeqCst).is_multiple_of(2) {
                     yield_now();
                 }
                 take_turn(1)
