@@ -23,9 +23,18 @@ fn succeeds_in_children(f: fn()) {
     }
 }
 
-/// Makes the calling thread unlike the runtime's, so that its spawns go to a secondary scheduler.
-fn lower_own_priority() {
-    rustix::process::nice(1).unwrap();
+/// Blocks or unblocks SIGUSR1, so that the calling thread's spawns go to another scheduler than before.
+fn change_own_thread() {
+    // SAFETY: the sets are valid when zeroed, and outlive the calls.
+    unsafe {
+        let mut signal = std::mem::zeroed();
+        let mut before = std::mem::zeroed();
+        libc::sigaddset(&mut signal, libc::SIGUSR1);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &signal, &mut before);
+        if libc::sigismember(&before, libc::SIGUSR1) == 1 {
+            libc::pthread_sigmask(libc::SIG_UNBLOCK, &signal, std::ptr::null_mut());
+        }
+    }
 }
 
 #[test]
@@ -106,7 +115,7 @@ fn start_chain(left: usize, ended: Arc<AtomicUsize>) {
         1 => drop(Builder::new().os_thread().go(step).unwrap()),
         _ => {
             let spawn_elsewhere = || {
-                lower_own_priority();
+                change_own_thread();
                 go(step);
             };
             Builder::new().os_thread().go(spawn_elsewhere).unwrap();
@@ -138,8 +147,11 @@ fn a_wait_times_out_while_a_secondary_scheduler_has_a_goroutine_and_then_wakes_e
     succeeds_in_children(|| {
         let runtime = procs(1).build().unwrap();
         let (release, released) = chan::bounded::<()>(0);
-        lower_own_priority();
+        change_own_thread();
         runtime.go(move || released.recv());
+        if gosched::backend() == gosched::Backend::Goroutines {
+            assert_eq!(metrics::snapshot().runtimes[0].procs.len(), 2, "each scheduler has one P");
+        }
         assert!(!runtime.wait_timeout(Duration::ZERO) && !runtime.wait_timeout(ms(20)));
         gosched::scope(|s| {
             for _ in 0..3 {
