@@ -178,6 +178,7 @@ fn a_wait_does_not_poll() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_goroutine_is_refused_a_wait_for_its_own_runtime() {
     succeeds_in_children(|| {
         let runtime = procs(1).build().unwrap();
@@ -189,6 +190,7 @@ fn a_goroutine_is_refused_a_wait_for_its_own_runtime() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_panic_that_ends_a_goroutine_aborts_only_where_the_policy_says() {
     for output in in_children(|| {
         let strict = procs(1).on_panic(OnPanic::Abort).build().unwrap();
@@ -202,6 +204,7 @@ fn a_panic_that_ends_a_goroutine_aborts_only_where_the_policy_says() {
 }
 
 #[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn main_does_not_succeed_while_the_goroutine_that_released_it_unwinds() {
     struct Slow;
     impl Drop for Slow {
