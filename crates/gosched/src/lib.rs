@@ -80,6 +80,9 @@
 // docs.rs sets `docsrs`. Automatic badges would show `cfg(goroutines)`, which users cannot set.
 #![cfg_attr(docsrs, feature(doc_cfg), doc(auto_cfg = false))]
 
+#[doc(hidden)]
+#[path = "entry.rs"]
+pub mod __private;
 mod allocator;
 pub mod chan;
 #[cfg(doctest)]
@@ -114,8 +117,6 @@ mod waitgraph;
 
 pub use allocator::PerThread;
 pub use debug::Deadlock;
-#[doc(hidden)]
-pub use goroutine::entry as __private;
 pub use goroutine::{
     Backend, Builder, GoroutineId, JoinHandle, PinGuard, Runtime, RuntimeBuilder, Scope, ScopedJoinHandle, backend,
     block_on, blocking, go, grow_stack, id, num_goroutines, pin_thread, preempt_point, procs, run, scope, set_procs,

@@ -45,7 +45,7 @@ pub(super) fn get() -> Option<&'static Runtime> {
 /// The default runtime, which gets the environment's settings if this is its first use.
 #[cold]
 #[track_caller]
-pub(super) fn get_or_start() -> io::Result<&'static Runtime> {
+pub(crate) fn get_or_start() -> io::Result<&'static Runtime> {
     match get() {
         Some(runtime) => Ok(runtime),
         None => Ok(&start_once(&Runtime::builder())?.runtime),
@@ -54,7 +54,7 @@ pub(super) fn get_or_start() -> io::Result<&'static Runtime> {
 
 /// Starts the default runtime with `settings`. Fails if it has already started with others.
 #[track_caller]
-pub(super) fn configure(settings: &RuntimeBuilder) -> io::Result<&'static Runtime> {
+pub(crate) fn configure(settings: &RuntimeBuilder) -> io::Result<&'static Runtime> {
     let started = start_once(settings)?;
     if started.settings == *settings {
         return Ok(&started.runtime);

@@ -7,14 +7,13 @@
 //! | `current`, `block_on`, `stack` | What the calling goroutine can ask for |
 //! | `runtime`, `runtime_builder`, `default_runtime` | Handles on runtimes, their settings, and the one that needs no building |
 //! | `settings`, `backend` | The environment's variables, and choosing a back end |
-//! | `entry`, `under_test` | What `#[main]` and `#[test]` expand to, and what a test records |
+//! | `under_test` | What a test records of its goroutines |
 //! | `panics`, `slab_panic` | What follows a goroutine's panic |
 
 mod backend;
 mod block_on;
 mod current;
-mod default_runtime;
-pub mod entry;
+pub(crate) mod default_runtime;
 mod handle;
 mod packet;
 pub(crate) mod panics;
@@ -35,9 +34,9 @@ pub use current::{
 pub use default_runtime::run;
 pub use handle::JoinHandle;
 pub use runtime::Runtime;
-#[allow(unused_imports, reason = "only simulations need it")]
 pub(crate) use runtime::expect_started;
 pub use runtime_builder::RuntimeBuilder;
 pub use scope::{Scope, ScopedJoinHandle, scope};
+pub(crate) use spawn::expect_spawned;
 pub use spawn::{Builder, go};
 pub use stack::grow_stack;

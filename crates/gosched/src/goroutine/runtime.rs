@@ -85,7 +85,7 @@ impl Runtime {
 
     /// Runs the whole of a program. A signal that it has left blocked and pending must not get to end the process.
     #[track_caller]
-    pub(super) fn run_program<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
+    pub(crate) fn run_program<T: Send>(&self, f: impl FnOnce() -> T + Send) -> T {
         self.run_for(&ManuallyDrop::new(StandIn::new()), f)
     }
 

@@ -40,7 +40,7 @@ where
 
 #[inline]
 #[track_caller]
-pub(super) fn expect_spawned<T>(spawned: io::Result<T>) -> T {
+pub(crate) fn expect_spawned<T>(spawned: io::Result<T>) -> T {
     match spawned {
         Ok(spawned) => spawned,
         Err(error) => panic!("gosched: cannot start a goroutine: {error}"),

@@ -38,7 +38,7 @@ pub(crate) struct RunningTest {
 }
 
 impl RunningTest {
-    pub(super) fn start(runtime: u32) -> RunningTest {
+    pub(crate) fn start(runtime: u32) -> RunningTest {
         HAS_TESTS.store(true, Relaxed);
         let record = Record { thread: Tid::current(), hooked: BTreeSet::new(), unjoined: BTreeMap::new() };
         tests().insert(runtime, Some(record));
@@ -51,7 +51,7 @@ impl RunningTest {
     }
 
     /// A description of each panic that nobody has joined so far.
-    pub(super) fn unjoined_panics(&self) -> Vec<String> {
+    pub(crate) fn unjoined_panics(&self) -> Vec<String> {
         tests()[&self.runtime].iter().flat_map(|record| record.unjoined.values().cloned()).collect()
     }
 }

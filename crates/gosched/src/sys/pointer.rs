@@ -114,13 +114,3 @@ impl<T> Ref<T> {
         unsafe { self.0.as_ref() }
     }
 }
-
-impl<T> Deref for Ref<T> {
-    type Target = T;
-
-    #[inline]
-    fn deref(&self) -> &T {
-        // SAFETY: promised to `new`.
-        unsafe { self.0.as_ref() }
-    }
-}

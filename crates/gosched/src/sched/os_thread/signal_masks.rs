@@ -218,7 +218,12 @@ impl StandIn {
 
     /// The thread that waits for the caller, if that is a main goroutine.
     pub(crate) fn of_caller() -> Option<Tid> {
-        STAND_IN.get()?.thread
+        StandIn::with_callers(|stand_in| stand_in.thread)?
+    }
+
+    fn with_callers<R>(look: impl FnOnce(&StandIn) -> R) -> Option<R> {
+        // SAFETY: the pointer is set only while the caller is inside `stand_for`, which borrows its target.
+        STAND_IN.get().map(|stand_in| look(unsafe { stand_in.get() }))
     }
 
     fn follow_block(&self, blocked: Mask) {
@@ -254,9 +259,7 @@ pub(super) fn follow_change() {
     if blocked == Mask::NONE {
         return;
     }
-    if let Some(stand_in) = STAND_IN.get() {
-        stand_in.follow_block(blocked);
-    }
+    StandIn::with_callers(|stand_in| stand_in.follow_block(blocked));
     for scheduler in registry::schedulers() {
         follow_block(&scheduler, blocked);
     }

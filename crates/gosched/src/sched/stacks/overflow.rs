@@ -51,9 +51,10 @@ fn explain(g: &G) {
         _ => g.stack().len(),
     };
     let kib = bytes >> 10;
-    match g.task() {
+    // SAFETY: it is the faulting goroutine's own task, and that cannot end while we are in its handler.
+    match g.task().map(|task| unsafe { task.get() }) {
         Some(task) => {
-            report(format_args!("{} has overflowed its stack of {kib} KiB. It was spawned at {}.", *task, task.site));
+            report(format_args!("{task} has overflowed its stack of {kib} KiB. It was spawned at {}.", task.site));
         }
         None => report(format_args!("a goroutine's destructor has overflowed its stack of {kib} KiB.")),
     }

@@ -5,10 +5,8 @@
 use std::panic::resume_unwind;
 use std::process::{ExitCode, Termination};
 
-use super::runtime::expect_started;
-use super::spawn::expect_spawned;
-use super::under_test::RunningTest;
-use super::{RuntimeBuilder, default_runtime};
+use crate::goroutine::under_test::RunningTest;
+use crate::goroutine::{RuntimeBuilder, default_runtime, expect_spawned, expect_started};
 use crate::{chan, debug};
 
 /// A failed test's message describes this many panics.
