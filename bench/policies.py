@@ -37,7 +37,6 @@ WORKLOADS = {
     "search_spin": "fan_2us_8@2 pipeline_1us@2 stencil_8@2 thread_pingpong@2",
     "short_read": "echo@1 tcp_1@1 http@1",
     "siblings_first": "fib@1 skynet@1 bursts_100@1 cancel_tree_100@1",
-    "spawn_ends": "daisy_100k@1 daisy_backwards_100k@1 skynet@1 handlers_10k@1",
     "steal_delay": "spawn@2 bursts_4@2 fan_8@2 requests_1@2",
     "thread_spin": "thread_pingpong@2 thread_calls_4@2 thread_drain@2",
     "yield_cpu": "thread_pingpong@1 thread_calls_4@1 http_shared_cpu@1",

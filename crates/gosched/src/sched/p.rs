@@ -10,7 +10,6 @@ use super::observe::gauges::PState;
 use super::observe::latency::Sampler;
 use super::policy::busy_poll::BusyPoll;
 use super::policy::lazy_wake::EagerWakes;
-use super::policy::spawn_ends::SpawnEnd;
 use super::policy::yield_cpu::YieldBudget;
 use super::preempt::retake::Stall;
 use super::priority::PerPriority;
@@ -73,7 +72,6 @@ pub(super) struct OwnerOnly {
     pub(super) sampler: Sampler,
     /// Whether a goroutine has woken a plain thread since the P last ran out of work.
     pub(super) woke_thread: Cell<bool>,
-    pub(super) spawn_end: SpawnEnd,
     pub(super) busy_poll: BusyPoll,
     pub(super) ids: IdBatch,
     pub(super) random: Cell<u64>,
@@ -88,10 +86,10 @@ unsafe impl Sync for P {}
 const _: () = {
     assert!(offset_of!(P, local.fairness) == 48);
     assert!(offset_of!(P, local.sampler) == 160);
-    assert!(offset_of!(P, local.ids) == 208);
-    assert!(offset_of!(P, local.slots) == 232);
-    assert!(offset_of!(P, queues) == 768);
-    assert!(offset_of!(P, timers) == 7216);
+    assert!(offset_of!(P, local.ids) == 184);
+    assert!(offset_of!(P, local.slots) == 208);
+    assert!(offset_of!(P, queues) == 744);
+    assert!(offset_of!(P, timers) == 7192);
     assert!(size_of::<P>() == 16896);
 };
 
@@ -124,7 +122,6 @@ impl P {
                 fairness: FairnessClock::new(),
                 sampler: Sampler::default(),
                 woke_thread: Cell::new(false),
-                spawn_end: SpawnEnd::default(),
                 busy_poll: BusyPoll::default(),
                 ids: IdBatch::default(),
                 random: Cell::new(seed),

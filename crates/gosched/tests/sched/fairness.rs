@@ -1,7 +1,6 @@
 //! Nothing starves, and the order is the documented one.
 
 use std::hint::black_box;
-use std::mem::swap;
 use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicBool, AtomicUsize};
@@ -46,28 +45,6 @@ fn a_fork_join_tree_keeps_few_stacks() {
         assert_eq!(tree(16), 1 << 16);
         // Breadth first, it would need 65,535 stacks and over 400 MB.
         assert!(memory() < before + (100 << 20), "{} bytes", memory() - before);
-    });
-}
-
-#[test]
-fn a_chain_of_siblings_keeps_few_stacks_whichever_end_it_unwinds_from() {
-    isolated(procs(1).time_slice(Duration::from_secs(1000)), || {
-        for backwards in [false, true] {
-            let (mut first, mut last) = gosched::chan::bounded(0);
-            for _ in 0..20_000 {
-                let (mut output, mut input) = gosched::chan::bounded(0);
-                if backwards {
-                    swap(&mut first, &mut output)
-                } else {
-                    swap(&mut last, &mut input)
-                }
-                go(move || output.send(input.recv().unwrap() + 1).unwrap());
-            }
-            first.send(0).unwrap();
-            assert_eq!(last.recv(), Ok(20_000));
-            let stacks = gosched::metrics::snapshot().stacks;
-            assert!(stacks < 500, "{stacks}");
-        }
     });
 }
 

@@ -33,8 +33,6 @@ pub(super) mod proc_limit;
 #[cfg(goroutines)]
 pub(super) mod search;
 #[cfg(goroutines)]
-pub(super) mod spawn_ends;
-#[cfg(goroutines)]
 pub(super) mod spawn_order;
 
 use std::sync::atomic::AtomicU32;
@@ -96,8 +94,6 @@ policies! {
     ShortRead = "short_read",
     /// Goroutines that started ahead of their woken parent.
     SiblingsFirst = "siblings_first",
-    /// Changes of the end from which a P takes new goroutines.
-    SpawnEnds = "spawn_ends",
     /// Times that a thief waited, and the work was gone.
     StealDelay = "steal_delay",
     /// Waits by a plain thread that ended before it slept.

@@ -10,7 +10,6 @@ use std::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::{BATCH, Unstarted};
 use crate::sched::Task;
-use crate::sched::policy::spawn_ends::SpawnEnd;
 use crate::sys::heap::Deque;
 use crate::sys::spin::SpinLock;
 
@@ -63,19 +62,6 @@ impl SpawnStack {
             return None;
         }
         self.edit(|tasks| if accept(&*tasks.back()?) { tasks.pop_back() } else { None })
-    }
-
-    #[inline]
-    pub(crate) fn pop(&self, end: &SpawnEnd) -> Option<Unstarted> {
-        if end.is_oldest() { self.pop_oldest_sibling(end) } else { self.pop_newest_if(|_| true) }
-    }
-
-    #[inline(never)]
-    fn pop_oldest_sibling(&self, end: &SpawnEnd) -> Option<Unstarted> {
-        self.edit(|tasks| {
-            end.review(tasks.len(), tasks.front()?.parent == tasks.back()?.parent);
-            if end.is_oldest() { tasks.pop_front() } else { tasks.pop_back() }
-        })
     }
 
     /// Moves the older half of `victim` here, and returns how many that was.

@@ -158,9 +158,6 @@ fn dispatch(worker: Worker, runnable: Runnable) {
         Runnable::Resume(g) => g,
         Runnable::Start(task) => {
             let local = worker.local();
-            if local.slots.is_empty() {
-                local.spawn_end.note_shortage(worker.p().progress.ended.get());
-            }
             match worker.scheduler().stacks.take(worker.scheduler(), &local.slots, task.stack) {
                 Ok(g) => {
                     g.set_task(Some(task.pointer()));

@@ -379,7 +379,7 @@ pub(super) fn take_spawn(worker: &Worker, priority: Priority) -> Option<Runnable
     if !worker.may_start() {
         return None;
     }
-    worker.p().queues[priority].spawns.pop(&worker.local().spawn_end).map(Runnable::Start)
+    worker.p().queues[priority].spawns.pop_newest_if(|_| true).map(Runnable::Start)
 }
 
 /// The oldest goroutine that was spawned from outside.
