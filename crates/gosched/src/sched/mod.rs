@@ -87,7 +87,7 @@ pub(crate) use self::{
 use self::{
     priority::state::run_at,
     run::park::{note_thread_woken, park_goroutine},
-    run::submit::wake_goroutine,
+    run::submit::{spawn as spawn_on, wake_goroutine},
     runtime::schedulers::Schedulers,
     worker::{Worker, note_contention},
 };

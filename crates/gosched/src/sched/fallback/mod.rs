@@ -61,6 +61,10 @@ pub(super) fn wake_goroutine(_: &Section, _: Stable<G>) {
     unreachable!("only a goroutine in a slot parks")
 }
 
+pub(super) unsafe fn spawn_on(_: &Section, scheduler: &Scheduler, _: Ref<Task>) {
+    match *scheduler {}
+}
+
 pub(crate) fn yield_now(_: &Section) -> bool {
     std::thread::yield_now();
     false

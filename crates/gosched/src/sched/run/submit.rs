@@ -79,7 +79,6 @@ fn wake_slowly(section: &Section, g: Stable<G>) {
 ///
 /// # Safety
 /// The task must be new, and stay valid until its body has ended it. The scheduler must not shut down meanwhile.
-#[inline]
 #[doc(alias = "newproc")]
 pub(crate) unsafe fn spawn(section: &Section, scheduler: &Scheduler, task: Ref<Task>) {
     // SAFETY: as the caller promises.

@@ -37,7 +37,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 use std::sync::{Arc, OnceLock, Weak};
 
 use super::os_thread::dedicated::{self, DedicatedCounts};
-use super::{Config, RuntimeHandle, Schedulers, StackClass, Task, is_forked};
+use super::{Config, G, RuntimeHandle, Schedulers, Section, StackClass, Task, is_forked, spawn_on};
 use crate::slot::Template;
 use crate::sys::pointer::Ref;
 
@@ -126,8 +126,30 @@ impl Runtime {
     /// # Safety
     /// The task must be new, and stay valid until its body has ended it. The caller must be one of the runtime's
     /// goroutines, or have a handle on it.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn spawn(&self, task: Ref<Task>, placement: Placement) -> io::Result<()> {
+        let g = G::current();
+        // SAFETY: as the caller promises.
+        unsafe {
+            match g.scheduler() {
+                // A goroutine that is not pinned has not changed its thread, so its own scheduler suits its children.
+                Some(own)
+                    if placement == Placement::Shared
+                        && !g.is_pinned()
+                        && g.runtime().is_some_and(|own| std::ptr::eq(&*own, self)) =>
+                {
+                    spawn_on(&Section::enter(), &own, task);
+                    Ok(())
+                }
+                _ => self.spawn_elsewhere(task, placement),
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`spawn`](Self::spawn).
+    #[inline(never)]
+    unsafe fn spawn_elsewhere(&self, task: Ref<Task>, placement: Placement) -> io::Result<()> {
         // SAFETY: as the caller promises.
         unsafe {
             match self.schedulers() {

@@ -63,27 +63,11 @@ impl Schedulers {
         &self.primary
     }
 
+    /// Queues a goroutine on the scheduler whose threads are like the caller's.
+    ///
     /// # Safety
     /// As for [`Runtime::spawn`].
-    #[inline]
     pub(super) unsafe fn spawn(&self, runtime: &Runtime, task: Ref<Task>) -> io::Result<()> {
-        let g = G::current();
-        // SAFETY: as the caller promises.
-        unsafe {
-            match g.scheduler() {
-                // A goroutine that is not pinned has not changed its thread.
-                Some(own) if !g.is_pinned() && std::ptr::eq(own.runtime(), runtime) => {
-                    submit::spawn(&Section::enter(), &own, task);
-                    Ok(())
-                }
-                _ => self.spawn_where_it_inherits(runtime, task),
-            }
-        }
-    }
-
-    /// Queues a goroutine on the scheduler whose threads are like the caller's.
-    #[inline(never)]
-    unsafe fn spawn_where_it_inherits(&self, runtime: &Runtime, task: Ref<Task>) -> io::Result<()> {
         let is_outsider = G::current().runtime().is_none_or(|own| own.id() != runtime.id());
         // Any thread may happen to start the default runtime, but one that is built on purpose is set up on purpose.
         let keeps = is_outsider && !runtime.config().is_default;
