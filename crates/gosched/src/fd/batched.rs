@@ -1,6 +1,6 @@
 //! Sends and receives that are simple enough for somebody else to make, along with those of other goroutines.
 //!
-//! `sched::netpoll::batch` makes them, under the policies `io_batch` and `poller_reads`.
+//! `sched::netpoll::batch` makes them, under the policy `io_batch`.
 
 use std::ffi::c_int;
 

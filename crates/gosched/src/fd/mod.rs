@@ -20,9 +20,9 @@
 //! A timeout ends step 4 with `EAGAIN`, and a `close` ends it with `EBADF`. Under `Context::interrupt` the end of a
 //! context ends it too, and [`interrupt`] decides what becomes of the call and its stream.
 //!
-//! Four policies shorten that path, and it is right without them. `short_read` skips a try in step 2 that is sure to
+//! Three policies shorten that path, and it is right without them. `short_read` skips a try in step 2 that is sure to
 //! find nothing. `fd_cache` lets step 3 trust the cache. `io_batch` makes the tries of many goroutines in one system call,
-//! and `poller_reads` makes a woken reader's next try in step 5.
+//! and makes a woken reader's next try in step 5.
 //!
 //! # Files
 //!
@@ -37,7 +37,7 @@
 //! | [`class`], [`sets`] | The kinds of descriptor on which a call may park, and the program's own epoll sets |
 //! | [`query`] | Questions for the kernel |
 //! | [`interrupt`] | What an ended context does to calls and streams |
-//! | [`policy`], [`batched`] | `short_read` and `fd_cache`, and our side of `io_batch` and `poller_reads` |
+//! | [`policy`], [`batched`] | `short_read` and `fd_cache`, and our side of `io_batch` |
 //!
 //! Results here are raw: a count, or a negated error number. The hook turns them into libc's.
 

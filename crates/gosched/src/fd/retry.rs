@@ -269,7 +269,7 @@ impl Call {
         self.interest.used.fd_cache = trusts_cache;
         self.interest.used.short_read = step == Step::Wait;
         if let Some(batchable) = batchable
-            && Policy::PollerReads.is_on()
+            && Policy::IoBatch.is_on()
             && !self.is_on_another_file()
             && !G::current().is_pinned()
         {

@@ -148,13 +148,13 @@ fn read_for(worker: &Worker, readers: &[Option<Reader>]) {
     let batch = &worker.p().batch;
     if readers.len() < io_batch::WORTHWHILE
         || batch.rests_until.get() == Time::NEVER
-        || !worker.scheduler().priorities.allow(Policy::PollerReads)
+        || !worker.scheduler().priorities.allow(Policy::IoBatch)
     {
         return;
     }
     let mut state = batch.state.lock();
     if batch.has_ring(&mut state) {
-        Policy::PollerReads.count();
+        Policy::IoBatch.count();
         // SAFETY: as promised to `Reader::new`, and our one caller has room for no more than a ring does.
         unsafe { batch.make_calls(&mut state.uring, readers.iter().flatten().map(|reader| reader.transfer)) };
     }

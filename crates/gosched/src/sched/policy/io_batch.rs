@@ -1,6 +1,5 @@
 //! `io_batch`: while a P has a queue of goroutines, their small sends and receives share one system call, by io_uring.
-//!
-//! `poller_reads`: when one poll wakes several readers, their receives share one before they run.
+//! And when one poll wakes several readers, their receives share one before they run.
 //!
 //! A batch that comes out small or late has gained nothing, and each such makes the P go longer without. So a P that is
 //! lightly loaded, or whose goroutines compute between calls, makes each call at once. `netpoll::batch` is the mechanism.

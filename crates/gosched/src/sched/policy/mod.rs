@@ -80,8 +80,6 @@ policies! {
     MutexSpin = "mutex_spin",
     /// Yields by a goroutine that was woken for a std mutex, and found it taken again.
     MutexYield = "mutex_yield",
-    /// Groups of woken readers whose calls the poller made.
-    PollerReads = "poller_reads",
     /// Limits that were set on the Ps in use.
     ProcLimit = "proc_limit",
     /// Times that a reader-writer lock was biased towards its readers.
@@ -119,7 +117,7 @@ impl Policy {
     /// False for those that could keep an urgent goroutine waiting, which stop once a scheduler has seen a priority.
     #[inline(always)]
     pub(super) fn suits_priorities(self) -> bool {
-        !matches!(self, Policy::IoBatch | Policy::PollerReads | Policy::ProcLimit | Policy::SiblingsFirst)
+        !matches!(self, Policy::IoBatch | Policy::ProcLimit | Policy::SiblingsFirst)
     }
 
     /// Counts one use. A goroutine must be inside the runtime.
