@@ -37,6 +37,7 @@ const CASES: &[Case] = &[
     ("not_dumpable_with_a_timeout", || not_dumpable(|| std::thread::park_timeout(LATER)), &[]),
     ("not_dumpable_and_blocked", || not_dumpable(|| support::block_thread(LATER)), &[]),
     ("a_thread_that_ends_without_waking", || wait_after(|tx| hand_to_thread(tx, std::mem::forget)), &["\"main\""]),
+    ("a_thread_waits_for_a_stuck_runtime", a_thread_waits_for_a_stuck_runtime, &["\"stuck\"", "chan receive"]),
     ("a_thread_wakes_later", || wait_after(|tx| hand_to_thread(tx, drop)), &[]),
     ("a_timer_wakes_later", || wait_after(|tx| drop(go(move || (sleep(LATER), drop(tx))))), &[]),
     ("a_blocked_call_returns", || wait_after(|tx| drop(go(move || (support::block_thread(LATER), drop(tx))))), &[]),
@@ -51,6 +52,17 @@ fn wait_after(arrange: impl FnOnce(Sender<()>)) {
     let (tx, rx) = chan::bounded(0);
     arrange(tx);
     rx.recv().unwrap_err();
+}
+
+fn a_thread_waits_for_a_stuck_runtime() {
+    let runtime = procs(1).build().unwrap();
+    Builder::new().name("stuck").go_on(&runtime, || wait_after(std::mem::forget)).unwrap();
+    wait_after(|tx| {
+        std::thread::spawn(move || {
+            runtime.wait();
+            drop(tx);
+        });
+    });
 }
 
 fn not_dumpable(then: fn()) {

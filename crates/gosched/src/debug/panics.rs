@@ -68,6 +68,5 @@ fn naming(previous: Hook, print: fn(&str)) -> Hook {
         if let Some(advice) = slab_panic::note_begun(info.payload()) {
             print(advice);
         }
-        crate::goroutine::panics::note_unwinding();
     })
 }

@@ -14,6 +14,7 @@
 //!    descriptor's list of waiters and parks, and its thread runs another goroutine.
 //! 5. **The event.** Data arrives. Whichever thread polls next (`sched::netpoll`) gets the event from epoll, and passes
 //!    it to `waiters::on_event`. That adds one to the count, takes the first reader off the list, and wakes it.
+//!    A reader whose call could be batched is returned to the poller instead, and `sched::netpoll::batch` wakes it.
 //! 6. **The wake-up.** The scheduler runs the goroutine again, on any thread. It returns from `park`, and goes back to
 //!    step 2. Once it has data it wakes the next reader, if there is one, since some data may be left.
 //!

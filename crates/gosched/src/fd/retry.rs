@@ -33,7 +33,7 @@ impl Mode {
     }
 }
 
-/// What a round of the loop begins with.
+/// What a pass of the loop begins with.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Step {
     Try,
@@ -90,7 +90,7 @@ impl Call {
         })
     }
 
-    /// Has it try now and then even without an event.
+    /// If `may_lack_event`, the call is also tried at intervals, since what it waits for may come with no event.
     pub(super) fn may_lack_event(self, may_lack_event: bool) -> Call {
         Call { may_lack_event, ..self }
     }
@@ -243,7 +243,7 @@ impl Call {
         may_be && self.direction == Direction::Read && query::ready(self.fd(), libc::POLLRDHUP) & libc::POLLRDHUP != 0
     }
 
-    /// Waits until another try is worth making. `step` is how this round of the loop began.
+    /// Waits until another try is worth making. `step` is how this pass of the loop began.
     #[inline(never)]
     fn wait(&mut self, step: Step, batchable: Option<&Batchable>) -> Result<(), Stop> {
         let now = Time::now();

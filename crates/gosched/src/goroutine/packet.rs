@@ -70,10 +70,13 @@ impl<F: FnOnce() -> T, T> Packet<F, T> {
             }
             Handle::Dropped => {
                 // SAFETY: the handle has gone, so the packet is ours.
-                section.outside(|| discard_unjoined(unsafe { Self::into_result(task) }, scope));
+                let drop_packet = || discard_unjoined(unsafe { Self::into_result(task) }, scope);
                 if std::mem::needs_drop::<T>() || panicked {
+                    sched::drop_result(section, drop_packet);
                     // The result's destructor may have used a lock.
                     Local::get().leave(section);
+                } else {
+                    section.outside(drop_packet);
                 }
             }
         }

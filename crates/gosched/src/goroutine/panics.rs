@@ -1,16 +1,15 @@
 //! What follows a panic that ends a goroutine, as [`OnPanic`] says.
 
-#![forbid(unsafe_code)]
-
 use std::any::Any;
+use std::sync::Once;
 use std::time::Duration;
 
 use super::slab_panic;
-use crate::sched::{self, G, OnPanic, Task, Wait, WaitReason, drain};
+use crate::sched::{G, OnPanic, Task, as_thread, is_forked, registry};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::text::print;
 
-/// How long the end of `run` waits for a goroutine that may still be unwinding.
+/// How long the exit of the process waits for a goroutine that may still be unwinding.
 const TIME_TO_UNWIND: Duration = Duration::from_secs(1);
 
 /// When the latest panic began on any runtime that aborts for one. The panic hook writes it, on any thread.
@@ -20,17 +19,34 @@ fn own_runtime_aborts() -> bool {
     G::current().runtime().is_some_and(|runtime| runtime.config().on_panic == OnPanic::Abort)
 }
 
-/// For the panic hook, just before the unwinding begins.
-pub(crate) fn note_unwinding() {
-    if own_runtime_aborts() {
-        LATEST_PANIC.set(Time::real());
+/// For a runtime that aborts. A goroutine often releases the main one while it unwinds, by dropping a sender or leaving a
+/// wait group. The program must not then get to exit with success before that goroutine aborts.
+pub(super) fn delay_exit_while_unwinding() {
+    // SAFETY: this is the signature in every C library.
+    unsafe extern "C" {
+        safe fn atexit(handler: extern "C" fn()) -> std::ffi::c_int;
     }
+    static INSTALLED: Once = Once::new();
+    // Hooks cannot be changed during a panic.
+    if std::thread::panicking() {
+        return;
+    }
+    INSTALLED.call_once(|| {
+        let previous = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |info| {
+            previous(info);
+            if own_runtime_aborts() {
+                LATEST_PANIC.set(Time::real());
+            }
+        }));
+        atexit(wait_for_unwinding);
+    });
 }
 
 /// For a goroutine whose closure has panicked, before anybody can join it.
 #[cold]
 #[inline(never)]
-pub(super) fn note_caught(payload: &(dyn Any + Send)) {
+pub(crate) fn note_caught(payload: &(dyn Any + Send)) {
     slab_panic::note_caught(payload);
     if own_runtime_aborts() {
         let goroutine = G::with_own_task(Task::to_string).unwrap_or_default();
@@ -42,12 +58,22 @@ pub(super) fn note_caught(payload: &(dyn Any + Send)) {
     }
 }
 
-/// For the end of `run`. A goroutine often releases the main one while it unwinds, by dropping a sender or leaving a
-/// wait group. The program must not then get to exit with success before that goroutine aborts.
-pub(super) fn wait_for_unwinding(runtime: &sched::Runtime) {
+/// Nothing says when a panic has been caught, so this waits for as long as any goroutine could be unwinding.
+extern "C" fn wait_for_unwinding() {
     let began = LATEST_PANIC.get();
-    let may_wait = !super::runtime::is_callers(runtime) && !drain::is_inherited(runtime);
-    if began != Time::NEVER && runtime.config().on_panic == OnPanic::Abort && may_wait {
-        drain::wait(runtime, Wait::new(WaitReason::Runtime, began + TIME_TO_UNWIND));
+    if began == Time::NEVER || is_forked() {
+        return;
     }
+    let callers = usize::from(own_runtime_aborts());
+    as_thread(|| {
+        while Time::real() < began + TIME_TO_UNWIND && goroutines_that_abort() > callers {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+    });
+}
+
+fn goroutines_that_abort() -> usize {
+    let runtimes = registry::runtimes();
+    let aborting = runtimes.iter().filter(|runtime| runtime.config().on_panic == OnPanic::Abort);
+    aborting.map(|runtime| runtime.goroutines()).sum()
 }

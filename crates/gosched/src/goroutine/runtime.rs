@@ -5,7 +5,7 @@ use std::panic::resume_unwind;
 use std::time::Duration;
 use std::{fmt, io};
 
-use super::{Builder, JoinHandle, RuntimeBuilder, default_runtime, panics};
+use super::{Builder, JoinHandle, RuntimeBuilder, default_runtime};
 use crate::sched::drain::{self, Occupancy};
 use crate::sched::{self, G, RuntimeHandle, StandIn, Wait, WaitReason};
 use crate::sys::clock::Time;
@@ -97,7 +97,6 @@ impl Runtime {
         // SAFETY: we wait for it below, and that wait cannot unwind.
         let main = unsafe { self.main_builder().spawn(&self.0, None, || stand_in.stand_for(f)) };
         let result = super::spawn::expect_spawned(main).join_without_unwinding();
-        panics::wait_for_unwinding(&self.0);
         result.unwrap_or_else(|panic| resume_unwind(panic))
     }
 
@@ -119,7 +118,8 @@ impl Runtime {
     /// Waits until this runtime has no goroutines: those that it has now have ended, and so have all that they start.
     ///
     /// It stops none of them, so first tell them to end, as by cancelling a [`Context`](crate::context::Context). The
-    /// runtime can be used again afterwards. Goroutines' thread-locals are dropped later, when their stacks are freed.
+    /// runtime can be used again afterwards. A pending [`after_func`](crate::context::Context::after_func) counts as a
+    /// goroutine. Goroutines' thread-locals are dropped later, when their stacks are freed.
     ///
     /// ```
     /// let runtime = gosched::Runtime::new()?;
@@ -172,6 +172,8 @@ impl Runtime {
             !drain::is_inherited(&self.0),
             "gosched: a forked child cannot wait for a runtime whose threads stayed in its parent",
         );
+        #[cfg(goroutines)]
+        let _runner = if deadline == Time::NEVER { crate::debug::deadlock::Runner::new(&self.0) } else { None };
         drain::wait(&self.0, Wait::new(WaitReason::Runtime, deadline))
     }
 

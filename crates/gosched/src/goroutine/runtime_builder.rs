@@ -109,6 +109,9 @@ impl RuntimeBuilder {
         let handle = started.map_err(explain)?;
         handle.check_room(sched::StackClass::DEFAULT)?;
         crate::debug::start()?;
+        if handle.config().on_panic == OnPanic::Abort {
+            super::panics::delay_exit_while_unwinding();
+        }
         Ok(Runtime::from_handle(handle))
     }
 

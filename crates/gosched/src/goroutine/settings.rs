@@ -116,7 +116,8 @@ fn parse_policies(list: &str) -> io::Result<Vec<Policy>> {
         let (name, is_on) = match entry.split_once('=') {
             Some((name, "0" | "off" | "false" | "no")) => (name, false),
             Some((name, "1" | "on" | "true" | "yes")) => (name, true),
-            _ => return Err(refusal("an entry of GOSCHED_DEBUG", entry, "`name=0` or `name=1`")),
+            None if matches!(entry, "0" | "off" | "false" | "no") => continue,
+            _ => return Err(refusal("an entry of GOSCHED_DEBUG", entry, "`name=0` or `name=1`, such as `all=0`")),
         };
         let is_named = |policy: &Policy| name == "all" || name == policy.name();
         if !Policy::ALL.iter().any(is_named) {
@@ -160,6 +161,7 @@ mod tests {
     #[test]
     fn policies_are_read_as_people_type_them() {
         assert_eq!(parse_policies("").unwrap(), []);
+        assert_eq!(parse_policies("off").unwrap(), []);
         for text in ["yield_cpu=0,thread_spin=0", " Yield-CPU = off; thread_spin=false,\r", "yield_cpu=0 thread_spin=0"]
         {
             assert_eq!(parse_policies(text).unwrap(), [Policy::YieldCpu, Policy::ThreadSpin], "{text}");
@@ -176,7 +178,7 @@ mod tests {
             message.starts_with("a name in GOSCHED_DEBUG is \"yeild\"") && message.contains("yield_cpu"),
             "{message}"
         );
-        for text in ["yield_cpu", "yield_cpu=2", "0"] {
+        for text in ["yield_cpu", "yield_cpu=2", "1"] {
             assert!(parse_policies(text).unwrap_err().to_string().contains("`name=0` or `name=1`"), "{text}");
         }
     }

@@ -75,7 +75,7 @@ pub(crate) use self::{
     os_thread::signal_masks::StandIn,
     p::P,
     preempt::request::release_p_to_block,
-    run::loops::end_goroutine,
+    run::loops::{drop_result, end_goroutine},
     run::switch::yield_now,
     runtime::process::{become_child, initialize, is_first_process, is_forked, malloc_is_libcs},
     runtime::scheduler::{Scheduler, SchedulerRef},

@@ -51,6 +51,9 @@ pub(crate) struct P {
     /// These two have locks, since the monitor tends them when the owner cannot.
     pub(super) timers: Timers,
     pub(super) batch: Batch,
+    /// How often the owner has begun and finished dropping a result that nobody joined.
+    pub(super) drops_begun: Counter,
+    pub(super) drops_ended: Counter,
 }
 
 /// What a P has done.
@@ -136,6 +139,8 @@ impl P {
             contention: Counter::default(),
             timers: Timers::new(),
             batch: Batch::new(),
+            drops_begun: Counter::default(),
+            drops_ended: Counter::default(),
         }
     }
 

@@ -58,7 +58,7 @@ impl<'s> Worker<'s> {
         unsafe { self.p.queues[priority].ring.producer() }
     }
 
-    /// Whether it may start goroutines, or only resume them.
+    /// Whether it may start goroutines, or only resume them. An M that was made past `max_threads` may not.
     #[inline(always)]
     pub(super) fn may_start(&self) -> bool {
         self.m.start_permit.is_granted()

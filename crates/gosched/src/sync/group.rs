@@ -123,7 +123,10 @@ impl<E: Send + 'static> Group<E> {
             match catch_unwind(AssertUnwindSafe(f)) {
                 Ok(Ok(())) => return,
                 Ok(Err(error)) => late.error = keep_first(&mut shared.failures().error, error),
-                Err(payload) => late.panic = shared.keep_first_panic(payload),
+                Err(payload) => {
+                    crate::goroutine::panics::note_caught(&*payload);
+                    late.panic = shared.keep_first_panic(payload);
+                }
             }
             shared.cancel.cancel();
         });

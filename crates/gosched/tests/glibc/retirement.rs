@@ -134,7 +134,7 @@ fn large_static_thread_locals_leave_the_whole_stack_and_go_back_too() {
             let stack = crate::sandbox::own_stack();
             assert!(stack.len() >= 1 << 20 && touch() >= stack.end);
         });
-        assert!(memory() < before + (16 << 20));
+        assert!(memory() < before + (16 << 20), "from {before} to {}", memory());
     });
     output.assert_success();
 }

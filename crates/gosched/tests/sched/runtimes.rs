@@ -226,3 +226,67 @@ fn main_does_not_succeed_while_the_goroutine_that_released_it_unwinds() {
         assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{}", output.stderr);
     }
 }
+
+#[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
+fn a_program_with_its_own_hook_and_a_plain_main_does_not_succeed_during_an_unwinding() {
+    struct Slow;
+    impl Drop for Slow {
+        fn drop(&mut self) {
+            sleep(ms(20));
+        }
+    }
+    for output in in_children(|| {
+        std::panic::set_hook(Box::new(|_| ()));
+        procs(1).on_panic(OnPanic::Abort).build_default().unwrap();
+        let (sender, receiver) = chan::bounded::<()>(0);
+        go(move || {
+            let _dropped_last = Slow;
+            let _sender = sender;
+            panic!("fatal")
+        });
+        _ = receiver.recv();
+    }) {
+        assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn a_panic_in_a_group_aborts_where_the_policy_says() {
+    for output in in_children(|| {
+        procs(1).on_panic(OnPanic::Abort).build().unwrap().run(|| {
+            let group = gosched::sync::Group::<()>::new(&gosched::context::Context::background());
+            group.go(|| panic!("fatal"));
+            assert!(std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| group.wait())).is_err());
+        });
+    }) {
+        assert_eq!(output.status.signal(), Some(libc::SIGABRT), "{}", output.stderr);
+    }
+}
+
+#[test]
+fn a_wait_outlasts_the_destructor_of_an_unjoined_result_and_its_spawns() {
+    static STEPS: AtomicUsize = AtomicUsize::new(0);
+    struct Flush;
+    impl Drop for Flush {
+        fn drop(&mut self) {
+            sleep(ms(30));
+            STEPS.fetch_add(1, SeqCst);
+            go(|| {
+                sleep(ms(30));
+                STEPS.fetch_add(1, SeqCst);
+            });
+        }
+    }
+    succeeds_in_children(|| {
+        let runtime = procs(2).build().unwrap();
+        let (release, released) = chan::bounded::<()>(0);
+        drop(runtime.go(move || {
+            _ = released.recv();
+            Flush
+        }));
+        drop(release);
+        runtime.wait();
+        assert_eq!(STEPS.load(SeqCst), 2);
+    });
+}

@@ -65,6 +65,10 @@ pub(super) unsafe fn spawn_on(_: &Section, scheduler: &Scheduler, _: Ref<Task>) 
     match *scheduler {}
 }
 
+pub(crate) fn drop_result(_: &Section, drop: impl FnOnce()) {
+    drop();
+}
+
 pub(crate) fn yield_now(_: &Section) -> bool {
     std::thread::yield_now();
     false

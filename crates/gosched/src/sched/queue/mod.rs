@@ -1,4 +1,10 @@
 //! Where runnable goroutines wait. Each priority has its own queues, on every P and globally.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `runnable` | What a queue holds: a goroutine to resume, or one to start |
+//! | `local`, `spawns` | One P's `next` and ring, and its stack of new goroutines |
+//! | `global` | The queues that belong to no P |
 
 mod global;
 mod local;

@@ -69,6 +69,17 @@ pub(crate) fn end_goroutine(section: &Section) {
     worker.p().progress.ended.add(1);
 }
 
+/// Runs the destructor of the result of a goroutine that has ended. A wait for the runtime waits for that too.
+#[inline]
+pub(crate) fn drop_result(section: &Section, drop: impl FnOnce()) {
+    let Some(worker) = section.worker() else { return section.outside(drop) };
+    worker.p().drops_begun.add(1);
+    section.outside(drop);
+    // Pairs with the acquire in `Schedulers::occupancy`.
+    fence(Release);
+    own_worker(section).p().drops_ended.add(1);
+}
+
 #[inline(always)]
 fn own_worker(section: &Section) -> Worker<'_> {
     section.worker().unwrap_or_else(|| process::end_forked_goroutine())

@@ -52,7 +52,7 @@ fn park_with_deadline(section: &Section, waiter: &Waiter) {
 /// None if the waiter is a thread's.
 #[inline(always)]
 fn begin_parking<'s>(section: &'s Section, waiter: &Waiter) -> Option<Worker<'s>> {
-    if !waiter.is_goroutines() {
+    if !waiter.is_for_goroutine() {
         return None;
     }
     let worker = section.worker()?;

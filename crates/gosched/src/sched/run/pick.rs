@@ -312,7 +312,7 @@ fn take_turn(worker: &Worker, priority: Priority) -> Option<Runnable> {
             // The ring is full. Running one from the shard instead will make the ring overflow, and so rotate.
             return global.edit_shard(shard, |shard| shard.pop_front()).map(Runnable::Resume);
         }
-        // A new goroutine may run long, so those just fetched go first, though not twice running.
+        // A new goroutine may run long, so those just fetched go first, though not in two turns in a row.
         if ring_was_empty && !clock.spawns_passed_over.replace(true) {
             return None;
         }

@@ -97,6 +97,10 @@ pub enum OnPanic {
     #[default]
     Ignore,
     /// The process aborts, even if somebody would have joined the goroutine. This is what a panic does in Go.
+    ///
+    /// A goroutine may release the main one while it unwinds. So for a second after any panic on such a runtime, caught or
+    /// not, the process puts off its exit while goroutines are left. It learns of the panic from a panic hook that wraps
+    /// yours, so set yours before the runtime starts, or have it call the previous one.
     Abort,
 }
 

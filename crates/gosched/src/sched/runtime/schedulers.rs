@@ -9,7 +9,8 @@
 
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
+use std::sync::atomic::fence;
 use std::time::Duration;
 
 use super::drain::Occupancy;
@@ -180,11 +181,20 @@ impl Schedulers {
         // The lock keeps the same schedulers in both sums.
         let secondaries = self.secondaries.lock(section);
         let all = || secondaries.iter().map(|secondary| &*secondary.scheduler).chain([&*self.primary]);
-        let ended = dedicated.done() + all().map(lifetime::ended).sum::<u64>();
-        let spawned = dedicated.started() + all().map(lifetime::spawned).sum::<u64>();
-        if ended < spawned {
+        let procs = || all().flat_map(|scheduler| scheduler.procs.all());
+        let count_begun = || {
+            let drops = procs().map(|p| p.drops_begun.get()).sum::<u64>();
+            drops + dedicated.started() + all().map(lifetime::spawned).sum::<u64>()
+        };
+        let drops_ended = procs().map(|p| p.drops_ended.get()).sum::<u64>();
+        // Pairs with the release in `drop_result`: a destructor that we saw end, we also see begun, with its spawns.
+        fence(Acquire);
+        let ended = drops_ended + dedicated.done() + all().map(lifetime::ended).sum::<u64>();
+        let begun = count_begun();
+        if ended < begun {
             Occupancy::HasGoroutines
-        } else if all().all(|scheduler| world::if_all_idle(scheduler, || ()).is_some()) {
+        } else if all().all(|scheduler| world::if_all_idle(scheduler, || ()).is_some()) && count_begun() == begun {
+            // A goroutine keeps its P from its end until its result's destructor is counted, hence the second count.
             Occupancy::Empty
         } else {
             Occupancy::Finishing

@@ -5,7 +5,8 @@
 //! [`Wakeup`](wakeup::Wakeup). The waiter's memory stays valid from the claim until the wake-up, and may be gone the
 //! instant after.
 //!
-//! Most waiters are published in a [`WaitList`](list::WaitList), behind a [`Lock`](lock::Lock).
+//! Most waiters are published in a [`WaitList`](list::WaitList), behind a [`Lock`](lock::Lock). `reason` names the
+//! kinds of wait, and `in_libc` has what a hook needs in order to wait inside a call to libc.
 
 #[cfg(goroutines)]
 pub(super) mod in_libc;

@@ -137,7 +137,7 @@ impl Waiter {
     }
 
     #[inline(always)]
-    pub(in crate::sched) fn is_goroutines(&self) -> bool {
+    pub(in crate::sched) fn is_for_goroutine(&self) -> bool {
         matches!(self.owner, Owner::Goroutine(_))
     }
 
