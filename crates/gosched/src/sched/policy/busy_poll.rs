@@ -2,6 +2,8 @@
 //!
 //! Under steady traffic that spares each sender the cost of waking the M, which is a good part of what it spends on a
 //! message. Each time that the polls find nothing, twice as many sleeps go without them.
+//!
+//! Gain: 1.38 on `bulk_1` at two Ps, and none on `tcp_1`. It costs `http` a tenth more CPU time for each request.
 
 use std::cell::Cell;
 use std::time::Duration;

@@ -6,8 +6,8 @@
 //!
 //! - A switch. `GOSCHED_DEBUG=name=0` turns it off for the process, and `all=0` turns them all off.
 //! - A counter, in `metrics::Snapshot::policies`.
-//! - A header, which names the workload that it is for and gives its gain there: the time with the policy off, divided
-//!   by the time with it on. `bench/policies.py` measures that, and `docs/performance.md` names the machine.
+//! - A header, which gives its gain on rows of the benchmark, at one P unless it says otherwise. A gain is the time with
+//!   the policy off, divided by the time with it on. `docs/performance.md` has the method and the machine.
 //!
 //! A policy takes counts and times, and returns a decision. The mechanism that asks it carries the decision out.
 

@@ -3,6 +3,8 @@
 //! If the two share a CPU that is cheaper than sleeping, and the other is not interrupted by each wake-up that it would
 //! make. But a thread that has nothing to do with either may take the CPU instead, and keep it for milliseconds. So the
 //! offers stop whenever slow returns have cost more than their share of the time.
+//!
+//! Gain: 2.4 on `thread_pingpong` and 2.0 on `thread_calls_4`. There is none on `http_shared_cpu`.
 
 use std::cell::Cell;
 use std::time::Duration;
