@@ -25,8 +25,15 @@ pub fn run() {
 
 fn channels() {
     let ((left, from_left), (right, from_right)) = (chan::bounded(0), chan::unbounded());
-    let senders = [left, right].map(|tx| go(move || (1..=500).for_each(|n| tx.send(n).unwrap())));
-    let (mut open, mut sum) = ([from_left, from_right], 0);
+    let senders = [left, right].map(|tx| {
+        go(move || {
+            for n in 1..=500 {
+                tx.send(n).unwrap();
+            }
+        })
+    });
+    let mut open = [from_left, from_right];
+    let mut sum = 0;
     while sum < 2 * 125_250 {
         let (which, message) = select! {
             recv(open[0]) -> message => (0, message),
@@ -38,7 +45,9 @@ fn channels() {
         }
     }
     assert_eq!(sum, 2 * 125_250);
-    senders.into_iter().for_each(|sender| gosched::block_on(sender).unwrap());
+    for sender in senders {
+        gosched::block_on(sender).unwrap();
+    }
 }
 
 fn deadlines() {
@@ -50,7 +59,8 @@ fn deadlines() {
 }
 
 fn locks() {
-    let (counts, group) = (Arc::new((Mutex::new(0), RwLock::new(0))), WaitGroup::new());
+    let counts = Arc::new((Mutex::new(0), RwLock::new(0)));
+    let group = WaitGroup::new();
     for counts in std::iter::repeat_n(counts.clone(), 8) {
         group.go(move || {
             for _ in 0..200 {
@@ -68,7 +78,8 @@ fn locks() {
 }
 
 fn a_cycle_is_broken() {
-    let (locks, both) = (&[Mutex::new(()), Mutex::new(())], &Barrier::new(2));
+    let locks = &[Mutex::new(()), Mutex::new(())];
+    let both = &Barrier::new(2);
     let cross = |first: usize| move || drop((locks[first].lock(), both.wait(), locks[1 - first].lock()));
     let ends = scope(|s| [0, 1].map(|first| s.go(cross(first))).map(|goroutine| goroutine.join()));
     assert!(ends.iter().all(|end| end.as_ref().is_err_and(|panic| panic.is::<Deadlock>())));

@@ -20,7 +20,8 @@
 //!         });
 //!     }
 //!     drop(tx);
-//!     let (deadline, mut sum) = (chan::after(Duration::from_secs(5)), 0);
+//!     let deadline = chan::after(Duration::from_secs(5));
+//!     let mut sum = 0;
 //!     loop {
 //!         select! {
 //!             recv(rx) -> square => match square { Ok(square) => sum += square, Err(_) => break },

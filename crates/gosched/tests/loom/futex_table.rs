@@ -30,7 +30,7 @@ struct Shard {
     words: WordCount,
     unfinished: Unfinished,
     duty: Duty<()>,
-    doorbell: Latch,
+    alarm: Latch,
 }
 
 impl Shard {
@@ -41,7 +41,7 @@ impl Shard {
             words: WordCount(AtomicUsize::new(0)),
             unfinished: Unfinished(AtomicUsize::new(0)),
             duty: Duty(AtomicPtr::new(null_mut())),
-            doorbell: Latch::new(),
+            alarm: Latch::new(),
         }
     }
 
@@ -92,12 +92,12 @@ impl Shard {
         self.unfinished.add(work);
         self.duty.post(NonNull::dangling());
         // SAFETY: our reference keeps the latch alive.
-        unsafe { Latch::set(&self.doorbell) };
+        unsafe { Latch::set(&self.alarm) };
     }
 
     /// One round of the monitor.
     fn look_for_work(&self) -> Option<Wake> {
-        self.doorbell.reset();
+        self.alarm.reset();
         self.duty.take()?;
         self.unfinished.take()
     }
@@ -142,7 +142,7 @@ fn a_signal_handler_races_a_waiter_and_the_monitor() {
             shard.wait();
             handler.join().unwrap();
             monitor.join().unwrap();
-            if shard.doorbell.is_set() {
+            if shard.alarm.is_set() {
                 shard.finish(shard.look_for_work());
             }
             shard.assert_nobody_sleeps();
@@ -163,7 +163,7 @@ fn the_monitor_hears_of_two_words_and_does_not_sleep_on_either() {
             if owed.is_empty() {
                 break;
             }
-            shard.doorbell.wait(Time::NEVER);
+            shard.alarm.wait(Time::NEVER);
         }
         handler.join().unwrap();
     });

@@ -108,7 +108,10 @@ mod tests {
             }
             // Only the monitor's lifting of this one lets all three run at once.
             limit(1);
-            let spin = move || (spinning.fetch_add(1, Relaxed), while spinning.load(Relaxed) < 3 {}).1;
+            let spin = move || {
+                spinning.fetch_add(1, Relaxed);
+                while spinning.load(Relaxed) < 3 {}
+            };
             let others = [spin.clone(), spin.clone()].map(crate::go);
             spin();
             for other in others {

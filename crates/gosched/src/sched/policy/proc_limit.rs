@@ -233,7 +233,12 @@ mod tests {
     /// The limit in each round of two seconds.
     fn limits(tuner: &mut Tuner, next: impl Fn(Option<usize>) -> Sample) -> Vec<Option<usize>> {
         let mut limit = None;
-        (1..=10_000).map(|round| (limit = tuner.observe(next(limit), Time::ZERO + ROUND * round), limit).1).collect()
+        (1..=10_000)
+            .map(|round| {
+                limit = tuner.observe(next(limit), Time::ZERO + ROUND * round);
+                limit
+            })
+            .collect()
     }
 
     #[test]
