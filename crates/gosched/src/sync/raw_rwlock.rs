@@ -160,7 +160,7 @@ impl RawRwLock {
         let section = Section::enter();
         if next == AfterRead::WakeWriter {
             let mut queue = self.queue.lock(&section);
-            let writer = queue.claim(|entry| entry.is_first).map(|(wakeup, _)| wakeup);
+            let writer = queue.claim_the_first();
             drop(queue);
             if let Some(writer) = writer {
                 writer.wake(&section);

@@ -1,4 +1,6 @@
 //! The waiters of a lock or a wait group: most urgent first, and then oldest first.
+//!
+//! Each priority has a list of its own, so joining and leaving cost the same however many wait.
 
 use std::cell::Cell;
 
@@ -8,10 +10,13 @@ use crate::sched::priority::inherit::callers_priority;
 use crate::sched::{Guard, Lock, Outcome, Priority, Section, Wait, WaitList, WaitNode, Wakeup, Wakeups};
 use crate::sys::clock::Time;
 
-/// How often more urgent waiters may step in front of one. The bound keeps that one from starving.
+/// How many more urgent waiters may be served before the first of a list is. The bound keeps that list from starving.
 const MOST_PASSES: u8 = 64;
 
-/// A waiter's details. The cells are used under the queue's lock, or by whoever has claimed the waiter.
+/// From the least urgent to the most.
+const PRIORITIES: [Priority; 3] = [Priority::Low, Priority::Normal, Priority::High];
+
+/// A waiter's details. Whoever has claimed the waiter writes the cell.
 pub(crate) struct Entry {
     token: Token,
     pub(crate) priority: Priority,
@@ -20,29 +25,20 @@ pub(crate) struct Entry {
     /// The waiter must be handed the lock, and not only woken to try for it.
     pub(crate) is_starving: bool,
     is_granted: Cell<bool>,
-    is_queued: Cell<bool>,
-    passes: Cell<u8>,
 }
 
 impl Entry {
     #[inline]
     pub(crate) fn new(token: Token) -> Entry {
-        Entry {
-            token,
-            priority: callers_priority(),
-            is_first: false,
-            is_starving: false,
-            is_granted: Cell::new(false),
-            is_queued: Cell::new(false),
-            passes: Cell::new(0),
-        }
+        Entry { token, priority: callers_priority(), is_first: false, is_starving: false, is_granted: Cell::new(false) }
     }
 }
 
 pub(crate) struct Queue {
-    list: WaitList<Entry>,
-    /// How many waiters have each priority.
-    counts: [u32; 3],
+    /// One for each priority.
+    lists: [WaitList<Entry>; 3],
+    /// For each list, how many more urgent waiters have been served since it last was.
+    passes: [u8; 3],
     /// The priority of a mutex's waiter that has been woken, and has yet to try for it.
     pub(crate) woken: Option<Priority>,
 }
@@ -65,40 +61,58 @@ pub(crate) enum Answer {
 
 impl Queue {
     pub(crate) const fn new() -> Queue {
-        Queue { list: WaitList::new(), counts: [0; 3], woken: None }
+        Queue { lists: [const { WaitList::new() }; 3], passes: [0; 3], woken: None }
     }
 
+    /// The priorities that have waiters, from the least urgent to the most.
     #[inline]
-    fn front(&self) -> Option<&Entry> {
-        self.list.iter().next().map(|(_, entry)| entry)
+    fn occupied(&self) -> impl DoubleEndedIterator<Item = Priority> {
+        PRIORITIES.into_iter().filter(|&priority| !self.lists[priority as usize].is_empty())
     }
 
     /// The highest priority of any waiter.
     #[inline]
     pub(crate) fn top(&self) -> Option<Priority> {
-        [Priority::High, Priority::Normal, Priority::Low]
-            .into_iter()
-            .find(|&priority| self.counts[priority as usize] > 0)
+        self.occupied().next_back()
     }
 
-    /// Claims the first waiter that `accept`s. Its entry may be used until the wake-up is spent.
+    /// The priority that is to be served next.
     #[inline]
-    pub(crate) fn claim(&mut self, accept: impl Fn(&Entry) -> bool) -> Option<(Wakeup, &Entry)> {
-        let counts = &mut self.counts;
-        let leaves = |_: &_, entry: &Entry| {
-            let accepted = accept(entry);
-            counts[entry.priority as usize] -= u32::from(accepted);
-            entry.is_queued.set(!accepted);
-            accepted
-        };
-        // SAFETY: the waiter stays put until it is woken, which our caller does only after unlocking the queue.
-        self.list.claim_where(leaves).map(|(wakeup, entry)| (wakeup, unsafe { entry.as_ref() }))
+    fn next_priority(&self) -> Option<Priority> {
+        self.occupied().find(|&priority| self.passes[priority as usize] >= MOST_PASSES).or_else(|| self.top())
+    }
+
+    #[inline]
+    fn front(&self) -> Option<&Entry> {
+        self.lists[self.next_priority()? as usize].front()
+    }
+
+    /// Claims the waiter whose turn it is. Its entry may be used until the wake-up is spent.
+    #[inline]
+    fn claim(&mut self) -> Option<(Wakeup, &Entry)> {
+        loop {
+            let served = self.next_priority()? as usize;
+            // A list whose waiters have all been claimed elsewhere is left empty.
+            let Some((wakeup, entry)) = self.lists[served].claim_first() else { continue };
+            self.passes[served] = 0;
+            for passes in &mut self.passes[..served] {
+                *passes = passes.saturating_add(1);
+            }
+            // SAFETY: the waiter stays put until it is woken, which our caller does only after unlocking the queue.
+            return Some((wakeup, unsafe { entry.as_ref() }));
+        }
+    }
+
+    /// Claims the one waiter that [`is_first`](Entry::is_first), whatever its priority.
+    pub(crate) fn claim_the_first(&mut self) -> Option<Wakeup> {
+        let list = self.lists.iter_mut().find(|list| list.front().is_some_and(|entry| entry.is_first))?;
+        list.claim_where(|_, entry| entry.is_first).map(|(wakeup, _)| wakeup)
     }
 
     /// Claims every waiter, and marks it as granted.
     pub(crate) fn grant_all(&mut self) -> Wakeups {
         let mut wakeups = Wakeups::new();
-        while let Some((wakeup, entry)) = self.claim(|_| true) {
+        while let Some((wakeup, entry)) = self.claim() {
             entry.is_granted.set(true);
             wakeups.push(wakeup);
         }
@@ -109,24 +123,13 @@ impl Queue {
     /// As for [`WaitList::push_back`].
     #[inline]
     unsafe fn insert(&mut self, node: &WaitNode<Entry>) {
-        let entry = &node.data;
-        let goes_before = |other: &Entry| match other.priority.cmp(&entry.priority) {
-            std::cmp::Ordering::Less if other.passes.get() < MOST_PASSES => {
-                other.passes.set(other.passes.get() + 1);
-                true
-            }
-            order => order.is_eq() && entry.is_first,
-        };
-        // SAFETY: passed on to the caller.
-        unsafe {
-            if entry.is_first || self.counts[..entry.priority as usize].iter().any(|&count| count > 0) {
-                self.list.insert_before(node, goes_before);
-            } else {
-                self.list.push_back(node);
-            }
+        let priority = node.data.priority as usize;
+        let list = &mut self.lists[priority];
+        if list.is_empty() {
+            self.passes[priority] = 0;
         }
-        self.counts[entry.priority as usize] += 1;
-        entry.is_queued.set(true);
+        // SAFETY: passed on to the caller.
+        unsafe { if node.data.is_first { list.push_front(node) } else { list.push_back(node) } }
     }
 
     /// Joins the queue, shows it to `queued`, unlocks it, calls `lend`, and parks. A wait with a deadline is no edge.
@@ -163,9 +166,8 @@ impl Queue {
         }
         if outcome != Outcome::Woken(0) {
             let mut queue = lock.lock(section);
-            queue.counts[node.data.priority as usize] -= u32::from(node.data.is_queued.get());
             // SAFETY: this is the list that the node went into.
-            unsafe { queue.list.remove(&node) };
+            unsafe { queue.lists[node.data.priority as usize].remove(&node) };
         }
         waiting.check_deadlock()?;
         Ok(if node.data.is_granted.get() { Answer::Granted } else { Answer::TryAgain })
@@ -191,7 +193,7 @@ impl WaitQueue for Queue {
 
     #[inline]
     fn claim_next(&mut self, is_granted: bool) -> Option<(Wakeup, u64)> {
-        let (wakeup, entry) = self.claim(|_| true)?;
+        let (wakeup, entry) = self.claim()?;
         entry.is_granted.set(is_granted);
         let Entry { token, priority, .. } = *entry;
         if !is_granted {

@@ -107,6 +107,21 @@ fn the_most_urgent_waiter_is_served_first() {
 }
 
 #[test]
+fn a_crowd_of_urgent_waiters_passes_each_other_waiter_64_times() {
+    static ORDER: Mutex<Vec<Priority>> = Mutex::new(Vec::new());
+    isolated(procs(1), || {
+        let guard = ORDER.lock();
+        let priorities = [Normal; 2].into_iter().chain([High; 140]);
+        let waiters =
+            Vec::from_iter(priorities.map(|priority| start(priority, move || ORDER.lock().unwrap().push(priority))));
+        drop(guard);
+        eventually(|| waiters.iter().all(JoinHandle::is_finished));
+        let order = ORDER.lock().unwrap();
+        assert_eq!(Vec::from_iter((0..order.len()).filter(|&place| order[place] == Normal)), [64, 129]);
+    });
+}
+
+#[test]
 fn spinners_do_not_hold_up_a_low_holder_that_a_high_waiter_needs() {
     static LOCK: Mutex<()> = Mutex::new(());
     static STOP: AtomicBool = AtomicBool::new(false);

@@ -74,24 +74,18 @@ impl<T> WaitList<T> {
         self.tail = link;
     }
 
-    /// Puts the node in front of the oldest one that it `goes_before`, or else last.
-    ///
     /// # Safety
     /// As for [`push_back`](Self::push_back).
-    pub(crate) unsafe fn insert_before(&mut self, node: &WaitNode<T>, goes_before: impl Fn(&T) -> bool) {
-        let mut nodes = std::iter::successors(self.follow(self.head), |other| self.follow(other.next.get()));
-        let Some(after) = nodes.find(|other| goes_before(&other.data)) else {
-            // SAFETY: passed on to the caller.
-            return unsafe { self.push_back(node) };
-        };
-        let link = Some(NonNull::from(node));
+    pub(crate) unsafe fn push_front(&mut self, node: &WaitNode<T>) {
         node.linked.set(true);
-        node.next.set(Some(NonNull::from(after)));
-        node.previous.set(after.previous.replace(link));
-        match self.follow(node.previous.get()) {
-            Some(before) => before.next.set(link),
-            None => self.head = link,
+        node.previous.set(None);
+        node.next.set(self.head);
+        let link = Some(NonNull::from(node));
+        match self.follow(self.head) {
+            Some(head) => head.previous.set(link),
+            None => self.tail = link,
         }
+        self.head = link;
     }
 
     /// Takes the node out, unless a waker already has.
@@ -134,6 +128,12 @@ impl<T> WaitList<T> {
         moved
     }
 
+    /// The data of the first waiter, which may have been claimed elsewhere.
+    #[inline]
+    pub(crate) fn front(&self) -> Option<&T> {
+        self.follow(self.head).map(|node| &node.data)
+    }
+
     /// The waiters from oldest to newest, some of which may have been claimed elsewhere.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (&Waiter, &T)> {
         std::iter::successors(self.follow(self.head), |node| self.follow(node.next.get()))
@@ -141,18 +141,18 @@ impl<T> WaitList<T> {
             .map(|node| (unsafe { node.waiter.as_ref() }, &node.data))
     }
 
-    /// Claims and removes the oldest waiter that `accept`s and can still be claimed. Its data may be used until the
-    /// wake-up is spent; an async task's, only while the list's lock is held.
+    /// Claims and removes the oldest waiter that can still be claimed. Its data may be used until the wake-up is spent;
+    /// an async task's, only while the list's lock is held.
+    #[inline]
+    pub(crate) fn claim_first(&mut self) -> Option<(Wakeup, NonNull<T>)> {
+        self.claim_where(|_, _| true)
+    }
+
+    /// As [`claim_first`](Self::claim_first), among the waiters that `accept`. It walks past all the others.
     #[inline]
     pub(crate) fn claim_where(&mut self, mut accept: impl FnMut(&Waiter, &T) -> bool) -> Option<(Wakeup, NonNull<T>)> {
         let mut cursor = self.head;
         self.claim_from(&mut cursor, &mut accept)
-    }
-
-    /// Claims and removes the oldest waiter that can still be claimed.
-    #[inline]
-    pub(crate) fn claim_first(&mut self) -> Option<(Wakeup, NonNull<T>)> {
-        self.claim_where(|_, _| true)
     }
 
     /// Claims and removes up to `most` waiters that `accept`, oldest first.
