@@ -1,8 +1,8 @@
 //! Waiting for goroutines to end: the join of one, and the last wait of a scope.
 
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicIsize;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
+use std::sync::atomic::{AtomicIsize, AtomicUsize};
 
 use super::edge::INTERRUPTED;
 use super::{Local, Payload, Waiting};
@@ -161,8 +161,8 @@ pub(super) fn waits_for_end_of(section: &Section, waiting: &Waiting) -> impl Ite
         drop(state);
         if let Some(scope) = header.scope {
             // SAFETY: the goroutine is waiting, so it has not left its scope.
-            let members = unsafe { scope.get() }.members.lock(section);
-            scope_owner = members.owner;
+            let owner = unsafe { scope.get() }.owner.lock(section);
+            scope_owner = *owner;
         }
     }
     joiner.into_iter().chain(scope_owner)
@@ -177,29 +177,30 @@ pub(super) fn claim_joiner_of(section: &Section, waiting: &Waiting) -> Option<Wa
     unsafe { joiner.get() }.waiter.claim(INTERRUPTED)
 }
 
-/// A scope's count of its goroutines.
+/// Set in a scope's state once its last wait has begun.
+const OWNER_WAITS: usize = 1;
+
+/// What each of a scope's goroutines adds to its state.
+const MEMBER: usize = 2;
+
+/// A scope's count of its goroutines. Only the owner's wait, and the goroutine that ends that wait, take the lock.
 #[derive(Default)]
 pub(crate) struct ScopeCount {
-    members: Lock<Members>,
-    /// A goroutine that panics adds one, and a join that returns the panic takes one away. The lock orders every change
+    /// Made of [`MEMBER`] and [`OWNER_WAITS`].
+    state: AtomicUsize,
+    /// The scope's last wait, if it has begun. It lasts until every goroutine has left.
+    owner: Lock<Option<Ref<Waiting>>>,
+    /// A goroutine that panics adds one, and a join that returns the panic takes one away. Leaving orders every change
     /// before the scope's one look.
     unjoined_panics: AtomicIsize,
-}
-
-#[derive(Default)]
-struct Members {
-    count: usize,
-    /// The scope's last wait, if it has begun. It lasts until every goroutine has left.
-    owner: Option<Ref<Waiting>>,
 }
 
 impl ScopeCount {
     /// Counts a goroutine in.
     #[inline]
     pub(crate) fn enter(&self) {
-        let section = Section::enter();
-        let mut members = self.members.lock(&section);
-        members.count += 1;
+        // The caller is the owner, or is itself counted, so the scope cannot be ending.
+        self.state.fetch_add(MEMBER, Relaxed);
     }
 
     /// Counts a goroutine out. The scope may be gone before this returns.
@@ -207,15 +208,16 @@ impl ScopeCount {
     /// # Safety
     /// Call it once for each call of [`enter`](Self::enter).
     pub(crate) unsafe fn leave(this: Ref<ScopeCount>, section: &Section, panicked: bool) {
-        // SAFETY: the scope lasts until it has seen a count of zero, and this is not used once the lock is released.
+        // SAFETY: the scope lasts until the count is zero, and if its owner waits, until that has been woken.
         let this = unsafe { this.get() };
         if panicked {
             this.unjoined_panics.fetch_add(1, Relaxed);
         }
-        let mut members = this.members.lock(section);
-        members.count -= 1;
-        let owner = if members.count == 0 { members.owner.take() } else { None };
-        drop(members);
+        // Release pairs with the acquire in `wait_until_empty`, or with that of the last goroutine to leave.
+        if this.state.fetch_sub(MEMBER, AcqRel) != MEMBER | OWNER_WAITS {
+            return;
+        }
+        let owner = this.owner.lock(section).take();
         // SAFETY: the owner's wait cannot return until it has been woken.
         if let Some(wakeup) = owner.and_then(|owner| unsafe { owner.get() }.waiter.claim(0)) {
             wakeup.wake(section);
@@ -223,9 +225,7 @@ impl ScopeCount {
     }
 
     pub(crate) fn running(&self) -> usize {
-        let section = Section::enter();
-        let members = self.members.lock(&section);
-        members.count
+        self.state.load(Relaxed) / MEMBER
     }
 
     #[inline]
@@ -240,13 +240,14 @@ impl ScopeCount {
 
     pub(crate) fn wait_until_empty(&self, wait: Wait) {
         let section = Section::enter();
-        let mut members = self.members.lock(&section);
-        if members.count > 0 {
+        let mut owner = self.owner.lock(&section);
+        // Acquire pairs with the release in `leave`.
+        if self.state.fetch_or(OWNER_WAITS, Acquire) >= MEMBER {
             // The wait must not unwind: the goroutines borrow from the frames above.
             let waiting = Waiting::for_end(&section, wait, false);
             // SAFETY: the last goroutine takes the wait out before it claims it.
-            members.owner = Some(unsafe { waiting.share() });
-            drop(members);
+            *owner = Some(unsafe { waiting.share() });
+            drop(owner);
             waiting.park_unlisted(&section);
         }
     }
