@@ -33,6 +33,8 @@ pub fn serve(running: &Context, listener: TcpListener, service: &Service) {
 
 fn converse(running: &Context, mut stream: &TcpStream, service: &Service) -> io::Result<()> {
     stream.set_nodelay(true)?;
+    // Waits on a child of its own touch nothing that other connections share.
+    let (running, _cancel) = running.with_cancel();
     // Between frames a connection has no buffer and no time limit.
     let mut header = [0; HEADER];
     while running.err().is_none() {

@@ -76,12 +76,13 @@ impl Context {
         if self.shields {
             INNERMOST.set(None);
         }
-        let Some(node) = self.node.clone() else { return f() };
+        let Some(node) = &self.node else { return f() };
         let outer = INNERMOST.get();
         let deadline =
             Interrupt::with_current(|outer| outer.map_or(node.deadline, |outer| outer.deadline.min(node.deadline)));
         let interrupt = Interrupt {
-            node,
+            // SAFETY: `self` is borrowed for longer than `interrupt` lives.
+            node: unsafe { Ref::new(NonNull::from(node)) },
             outer,
             deadline,
             listener: OnceCell::new(),
@@ -98,7 +99,8 @@ impl Context {
 
 /// A call to [`Context::interrupt`] that is in progress, together with those around it.
 pub(crate) struct Interrupt {
-    node: Arc<Node>,
+    /// Borrowed, since a clone would write a count that every request of a server may share.
+    node: Ref<Arc<Node>>,
     outer: Option<Ref<Interrupt>>,
     deadline: Time,
     /// Made at the first wait.
@@ -139,7 +141,9 @@ impl Interrupt {
     }
 
     fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
-        std::iter::successors(Some(self), |interrupt| interrupt.outer()).map(|interrupt| &interrupt.node)
+        // SAFETY: each is borrowed by the call that holds its `Interrupt`.
+        std::iter::successors(Some(self), |interrupt| interrupt.outer())
+            .map(|interrupt| unsafe { interrupt.node.get() })
     }
 
     /// How the innermost context that has ended did so.
@@ -156,7 +160,7 @@ impl Interrupt {
     pub(crate) fn cancel_flag(&self) -> &CancelFlag {
         let listen = || {
             let flag = Arc::new(CancelFlag::default());
-            let children = self.nodes().map(|node| Cancel(Node::with_flag(node.clone(), flag.clone()))).collect();
+            let children = self.nodes().map(|node| Cancel(Node::with_flag(node, flag.clone()))).collect();
             Listener { flag, _children: children }
         };
         &self.listener.get_or_init(listen).flag

@@ -21,6 +21,7 @@
 // The files:
 //
 // - `node`: the tree of contexts that can end.
+// - `shards`: spreading the children of a node that many share.
 // - `values`: the list of a context's values.
 // - `after`: `after_func`.
 // - `interrupt`: `Context::interrupt`, and the calls to it that are in progress. `fd` and `lookup` act on those.
@@ -36,6 +37,7 @@ mod cancel_flag;
 mod internal_fd;
 mod interrupt;
 mod node;
+mod shards;
 mod values;
 
 use std::any::Any;
@@ -109,7 +111,7 @@ impl Context {
     }
 
     fn child(&self, deadline: Time) -> (Context, Cancel) {
-        let node = Node::new(self.node.clone(), deadline);
+        let node = Node::new(self.node.as_ref(), deadline);
         (Context { node: Some(node.clone()), values: self.values.clone(), shields: self.shields }, Cancel(node))
     }
 

@@ -5,13 +5,16 @@
 //! tells it, only when somebody is about to wait on it or below it. No timer is set either: a deadline has passed when
 //! the clock says so, and every ending records its time, so a late look still finds which came first.
 //!
+//! A node that many share puts its new children under [`Shards`], so that Ps do not fight for its lock and its count.
+//!
 //! A parent's lock is taken before its child's.
 
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, TryLockError};
 
+use super::shards::Shards;
 use super::{CancelFlag, Cause, Error};
 use crate::chan::{self, Receiver};
 use crate::contain::discard;
@@ -44,6 +47,8 @@ pub(super) struct Node {
     /// At the top: how many endings are on their way down the tree. Until none is, a linked node may not have been
     /// told. Whoever ends a node that has children writes it.
     spreading: AtomicUsize,
+    /// None if it is a shard itself.
+    shards: Option<Shards>,
     state: Mutex<State>,
 }
 
@@ -73,7 +78,21 @@ impl Drop for Ending {
 }
 
 impl Node {
-    pub(super) fn new(parent: Option<Arc<Node>>, deadline: Time) -> Arc<Node> {
+    pub(super) fn new(parent: Option<&Arc<Node>>, deadline: Time) -> Arc<Node> {
+        let parent = parent.map(|parent| {
+            parent.shards.as_ref().and_then(|shards| shards.for_caller(parent)).unwrap_or_else(|| parent.clone())
+        });
+        Node::directly_under(parent, deadline, Some(Shards::default()))
+    }
+
+    /// A child that ends only with `parent`, and that `parent` keeps alive until then.
+    pub(super) fn new_shard(parent: &Arc<Node>) -> Arc<Node> {
+        let shard = Node::directly_under(Some(parent.clone()), Time::NEVER, None);
+        shard.link();
+        shard
+    }
+
+    fn directly_under(parent: Option<Arc<Node>>, deadline: Time, shards: Option<Shards>) -> Arc<Node> {
         let above = parent.as_deref();
         let node = Arc::new(Node {
             // SAFETY: the new node owns a share in its parent, and so in every ancestor.
@@ -84,6 +103,7 @@ impl Node {
             linked: AtomicBool::new(above.is_none()),
             place: AtomicUsize::new(0),
             spreading: AtomicUsize::new(0),
+            shards,
             state: Mutex::default(),
             parent,
         });
@@ -94,7 +114,7 @@ impl Node {
     }
 
     /// A child that sets `flag` when it is cancelled.
-    pub(super) fn with_flag(parent: Arc<Node>, flag: Arc<CancelFlag>) -> Arc<Node> {
+    pub(super) fn with_flag(parent: &Arc<Node>, flag: Arc<CancelFlag>) -> Arc<Node> {
         let node = Node::new(Some(parent), Time::NEVER);
         node.state().flag = Some(flag.clone());
         node.link();
@@ -114,6 +134,20 @@ impl Node {
 
     fn state(&self) -> MutexGuard<'_, State> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Locks the node for a child that comes or goes.
+    fn state_for_child(&self) -> MutexGuard<'_, State> {
+        match self.state.try_lock() {
+            Ok(state) => state,
+            Err(TryLockError::Poisoned(poisoned)) => poisoned.into_inner(),
+            Err(TryLockError::WouldBlock) => {
+                if let Some(shards) = &self.shards {
+                    shards.note_collision();
+                }
+                self.state()
+            }
+        }
     }
 
     #[inline]
@@ -198,7 +232,7 @@ impl Node {
         }
         let Some(parent) = &self.parent else { return };
         parent.link();
-        let mut above = parent.state();
+        let mut above = parent.state_for_child();
         if let Some(ending) = above.ending.clone() {
             drop(above);
             return self.end(&ending);
@@ -214,7 +248,7 @@ impl Node {
 
     fn unlink(&self) {
         let Some(parent) = &self.parent else { return };
-        let mut above = parent.state();
+        let mut above = parent.state_for_child();
         // A parent that has ended has let go of all its children.
         if above.ending.is_none() {
             let children = &mut above.children;
@@ -284,5 +318,30 @@ impl Drop for Node {
         while let Some(mut parent) = self.parent.take().and_then(Arc::into_inner) {
             self.parent = parent.parent.take();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::context::Context;
+
+    #[test]
+    fn the_children_of_a_crowded_node_leave_its_count_and_its_list_alone() {
+        let (root, cancel) = Context::background().with_cancel();
+        let node = Arc::downgrade(root.node.as_ref().unwrap());
+        let children = Vec::from_iter((0..1000).map(|_| root.with_cancel()));
+        let channels = Vec::from_iter(children.iter().map(|(child, _)| child.done()));
+        assert!(node.strong_count() < 50, "{} shares", node.strong_count());
+        assert!(node.upgrade().unwrap().state().children.len() < 50);
+
+        cancel.cancel_with_cause("closing");
+        assert!(channels.iter().all(|done| done.try_recv() == Err(chan::TryRecvError::Disconnected)));
+        let late = root.with_cancel();
+        for (child, _) in children.iter().chain([&late]) {
+            assert_eq!(child.cause().unwrap().to_string(), "closing");
+        }
+        drop((root, cancel, children, late));
+        assert_eq!(node.strong_count(), 0);
     }
 }
