@@ -210,7 +210,7 @@ fn a_thread_that_exits_ends_its_heap_and_leaves_its_blocks_to_the_next() {
         for _ in 0..30 {
             let ended = HEAPS_ENDED.load(Relaxed);
             wave();
-            eventually(|| HEAPS_ENDED.load(Relaxed) > ended && threads() <= before + 2);
+            eventually(|| HEAPS_ENDED.load(Relaxed) > ended && threads() <= before + 3);
         }
         assert!(LIVE_BYTES.load(Relaxed) < live + 10 * (400 << 10));
     });

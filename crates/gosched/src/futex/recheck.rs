@@ -1,6 +1,6 @@
 //! Noticing wake-ups that went straight to the kernel.
 //!
-//! A waker that makes the system call itself, as rustix does, cannot reach a parked goroutine. So the monitor wakes
+//! A waker that makes the system call itself, as rustix does, cannot reach a parked goroutine. So the steward wakes
 //! those whose word has changed and stayed so. If that was needless, it is a spurious wake-up, which futexes allow.
 
 #![forbid(unsafe_code)]
@@ -16,30 +16,33 @@ use crate::sys::clock::{AtomicTime, Time};
 /// How long a change must go without a wake-up.
 const GRACE: Duration = Duration::from_millis(50);
 
-/// How many words one recheck looks at, so that a million parked goroutines do not keep the monitor busy.
+/// The time between two rechecks while any goroutine waits.
+const INTERVAL: Duration = Duration::from_secs(1);
+
+/// How many words one recheck looks at, so that a million parked goroutines do not keep the steward busy.
 const WORDS_PER_RECHECK: usize = 16_384;
 
 /// Set by the first goroutine to wait.
 static IS_STARTED: AtomicBool = AtomicBool::new(false);
 
-/// Where the next recheck begins. Every runtime's monitor writes it.
+/// Where the next recheck begins. Every runtime's steward writes it.
 static NEXT_SHARD: AtomicUsize = AtomicUsize::new(0);
 
-/// When the last recheck began. Every runtime's monitor writes it.
+/// When the last recheck began. Every runtime's steward writes it.
 static LAST_RECHECK: AtomicTime = AtomicTime::new(Time::ZERO);
 
-/// Has the monitors recheck from now on.
+/// Has the stewards recheck from now on.
 #[inline]
 pub(super) fn start(section: &Section) {
     if !IS_STARTED.load(Relaxed) && !IS_STARTED.swap(true, Relaxed) {
-        sched::monitor::run_periodically(section, recheck);
+        sched::steward::run_periodically(section, recheck);
     }
 }
 
 /// Returns the time at which it must run again.
 fn recheck(section: &Section, now: Time) -> Time {
     if now - LAST_RECHECK.get() < GRACE {
-        return Time::NEVER;
+        return LAST_RECHECK.get() + GRACE;
     }
     LAST_RECHECK.set(now);
     let mut checked = 0;
@@ -64,7 +67,13 @@ fn recheck(section: &Section, now: Time) -> Time {
         }
     }
     wakeups.wake(section);
-    if any_has_changed { now + GRACE } else { Time::NEVER }
+    if any_has_changed {
+        now + GRACE
+    } else if checked > 0 {
+        now + INTERVAL
+    } else {
+        Time::NEVER
+    }
 }
 
 /// Marks a queue whose word has changed, and claims its sleepers if it was marked already.
@@ -79,7 +88,7 @@ fn recheck_queue(queue: &mut Queue, wakeups: &mut Wakeups) {
     }
 }
 
-/// Whether the monitor is going to wake somebody.
+/// Whether a recheck or a monitor is going to wake somebody.
 pub(crate) fn any_futex_has_changed(section: &Section) -> bool {
     let has_changed = |queue: &Queue| {
         !queue.word.holds(queue.seen) && queue.sleepers.iter().any(|(waiter, _)| !waiter.is_simulated())

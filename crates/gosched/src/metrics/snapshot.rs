@@ -52,7 +52,7 @@ pub fn snapshot() -> Snapshot {
 pub struct Snapshot {
     /// The goroutines that have been spawned and have not ended.
     pub goroutines: Goroutines,
-    /// The OS threads that run goroutines, or are kept to. Monitors are not counted.
+    /// The OS threads that run goroutines, or are kept to. The runtime's other threads are not counted.
     pub threads: usize,
     /// The stacks that hold memory, in use or pooled. Each holds at least a page.
     pub stacks: usize,

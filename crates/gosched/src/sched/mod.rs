@@ -5,8 +5,8 @@
 //! those objects, with private fields.
 //!
 //! Code here runs in one of three places. On a *goroutine's stack* it is inside a [`Section`] and keeps its frames
-//! small. On an *M's own stack* or the monitor's it may also make system calls and call `malloc`. In a *signal handler*
-//! it takes no lock unless it has interrupted user code.
+//! small. On an *M's own stack*, the monitor's or the steward's it may also make system calls and call `malloc`. In a
+//! *signal handler* it takes no lock unless it has interrupted user code.
 
 // The first half is in every build.
 
@@ -61,6 +61,8 @@ mod run;
 mod section;
 #[cfg(goroutines)]
 pub(crate) mod stacks;
+#[cfg(goroutines)]
+pub(crate) mod steward;
 #[cfg(goroutines)]
 mod timer;
 #[cfg(goroutines)]

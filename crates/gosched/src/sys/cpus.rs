@@ -1,6 +1,6 @@
 //! How many CPUs a thread may use.
 //!
-//! `std::thread::available_parallelism` rounds a quota down and uses the global allocator, which the monitor may not.
+//! `std::thread::available_parallelism` rounds a quota down and uses the global allocator, which the steward may not.
 
 use std::ffi::CStr;
 use std::sync::atomic::AtomicU32;
@@ -13,7 +13,7 @@ use super::text::{Line, read_file, read_numbers};
 type Path = Line<4096>;
 
 /// The CPUs in the calling thread's affinity mask, limited by the cgroups' quota. A runtime asks on the thread that
-/// starts it and later on its monitor, because its threads inherit their masks from those.
+/// starts it and later on its steward, because its threads inherit their masks from those.
 pub(crate) fn available() -> usize {
     limit(count(&own_mask()), || quota(c"/proc/self/cgroup", c"/proc/self/mountinfo"))
 }

@@ -111,8 +111,8 @@ impl Name {
     }
 }
 
-/// What the monitor changes of itself and so must not pass on. Goroutines start threads and processes, which inherit
-/// from the M, so an M takes these from the runtime's maker.
+/// Goroutines start threads and processes, which inherit from the M. So an M takes these from the runtime's maker, and
+/// not from the steward.
 #[derive(Clone, Copy)]
 pub(crate) struct InheritedAttrs {
     name: Name,

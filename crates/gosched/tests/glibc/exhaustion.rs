@@ -155,9 +155,9 @@ fn twenty_thousand_blocking_calls_queue_for_64_threads_which_later_go() {
                     most_threads.fetch_max(threads() - before, SeqCst);
                 }
             });
-            // The monitor is one more, and so for a moment is the thread with which it frees slots.
-            assert!((8..=66).contains(&most_threads.load(SeqCst)), "{most_threads:?}");
-            eventually(|| threads() <= before + 4);
+            // The monitor and the steward are two more, and for a moment another frees slots.
+            assert!((8..=67).contains(&most_threads.load(SeqCst)), "{most_threads:?}");
+            eventually(|| threads() <= before + 5);
         });
     });
 }

@@ -197,7 +197,7 @@ fn threads_and_processes_inherit_nothing_from_the_runtime() {
         unsafe { libc::prctl(libc::PR_SET_TIMERSLACK, 70_000usize) };
         let expected = of_children();
         assert_eq!(expected.1, b"70000\n");
-        // The monitor makes all threads but the first.
+        // The steward makes all threads but the first.
         procs(1).build().unwrap().run(|| {
             crate::in_slots(3, |_| {
                 let _pin = gosched::pin_thread();

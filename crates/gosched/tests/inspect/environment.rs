@@ -89,8 +89,8 @@ fn nothing_starts_a_thread_or_a_runtime_unasked() {
         assert!(gosched::debug::dump().goroutines().is_empty() && gosched::metrics::snapshot().runtimes.is_empty());
         assert_eq!(threads(), before);
         let _runtime = procs(1).build().unwrap();
-        // The monitor and one M.
-        eventually(|| threads() == before + 2);
+        // The monitor, the steward and one M.
+        eventually(|| threads() == before + 3);
     };
     let child = Child::new().env("GOSCHED_BACKEND", "goroutines").env("GOSCHED_SCHEDTRACE", "0");
     let output = child.env("GOSCHED_DEBUG_ADDR", " ").env("GOSCHED_TRACE", "").run(body);

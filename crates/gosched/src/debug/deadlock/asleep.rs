@@ -36,7 +36,7 @@ const SYNCHRONOUS: [c_int; 7] =
     [libc::SIGSEGV, libc::SIGBUS, libc::SIGFPE, libc::SIGILL, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
 
 static RUNNERS: Lock<Runners> =
-    Lock::new(Runners { threads: heap::vec(), monitors_check: false, has_checker_thread: false });
+    Lock::new(Runners { threads: heap::vec(), stewards_check: false, has_checker_thread: false });
 
 /// Set while a thread is in `exit_on_proof`, by that thread.
 static IS_PROVING: AtomicBool = AtomicBool::new(false);
@@ -47,9 +47,9 @@ static WAKEABLE_AT: AtomicU64 = AtomicU64::new(u64::MAX);
 /// The plain threads that wait in `run`. Without one there is nothing to find, since the main thread is then a waker.
 struct Runners {
     threads: heap::Vec<Tid>,
-    /// Whether the monitors have been asked to call `check_from_monitor`.
-    monitors_check: bool,
-    /// Whether `check_from_own_thread` is running. The thread back end needs it, having no monitor.
+    /// Whether the stewards have been asked to call `check_from_steward`.
+    stewards_check: bool,
+    /// Whether `check_from_own_thread` is running. The thread back end needs it, having no steward.
     has_checker_thread: bool,
 }
 
@@ -68,9 +68,9 @@ impl Runner {
             if !runners.has_checker_thread {
                 runners.has_checker_thread = helpers::spawn(c"gosched-check", check_from_own_thread).is_ok();
             }
-        } else if !runners.monitors_check {
-            runners.monitors_check = true;
-            sched::monitor::run_periodically(&section, check_from_monitor);
+        } else if !runners.stewards_check {
+            runners.stewards_check = true;
+            sched::steward::run_periodically(&section, check_from_steward);
         }
         Some(Runner(Tid::current()))
     }
@@ -85,22 +85,26 @@ impl Drop for Runner {
 }
 
 /// Starts a proof. A process that has been seen to wait for the outside world must first be still for a second.
-fn check_from_monitor(section: &Section, now: Time) -> Time {
-    // Every runtime's monitor calls this function, and writes these two.
+fn check_from_steward(section: &Section, now: Time) -> Time {
+    // Every runtime's steward calls this function, and writes these two.
     static DUE: AtomicTime = AtomicTime::new(Time::ZERO);
     static LAST_ACTIVITY: AtomicU64 = AtomicU64::new(u64::MAX);
     if now < DUE.get() {
-        return Time::NEVER;
+        return DUE.get();
     }
     DUE.set(now + (INTERVAL - SETTLING));
+    // In each of these cases, a goroutine must run before the process can be all asleep.
     let Some(activity) = activity(section) else { return Time::NEVER };
+    if activity == WAKEABLE_AT.load(Relaxed) || RUNNERS.lock(section).threads.is_empty() {
+        return Time::NEVER;
+    }
     let has_been_still = LAST_ACTIVITY.swap(activity, Relaxed) == activity;
     let was_ever_wakeable = WAKEABLE_AT.load(Relaxed) != u64::MAX;
     if (has_been_still || !was_ever_wakeable) && Snapshot::take().is_some() {
         // If there is no thread to be had, the next check tries again.
         let _ = helpers::spawn(c"gosched-asleep", exit_on_proof);
     }
-    Time::NEVER
+    now + INTERVAL
 }
 
 fn check_from_own_thread() {

@@ -24,6 +24,15 @@ pub(super) struct Spare {
     pub(super) since: Time,
 }
 
+/// Whether a P has left the idle list since the steward's last full visit.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Usage {
+    Used,
+    Unused,
+    /// None has, and the steward must be woken when one does.
+    StewardRests,
+}
+
 pub(super) struct Lists {
     pub(super) procs: heap::Vec<IdleP>,
     /// Spare Ms are reused from the back, and dismissed from the front.
@@ -35,6 +44,7 @@ pub(super) struct Lists {
     pub(super) polling: Option<Stable<M>>,
     /// Set while the monitor rests, because every P is idle. From this time on, it is about to look round unasked.
     pub(super) monitor_rests_until: Option<Time>,
+    pub(super) usage: Usage,
     /// Set once the scheduler has shut down, and every M is to exit.
     pub(super) is_closed: bool,
     /// How many Ms have a thread and have not been dismissed.
@@ -54,6 +64,7 @@ impl Lists {
             short_since: None,
             polling: None,
             monitor_rests_until: None,
+            usage: Usage::Used,
             is_closed: false,
             threads: 0,
             all_ms: heap::vec(),
@@ -118,6 +129,7 @@ struct PendingWakes<'a> {
     more_ms: heap::Vec<Stable<M>>,
     poller: bool,
     monitor: bool,
+    steward: bool,
 }
 
 impl Drop for PendingWakes<'_> {
@@ -131,13 +143,17 @@ impl Drop for PendingWakes<'_> {
         if self.monitor {
             self.scheduler.monitor.wake();
         }
+        if self.steward {
+            self.scheduler.steward.wake();
+        }
     }
 }
 
 #[inline]
 pub(super) fn lock(scheduler: &Scheduler) -> Locked<'_> {
     counters::count(Count::IdleLocks);
-    let wakes = PendingWakes { scheduler, first_m: None, more_ms: heap::vec(), poller: false, monitor: false };
+    let wakes =
+        PendingWakes { scheduler, first_m: None, more_ms: heap::vec(), poller: false, monitor: false, steward: false };
     Locked { lists: scheduler.idle.lists.lock(), wakes }
 }
 
@@ -158,6 +174,10 @@ impl DerefMut for Locked<'_> {
 impl Locked<'_> {
     pub(super) fn wake_monitor(&mut self) {
         self.wakes.monitor = true;
+    }
+
+    pub(super) fn wake_steward(&mut self) {
+        self.wakes.steward = true;
     }
 
     fn wake(&mut self, m: Stable<M>) {
@@ -187,10 +207,13 @@ impl Locked<'_> {
         if self.monitor_rests_until.take().is_some_and(|until| Time::real() < until) {
             self.wake_monitor();
         }
+        if std::mem::replace(&mut self.usage, Usage::Used) == Usage::StewardRests {
+            self.wake_steward();
+        }
         p
     }
 
-    /// Finds an M for a P that is on no list, or has the monitor make one.
+    /// Finds an M for a P that is on no list, or has the steward make one.
     #[doc(alias = "startm")]
     pub(super) fn assign_thread(&mut self, p: Stable<P>) {
         if let Some(m) = self.take_sleeper() {
@@ -199,7 +222,7 @@ impl Locked<'_> {
         p.set_state(PState::NeedsThread);
         self.needing_thread.push_back(p);
         self.short_since.get_or_insert_with(Time::real);
-        self.wake_monitor();
+        self.wake_steward();
     }
 
     /// Gives `p` to an M that is asleep or new. It will count as searching, which spares submitters a wake-up.

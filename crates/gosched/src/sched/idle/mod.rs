@@ -1,7 +1,7 @@
 //! Ms and Ps with nothing to do: putting them to sleep, waking them for work, and handing a P from one M to another.
 //!
 //! An M that runs out of work puts its P on the idle list and sleeps *beside* it, no longer than that P's first timer.
-//! An M with no P to watch is *spare*. A P that has work when no M is asleep *needs a thread*, until the monitor has
+//! An M with no P to watch is *spare*. A P that has work when no M is asleep *needs a thread*, until the steward has
 //! made one or some M has come free.
 //!
 //! | File | Job |
@@ -10,7 +10,7 @@
 //! | `lists` | The lists, behind a lock that only this folder takes |
 //! | `park` | An M going to sleep, and waking with a P |
 //! | `threads` | Making and dismissing threads, within `max_threads` |
-//! | `world` | What the monitor and a stop of the world do to the lists |
+//! | `world` | What the monitor, the steward and a stop of the world do to the lists |
 
 mod lists;
 pub(super) mod park;

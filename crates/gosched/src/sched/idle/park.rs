@@ -187,7 +187,10 @@ fn sleep(m: Stable<M>, section: &Section, mut deadline: Time, mut kind: Sleep) -
         }
         scheduler.poller.dispatch(&mut events, section);
         match woken {
-            Some(Woken::ToExit) if is_needed_as_parent(m) => list_as_spare(m, Time::after(KEEP_WHILE_CHILDREN_LIVE)),
+            Some(Woken::ToExit) if is_needed_as_parent(m) => {
+                list_as_spare(m, Time::after(KEEP_WHILE_CHILDREN_LIVE));
+                scheduler.steward.wake();
+            }
             Some(woken) => return woken,
             None => {}
         }

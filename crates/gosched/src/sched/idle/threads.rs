@@ -1,4 +1,4 @@
-//! Making and dismissing threads. The monitor makes them, so that none inherits what a goroutine did to its own.
+//! Making and dismissing threads. The steward makes them, so that none inherits what a goroutine did to its own.
 //!
 //! At `max_threads`, work queues. But a goroutine that has started may hold the lock that all the blocked ones want. So
 //! if every thread stays blocked, more are made, and those have no [`StartPermit`].
@@ -24,7 +24,7 @@ const SPARE_LIFETIME: Duration = Duration::from_secs(1);
 /// How long every thread must have been blocked before one is made past the limit.
 const ALL_BLOCKED: Duration = Duration::from_secs(1);
 
-/// How long after a failure to make a thread the next attempt is.
+/// How long after a thread could not be made, or was not allowed, the next attempt is.
 const RETRY: Duration = Duration::from_millis(10);
 
 /// Whether an M may start goroutines. One without it only finishes what others started. It is written under the idle lock.
@@ -77,18 +77,20 @@ pub(crate) fn dismiss_all(scheduler: &Scheduler) {
     }
 }
 
-/// The monitor's notes on making threads.
+/// The steward's notes on making threads.
 #[derive(Default)]
 pub(crate) struct ThreadSupply {
     retry_at: Time,
-    dismiss_at: Time,
+    /// When it last looked for threads that have long been spare.
+    looked_at: Time,
     has_reported_failure: bool,
     has_reported_limit: bool,
 }
 
 impl ThreadSupply {
-    /// Makes a thread for each P that needs one, and dismisses those that have long been spare.
-    pub(crate) fn tend(&mut self, scheduler: &SchedulerRef, now: Time) {
+    /// Makes a thread for each P that needs one, and dismisses those that have long been spare. Returns when to do
+    /// so again.
+    pub(crate) fn tend(&mut self, scheduler: &SchedulerRef, now: Time) -> Time {
         while self.retry_at <= now
             && let Some(m) = self.alloc_m_if_needed(scheduler, now)
         {
@@ -97,11 +99,15 @@ impl ThreadSupply {
                 self.retry_at = now + RETRY;
             }
         }
-        // Finding the oldest means a look at them all, so that is not done at every round.
-        if self.dismiss_at <= now {
-            self.dismiss_at = now + SPARE_LIFETIME / 10;
-            dismiss_old_spares(scheduler, now);
+        let is_still_short = !lock(scheduler).needing_thread.is_empty();
+        let retry_at = if is_still_short { now + RETRY } else { Time::NEVER };
+        // Finding the oldest means a look at them all, so that is not done at every visit.
+        let may_look_at = self.looked_at + SPARE_LIFETIME / 10;
+        if now < may_look_at {
+            return retry_at.min(may_look_at);
         }
+        self.looked_at = now;
+        retry_at.min(dismiss_old_spares(scheduler, now))
     }
 
     /// A new M, which has been offered the first P that needs one.
@@ -163,7 +169,8 @@ fn has_started_work(scheduler: &Scheduler) -> bool {
     })
 }
 
-fn dismiss_old_spares(scheduler: &Scheduler, now: Time) {
+/// Returns when the next will be old.
+fn dismiss_old_spares(scheduler: &Scheduler, now: Time) -> Time {
     let mut lists = lock(scheduler);
     for spare in std::mem::replace(&mut lists.spare, heap::vec()) {
         // One thread stays, so that a scheduler can always run something.
@@ -173,4 +180,6 @@ fn dismiss_old_spares(scheduler: &Scheduler, now: Time) {
             lists.spare.push(spare);
         }
     }
+    let oldest = lists.spare.iter().map(|spare| spare.since).min().filter(|_| lists.threads > 1);
+    oldest.map_or(Time::NEVER, |since| since + SPARE_LIFETIME)
 }

@@ -1,9 +1,9 @@
-//! What those with no P of their own do to the idle lists: a stop of the world, the monitor, and observers.
+//! What those with no P of their own do to the idle lists: a stop of the world, the monitor, the steward and observers.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::lists::{Lists, lock};
+use super::lists::{Usage, lock};
 use crate::sched::observe::gauges::{MState, PState};
 use crate::sched::{M, P, Scheduler};
 use crate::sys::clock::Time;
@@ -62,7 +62,6 @@ pub(crate) fn begin_monitor_rest(scheduler: &Scheduler, now: Time, period: Durat
     // An M that its own timer wakes then need not wake the monitor, and most often sleeps again before that looks.
     let first_timer = first_timer(lists.procs.iter().map(|idle| idle.p));
     lists.monitor_rests_until = Some(first_timer);
-    flush_slots_of(&lists, now);
     Some(first_unwatched_timer.min(first_timer.max(now) + period))
 }
 
@@ -70,14 +69,19 @@ fn first_timer(procs: impl Iterator<Item = Stable<P>>) -> Time {
     procs.map(|p| p.timers.next_due()).fold(Time::NEVER, Time::min)
 }
 
-/// Moves idle Ps' free slots to the pool, where they age.
-pub(crate) fn flush_slots(scheduler: &Scheduler, now: Time) {
-    flush_slots_of(&lock(scheduler), now);
+/// If no P has been used since the last call, has the steward woken when one is, and returns true.
+pub(crate) fn begin_steward_rest(scheduler: &Scheduler) -> bool {
+    let mut lists = lock(scheduler);
+    let may_rest = lists.usage != Usage::Used && lists.procs.len() == scheduler.procs.count();
+    lists.usage = if may_rest { Usage::StewardRests } else { Usage::Unused };
+    may_rest
 }
 
-fn flush_slots_of(lists: &Lists, now: Time) {
+/// Moves idle Ps' free slots to the pool, where they age.
+pub(crate) fn flush_slots(scheduler: &Scheduler, now: Time) {
+    let lists = lock(scheduler);
     for idle in &lists.procs {
-        // SAFETY: the P is idle, and the caller's reference shows that it holds the idle lock.
+        // SAFETY: the P is idle, and we hold the idle lock.
         idle.p.scheduler.stacks.flush(&unsafe { idle.p.local() }.slots, now);
     }
 }

@@ -1,33 +1,28 @@
-//! The monitor: one thread for each scheduler, with no P, that does what the Ps cannot do for themselves.
+//! The monitor: one thread for each scheduler, with no P, that sees when a P must be taken or its goroutine stopped.
 //!
-//! It works in *rounds*, at most a millisecond apart. While every P is idle it *rests*, for up to a second at a time.
+//! It works in *rounds*, at most a millisecond apart. While every P is idle it *rests*. It only watches and decides, and
+//! leaves whatever may take long to the steward.
 //!
 //! | File | Job |
 //! |---|---|
 //! | `stalls` | Finding a goroutine that computes too long or blocks its thread, and what is stuck behind it |
-//! | `housekeeping` | Giving memory back, following the CPU count, and shutting down |
-//! | `jobs` | What the layers above have it do |
 //! | `progress` | Measuring the Ps' progress, for `policy::proc_limit` |
 //! | `alarm` | Waking it, even from a signal handler |
 
 mod alarm;
-mod housekeeping;
-mod jobs;
 mod progress;
 pub(super) mod stalls;
 
 use std::io;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use self::alarm::Alarm;
 pub(crate) use self::alarm::request_urgent_duty;
-use self::housekeeping::{Housekeeping, Life};
-use self::jobs::PeriodicJobs;
-pub(crate) use self::jobs::run_periodically;
 use self::progress::ProgressMeter;
 use self::stalls::Stalls;
-use super::idle::threads::{self, ThreadSupply};
 use super::idle::world;
 use super::os_thread::signal_masks;
 use super::policy::kernel_slice;
@@ -37,22 +32,29 @@ use super::runtime::drain::{self, Occupancy};
 use super::runtime::lifetime;
 use super::{Scheduler, SchedulerRef, Section, m, sim};
 use crate::sys::clock::Time;
-use crate::sys::signal::Mask;
 use crate::sys::thread::{self, Tid};
 
 /// How others reach the monitor.
 pub(super) struct Monitor {
     alarm: Alarm,
     thread: OnceLock<Tid>,
+    /// The alarm publishes it.
+    is_dismissed: AtomicBool,
 }
 
 impl Monitor {
     pub(super) fn new() -> Monitor {
-        Monitor { alarm: Alarm::new(), thread: OnceLock::new() }
+        Monitor { alarm: Alarm::new(), thread: OnceLock::new(), is_dismissed: AtomicBool::new(false) }
     }
 
     pub(super) fn wake(&self) {
         self.alarm.wake();
+    }
+
+    /// Has its thread exit.
+    pub(super) fn dismiss(&self) {
+        self.is_dismissed.store(true, Relaxed);
+        self.wake();
     }
 
     /// None until it has started.
@@ -85,20 +87,10 @@ impl Round {
     }
 }
 
-/// Starts a scheduler's first M and its monitor.
-pub(super) fn start(scheduler: SchedulerRef) -> io::Result<()> {
-    // A thread starts with its maker's mask, and these must take no signal before they have set their own.
-    let mask = Mask::ALL.change(libc::SIG_BLOCK);
-    let started = threads::start_first(&scheduler).and_then(|()| {
-        let own = scheduler.clone();
-        let stack_bytes = m::STACK_BYTES + scheduler.stacks.thread_overhead();
-        thread::spawn_detached(stack_bytes, move || run(&own))
-    });
-    mask.apply();
-    if started.is_err() {
-        threads::dismiss_all(&scheduler);
-    }
-    started
+/// The caller must block every signal.
+pub(super) fn start(scheduler: &SchedulerRef) -> io::Result<()> {
+    let own = scheduler.clone();
+    thread::spawn_detached(m::STACK_BYTES + scheduler.stacks.thread_overhead(), move || run(&own))
 }
 
 /// What the monitor remembers from one round to the next.
@@ -106,9 +98,6 @@ struct Duties {
     progress: ProgressMeter,
     stalls: Stalls,
     ageing: Ageing,
-    threads: ThreadSupply,
-    housekeeping: Housekeeping,
-    periodic_jobs: PeriodicJobs,
 }
 
 #[doc(alias = "sysmon")]
@@ -120,28 +109,21 @@ fn run(scheduler: &SchedulerRef) {
     thread::set_timer_slack(Duration::from_micros(1));
     kernel_slice::shorten_own();
     let mut pace = Pace::new();
-    let mut duties = Duties {
-        progress: ProgressMeter::new(),
-        stalls: Stalls::new(),
-        ageing: Ageing::default(),
-        threads: ThreadSupply::default(),
-        housekeeping: Housekeeping::new(),
-        periodic_jobs: PeriodicJobs::new(),
-    };
+    let mut duties = Duties { progress: ProgressMeter::new(), stalls: Stalls::new(), ageing: Ageing::default() };
     loop {
         monitor.alarm.reset();
         alarm::run_urgent_duty(&section);
-        let Some(round) = duties.look_round(scheduler, &section) else { break };
+        if monitor.is_dismissed.load(Relaxed) {
+            return;
+        }
+        let round = duties.look_round(scheduler, &section);
         sleep_after(round, scheduler, &section, &mut pace);
     }
-    lifetime::unlist(scheduler, &section);
-    threads::dismiss_all(scheduler);
 }
 
 impl Duties {
-    /// None if the scheduler has finished.
-    fn look_round(&mut self, scheduler: &SchedulerRef, section: &Section) -> Option<Round> {
-        let control = scheduler.control.lock();
+    fn look_round(&mut self, scheduler: &Scheduler, section: &Section) -> Round {
+        let _control = scheduler.control.lock();
         let mut round = Round { now: Time::now(), next: Time::NEVER, may_rest: true, findings: Findings::default() };
         if !sim::is_simulated(scheduler) {
             self.progress.tune(scheduler, &mut round);
@@ -150,14 +132,7 @@ impl Duties {
                 self.ageing.enforce(scheduler, &mut self.stalls, &mut round);
             }
         }
-        self.threads.tend(scheduler, round.now);
-        if self.housekeeping.tend(scheduler, section, &mut round) == Life::Over {
-            return None;
-        }
-        // A job may stop the world, which takes the lock.
-        drop(control);
-        self.periodic_jobs.run_if_due(section, &mut round);
-        Some(round)
+        round
     }
 }
 
@@ -171,6 +146,11 @@ fn sleep_after(mut round: Round, scheduler: &Scheduler, section: &Section, pace:
     round.again_by(rests_until.unwrap_or(round.now + period));
     if rests_until.is_some() {
         signal_masks::update_sleepers(scheduler);
+    }
+    // These come after the rest has begun, so that they see all that the Ps did until then.
+    round.again_by(lifetime::close_if_unused(scheduler, section, round.now));
+    if scheduler.stacks.needs_tending() || lifetime::is_abandoned(scheduler) {
+        scheduler.steward.wake();
     }
     if drain::wake_if_empty(scheduler.runtime(), section) == Some(Occupancy::Finishing) {
         round.again_by(round.now + period);

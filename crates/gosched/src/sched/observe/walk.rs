@@ -50,9 +50,10 @@ fn gauges_of(m: Stable<M>, first_proc: usize) -> Option<ThreadGauges> {
     Some(ThreadGauges { tid: m.tid(), state, proc, has_goroutine: m.current.get().is_some(), own_stack: m.own_stack() })
 }
 
-/// Adds the scheduler's monitor and its Ms, some of which may have yet to start.
+/// Adds the scheduler's monitor, its steward and its Ms, some of which may have yet to start.
 pub(crate) fn list_threads(scheduler: &Scheduler, _: &Section, into: &mut heap::Vec<Tid>) {
     into.extend(scheduler.monitor.thread());
+    into.extend(scheduler.steward.thread());
     world::for_each_m(scheduler, |m| {
         if m.state() != MState::Unused {
             into.push(m.tid());

@@ -36,7 +36,7 @@ pub(in crate::sched) struct SliceHint {
 }
 
 impl SliceHint {
-    /// For a new thread, which has inherited the monitor's slice.
+    /// For a new thread, which may have inherited a long slice.
     pub(in crate::sched) fn reset(&self, thread: Tid) {
         self.is_computing.store(false, Relaxed);
         set(thread, KernelSlice::Usual);

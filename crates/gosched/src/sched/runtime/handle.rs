@@ -63,7 +63,7 @@ impl Drop for RuntimeHandle {
             return;
         }
         match self.schedulers() {
-            // Its monitor shuts it down once the goroutines have ended.
+            // Its monitor has it shut down once the goroutines have ended.
             Some(schedulers) => schedulers.wake_monitor(),
             // A goroutine with a thread of its own has a handle, so none is left.
             None => registry::remove(self),

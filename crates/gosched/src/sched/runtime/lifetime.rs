@@ -102,7 +102,7 @@ pub(crate) fn close_if_unused(scheduler: &Scheduler, section: &Section, now: Tim
     }
 }
 
-/// For the monitor: takes a scheduler that has shut down off every list.
+/// For the steward: takes a scheduler that has shut down off every list.
 pub(crate) fn unlist(scheduler: &Scheduler, section: &Section) {
     match scheduler.runtime.schedulers() {
         Some(schedulers) if !scheduler.is_primary() => schedulers.remove(scheduler, section),

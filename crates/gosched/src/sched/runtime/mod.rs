@@ -47,7 +47,7 @@ static NEXT_NUMBER: AtomicU32 = AtomicU32::new(1);
 pub(crate) struct Runtime {
     id: u32,
     config: Config,
-    /// The number of Ps that users see. `set_procs` writes it, and so does the monitor while it `follows_cpus`.
+    /// The number of Ps that users see. `set_procs` writes it, and so does the steward while it `follows_cpus`.
     procs: AtomicUsize,
     follows_cpus: AtomicBool,
     handles: handle::HandleCounts,

@@ -18,6 +18,7 @@ use crate::sched::priority::PerPriority;
 use crate::sched::priority::state::PriorityState;
 use crate::sched::queue::GlobalQueue;
 use crate::sched::stacks::pool::SlotPool;
+use crate::sched::steward::Steward;
 use crate::sched::{Runtime, sim};
 use crate::slot::Template;
 use crate::sys::clock::Time;
@@ -43,9 +44,12 @@ pub(crate) struct Scheduler {
     pub(crate) poller: CachePadded<Poller>,
     pub(in crate::sched) global: PerPriority<GlobalQueue>,
     pub(in crate::sched) idle: IdleSet,
-    /// Held by whoever takes Ps from Ms or releases slots: the monitor for one round, or a stop of the world.
+    /// Held by whoever releases slots, or must not have any released: the steward, or a stop of the world.
+    pub(in crate::sched) upkeep: SpinLock<()>,
+    /// Held by whoever takes Ps from Ms: the monitor for one round, or a stop of the world, which takes `upkeep` first.
     pub(in crate::sched) control: SpinLock<()>,
     pub(in crate::sched) monitor: Monitor,
+    pub(in crate::sched) steward: Steward,
     pub(in crate::sched) inherited: InheritedAttrs,
     pub(in crate::sched) lifetime: Lifetime,
 }
@@ -67,8 +71,10 @@ impl Scheduler {
             poller: CachePadded::new(Poller::new()),
             global: PerPriority::new(GlobalQueue::new),
             idle: IdleSet::new(),
+            upkeep: SpinLock::new(()),
             control: SpinLock::new(()),
             monitor: Monitor::new(),
+            steward: Steward::new(),
             inherited: InheritedAttrs::current(),
             lifetime: Lifetime::default(),
         })

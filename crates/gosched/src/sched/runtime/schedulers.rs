@@ -1,7 +1,7 @@
 //! Giving a goroutine what a thread would inherit from its spawner: a sandbox, a signal mask, a nice value.
 //!
 //! Only a thread can inherit those, and only from the thread that makes it. So a spawner whose thread differs from those
-//! of the runtime's *primary* scheduler starts a *secondary* one. It makes that scheduler's monitor, and the monitor
+//! of the runtime's *primary* scheduler starts a *secondary* one. It makes that scheduler's steward, and the steward
 //! makes the Ms. Its spawns and their descendants share those few threads, as do the spawns of every thread that is like
 //! it. Nothing else runs there, and each scheduler has its own poller and batches, so no work crosses a sandbox.
 //!
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use super::drain::Occupancy;
 use super::{NEXT_NUMBER, lifetime, registry, stop_the_world};
-use crate::sched::idle::world;
+use crate::sched::idle::{threads, world};
 use crate::sched::observe::counters::{self, Counters, OUTSIDE};
 use crate::sched::observe::gauges::Gauges;
 use crate::sched::observe::walk;
@@ -24,11 +24,12 @@ use crate::sched::os_thread::lineage::{Baseline, BuildersState, Difference};
 use crate::sched::run::submit;
 use crate::sched::{
     G, Lock, MAX_PROCS, Priority, Runtime, RuntimeHandle, Scheduler, SchedulerRef, Section, StackClass, Task,
-    as_thread, is_forked, monitor, sim,
+    as_thread, is_forked, monitor, sim, steward,
 };
 use crate::slot::Template;
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
+use crate::sys::signal::Mask;
 use crate::sys::{cpus, heap};
 
 /// How long after the latest spawn on it an empty secondary scheduler is kept. Starting one takes a hundredth of this.
@@ -206,7 +207,7 @@ impl Schedulers {
         if self.is_simulated() {
             return runtime.procs();
         }
-        // While the world is stopped, the monitor cannot be setting it too.
+        // While the world is stopped, the steward cannot be setting it too.
         let before = stop_the_world::stop_the_world(&self.primary, |stopped| {
             stopped.resize(procs);
             runtime.procs.swap(procs, Relaxed)
@@ -258,7 +259,18 @@ impl Schedulers {
 fn start(scheduler: SchedulerRef, procs: usize) -> io::Result<()> {
     let _section = Section::enter();
     stop_the_world::make_first_procs(&scheduler, procs);
-    monitor::start(scheduler)
+    // A thread starts with its maker's mask, and these must take no signal before they have set their own.
+    let mask = Mask::ALL.change(libc::SIG_BLOCK);
+    // Once it has a steward, a scheduler shuts itself down. So that comes last.
+    let started = threads::start_first(&scheduler)
+        .and_then(|()| monitor::start(&scheduler))
+        .and_then(|()| steward::start(&scheduler));
+    mask.apply();
+    if started.is_err() {
+        threads::dismiss_all(&scheduler);
+        scheduler.monitor.dismiss();
+    }
+    started
 }
 
 /// How many Ps a secondary scheduler should have, if its threads have the caller's affinity.
@@ -267,14 +279,26 @@ fn procs_of_secondary(runtime: &Runtime) -> usize {
     runtime.procs().min(most)
 }
 
-/// For a scheduler's monitor, which holds the control lock: gives it as many Ps as it should now have.
+/// For a scheduler's steward: gives it as many Ps as it should now have.
 pub(crate) fn follow_cpus(scheduler: &Scheduler) {
     let runtime = scheduler.runtime();
-    if scheduler.is_primary() && runtime.follows_cpus.load(Relaxed) {
-        runtime.procs.store(cpus::available().min(MAX_PROCS), Relaxed);
+    let wanted = || {
+        if !scheduler.is_primary() {
+            procs_of_secondary(runtime)
+        } else if runtime.follows_cpus.load(Relaxed) {
+            cpus::available().min(MAX_PROCS)
+        } else {
+            runtime.procs()
+        }
+    };
+    if wanted() == scheduler.procs.count() {
+        return;
     }
-    let procs = if scheduler.is_primary() { runtime.procs() } else { procs_of_secondary(runtime) };
-    if procs != scheduler.procs.count() {
-        stop_the_world::stop_under_control_lock(scheduler, |stopped| stopped.resize(procs));
-    }
+    stop_the_world::stop_the_world(scheduler, |stopped| {
+        // A call of `set_procs` may have come in between.
+        stopped.resize(wanted());
+        if scheduler.is_primary() {
+            runtime.procs.store(scheduler.procs.count(), Relaxed);
+        }
+    });
 }

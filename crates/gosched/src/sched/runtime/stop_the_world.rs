@@ -24,15 +24,15 @@ pub(crate) fn stop_the_world<R>(scheduler: &Scheduler, f: impl FnOnce(&Stopped<'
     // The caller's own P is one of those to be gathered.
     request::release_p(Section::enter());
     let result = as_thread(|| {
+        let _upkeep = scheduler.upkeep.lock();
         let _control = scheduler.control.lock();
-        stop_under_control_lock(scheduler, f)
+        stop_under_locks(scheduler, f)
     });
     drop(Section::enter());
     result
 }
 
-/// As [`stop_the_world`], for a caller that has no P and holds the control lock.
-pub(super) fn stop_under_control_lock<R>(scheduler: &Scheduler, f: impl FnOnce(&Stopped<'_>) -> R) -> R {
+fn stop_under_locks<R>(scheduler: &Scheduler, f: impl FnOnce(&Stopped<'_>) -> R) -> R {
     counters::count(Count::WorldStops);
     world::set_stopping(scheduler, true);
     let mut backoff = Backoff::default();

@@ -22,7 +22,7 @@ use crate::sys::text::report;
 /// How long a slot stays unused before it is retired.
 const LIFETIME: Duration = Duration::from_secs(5);
 
-/// How many slots the monitor retires in a round, and how many postponed goroutines it tries again.
+/// How many slots the steward retires at a time, and how many postponed goroutines it tries again.
 const PER_ROUND: usize = 256;
 
 /// How long after a failure to make a slot the next attempt is.
@@ -270,7 +270,7 @@ impl SlotPool {
         self.classes.iter().enumerate().map(bytes_of).sum()
     }
 
-    /// The next stop of the world publishes it to the monitor, by way of the control lock.
+    /// The next stop of the world publishes it to the steward, by way of the upkeep lock.
     pub(in crate::sched) fn keep_slots(&self) -> KeepSlots<'_> {
         self.keepers.fetch_add(1, Relaxed);
         KeepSlots(self)
@@ -291,12 +291,17 @@ impl SlotPool {
         });
     }
 
+    /// Whether there are slots that [`tend`](Self::tend) will retire when they are old.
+    pub(in crate::sched) fn has_free_slots(&self) -> bool {
+        self.classes.iter().any(|class| class.free.len() > 0)
+    }
+
     /// Whether [`tend`](Self::tend) has work that should not wait.
     pub(in crate::sched) fn needs_tending(&self) -> bool {
         self.retired.len() + self.postponed.len() > 0
     }
 
-    /// Tries postponed goroutines again, releases retired slots, and retires more. The caller holds the control lock.
+    /// Tries postponed goroutines again, releases retired slots, and retires more. The caller holds the upkeep lock.
     pub(in crate::sched) fn tend(&self, scheduler: &Scheduler, now: Time, retire: Retire) -> Backlog {
         let is_short = self.postponed.len() > 0;
         for runnable in std::iter::from_fn(|| self.postponed.pop()).take(PER_ROUND) {
@@ -353,7 +358,7 @@ impl SlotPool {
                 backoff.wait();
             }
             if let Some(slot) = g.home.get() {
-                // SAFETY: it is off its CPU and on no list, and the control lock keeps out those who visit every slot.
+                // SAFETY: it is off its CPU and on no list, and the upkeep lock keeps out those who visit every slot.
                 unsafe { self.arena_of(&g).release(slot) };
             }
         }
@@ -370,7 +375,7 @@ pub(crate) fn slots(scheduler: &Scheduler) -> usize {
 
 /// Has some of a scheduler's free slots run their destructors now, and not when they are old.
 pub(crate) fn retire_free_slots(scheduler: &Scheduler, _: &Section) -> Backlog {
-    let _control = scheduler.control.lock();
+    let _upkeep = scheduler.upkeep.lock();
     world::flush_slots(scheduler, Time::now());
     scheduler.stacks.tend(scheduler, Time::now(), Retire::All)
 }

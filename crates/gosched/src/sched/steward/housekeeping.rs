@@ -1,0 +1,77 @@
+//! Giving memory back, following the CPU count, and shutting down.
+
+use std::time::Duration;
+
+use super::{INTERVAL, Visit};
+use crate::sched::Scheduler;
+use crate::sched::idle::world;
+use crate::sched::runtime::{lifetime, schedulers};
+use crate::sched::stacks::pool::{Backlog, Retire};
+use crate::sys::clock::Time;
+
+/// The time between two visits while the pool has a backlog, or the scheduler is shutting down.
+const SOON: Duration = Duration::from_millis(1);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Life {
+    GoesOn,
+    /// The scheduler has finished, and nothing can spawn on it or wake in it any more.
+    Over,
+}
+
+pub(super) struct Housekeeping {
+    /// When the pool is to be tended, if no full visit comes first.
+    pool_due: Time,
+}
+
+impl Housekeeping {
+    pub(super) fn new() -> Housekeeping {
+        Housekeeping { pool_due: Time::NEVER }
+    }
+
+    pub(super) fn tend(&mut self, scheduler: &Scheduler, visit: &mut Visit) -> Life {
+        if visit.is_full {
+            trim_queues(scheduler);
+            schedulers::follow_cpus(scheduler);
+        }
+        let is_abandoned = lifetime::is_abandoned(scheduler);
+        if visit.is_full || is_abandoned || self.pool_due <= visit.now || scheduler.stacks.needs_tending() {
+            self.pool_due = tend_pool(scheduler, visit.now, if is_abandoned { Retire::All } else { Retire::Old });
+        }
+        visit.again_by(self.pool_due);
+        if !is_abandoned {
+            return Life::GoesOn;
+        }
+        visit.again_by(visit.now + SOON);
+        // A slot's destructors can spawn, so we ask again once the last slot has gone.
+        let is_over = scheduler.stacks.slots() == 0
+            && lifetime::is_abandoned(scheduler)
+            && !scheduler.lifetime.has_visitors()
+            && world::if_all_idle(scheduler, || ()).is_some();
+        if is_over { Life::Over } else { Life::GoesOn }
+    }
+}
+
+/// Returns when to do so again.
+fn tend_pool(scheduler: &Scheduler, now: Time, retire: Retire) -> Time {
+    let _upkeep = scheduler.upkeep.lock();
+    world::flush_slots(scheduler, now);
+    match scheduler.stacks.tend(scheduler, now, retire) {
+        Backlog::Some => now + SOON,
+        Backlog::None if scheduler.stacks.has_free_slots() => now + INTERVAL,
+        Backlog::None => Time::NEVER,
+    }
+}
+
+/// Gives back the memory of bursts that have drained.
+fn trim_queues(scheduler: &Scheduler) {
+    for priority in scheduler.priorities.in_use() {
+        scheduler.global[priority].trim();
+        for p in scheduler.procs.all() {
+            p.queues[priority].spawns.edit(|tasks| tasks.trim());
+        }
+    }
+    for p in scheduler.procs.all() {
+        p.timers.trim();
+    }
+}
