@@ -1,6 +1,7 @@
 """The ways to take one sample of a row. Each returns the row's values or raises Failure."""
 
 import contextlib
+import dataclasses
 import json
 import os
 import re
@@ -10,19 +11,22 @@ import socket
 import statistics
 import subprocess
 import time
-from dataclasses import dataclass
+from pathlib import Path
 
 from rows import Row
 
+HERE = Path(__file__).resolve().parent
+BUILT = HERE.parent / "target" / "bench"
 RESPONSE = b"HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 13\r\n\r\nHello, world\n"
 MICROSECONDS = {"us": 1, "ms": 1e3, "s": 1e6}
+PEAK_SHARE = 0.7  # of Go's peak, at which the row service_mixed runs
 
 
 class Failure(Exception):
     """Its arguments are the word for the table and the detail for the notes."""
 
 
-@dataclass
+@dataclasses.dataclass
 class Run:
     path: str
     row: Row
@@ -116,14 +120,27 @@ def check_server(port, timeout):
 
 
 def cpu_ns(pid):
-    with open(f"/proc/{pid}/stat") as stat:
-        user, system = stat.read().rpartition(")")[2].split()[11:13]
-    return 1e9 * (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+    """From the clock that clock_getcpuclockid would name, since /proc counts only in ticks."""
+    return time.clock_gettime_ns(~pid << 3 | 2)
+
+
+@contextlib.contextmanager
+def serving(run):
+    """A server that has answered correctly, and its port."""
+    with program(run, run.n + int(run.timeout)) as server:
+        line = select.select([server.stdout], [], [], run.timeout)[0] and server.stdout.readline()
+        port = int(field_of(line or output_of(server, run), "port", {}))
+        check_server(port, run.timeout)
+        yield server, port
+
+
+def spare_cpus(run):
+    return sorted(os.sched_getaffinity(0) - set(run.cpus))
 
 
 def wrk(run):
     """From the CPUs that the server does not use, if there are any."""
-    return load_server(run, sorted(os.sched_getaffinity(0) - set(run.cpus)))
+    return load_server(run, spare_cpus(run))
 
 
 def wrk_beside(run):
@@ -133,10 +150,7 @@ def wrk_beside(run):
 
 def load_server(run, spare):
     """Runs wrk for N seconds."""
-    with program(run, run.n + 10) as server:
-        line = select.select([server.stdout], [], [], run.timeout)[0] and server.stdout.readline()
-        port = int(field_of(line or output_of(server, run), "port", {}))
-        check_server(port, run.timeout)
+    with serving(run) as (server, port):
         threads = max(1, min(run.procs, len(spare)))
         command = ["wrk", f"-t{threads}", "-c100", f"-d{run.n}s", "--latency", f"http://127.0.0.1:{port}/"]
         with started(command, spare or run.cpus) as load:
@@ -151,4 +165,52 @@ def load_server(run, spare):
     return [float(re.search(r"Requests/sec: +([\d.]+)", report)[1]), float(p99) * MICROSECONDS[unit], cpu / requests]
 
 
-METHODS = {method.__name__: method for method in (rounds, whole_process, wrk, wrk_beside)}
+def generate(options, cpus, counts):
+    """Runs the load generator. Returns its report, with the growth under load of each of the `counts()`."""
+    words = [word for name, values in options.items() for value in (values if isinstance(values, list) else [values])
+             for word in (f"--{name}", value)]
+    # It needs no timeout, since it gives up on a silent server.
+    with started([BUILT / "load", *words], cpus) as load:
+        load.stdout.readline()
+        before = counts()
+        if not (report := load.stdout.readline()):
+            raise Failure("crashed", load.stderr.read().strip()[:200])
+        after = counts()
+    return json.loads(report) | {name: after[name] - before[name] for name in after}
+
+
+def under_load(run, **options):
+    """The generator's report on one server, from the CPUs that the server does not use if there are any."""
+    with serving(run) as (server, port):
+        options |= run.row.load | {"port": port, "seconds": run.n}
+        report = generate(options, spare_cpus(run) or run.cpus, lambda: {"cpu": cpu_ns(server.pid)})
+    # A few late requests move only the tail.
+    if report["saturated"] and run.row.unit == "us-p99":
+        raise Failure("void", f"the load generator was saturated: busy {report['busy']:.0%} of the time, and "
+                              f"{report['lag']:,.0f} us late at p99, where the latency was {report['p99']:,.0f} us")
+    return report
+
+
+def fixed_rate(run, **options):
+    report = under_load(run, **options)
+    values = {"cpu-us/request": report["cpu"] / 1000 / report["requests"], "us-p50": report["p50"], "us-p99": report["p99"]}
+    return [values[unit] for unit in [run.row.unit, *run.row.more_units]]
+
+
+GOS_PEAKS = {}
+
+
+def below_gos_peak(run):
+    """Go's peak is measured once, so that every program and every repeat gets the same rate."""
+    key = run.row.name, run.procs
+    if key not in GOS_PEAKS:
+        GOS_PEAKS[key] = under_load(dataclasses.replace(run, path=BUILT / "go", n=2))["rate"]
+    return fixed_rate(run, rate=round(PEAK_SHARE * GOS_PEAKS[key]))
+
+
+METHODS = {method.__name__: method for method in (rounds, whole_process, wrk, wrk_beside, fixed_rate, below_gos_peak)}
+
+
+def helpers_of(row):
+    """The other programs that a sample of this row runs, as setup.sh names them."""
+    return {"fixed_rate": ["tools"], "below_gos_peak": ["tools", "go"]}.get(row.method, []) + ["gosched-sim"] * row.sim

@@ -12,9 +12,9 @@ import statistics
 import subprocess
 import sys
 
-from measure import METHODS, Failure, Run
+from measure import BUILT, HERE, METHODS, Failure, Run
 from rows import ROWS
-from run import BUILT, HERE, positive
+from run import positive
 
 TIMEOUT = 30  # seconds for one run
 

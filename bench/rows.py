@@ -24,6 +24,7 @@ class Row:
     method: str = "rounds"  # a key of measure.METHODS
     more_units: tuple = ()  # of the further values that the method gives
     sim: bool = False  # whether it needs the build of gosched that has the feature `sim`
+    load: dict = field(default_factory=dict)  # options for the load generator
 
     def __post_init__(self):
         self.name = self.name or self.workload
@@ -199,6 +200,14 @@ NETWORK = [
     *sizes("bulk", [1, 20], "ns/64KiB", lambda n: 65_536 * n * (2000 // n)),
 ]
 
+SERVICE = [
+    Row("service", 4, "us-p99", None, "service_mixed", peers=["go", "tokio"], method="below_gos_peak",
+        more_units=("us-p50",), load={"connections": 1000, "long": ["/compute/20000=10"]}),
+    *(Row("service", 2, "cpu-us/request", None, f"service_{name}", peers=["go", "tokio", "threads"], method="fixed_rate",
+          more_units=("us-p50",), load={"connections": 10, "rate": rate})
+      for name, rate in [("100", 100), ("1k", 1000), ("10k", 10_000)]),
+]
+
 SCALE = [
     *sizes("cold_crowd", [10_000, 100_000, 1_000_000], "ns/task", triangle),
     *(Row("parked", n, "bytes/task", triangle, f"memory_{size}")
@@ -229,8 +238,8 @@ SIM = [
     Row("clock", 1_000_000, "ns/op", itself, "clock_with_sim", peers=[], sim=True),
 ]
 
-GROUPS = {"common": COMMON, "wide": WIDE, "idioms": IDIOMS, "network": NETWORK, "scale": SCALE, "sync": SYNC,
-          "scheduler": SCHEDULER, "sim": SIM}
+GROUPS = {"common": COMMON, "wide": WIDE, "idioms": IDIOMS, "network": NETWORK, "service": SERVICE, "scale": SCALE,
+          "sync": SYNC, "scheduler": SCHEDULER, "sim": SIM}
 ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
 for group, rows in GROUPS.items():
     for row in rows:

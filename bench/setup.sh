@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: setup.sh [gosched|gosched-sim|go|tokio|may|threads|java]...
+# usage: setup.sh [gosched|gosched-sim|tools|go|tokio|may|threads|java]...
 # Builds the named programs, or all of them, into target/bench. Safe to run again.
 # Go and a JDK are installed with micromamba into $PEERS_DIR, which also holds the peers' build caches.
 set -euo pipefail
@@ -16,6 +16,11 @@ build_gosched() {
 build_gosched-sim() {
     cargo build --quiet --profile measure --package gosched-bench --features sim --target-dir ../target/sim
     ln -sf ../sim/measure/gosched-bench "$out/gosched-sim"
+}
+
+build_tools() {
+    cargo build --quiet --release --package bench-tools --target-dir "$cache/tools"
+    install "$cache/tools/release/load" "$out/"
 }
 
 build_go() {
@@ -40,11 +45,11 @@ END
     chmod +x "$out/java"
 }
 
-[ $# -gt 0 ] || set -- gosched gosched-sim go tokio may threads java
+[ $# -gt 0 ] || set -- gosched gosched-sim tools go tokio may threads java
 for program; do
     case $program in
-        gosched | gosched-sim | go | java) "build_$program" ;;
+        gosched | gosched-sim | tools | go | java) "build_$program" ;;
         tokio | may | threads) build_rust_peer "$program" ;;
-        *) echo "setup.sh: unknown program '$program': expected gosched, gosched-sim, go, tokio, may, threads or java" >&2; exit 2 ;;
+        *) echo "setup.sh: unknown program '$program': expected gosched, gosched-sim, tools, go, tokio, may, threads or java" >&2; exit 2 ;;
     esac
 done

@@ -30,7 +30,8 @@ pub fn round(name: &str, procs: u64, n: u64) -> Round {
         "echo" => echo(n),
         "sieve" => sieve(n),
         "fib" => fib(n),
-        "http" => serve_http(n),
+        "http" => serve(n, answer_requests),
+        "service" => serve(n, do_jobs),
         "plain_read_write" => on_plain_thread(move || read_write(n)),
         "plain_futex" => on_plain_thread(move || futex_wakes(n)),
         _ => skip("not implemented"),
@@ -255,13 +256,15 @@ fn echo(n: u64) -> Round {
     (ns_per(t, 200 * n), sum)
 }
 
-fn serve_http(seconds: u64) -> Round {
+/// Gives each connection a task that calls `answer`.
+pub fn serve(seconds: u64, answer: impl Fn(TcpStream) -> std::io::Result<()> + Send + Sync + 'static) -> Round {
+    let answer = leak(answer);
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     http::announce(listener.local_addr().unwrap());
     spawn(move || {
         loop {
             let stream = listener.accept().unwrap().0;
-            spawn(move || answer_requests(stream));
+            spawn(move || stream.set_nodelay(true).and_then(|()| answer(stream)));
         }
     });
     rt::sleep(millis(1000 * seconds));
@@ -269,10 +272,20 @@ fn serve_http(seconds: u64) -> Round {
 }
 
 fn answer_requests(mut stream: TcpStream) -> std::io::Result<()> {
-    stream.set_nodelay(true)?;
     let (mut requests, mut buf) = (http::Requests::default(), [0; 4096]);
     while let got @ 1.. = stream.read(&mut buf)? {
         for _ in 0..requests.completed_by(&buf[..got]) {
+            stream.write_all(http::RESPONSE)?;
+        }
+    }
+    Ok(())
+}
+
+fn do_jobs(mut stream: TcpStream) -> std::io::Result<()> {
+    let mut head = service::Head::default();
+    while let got @ 1.. = stream.read(head.room())? {
+        if let Some(job) = head.advance(got) {
+            job.run();
             stream.write_all(http::RESPONSE)?;
         }
     }

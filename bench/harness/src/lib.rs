@@ -2,6 +2,7 @@
 
 pub mod http;
 mod rounds;
+pub mod service;
 
 pub use rounds::{Args, Round, Workload, skip};
 
@@ -68,12 +69,31 @@ pub fn memory() -> f64 {
     lines.map(|l| 1024.0 * l.split_whitespace().nth(1).unwrap().parse::<f64>().unwrap()).sum()
 }
 
+/// The steps of [`churn`] that take about a microsecond.
+pub const MICROSECOND: u64 = 600;
+
+/// Xorshift: each step needs the last, so neither compiler can shorten it and both run it equally fast.
+#[inline(never)]
+pub fn churn(mut x: u64, steps: u64) -> u64 {
+    for _ in 0..steps {
+        x ^= x << 13;
+        x ^= x >> 7;
+        x ^= x << 17;
+    }
+    x
+}
+
 /// Blocks the OS thread. rustix makes the system call itself, so no runtime can turn it into a timer.
-pub fn nanosleep_5ms() {
-    let mut left = Timespec { tv_sec: 0, tv_nsec: 5_000_000 };
+pub fn block_for(time: Duration) {
+    let mut left = Timespec::try_from(time).unwrap();
     while let NanosleepRelativeResult::Interrupted(rest) = nanosleep(&left) {
         left = rest;
     }
+}
+
+/// The call that the `blocking` workloads make.
+pub fn nanosleep_5ms() {
+    block_for(millis(5));
 }
 
 /// The smallest sample that is no less than `percent` per cent of them, checked by their count.

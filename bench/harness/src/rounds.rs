@@ -48,6 +48,7 @@ const COMMON: &[Workload] = &[
     Workload::repeated("sieve", 3000, "ms"),
     Workload::repeated("fib", 30, "ms"),
     Workload::once("http", 10, "s"),
+    Workload::once("service", 10, "s"),
     Workload::repeated("plain_read_write", 20_000, "ns/call"),
     Workload::repeated("plain_futex", 50_000, "ns/call"),
 ];

@@ -6,17 +6,19 @@ import (
 	"time"
 )
 
-func init() { once("http", 10, "s", serveHTTP) }
+func init() {
+	once("http", 10, "s", func(seconds int) (float64, int) { return serve(seconds, answerRequests) })
+}
 
 var response = []byte("HTTP/1.1 200 OK\r\nContent-Type: text/plain\r\nContent-Length: 13\r\n\r\nHello, world\n")
 
-// serveHTTP is the same small server as the Rust programs run. net/http does far more for each request.
-func serveHTTP(seconds int) (float64, int) {
+// serve is the same small server as the Rust programs run. net/http does far more for each request.
+func serve(seconds int, answer func(net.Conn)) (float64, int) {
 	listener := must(net.Listen("tcp4", "127.0.0.1:0"))
 	fmt.Printf(`{"port":%d}`+"\n", listener.Addr().(*net.TCPAddr).Port)
 	go func() {
 		for {
-			go answerRequests(must(listener.Accept()))
+			go answer(must(listener.Accept()))
 		}
 	}()
 	time.Sleep(time.Duration(seconds) * time.Second)

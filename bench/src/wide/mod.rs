@@ -5,12 +5,13 @@ mod locks;
 mod messages;
 mod network;
 mod scheduler;
+mod service;
 mod sim;
 mod sync;
 mod system;
 mod topology;
 
-use bench_harness::{Round, Workload};
+use bench_harness::{MICROSECOND, Round, Workload, churn};
 use gosched::chan::{self, Receiver};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
@@ -27,6 +28,7 @@ pub fn workloads() -> impl Iterator<Item = &'static Entry> {
         sync::WORKLOADS,
         system::WORKLOADS,
         scheduler::WORKLOADS,
+        service::WORKLOADS,
         sim::WORKLOADS,
     ]
     .into_iter()
@@ -36,22 +38,8 @@ pub fn workloads() -> impl Iterator<Item = &'static Entry> {
 /// The operations in a round, where N is the number of goroutines that share them.
 const OPS: u64 = 100_000;
 
-/// The steps of [`churn`] that take about a microsecond.
-const MICROSECOND: u64 = 600;
-
 fn share(n: u64) -> u64 {
     (OPS / n).max(1)
-}
-
-/// Xorshift: each step needs the last, so neither compiler can shorten it and both run it equally fast.
-#[inline(never)]
-fn churn(mut x: u64, steps: u64) -> u64 {
-    for _ in 0..steps {
-        x ^= x << 13;
-        x ^= x >> 7;
-        x ^= x << 17;
-    }
-    x
 }
 
 /// Runs `f(0)` … `f(n-1)` as goroutines and returns the sum of their results.

@@ -3,14 +3,14 @@
 use bench_harness::*;
 use std::future::Future;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Notify, mpsc};
 use tokio::{spawn, task, time};
 
 fn main() {
-    let args = Args::parse([]);
+    let args = Args::parse([Workload::once("service_timeouts", 10, "s")]);
     let (name, procs) = (args.workload.name, args.procs);
     let rt = tokio::runtime::Builder::new_multi_thread().worker_threads(procs).enable_all().build().unwrap();
     args.measure(|n| rt.block_on(rt.spawn(round(name, procs as u64, n))).unwrap());
@@ -34,7 +34,9 @@ async fn round(name: &str, procs: u64, n: u64) -> Round {
         "echo" => echo(n).await,
         "sieve" => sieve(n).await,
         "fib" => fib(n).await,
-        "http" => serve_http(n).await,
+        "http" => serve(n, answer_requests).await,
+        "service" => serve(n, |stream| do_jobs(stream, None)).await,
+        "service_timeouts" => serve(n, |stream| do_jobs(stream, Some(service::TIMEOUT))).await,
         _ => skip("not implemented"),
     }
 }
@@ -318,12 +320,15 @@ async fn read_message<'a>(stream: &mut TcpStream, buf: &'a mut [u8; 128]) -> &'a
     buf.first_chunk().unwrap()
 }
 
-async fn serve_http(seconds: u64) -> Round {
+async fn serve<F: Future<Output = std::io::Result<()>> + Send + 'static>(
+    seconds: u64,
+    answer: fn(TcpStream) -> F,
+) -> Round {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
     http::announce(listener.local_addr().unwrap());
     spawn(async move {
         loop {
-            spawn(answer_requests(listener.accept().await.unwrap().0));
+            spawn(answer(listener.accept().await.unwrap().0));
         }
     });
     time::sleep(millis(1000 * seconds)).await;
@@ -339,6 +344,26 @@ async fn answer_requests(mut stream: TcpStream) -> std::io::Result<()> {
         }
     }
     Ok(())
+}
+
+async fn do_jobs(mut stream: TcpStream, timeout: Option<Duration>) -> std::io::Result<()> {
+    stream.set_nodelay(true)?;
+    let mut head = service::Head::default();
+    loop {
+        let got = match timeout {
+            Some(timeout) => time::timeout(timeout, stream.read(head.room())).await??,
+            None => stream.read(head.room()).await?,
+        };
+        if got == 0 {
+            return Ok(());
+        }
+        match head.advance(got) {
+            None => continue,
+            Some(job @ service::Job::Marked(_)) => task::spawn_blocking(move || job.run()).await?,
+            Some(job) => job.run(),
+        }
+        stream.write_all(http::RESPONSE).await?;
+    }
 }
 
 async fn sieve(n: u64) -> Round {
