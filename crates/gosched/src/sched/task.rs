@@ -5,7 +5,7 @@ use std::fmt;
 use std::panic::Location;
 use std::ptr::NonNull;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
 
 use super::observe::latency::ReadyAt;
 use super::priority::inherit::{BlockedOn, TaskPriority};
@@ -34,6 +34,9 @@ pub(crate) struct Task {
     pub(crate) is_participant: AtomicBool,
     pub(crate) blocked_on: BlockedOn,
     pub(super) ready_at: ReadyAt,
+    /// How many goroutines it has added to a backlog. Only the goroutine itself writes this.
+    #[cfg_attr(not(goroutines), expect(dead_code, reason = "threads have no backlog"))]
+    spawns_past_limit: AtomicU16,
 }
 
 const _: () = assert!(size_of::<Task>() == 72, "every queued goroutine has one");
@@ -65,6 +68,7 @@ impl Task {
             is_participant: AtomicBool::new(false),
             blocked_on: BlockedOn::default(),
             ready_at: ReadyAt::default(),
+            spawns_past_limit: AtomicU16::new(0),
         }
     }
 
@@ -77,6 +81,14 @@ impl Task {
     /// Gives an id to a task whose spawner has no P.
     pub(super) fn take_shared_id(&self) {
         self.id.store(NEXT_ID.fetch_add(1, Relaxed), Relaxed);
+    }
+
+    /// Counts a spawn of the goroutine's that has added to a backlog, and returns how many have.
+    #[cfg(goroutines)]
+    pub(super) fn count_spawn_past_limit(&self) -> usize {
+        let count = self.spawns_past_limit.load(Relaxed).saturating_add(1);
+        self.spawns_past_limit.store(count, Relaxed);
+        count.into()
     }
 
     pub(crate) fn name(&self) -> Option<&str> {

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use super::observe::gauges::ProcLoad;
 use super::p::OwnerOnly;
 use super::protocol::ring::Producer;
-use super::queue::RING_CELLS;
+use super::queue::{RING_CELLS, RING_SIZES};
 use super::{G, M, P, Priority, Scheduler, Section};
 use crate::sys::pointer::Stable;
 
@@ -53,7 +53,7 @@ impl<'s> Worker<'s> {
     }
 
     #[inline(always)]
-    pub(super) fn producer(&self, priority: Priority) -> Producer<'_, G, RING_CELLS> {
+    pub(super) fn producer(&self, priority: Priority) -> Producer<'_, G, RING_CELLS, RING_SIZES> {
         // SAFETY: only a P's owner adds to its rings.
         unsafe { self.p.queues[priority].ring.producer() }
     }

@@ -32,7 +32,7 @@ struct World {
     /// Its data is the message.
     claim: Arc<Guarded<Claim>>,
     /// The queue of the waker's P.
-    ring: Ring<(), 4>,
+    ring: Ring<(), 4, 1>,
 }
 
 impl World {

@@ -1,4 +1,4 @@
-//! The run queue, with four cells so that it wraps and overflows.
+//! The run queue, with two cells at first so that it wraps and grows.
 
 use std::ptr::NonNull;
 use std::sync::Arc;
@@ -13,7 +13,7 @@ use crate::ring::Ring;
 /// Loom checks that whoever takes a job sees what was written before it was queued.
 struct Job(UnsafeCell<usize>);
 
-type Queue = Ring<Job, 4>;
+type Queue = Ring<Job, 2, 3>;
 
 fn job(number: usize) -> NonNull<Job> {
     let job = Box::new(Job(UnsafeCell::new(0)));
@@ -27,20 +27,18 @@ fn run(job: NonNull<Job>) -> usize {
     unsafe { job.as_ref().0.with(|cell| *cell) }
 }
 
-/// Queues a job as a P does, with what overflows going to `global`.
-fn push(queue: &Queue, entry: NonNull<Job>, global: &mut Vec<usize>) {
+fn push(queue: &Queue, number: usize) {
     // SAFETY: each model has one thread that adds to a given queue.
-    let producer = unsafe { queue.producer() };
-    if !producer.push(entry) {
-        global.extend(producer.take_overflow().chain([entry]).map(run));
-    }
+    unsafe { queue.producer() }.push(job(number));
 }
 
-fn ready(queue: &Queue, number: usize, global: &mut Vec<usize>) {
+/// Queues a woken job as a P does.
+fn ready(queue: &Queue, number: usize) {
     let entry = job(number);
     // SAFETY: as in `push`.
-    if !unsafe { queue.producer() }.put_next(entry) {
-        push(queue, entry, global);
+    let producer = unsafe { queue.producer() };
+    if !producer.put_next(entry) {
+        producer.push(entry);
     }
 }
 
@@ -51,7 +49,7 @@ fn drain(queue: &Queue) -> Vec<usize> {
 fn steal(victim: &Queue) -> Vec<usize> {
     let own = Queue::new();
     // SAFETY: the queue is this thread's own.
-    let count = unsafe { own.producer() }.steal_half(victim);
+    let count = unsafe { own.producer() }.steal(victim, 2);
     let loot = drain(&own);
     assert_eq!(loot.len(), count);
     loot
@@ -70,19 +68,19 @@ fn assert_each_ran_once(count: usize, parts: impl IntoIterator<Item = Vec<usize>
 }
 
 #[test]
-fn a_thief_races_an_owner_that_wraps_and_overflows() {
+fn a_thief_races_an_owner_that_wraps_and_grows() {
     model(|| {
         let queue = Arc::new(Queue::new());
         let mut ran = Vec::new();
         for number in 1..=2 {
-            push(&queue, job(number), &mut ran);
+            push(&queue, number);
         }
         let thief = in_background(&queue, steal);
         ran.extend(queue.pop().map(run));
-        for number in 3..=6 {
-            push(&queue, job(number), &mut ran);
+        for number in 3..=5 {
+            push(&queue, number);
         }
-        assert_each_ran_once(6, [ran, thief.join().unwrap(), drain(&queue)]);
+        assert_each_ran_once(5, [ran, thief.join().unwrap(), drain(&queue)]);
     });
 }
 
@@ -92,7 +90,7 @@ fn two_thieves_race_the_owner() {
         let queue = Arc::new(Queue::new());
         let mut ran = Vec::new();
         for number in 1..=3 {
-            push(&queue, job(number), &mut ran);
+            push(&queue, number);
         }
         let thieves = [(); 2].map(|()| in_background(&queue, steal));
         ran.extend(queue.pop().map(run));
@@ -108,7 +106,7 @@ fn a_thief_races_the_owner_for_next() {
         let mut ran = Vec::new();
         let thief = in_background(&queue, |queue| queue.take_next().map(run).into_iter().collect());
         for number in 1..=3 {
-            ready(&queue, number, &mut ran);
+            ready(&queue, number);
         }
         ran.extend(queue.take_next().map(run));
         assert_each_ran_once(3, [ran, thief.join().unwrap(), drain(&queue)]);
@@ -119,28 +117,28 @@ fn a_thief_races_the_owner_for_next() {
 fn it_never_looks_empty_while_one_joins_the_ring_and_next_leaves() {
     model(|| {
         let queue = Arc::new(Queue::new());
-        ready(&queue, 1, &mut Vec::new());
+        ready(&queue, 1);
         let observer = in_background(&queue, |queue| {
             assert!(!queue.is_empty());
             Vec::new()
         });
-        ready(&queue, 2, &mut Vec::new());
+        ready(&queue, 2);
         assert_eq!(queue.take_next().map(run), Some(1));
         observer.join().unwrap();
     });
 }
 
 #[test]
-fn at_every_fill_level_a_thief_takes_the_older_half_and_order_is_kept() {
+fn at_every_fill_level_a_thief_takes_the_oldest_and_order_is_kept() {
     model(|| {
         let queue = Queue::new();
-        for len in (0..=4).cycle().take(15) {
+        for len in (0..=8).chain(0..=8) {
             for number in 0..len {
-                push(&queue, job(number), &mut Vec::new());
+                push(&queue, number);
             }
             assert_eq!(queue.backlog(), len);
-            assert_eq!(steal(&queue), (0..len.div_ceil(2)).collect::<Vec<_>>());
-            assert_eq!(drain(&queue), (len.div_ceil(2)..len).collect::<Vec<_>>());
+            assert_eq!(steal(&queue), (0..len.min(2)).collect::<Vec<_>>());
+            assert_eq!(drain(&queue), (len.min(2)..len).collect::<Vec<_>>());
         }
     });
 }
@@ -149,7 +147,7 @@ fn at_every_fill_level_a_thief_takes_the_older_half_and_order_is_kept() {
 fn filled(count: usize) -> Arc<Queue> {
     let queue = Arc::new(Queue::new());
     for number in 1..=count {
-        push(&queue, job(number), &mut Vec::new());
+        push(&queue, number);
     }
     queue
 }
@@ -169,7 +167,7 @@ fn a_taker_races_an_owner_that_keeps_emptying_the_ring() {
             let taker = in_background(&queue, take);
             let mut ran = Vec::new();
             for number in jobs_at_start + 1..=2 {
-                push(&queue, job(number), &mut ran);
+                push(&queue, number);
                 ran.extend(drain(&queue));
             }
             assert_each_ran_once(2, [ran, taker.join().unwrap()]);
@@ -185,7 +183,7 @@ fn a_job_is_stolen_from_its_thief() {
         let own = filled(0);
         let second_thief = in_background(&own, steal);
         // SAFETY: only this thread adds to the queue.
-        unsafe { own.producer() }.steal_half(&victim);
+        unsafe { own.producer() }.steal(&victim, 1);
         assert_each_ran_once(1, [second_thief.join().unwrap(), drain(&own)]);
     });
 }
@@ -193,17 +191,17 @@ fn a_job_is_stolen_from_its_thief() {
 /// Loom never lets a load see a later store, as a processor may. So this checks the order that rules that out.
 #[test]
 fn a_cell_is_reused_only_after_its_taker_has_read_it() {
-    let refills: [fn(&Queue) -> bool; 2] = [
+    let refills: [fn(&Queue); 2] = [
+        |queue| push(queue, 3),
         // SAFETY: only the owner adds to the queue.
-        |queue| unsafe { queue.producer() }.push(job(5)),
-        // SAFETY: as above.
-        |queue| unsafe { queue.producer() }.steal_half(&filled(1)) > 0,
+        |queue| assert_eq!(unsafe { queue.producer() }.steal(&filled(1), 1), 1),
     ];
     for (take, refill) in TAKERS.into_iter().flat_map(|take| refills.map(|refill| (take, refill))) {
         model(move || {
-            let queue = Guarded::new(filled(4));
+            let queue = Guarded::new(filled(2));
             let owner = beside(&queue, move |queue| {
-                if refill(queue) {
+                refill(queue);
+                if queue.capacity() == 2 {
                     queue.write();
                 }
             });
@@ -215,23 +213,40 @@ fn a_cell_is_reused_only_after_its_taker_has_read_it() {
 }
 
 #[test]
+fn only_an_empty_ring_shrinks() {
+    model(|| {
+        let queue = filled(5);
+        // SAFETY: no other thread has the queue.
+        let shrink = || unsafe { queue.shrink() };
+        shrink();
+        assert_eq!(drain(&queue), [1, 2, 3, 4, 5]);
+        shrink();
+        assert_eq!(queue.capacity(), 2);
+        for number in 1..=3 {
+            push(&queue, number);
+        }
+        assert_eq!(drain(&queue), [1, 2, 3]);
+    });
+}
+
+#[test]
 fn a_ring_that_always_holds_a_job_never_looks_empty() {
     model(|| {
         let queue = Guarded::new(filled(1));
         let observer = beside(&queue, |queue| assert!(!queue.is_empty()));
-        push(&queue, job(2), &mut Vec::new());
+        push(&queue, 2);
         assert_eq!(pop(&queue), [1]);
         observer.join().unwrap();
     });
 }
 
 #[test]
-fn a_ring_that_overflows_never_looks_empty() {
+fn a_ring_that_grows_never_looks_empty() {
     model(|| {
         let queue = Guarded::new(filled(2));
         let observer = beside(&queue, |queue| assert!(queue.backlog() > 0));
         for number in 3..=5 {
-            push(&queue, job(number), &mut Vec::new());
+            push(&queue, number);
         }
         observer.join().unwrap();
     });

@@ -3,6 +3,7 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod contract;
 mod environment;
 mod fairness;
 mod goroutines;
@@ -14,6 +15,7 @@ mod policies;
 mod preemption;
 mod priorities;
 mod runtimes;
+mod spawning;
 mod std_sync;
 
 use gosched::Priority;

@@ -117,7 +117,7 @@ impl Policy {
     /// False for those that could keep an urgent goroutine waiting, which stop once a scheduler has seen a priority.
     #[inline(always)]
     pub(super) fn suits_priorities(self) -> bool {
-        !matches!(self, Policy::IoBatch | Policy::ProcLimit | Policy::SiblingsFirst)
+        !matches!(self, Policy::IoBatch | Policy::ProcLimit)
     }
 
     /// Counts one use. A goroutine must be inside the runtime.

@@ -7,6 +7,8 @@ use std::cmp::Reverse;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 
+use crossbeam_utils::CachePadded;
+
 use crate::sched::policy::Policy;
 use crate::sched::protocol::searchers::Queued;
 use crate::sched::queue::Runnable;
@@ -22,10 +24,12 @@ const HIGHEST_FIRST: [Priority; 3] = [Priority::High, Priority::Normal, Priority
 pub(crate) struct PriorityState {
     /// Whether there has ever been a goroutine that is not `Normal`.
     are_in_use: AtomicBool,
-    /// The `High` goroutines that are queued, plus the boosts in force.
-    above_normal: AtomicUsize,
+    /// Whether any has ever been lent a priority.
+    has_had_loan: AtomicBool,
     /// Set when a queued goroutine may have been lent a higher priority than its queue's.
     needs_refiling: AtomicBool,
+    /// The `High` goroutines that are queued, plus the boosts in force. It changes often, and the rest hardly ever.
+    above_normal: CachePadded<AtomicUsize>,
 }
 
 impl PriorityState {
@@ -59,6 +63,7 @@ impl PriorityState {
     /// Notes that a goroutine has been lent `priority`. Waking the monitor afterwards publishes it.
     pub(crate) fn note_loan(&self, priority: Priority) {
         self.notice(priority);
+        self.has_had_loan.store(true, Relaxed);
         self.needs_refiling.store(true, Relaxed);
     }
 
@@ -70,13 +75,23 @@ impl PriorityState {
     /// Whether something may have to run before the next `Normal` goroutine.
     #[inline(always)]
     pub(crate) fn may_outrank_normal(&self) -> bool {
-        self.above_normal.load(Relaxed) != 0
+        self.are_in_use() && self.above_normal.load(Relaxed) != 0
     }
 
     /// The priority of a goroutine that is the caller, or that the caller has taken from a queue.
     #[inline(always)]
     pub(crate) fn priority_of(&self, g: Stable<G>) -> Priority {
         if self.are_in_use() { Runnable::Resume(g).priority() } else { Priority::Normal }
+    }
+
+    /// The priority of the caller, which runs on `p`.
+    #[inline(always)]
+    pub(crate) fn callers(&self, p: &ProcPriority) -> Priority {
+        if !self.are_in_use() {
+            return Priority::Normal;
+        }
+        // Only a loan changes it without the P's knowing, and looking at the task may cost two cache misses.
+        if self.has_had_loan.load(Relaxed) { Runnable::Resume(G::current()).priority() } else { p.running_at() }
     }
 
     /// The priority to queue a goroutine at. Call it once each time that one is queued.
@@ -86,10 +101,16 @@ impl PriorityState {
             Runnable::Resume(g) => self.priority_of(g),
             Runnable::Start(_) => runnable.priority(),
         };
+        self.count_in_at(priority);
+        priority
+    }
+
+    /// As [`count_in`](Self::count_in), for a caller that has chosen the queue.
+    #[inline(always)]
+    pub(crate) fn count_in_at(&self, priority: Priority) {
         if priority == Priority::High {
             self.above_normal.fetch_add(1, Relaxed);
         }
-        priority
     }
 
     /// Follows the taking of a goroutine from a queue of this priority.
@@ -130,6 +151,7 @@ impl ProcPriority {
         ProcPriority { running_at: AtomicU8::new(Priority::Normal as u8), boost: AtomicU8::new(0) }
     }
 
+    #[inline(always)]
     pub(crate) fn running_at(&self) -> Priority {
         Priority::from_byte(self.running_at.load(Relaxed))
     }

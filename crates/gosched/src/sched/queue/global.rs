@@ -3,7 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicUsize};
+use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
@@ -19,13 +19,14 @@ const SHARDS: usize = u32::BITS as usize;
 /// A locked first-in, first-out queue whose length can be read without the lock.
 pub(crate) struct Fifo<T> {
     entries: SpinLock<Deque<T>>,
-    /// Written under the lock.
+    /// Both are written under the lock.
     len: AtomicUsize,
+    taken: AtomicU64,
 }
 
 impl<T: Copy> Fifo<T> {
     pub(crate) fn new() -> Self {
-        Fifo { entries: SpinLock::new(Deque::new()), len: AtomicUsize::new(0) }
+        Fifo { entries: SpinLock::new(Deque::new()), len: AtomicUsize::new(0), taken: AtomicU64::new(0) }
     }
 
     #[inline]
@@ -46,7 +47,31 @@ impl<T: Copy> Fifo<T> {
     }
 
     pub(crate) fn pop(&self) -> Option<T> {
-        if self.len() == 0 { None } else { self.edit(Deque::pop_front) }
+        self.pop_if(|_| true)
+    }
+
+    /// Takes the oldest entry, unless `accept` refuses it.
+    pub(crate) fn pop_if(&self, accept: impl FnOnce(T) -> bool) -> Option<T> {
+        if self.len() == 0 {
+            return None;
+        }
+        self.edit(|entries| {
+            entries.front().filter(|&oldest| accept(oldest))?;
+            self.taken.store(self.taken() + 1, Relaxed);
+            entries.pop_front()
+        })
+    }
+
+    /// How many entries have ever been popped.
+    pub(crate) fn taken(&self) -> u64 {
+        self.taken.load(Relaxed)
+    }
+}
+
+impl Fifo<Unstarted> {
+    /// The id of the newest task, or zero.
+    pub(crate) fn newest_id(&self) -> u64 {
+        if self.len() == 0 { 0 } else { self.edit(|tasks| tasks.back().map_or(0, |task| task.id())) }
     }
 }
 
@@ -55,23 +80,23 @@ pub(crate) struct GlobalQueue {
     /// A bit for each shard that is not empty, written under that shard's lock. It changes only when a shard fills or
     /// drains, so Ps can watch it cheaply.
     occupied: CachePadded<AtomicU32>,
-    /// Goroutines that overflowed a ring or were woken from outside. They are sharded, so that Ps do not share one lock.
+    /// Goroutines that were woken from outside, or left by a P. They are sharded, so that wakers do not share one lock.
     shards: [CachePadded<Fifo<Stable<G>>>; SHARDS],
     /// Goroutines that were spawned from outside.
     pub(crate) injected: CachePadded<Fifo<Unstarted>>,
+    /// How many of those there may be, since a spawner gave up waiting for any to start. Spawners write it.
+    pub(crate) tolerated: AtomicUsize,
     /// Goroutines that used up their slice, and so wait behind all that did not.
     pub(crate) expired: CachePadded<Fifo<Stable<G>>>,
 }
 
 impl GlobalQueue {
-    /// The shard for threads that have no P.
-    pub(crate) const OUTSIDE: usize = SHARDS - 1;
-
     pub(crate) fn new() -> GlobalQueue {
         GlobalQueue {
             occupied: CachePadded::new(AtomicU32::new(0)),
             shards: std::array::from_fn(|_| CachePadded::new(Fifo::new())),
             injected: CachePadded::new(Fifo::new()),
+            tolerated: AtomicUsize::new(0),
             expired: CachePadded::new(Fifo::new()),
         }
     }
@@ -96,7 +121,7 @@ impl GlobalQueue {
     }
 
     /// Edits a shard. Numbers past the last wrap round.
-    pub(crate) fn edit_shard<R>(&self, shard: usize, edit: impl FnOnce(&mut Deque<Stable<G>>) -> R) -> R {
+    fn edit_shard<R>(&self, shard: usize, edit: impl FnOnce(&mut Deque<Stable<G>>) -> R) -> R {
         self.shards[shard % SHARDS].edit(|goroutines| {
             let was_empty = goroutines.is_empty();
             let result = edit(goroutines);
@@ -115,10 +140,23 @@ impl GlobalQueue {
         });
     }
 
-    /// The first shard that is not empty, counting round from `start`.
-    pub(crate) fn occupied_shard(&self, start: usize) -> Option<usize> {
-        let occupied = self.occupied.load(Relaxed).rotate_right((start % SHARDS) as u32);
-        (occupied != 0).then(|| (start + occupied.trailing_zeros() as usize) % SHARDS)
+    /// Adds a goroutine for a caller that has no P. What one thread adds stays in order.
+    pub(crate) fn push_from_outside(&self, g: Stable<G>) {
+        self.push_all(fastrand::Rng::with_seed(G::current().address() as u64).usize(..SHARDS), [g]);
+    }
+
+    /// Gives `take` the share of each shard that falls to one of `procs` Ps, beginning with shard `start`.
+    pub(crate) fn fetch(&self, start: usize, procs: usize, mut take: impl FnMut(Stable<G>)) {
+        let mut occupied = self.occupied.load(Relaxed).rotate_right((start % SHARDS) as u32);
+        while occupied != 0 {
+            self.edit_shard(start + occupied.trailing_zeros() as usize, |shard| {
+                let share = shard.len().div_ceil(procs.div_ceil(SHARDS));
+                for g in std::iter::from_fn(|| shard.pop_front()).take(share) {
+                    take(g);
+                }
+            });
+            occupied &= occupied - 1;
+        }
     }
 
     /// Takes out the started goroutines that `leaves` picks.

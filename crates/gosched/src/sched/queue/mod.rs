@@ -12,10 +12,9 @@ mod runnable;
 mod spawns;
 
 pub(super) use global::{Fifo, GlobalQueue};
-pub(super) use local::{LocalQueue, from_ring};
+pub(super) use local::{LocalQueue, shrink_rings};
 pub(super) use runnable::{Runnable, Unstarted};
 
+/// The size of a ring at first, and how many sizes it has. The last has more cells than there can be stacks.
 pub(super) const RING_CELLS: usize = 256;
-
-/// The most goroutines that move between queues at once.
-pub(super) const BATCH: usize = RING_CELLS / 2;
+pub(super) const RING_SIZES: usize = 24;

@@ -5,13 +5,17 @@
 use std::cell::Cell;
 use std::time::Duration;
 
-use crate::sched::protocol::ring::Mark;
-use crate::sched::queue::RING_CELLS;
+use super::laps::{FEWEST_JUMPS, Lap};
+use super::spawns::Drain;
+use crate::sched::priority::PerPriority;
 use crate::sched::{P, Priority};
 use crate::sys::clock::Time;
 
-/// The most switches between two turns of the global queue. It is a prime, so as not to fall in step with a program.
-pub(super) const GLOBAL_INTERVAL: u64 = 61;
+/// The most switches between two maintenances. It is a prime, so as not to fall in step with a program.
+pub(super) const LONGEST_STRIDE: u64 = 61;
+
+/// The most new goroutines that one yield lets go ahead of it.
+const MOST_SPAWN_CREDIT: usize = 256;
 
 /// Only the P's owner uses it.
 #[repr(C)]
@@ -19,30 +23,22 @@ pub(crate) struct FairnessClock {
     /// The P's count of switches at which maintenance is due.
     pub(super) maintenance_at: Cell<u64>,
     /// How many new goroutines may go ahead of the ring.
-    spawn_credit: Cell<u32>,
+    spawn_credit: Cell<u16>,
+    /// How many woken goroutines may go ahead of the ring in this lap.
+    jumps: PerPriority<Cell<u16>>,
     /// How many switches there are from one maintenance to the next.
     pub(super) stride: Cell<u64>,
-    /// The count of switches, and the time, at which the global queue last had its turn.
+    /// The count of switches, and the time, at which new goroutines last had a turn.
     pub(super) last_turn: Cell<(u64, Time)>,
-    /// The shard that had that turn.
-    pub(super) shard: Cell<usize>,
-    /// Whether new goroutines were passed over in that turn.
-    pub(super) spawns_passed_over: Cell<bool>,
-    pub(super) ring_seen: Cell<Option<RingSeen>>,
-    /// The id of the oldest spawn, as it was a slice before `oldest_spawn`.
-    pub(super) oldest_id: Cell<u64>,
-    pub(super) oldest_spawn: Due,
+    /// Whether they and the expired were passed over at the last maintenance.
+    pub(super) passed_over: Cell<bool>,
+    /// No overdue spawn goes ahead of the ring before this.
+    pub(super) ring_first_until: Cell<Time>,
     pub(super) expired: Due,
     pub(super) poll: Due,
     pub(super) flush: Due,
-}
-
-/// A ring's newest entry at some time. While that entry is there, the ring has not gone round.
-#[derive(Clone, Copy)]
-pub(super) struct RingSeen {
-    pub(super) newest: Mark,
-    pub(super) priority: Priority,
-    pub(super) since: Time,
+    pub(super) laps: PerPriority<Lap>,
+    pub(super) drains: PerPriority<Drain>,
 }
 
 /// When something that recurs is next due.
@@ -65,16 +61,16 @@ impl FairnessClock {
         FairnessClock {
             maintenance_at: Cell::new(0),
             spawn_credit: Cell::new(0),
-            stride: Cell::new(GLOBAL_INTERVAL),
+            jumps: PerPriority::new(|| Cell::new(FEWEST_JUMPS)),
+            stride: Cell::new(LONGEST_STRIDE),
             last_turn: Cell::default(),
-            shard: Cell::new(0),
-            spawns_passed_over: Cell::new(false),
-            ring_seen: Cell::new(None),
-            oldest_id: Cell::new(0),
-            oldest_spawn: Due::default(),
+            passed_over: Cell::new(false),
+            ring_first_until: Cell::default(),
             expired: Due::default(),
             poll: Due::default(),
             flush: Due::default(),
+            laps: PerPriority::new(Lap::default),
+            drains: PerPriority::new(Drain::default),
         }
     }
 
@@ -99,21 +95,40 @@ impl FairnessClock {
     pub(crate) fn restart(&self, p: &P, now: Time) {
         let slice_ends = now + p.scheduler.time_slice;
         self.last_turn.set((p.switches(), now));
-        self.expired.0.set(slice_ends);
-        self.oldest_spawn.0.set(slice_ends);
+        // One whose first slice this was is itself other work, and a stream of such must not starve the expired.
+        if p.stall.is_long_run(p.switches()) || p.scheduler.global[p.priority.running_at()].expired.len() == 0 {
+            self.expired.0.set(slice_ends);
+        }
+        self.ring_first_until.set(slice_ends);
+        self.credit_spawns(0);
         self.poll_soon();
     }
 
     /// Lets this many goroutines start before the ring has its next turn.
     pub(super) fn credit_spawns(&self, spawns: usize) {
-        self.spawn_credit.set(spawns.min(RING_CELLS) as u32);
+        self.spawn_credit.set(spawns.min(MOST_SPAWN_CREDIT) as u16);
     }
 
     /// True if there is credit left, and then there is one less.
     #[inline]
     pub(super) fn take_spawn_credit(&self) -> bool {
-        let Some(left) = self.spawn_credit.get().checked_sub(1) else { return false };
-        self.spawn_credit.set(left);
-        true
+        take_one(&self.spawn_credit)
     }
+
+    pub(super) fn allow_jumps(&self, priority: Priority, jumps: u16) {
+        self.jumps[priority].set(jumps);
+    }
+
+    /// True if this lap allows another jump, and then it allows one less.
+    #[inline]
+    pub(super) fn take_jump(&self, priority: Priority) -> bool {
+        take_one(&self.jumps[priority])
+    }
+}
+
+#[inline]
+fn take_one(count: &Cell<u16>) -> bool {
+    let Some(left) = count.get().checked_sub(1) else { return false };
+    count.set(left);
+    true
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::fairness::GLOBAL_INTERVAL;
+use super::fairness::LONGEST_STRIDE;
 use super::submit;
 use crate::sched::protocol::searchers::Queued;
 use crate::sched::queue::Runnable;
@@ -50,7 +50,7 @@ fn set_next_due(worker: &Worker, now: Time) {
     if elapsed > 2 * INTERVAL {
         clock.stride.set(clock.stride.get().div_ceil(4));
     } else if elapsed < INTERVAL {
-        clock.stride.set((2 * clock.stride.get()).min(GLOBAL_INTERVAL));
+        clock.stride.set((2 * clock.stride.get()).min(LONGEST_STRIDE));
     }
     clock.maintenance_at.set(worker.p().switches() + clock.stride.get());
 }

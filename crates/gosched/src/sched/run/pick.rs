@@ -7,32 +7,31 @@
 //! |---|---|---|
 //! | Timers | They are fired at every maintenance | `maintenance::run` |
 //! | Sockets | They are polled every 200 µs, and after every preemption | `maintenance::run` |
-//! | The ring, behind goroutines that keep waking each other | Those go to its back after a fiftieth of a slice | [`end_long_chain`] |
-//! | The global queue and new goroutines, behind a ring that never empties | A turn every 61 switches | [`take_turn`] |
+//! | The ring, behind goroutines that keep waking each other | Each lap allows those only so many turns | [`laps`] |
+//! | A ring that is longer or slower than another P's | That P takes some over after two of its own laps | [`laps`] |
+//! | The global queue, behind a ring that never empties | It joins the ring at every maintenance | [`take_overdue`] |
+//! | New goroutines, behind such a ring | A turn every 61 switches | [`take_spawns_turn`] |
 //! | Goroutines that used up their slice | One runs after each slice of other work | [`take_overdue`] |
-//! | An old spawn, beneath an endless chain of new ones | It runs once it has been the oldest for a slice | [`take_buried_spawn`] |
+//! | Old spawns, beneath new ones | After two slices they get every other turn | [`spawns`] |
 //! | A priority, behind a higher one | The monitor boosts it for a slice | `priority::ageing` |
 
 #![forbid(unsafe_code)]
 
 use std::time::Duration;
 
-use super::fairness::{GLOBAL_INTERVAL, RingSeen};
-use super::{maintenance, steal, submit};
+use super::fairness::LONGEST_STRIDE;
+use super::{laps, maintenance, spawns, steal, submit};
 use crate::sched::idle::{self, SearchResult};
 use crate::sched::observe::gauges::MState;
 use crate::sched::policy::{Policy, busy_poll, search, spawn_order};
 use crate::sched::protocol::searchers::Queued;
-use crate::sched::queue::{BATCH, Runnable};
+use crate::sched::queue::Runnable;
 use crate::sched::{Priority, Section, Worker, sim};
 use crate::sys::clock::Time;
 use crate::sys::cpus;
 use crate::sys::spin::spin_until;
 
-/// The fraction of a slice for which goroutines that wake each other may keep the ring waiting.
-const CHAINS_PER_SLICE: u32 = 50;
-
-/// The fraction of a slice after which the global queue has its turn, however few switches there have been.
+/// The fraction of a slice after which a new goroutine has a turn, however few switches there have been.
 const TURNS_PER_SLICE: u32 = 10;
 
 /// Whether a choice begins with the goroutines that have waited too long. It does after each maintenance.
@@ -60,9 +59,10 @@ pub(super) fn pick_after_end(worker: &Worker, spawner: usize) -> Option<Runnable
     let has_woken_parent = queue.ring.guess_next() as usize == spawner;
     if has_woken_parent
         && !maintenance::is_due(worker)
-        && worker.scheduler().priorities.allow(Policy::SiblingsFirst)
+        && !worker.scheduler().priorities.may_outrank_normal()
+        && Policy::SiblingsFirst.is_on()
         && worker.may_start()
-        && let Some(sibling) = queue.spawns.pop_newest_if(|task| task.spawner == spawner)
+        && let Some(sibling) = queue.spawns.pop_fresh_if(|task| task.spawner == spawner)
     {
         Policy::SiblingsFirst.count_on(&worker.m().counters);
         return Some(Runnable::Start(sibling));
@@ -208,15 +208,14 @@ fn take_nearby(worker: &Worker, priority: Priority, overdue: Overdue) -> Option<
     if let Some(runnable) = take_local(worker, priority) {
         return Some(runnable);
     }
-    // 1d. One that overflowed a ring or was woken from outside, and a share of the others with it.
-    if let Some(shard) = worker.scheduler().global[priority].occupied_shard(worker.p().index)
-        && fetch_global(worker, priority, shard) > 0
+    // 1d. One that was woken from outside, and the others with it.
+    if fetch_global(worker, priority)
         && let Some(g) = worker.p().queues[priority].pop()
     {
         return Some(Runnable::Resume(g));
     }
     // 1e. A new goroutine, though it needs a new slot: this P's newest, or else the oldest from outside.
-    take_spawn(worker, priority).or_else(|| take_injected(worker, priority))
+    spawns::take_own(worker, priority).or_else(|| spawns::take_injected(worker, priority))
 }
 
 /// Steps 1, 4 and 5 for a priority other than `Normal`.
@@ -238,7 +237,7 @@ fn take_local(worker: &Worker, priority: Priority) -> Option<Runnable> {
     }
     if queue.spawns.len() > 0
         && is_turn_of_spawns(worker, priority)
-        && let Some(task) = take_spawn(worker, priority)
+        && let Some(task) = spawns::take_own(worker, priority)
     {
         return Some(task);
     }
@@ -259,80 +258,57 @@ fn is_turn_of_spawns(worker: &Worker, priority: Priority) -> bool {
 /// Step 1b: keeps the bounds in this file's table for the queues of one priority.
 fn take_overdue(worker: &Worker, priority: Priority) -> Option<Runnable> {
     let clock = &worker.local().fairness;
-    let now = worker.p().now.get();
-    let slice = worker.scheduler().time_slice;
-    end_long_chain(worker, priority, now, slice / CHAINS_PER_SLICE);
-
-    let (last_switches, last_time) = clock.last_turn.get();
-    let switches = worker.p().switches() - last_switches;
-    let is_due_by_count = switches + clock.stride.get() > GLOBAL_INTERVAL;
-    // Goroutines may run long, so the time counts too. But the ring gets a goroutine in between any two turns.
-    let is_due_by_time = switches > 1 && now - last_time > slice / TURNS_PER_SLICE;
-    if is_due_by_count || is_due_by_time {
-        clock.last_turn.set((worker.p().switches(), now));
-        if let Some(runnable) = take_turn(worker, priority) {
-            return Some(runnable);
-        }
+    let ring = &worker.p().queues[priority].ring;
+    let ring_was_empty = ring.backlog() == 0;
+    let has_fetched = fetch_global(worker, priority);
+    laps::review(worker, priority);
+    if ring.backlog() > 1 {
+        // Somebody has joined the goroutine whose yield gave the credit.
+        clock.credit_spawns(0);
     }
-    if clock.expired.take(now, slice)
+    let follows_overdue_spawn = spawns::review(worker, priority);
+    let is_draining = spawns::is_draining(worker, priority);
+    if is_draining {
+        clock.maintain_soon();
+    }
+
+    // Each of the others may run long, so those just fetched go first, though not twice in a row.
+    let is_passed_over = has_fetched && ring_was_empty && !clock.passed_over.get();
+    clock.passed_over.set(is_passed_over);
+    if is_passed_over {
+        return None;
+    }
+    if clock.expired.take(worker.p().now.get(), worker.scheduler().time_slice)
         && let Some(runnable) = take_expired(worker, priority)
     {
         return Some(runnable);
     }
-    if clock.oldest_spawn.take(now, slice) { take_buried_spawn(worker, priority) } else { None }
-}
-
-/// Sends `next` to the back of the ring if the ring has not gone round for `limit`.
-fn end_long_chain(worker: &Worker, priority: Priority, now: Time, limit: Duration) {
-    let ring_seen = &worker.local().fairness.ring_seen;
-    let queue = &worker.p().queues[priority];
-    match ring_seen.get() {
-        Some(seen) if seen.priority == priority && queue.ring.still_holds(seen.newest) => {
-            if now - seen.since >= limit
-                && let Some(g) = queue.take_next()
-            {
-                submit::push_back(worker, g, priority);
-            }
-        }
-        _ if queue.ring.backlog() > 0 => {
-            ring_seen.set(Some(RingSeen { newest: queue.ring.mark(), priority, since: now }))
-        }
-        _ => ring_seen.set(None),
-    }
-}
-
-/// Gives the global queue its turn, and then a new goroutine.
-fn take_turn(worker: &Worker, priority: Priority) -> Option<Runnable> {
-    let clock = &worker.local().fairness;
-    let global = &worker.scheduler().global[priority];
-    if let Some(shard) = global.occupied_shard(clock.shard.get() + 1) {
-        clock.shard.set(shard);
-        let ring_was_empty = worker.p().queues[priority].ring.backlog() == 0;
-        if fetch_global(worker, priority, shard) == 0 {
-            // The ring is full. Running one from the shard instead will make the ring overflow, and so rotate.
-            return global.edit_shard(shard, |shard| shard.pop_front()).map(Runnable::Resume);
-        }
-        // A new goroutine may run long, so those just fetched go first, though not in two turns in a row.
-        if ring_was_empty && !clock.spawns_passed_over.replace(true) {
-            return None;
-        }
-    }
-    clock.spawns_passed_over.set(false);
-    take_injected(worker, priority).or_else(|| take_spawn(worker, priority))
-}
-
-/// The oldest spawn, if newer ones have kept it waiting for a whole slice.
-fn take_buried_spawn(worker: &Worker, priority: Priority) -> Option<Runnable> {
-    let oldest_id = &worker.local().fairness.oldest_id;
-    let spawns = &worker.p().queues[priority].spawns;
-    if spawns.len() == 0 || !worker.may_start() {
+    if follows_overdue_spawn {
         return None;
     }
-    spawns.edit(|tasks| {
-        let buried = if tasks.front()?.id() == oldest_id.get() { tasks.pop_front() } else { None };
-        oldest_id.set(tasks.front().map_or(0, |task| task.id()));
-        buried.map(Runnable::Start)
-    })
+    if is_draining && worker.p().now.get() >= clock.ring_first_until.get() {
+        return spawns::take_overdue(worker, priority);
+    }
+    take_spawns_turn(worker, priority)
+}
+
+/// A new goroutine, if it is time that one had a turn.
+fn take_spawns_turn(worker: &Worker, priority: Priority) -> Option<Runnable> {
+    let clock = &worker.local().fairness;
+    let now = worker.p().now.get();
+    let (last_switches, last_time) = clock.last_turn.get();
+    let switches = worker.p().switches() - last_switches;
+    let is_due_by_count = switches + clock.stride.get() > LONGEST_STRIDE;
+    // Goroutines may run long, so the time counts too. But the ring gets a goroutine in between any two turns.
+    let is_due_by_time = switches > 1 && now - last_time > worker.scheduler().time_slice / TURNS_PER_SLICE;
+    if !is_due_by_count && !is_due_by_time {
+        return None;
+    }
+    clock.last_turn.set((worker.p().switches(), now));
+    if spawns::is_draining(worker, priority) {
+        return spawns::take_overdue(worker, priority);
+    }
+    spawns::take_injected(worker, priority).or_else(|| spawns::take_own(worker, priority))
 }
 
 /// Step 5: the goroutine that used up its slice longest ago.
@@ -374,38 +350,24 @@ fn poll_before_sleeping(section: &Section, worker: &Worker) -> Option<Runnable> 
 
 // What the steps share.
 
+/// Moves this P's share of the global queue to its ring. False if there was none.
 #[inline]
-pub(super) fn take_spawn(worker: &Worker, priority: Priority) -> Option<Runnable> {
-    if !worker.may_start() {
-        return None;
-    }
-    worker.p().queues[priority].spawns.pop_newest_if(|_| true).map(Runnable::Start)
-}
-
-/// The oldest goroutine that was spawned from outside.
-fn take_injected(worker: &Worker, priority: Priority) -> Option<Runnable> {
-    if !worker.may_start() {
-        return None;
-    }
-    worker.scheduler().global[priority].injected.pop().map(Runnable::Start)
-}
-
-/// Moves a fair share of one shard of the global queue to the ring, and returns how many goroutines that was.
 #[doc(alias = "globrunqget")]
-fn fetch_global(worker: &Worker, priority: Priority, shard: usize) -> usize {
-    let procs = worker.scheduler().procs.count();
-    let producer = worker.producer(priority);
-    // Filling a ring that keeps itself full would only make it overflow again.
-    let room = BATCH.saturating_sub(worker.p().queues[priority].ring.backlog()).max(BATCH / 8);
-    worker.scheduler().global[priority].edit_shard(shard, |shard| {
-        let share = (shard.len() / procs + 1).min(room);
-        let mut moved = 0;
-        while moved < share && shard.front().is_some_and(|g| producer.push(g.as_ptr())) {
-            shard.pop_front();
-            moved += 1;
-        }
-        moved
-    })
+fn fetch_global(worker: &Worker, priority: Priority) -> bool {
+    let scheduler = worker.scheduler();
+    if !scheduler.global[priority].has_woken() {
+        return false;
+    }
+    let mut moved = 0;
+    scheduler.global[priority].fetch(worker.p().index, scheduler.procs.count(), |g| {
+        submit::push_back(worker, g, priority);
+        moved += 1;
+    });
+    if moved > 1 {
+        // A searcher may have looked at both queues while they were in neither.
+        idle::announce(scheduler, Queued::Locally);
+    }
+    moved > 0
 }
 
 // Two things that change the queues so that the order above gives the right answer.
@@ -416,10 +378,8 @@ pub(super) fn put_others_ahead(worker: &Worker, priority: Priority) -> bool {
     let queue = &worker.p().queues[priority];
     let global = &worker.scheduler().global[priority];
     let clock = &worker.local().fairness;
-    if let Some(shard) = global.occupied_shard(worker.p().index) {
-        fetch_global(worker, priority, shard);
-    }
-    if let Some(Runnable::Start(task)) = take_injected(worker, priority) {
+    fetch_global(worker, priority);
+    if let Some(Runnable::Start(task)) = spawns::take_injected(worker, priority) {
         queue.spawns.push(task);
     }
     clock.credit_spawns(queue.spawns.len());

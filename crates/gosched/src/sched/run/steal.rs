@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use super::pick;
+use super::spawns;
 use crate::sched::idle::SearchResult;
 use crate::sched::observe::counters::{self, Count};
 use crate::sched::observe::events;
@@ -61,7 +61,7 @@ fn steal_from(worker: &Worker, victim: &P, priority: Priority, delay: Duration) 
     }
 
     if theirs.ring.still_holds(newest) {
-        let stolen = worker.producer(priority).steal_half(&theirs.ring);
+        let stolen = worker.producer(priority).steal(&theirs.ring, theirs.ring.backlog().div_ceil(2));
         if stolen > 0 {
             worker.p().contention.add(stolen as u64);
             return ours.pop().map(Runnable::Resume);
@@ -71,7 +71,7 @@ fn steal_from(worker: &Worker, victim: &P, priority: Priority, delay: Duration) 
     let stolen = if spawns_have_waited && worker.may_start() { ours.spawns.steal_half(&theirs.spawns) } else { 0 };
     let runnable = if stolen > 0 {
         worker.p().contention.add(stolen as u64);
-        pick::take_spawn(worker, priority)?
+        spawns::take_own(worker, priority)?
     } else if victim.switches() == switches {
         Runnable::Resume(theirs.take_next()?)
     } else {

@@ -1,9 +1,10 @@
 //! Putting a woken or new goroutine in a queue, from a P or from anywhere else.
 
+use super::backlog;
 use crate::sched::observe::events;
 use crate::sched::policy::lazy_wake::Wake;
 use crate::sched::protocol::searchers::Queued;
-use crate::sched::queue::{GlobalQueue, Runnable, Unstarted, from_ring};
+use crate::sched::queue::{Runnable, Unstarted};
 use crate::sched::sim::{self, Handled};
 use crate::sched::{G, GState, Priority, Scheduler, Section, Task, Worker, idle, priority};
 use crate::sys::pointer::{Ref, Stable};
@@ -16,7 +17,7 @@ pub(crate) fn make_runnable(scheduler: &Scheduler, worker: Option<&Worker>, runn
     scheduler.priorities.count_in(runnable)
 }
 
-/// The part of [`make_runnable`] that is left while every goroutine is `Normal`.
+/// The part of [`make_runnable`] that is left for a `Normal` goroutine.
 #[inline(always)]
 fn mark_runnable(worker: Option<&Worker>, runnable: Runnable) {
     if let Runnable::Resume(g) = runnable {
@@ -37,13 +38,20 @@ pub(crate) fn wake_goroutine(section: &Section, g: Stable<G>) {
     }
     if let Some(worker) = section.worker()
         && belongs_here(&worker, g)
-        && !worker.scheduler().priorities.are_in_use()
+        && is_all_normal(&worker, Runnable::Resume(g))
     {
         mark_runnable(Some(&worker), Runnable::Resume(g));
         push_next(&worker, g, Priority::Normal);
     } else {
         wake_slowly(section, g);
     }
+}
+
+/// Whether both this goroutine and the one that is readying it are `Normal`, so that neither gives way.
+#[inline(always)]
+fn is_all_normal(worker: &Worker, runnable: Runnable) -> bool {
+    !worker.scheduler().priorities.are_in_use()
+        || worker.p().priority.running_at() == Priority::Normal && runnable.priority() == Priority::Normal
 }
 
 /// Whether `g` is of the worker's scheduler.
@@ -75,7 +83,7 @@ fn wake_slowly(section: &Section, g: Stable<G>) {
     }
 }
 
-/// Queues a new goroutine.
+/// Queues a new goroutine. The caller may have to let others run before this returns.
 ///
 /// # Safety
 /// The task must be new, and stay valid until its body has ended it. The scheduler must not shut down meanwhile.
@@ -88,10 +96,12 @@ pub(crate) unsafe fn spawn(section: &Section, scheduler: &Scheduler, task: Ref<T
     }
     scheduler.priorities.notice(task.priority.current());
     match section.worker() {
-        Some(worker) if worker.p().scheduler == scheduler.pointer() && !scheduler.priorities.are_in_use() => {
+        Some(worker)
+            if worker.p().scheduler == scheduler.pointer() && is_all_normal(&worker, Runnable::Start(task)) =>
+        {
             admit(&worker, task);
             mark_runnable(Some(&worker), Runnable::Start(task));
-            push_spawn(&worker, task, Priority::Normal);
+            push_spawn(section, worker, task, Priority::Normal);
         }
         _ => spawn_slowly(section, scheduler, task),
     }
@@ -103,12 +113,14 @@ fn spawn_slowly(section: &Section, scheduler: &Scheduler, task: Unstarted) {
         Some(worker) if worker.p().scheduler == scheduler.pointer() => {
             admit(&worker, task);
             let priority = make_runnable(scheduler, Some(&worker), Runnable::Start(task));
-            push_spawn(&worker, task, priority);
             priority::state::give_way_if_outranked(section, &worker, priority);
+            push_spawn(section, worker, task, priority);
         }
         _ => {
             scheduler.lifetime.admit(&task);
+            let priority = task.priority.current();
             inject(scheduler, Runnable::Start(task));
+            backlog::slow_outsider(section, scheduler, priority);
         }
     }
 }
@@ -120,19 +132,24 @@ fn admit(worker: &Worker, task: Unstarted) {
 }
 
 #[inline]
-fn push_spawn(worker: &Worker, task: Unstarted, priority: Priority) {
-    match worker.p().queues[priority].spawns.push(task) {
-        1 => announce_lone(worker),
-        _ => idle::announce(worker.scheduler(), Queued::Locally),
+fn push_spawn(section: &Section, worker: Worker, task: Unstarted, priority: Priority) {
+    let len = worker.p().queues[priority].spawns.push(task);
+    if len == 1 {
+        return announce_lone(&worker);
+    }
+    idle::announce(worker.scheduler(), Queued::Locally);
+    if len > backlog::LIMIT {
+        backlog::slow_goroutine(section, priority, len);
     }
 }
 
-/// Makes a woken goroutine the next to run, unless an earlier one is. Go lets the later displace it, which in a pipeline
-/// leaves each message behind for the sender that has just been released.
+/// Makes a woken goroutine the next to run, unless an earlier one is or the lap allows no more jumps. Go lets the later
+/// displace the earlier, which in a pipeline leaves each message behind for the sender that has just been released.
 #[inline]
 #[doc(alias = "runqput")]
 pub(crate) fn push_next(worker: &Worker, g: Stable<G>, priority: Priority) {
-    if worker.producer(priority).put_next(g.as_ptr()) {
+    let is_free = !worker.p().queues[priority].ring.has_next();
+    if is_free && worker.local().fairness.take_jump(priority) && worker.producer(priority).put_next(g.as_ptr()) {
         announce_lone(worker);
     } else {
         push_back(worker, g, priority);
@@ -151,19 +168,7 @@ fn announce_lone(worker: &Worker) {
 /// Queues a runnable goroutine behind the others.
 #[inline]
 pub(super) fn push_back(worker: &Worker, g: Stable<G>, priority: Priority) {
-    if !worker.producer(priority).push(g.as_ptr()) {
-        overflow(worker, g, priority);
-    }
-}
-
-/// Moves the older half of a full ring, and then `g`, to the global queue.
-#[cold]
-#[doc(alias = "runqputslow")]
-fn overflow(worker: &Worker, g: Stable<G>, priority: Priority) {
-    let producer = worker.producer(priority);
-    let older_half = producer.take_overflow().map(from_ring);
-    worker.scheduler().global[priority].push_all(worker.p().index, older_half.chain([g]));
-    idle::announce(worker.scheduler(), Queued::Locally);
+    worker.producer(priority).push(g.as_ptr());
 }
 
 /// Puts a goroutine on the global queue.
@@ -172,7 +177,7 @@ pub(crate) fn inject(scheduler: &Scheduler, runnable: Runnable) {
     let priority = make_runnable(scheduler, None, runnable);
     let global = &scheduler.global[priority];
     match runnable {
-        Runnable::Resume(g) => global.push_all(GlobalQueue::OUTSIDE, [g]),
+        Runnable::Resume(g) => global.push_from_outside(g),
         Runnable::Start(task) => global.injected.push(task),
     }
     idle::announce(scheduler, Queued::Globally);

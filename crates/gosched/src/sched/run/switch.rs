@@ -50,16 +50,19 @@ pub(super) fn switch_to(worker: Worker, next: Option<Runnable>, expect: Expect) 
     if target.is_pinned() || !target.fiber.try_take() {
         return leave_for_scheduler_loop(worker.m(), Some(Runnable::Resume(target)));
     }
-    let p = worker.p_pointer();
     let successor = target.address();
     let depth = target.fiber.depth();
     // SAFETY: we have just taken its fiber.
     unsafe { run(worker, target, Priority::Normal) };
-    // Changing the thread pointer waits for every outstanding cache miss, so start now on those of a later switch. The P
-    // may be another's by now, which only makes the guess a poor one.
+    // Changing the thread pointer waits for every outstanding cache miss, so start now on those of a later switch.
     match expect {
         Expect::SameSuccessor => Fiber::prefetch(successor, depth),
-        Expect::RingOrder => Fiber::prefetch(p.queues[Priority::Normal].ring.guess(2) as usize, depth),
+        Expect::RingOrder => {
+            // Whoever has resumed us has given our M a P.
+            if let Some(p) = G::current().m.get().and_then(|m| m.p.get()) {
+                Fiber::prefetch(p.queues[Priority::Normal].ring.guess(2) as usize, depth);
+            }
+        }
     }
 }
 
@@ -129,8 +132,7 @@ pub(crate) fn yield_now(section: &Section) -> bool {
         return true;
     }
     let Some(worker) = section.worker() else { return false };
-    let g = G::current();
-    let priority = worker.scheduler().priorities.priority_of(g);
+    let priority = worker.scheduler().priorities.callers(&worker.p().priority);
     if worker.p().queues[priority].ring.backlog() == 0 && !pick::put_others_ahead(&worker, priority) {
         // A loop of yields still has to fire timers and poll sockets, so each counts as a switch.
         worker.p().progress.switches.add(1);
@@ -138,10 +140,25 @@ pub(crate) fn yield_now(section: &Section) -> bool {
             return false;
         }
     }
-    // A yield is the goroutine's own choice, so it is left out of the latencies and the trace.
+    requeue(worker, priority);
+    true
+}
+
+/// Lets a new goroutine of this priority start, at least, and waits behind the started ones.
+pub(super) fn yield_at(worker: Worker, priority: Priority) {
+    let queue = &worker.p().queues[priority];
+    worker.local().fairness.credit_spawns(if queue.ring.backlog() == 0 { queue.spawns.len() } else { 1 });
+    requeue(worker, priority);
+}
+
+/// Puts the caller at the back of a ring, and runs others.
+#[inline(always)]
+fn requeue(worker: Worker, priority: Priority) {
+    let g = G::current();
+    // A yield is no wait that anybody caused, so it is left out of the latencies and the trace.
     g.set_state(GState::Runnable);
-    submit::push_back(&worker, g, worker.scheduler().priorities.count_in(Runnable::Resume(g)));
+    worker.scheduler().priorities.count_in_at(priority);
+    submit::push_back(&worker, g, priority);
     let next = successor(&worker);
     switch_to(worker, next, Expect::RingOrder);
-    true
 }

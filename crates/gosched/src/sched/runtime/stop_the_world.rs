@@ -7,7 +7,6 @@ use crate::sched::observe::counters::{self, Count};
 use crate::sched::preempt::request;
 use crate::sched::preempt::retake::{self, Cause, Retake};
 use crate::sched::protocol::lease::Requests;
-use crate::sched::queue::GlobalQueue;
 use crate::sched::{P, Scheduler, Section, as_thread, sim};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Stable;
@@ -98,7 +97,7 @@ impl Stopped<'_> {
         for priority in self.0.priorities.in_use() {
             let local = &p.queues[priority];
             let global = &self.0.global[priority];
-            global.push_all(GlobalQueue::OUTSIDE, local.drain_started());
+            global.push_all(p.index, local.drain_started());
             local.spawns.edit(|tasks| {
                 while let Some(task) = tasks.pop_front() {
                     global.injected.push(task);

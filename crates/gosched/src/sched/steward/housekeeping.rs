@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use super::{INTERVAL, Visit};
-use crate::sched::Scheduler;
 use crate::sched::idle::world;
 use crate::sched::runtime::{lifetime, schedulers};
 use crate::sched::stacks::pool::{Backlog, Retire};
+use crate::sched::{Scheduler, queue};
 use crate::sys::clock::Time;
 
 /// The time between two visits while the pool has a backlog, or the scheduler is shutting down.
@@ -74,4 +74,5 @@ fn trim_queues(scheduler: &Scheduler) {
     for p in scheduler.procs.all() {
         p.timers.trim();
     }
+    queue::shrink_rings(scheduler);
 }

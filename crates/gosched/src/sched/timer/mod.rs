@@ -10,11 +10,13 @@ use std::ptr::NonNull;
 use self::wheel::{Key, Wheel};
 use super::G;
 use super::protocol::claim::Claim;
-use super::queue::BATCH;
 use super::wait::waiter::TIMED_OUT;
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::pointer::Stable;
 use crate::sys::spin::SpinLock;
+
+/// The most timers that are fired under one hold of the lock.
+const BATCH: usize = 128;
 
 #[derive(Clone, Copy)]
 pub(super) struct Timer {
