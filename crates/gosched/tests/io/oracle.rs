@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::io;
 use std::net::{TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
+use std::sync::LazyLock;
 use std::thread;
 
 use crate::support::{Child, limited, ms, procs, threads};
@@ -137,6 +138,28 @@ pub fn pattern(len: usize) -> Vec<u8> {
     let mut bytes = period.repeat(len / period.len() + 1);
     bytes.truncate(len);
     bytes
+}
+
+pub const BIG: usize = 1 << 20;
+
+/// A [`pattern`] of [`BIG`] bytes, which the copies of a scenario share. Mapping and filling one each would hold their
+/// threads, and the threads that took over would be blamed on the call under test.
+pub fn big() -> &'static [u8] {
+    static BYTES: LazyLock<Vec<u8>> = LazyLock::new(|| pattern(BIG));
+    &BYTES
+}
+
+/// Whether `from` gives exactly these bytes, and then ends.
+pub fn yields(mut from: impl io::Read, mut expected: &[u8]) -> bool {
+    let mut piece = [0; 16 << 10];
+    loop {
+        let len = from.read(&mut piece).unwrap();
+        match expected.strip_prefix(&piece[..len]) {
+            Some(rest) if len > 0 => expected = rest,
+            Some(rest) => return rest.is_empty(),
+            None => return false,
+        }
+    }
 }
 
 pub fn drain(mut from: impl io::Read) -> Vec<u8> {

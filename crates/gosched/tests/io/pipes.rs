@@ -7,12 +7,11 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::os::unix::net::UnixStream;
 use std::process::Command;
 use std::ptr::{null, null_mut};
+use std::sync::LazyLock;
 
 use rustix::event::{EventfdFlags, eventfd};
 
 use crate::oracle::*;
-
-const BIG: usize = 1 << 20;
 
 pub fn read(file: &impl AsRawFd, len: usize) -> ((i64, i32), Vec<u8>) {
     receiving(len, |to| unsafe { libc::read(file.as_raw_fd(), to, len) })
@@ -67,16 +66,16 @@ scenarios! {
 
     parks fn a_large_write_to_a_pipe_goes_in_whole() {
         let (reader, mut writer) = pipe().unwrap();
-        let bytes = pattern(BIG);
-        let reader = later(|| drain(reader) == pattern(BIG));
+        let bytes = big();
+        let reader = later(|| yields(reader, big()));
         let parts = [&bytes[..70_000], &bytes[70_000..]].map(IoSlice::new);
         (code(writer.write_vectored(&parts)), flags(&writer), drop(writer), reader())
     }
 
     parks fn a_named_pipe_waits_in_both_directions() {
         let (reader, mut writer) = named_pipe();
-        let reader = beside(move || (read(&reader, 1), later(|| drain(reader) == pattern(BIG)[1..])()));
-        later(move || (code(writer.write(&pattern(BIG))), drop(writer), reader()))()
+        let reader = beside(move || (read(&reader, 1), later(|| yields(reader, &big()[1..]))()));
+        later(move || (code(writer.write(big())), drop(writer), reader()))()
     }
 
     agrees fn a_named_pipe_with_no_writer_yet_reads_as_ended() {
@@ -90,7 +89,7 @@ scenarios! {
     parks fn losing_the_reader_cuts_a_write_short_and_fails_the_next() {
         let (reader, mut writer) = pipe().unwrap();
         let _ = later(move || read(&reader, 1));
-        (code(writer.write(&pattern(BIG))), code(writer.write(b"x")))
+        (code(writer.write(big())), code(writer.write(b"x")))
     }
 
     parks fn small_writes_to_a_full_pipe_stay_in_one_piece() {
@@ -164,20 +163,20 @@ scenarios! {
 
     agrees fn files_and_devices_are_read_and_written_in_full() {
         let mut file = tempfile::tempfile().unwrap();
-        let written = (code(file.write(&pattern(BIG))), code(file.sync_all()), code(file.rewind()));
+        let written = (code(file.write(big())), code(file.sync_all()), code(file.rewind()));
         // Leaves only the start in the page cache, where a read that does not wait would stop.
         unsafe { libc::posix_fadvise(file.as_raw_fd(), BIG as i64 / 2, 0, libc::POSIX_FADV_DONTNEED) };
         let (result, bytes) = read(&file, 2 * BIG);
         let devices = ["/dev/zero", "/dev/null", "/dev/urandom"].map(|path| read(&File::open(path).unwrap(), BIG).0);
-        (written, result, bytes == pattern(BIG), read(&file, 1), devices, code(std::fs::read("/proc/version")))
+        (written, result, bytes == big(), read(&file, 1), devices, code(std::fs::read("/proc/version")))
     }
 
     parks fn sendfile_sends_the_whole_file_to_a_slow_reader() {
-        let file = file_of(&pattern(BIG));
+        static FILE: LazyLock<File> = LazyLock::new(|| file_of(big()));
         let (near, far) = narrow_tcp_pair();
         let mut offset = 5;
-        let reader = later(|| drain(far) == pattern(BIG)[5..]);
-        let sent = outcome(|| unsafe { libc::sendfile(near.as_raw_fd(), file.as_raw_fd(), &mut offset, 2 * BIG) });
+        let reader = later(|| yields(far, &big()[5..]));
+        let sent = outcome(|| unsafe { libc::sendfile(near.as_raw_fd(), FILE.as_raw_fd(), &mut offset, 2 * BIG) });
         (sent, offset, flags(&near), drop(near), reader())
     }
 
@@ -205,12 +204,12 @@ scenarios! {
         let (mut near, mut far) = narrow_tcp_pair();
         let (mut third_out, mut third_in) = pipe().unwrap();
         let stages = [
-            beside(move || code(io::copy(&mut file_of(&pattern(BIG)), &mut first_in))),
+            beside(move || code(io::copy(&mut file_of(big()), &mut first_in))),
             beside(move || code(io::copy(&mut first_out, &mut second_in))),
             beside(move || code(io::copy(&mut second_out, &mut near))),
             beside(move || code(io::copy(&mut far, &mut third_in))),
         ];
-        (later(move || drain(&mut third_out) == pattern(BIG))(), stages.map(|stage| stage()))
+        (later(move || yields(&mut third_out, big()))(), stages.map(|stage| stage()))
     }
 
     parks fn the_fortified_forms_wait_too() {

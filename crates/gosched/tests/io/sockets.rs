@@ -14,8 +14,6 @@ use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 use crate::oracle::*;
 use crate::support::ms;
 
-const BIG: usize = 1 << 20;
-
 pub fn recv(socket: &impl AsRawFd, len: usize, flags: i32) -> ((i64, i32), Vec<u8>) {
     receiving(len, |to| unsafe { libc::recv(socket.as_raw_fd(), to, len, flags) })
 }
@@ -89,14 +87,14 @@ scenarios! {
 
     parks fn a_large_write_goes_out_whole() {
         let (mut near, far) = narrow_tcp_pair();
-        let reader = later(|| drain(far) == pattern(BIG));
-        (code(near.write(&pattern(BIG))), drop(near), reader())
+        let reader = later(|| yields(far, big()));
+        (code(near.write(big())), drop(near), reader())
     }
 
     parks fn a_large_vectored_write_goes_out_whole() {
         let (mut near, far) = UnixStream::pair().unwrap();
-        let reader = later(|| drain(far) == pattern(BIG));
-        let bytes = pattern(BIG);
+        let reader = later(|| yields(far, big()));
+        let bytes = big();
         let parts = [&bytes[..7], &[], &bytes[7..300_001], &bytes[300_001..]].map(IoSlice::new);
         (code(near.write_vectored(&parts)), drop(near), reader())
     }
@@ -141,7 +139,7 @@ scenarios! {
             let _ = far.peek(&mut [0]);
             reset(far);
         });
-        (code(near.write(&pattern(BIG))).map(|sent| sent < BIG), code(near.write(b"x")), code(near.write(b"x")))
+        (code(near.write(big())).map(|sent| sent < BIG), code(near.write(b"x")), code(near.write(b"x")))
     }
 
     parks fn datagrams_keep_their_edges() {
@@ -180,7 +178,7 @@ scenarios! {
 
     parks fn sendmmsg_sends_every_message_whole() {
         let (near, far) = UnixStream::pair().unwrap();
-        let reader = later(|| drain(far) == pattern(BIG));
+        let reader = later(|| yields(far, big()));
         let mut bytes = pattern(BIG);
         let mut buffers = pieces(&mut bytes, 300_000);
         let mut messages = headers(&mut buffers);
@@ -216,7 +214,7 @@ scenarios! {
                 descriptors += 1;
             }
         }
-        (sender(), descriptors, bytes == pattern(BIG))
+        (sender(), descriptors, bytes == big())
     }
 
     parks fn shutdown_ends_a_read_and_an_accept() {
@@ -241,7 +239,7 @@ scenarios! {
         set_option(&near, libc::SO_SNDTIMEO, timeout);
         let started = Instant::now();
         let results = (recv(&far, 1, 0), recv(&far, 1, 0), code(listener.accept()).err(), code(datagrams.recv_from(&mut [0])));
-        let written = code(near.write_all(&pattern(BIG)));
+        let written = code(near.write_all(big()));
         // The kernel counts in ticks, and may be one short.
         (results, written, started.elapsed() >= if gosched::id().is_some() { ms(100) } else { ms(50) })
     }
