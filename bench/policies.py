@@ -30,7 +30,7 @@ WORKLOADS = {
     "monitor_pace": "blocking_inline@1 tickers_10@1 parallel_8@1 pingpong@1",
     "mutex_spin": "sync_mutex_4@2 sync_mutex_1k@2 mutex@2",
     "mutex_yield": "std_mutex_1k@1 std_philosophers_1k@1 std_cache_1k@1 std_held_100@1",
-    "proc_limit": "mpmc@2 select@2 fan_8@2",
+    "proc_limit": "mpmc@2 select@2",
     "read_bias": "sync_rwlock_read_4@1 sync_rwlock_read_4@2",
     "search_nap": "requests_1@2 bursts_4@2 pingpong@2 spawn@2",
     "search_spin": "fan_2us_8@2 pipeline_1us@2 stencil_8@2 thread_pingpong@2",

@@ -10,6 +10,7 @@ use super::observe::gauges::PState;
 use super::observe::latency::Sampler;
 use super::policy::busy_poll::BusyPoll;
 use super::policy::lazy_wake::EagerWakes;
+use super::policy::proc_limit::LostTime;
 use super::policy::yield_cpu::YieldBudget;
 use super::preempt::retake::Stall;
 use super::priority::PerPriority;
@@ -46,8 +47,8 @@ pub(crate) struct P {
     pub(super) now: AtomicTime,
     /// The monitor's notes on a goroutine that keeps the P.
     pub(super) stall: Stall,
-    /// How often the owner has met another P: at a lock, or by taking over a goroutine that last ran there.
-    pub(super) contention: Counter,
+    /// How long the owner has waited for locks that other Ps held.
+    pub(super) lost_at_locks: LostTime,
     /// These two have locks, since the monitor tends them when the owner cannot.
     pub(super) timers: Timers,
     pub(super) batch: Batch,
@@ -130,7 +131,7 @@ impl P {
             m: AtomicStable::none(),
             now: AtomicTime::default(),
             stall: Stall::new(),
-            contention: Counter::default(),
+            lost_at_locks: LostTime::default(),
             timers: Timers::new(),
             batch: Batch::new(),
             drops_begun: Counter::default(),

@@ -7,6 +7,7 @@ use super::p::OwnerOnly;
 use super::protocol::ring::Producer;
 use super::queue::{RING_CELLS, RING_SIZES};
 use super::{G, M, P, Priority, Scheduler, Section};
+use crate::sys::clock::Time;
 use crate::sys::pointer::Stable;
 
 /// Proof that the caller's M owns this P. It borrows the [`Section`] in which that holds, and every function that may
@@ -72,12 +73,11 @@ pub(crate) fn own_proc_load(section: &Section) -> Option<ProcLoad> {
     Some(ProcLoad { procs: worker.scheduler().procs.count(), queued: worker.p.queued() })
 }
 
-/// Notes that the caller had to wait for a lock that another P held.
-pub(super) fn note_contention() {
-    // The P may have been taken from a caller that acts as a plain thread. Then a count may be lost, and no more.
-    if let Some(m) = G::current().m.get()
-        && let Some(p) = m.p.get()
-    {
-        p.contention.add(1);
-    }
+/// Runs `wait`, which waits for a lock that another thread holds, and charges the time to the caller's P.
+pub(super) fn note_contention<R>(section: &Section, wait: impl FnOnce() -> R) -> R {
+    let Some(worker) = section.worker() else { return wait() };
+    worker.p.lost_at_locks.begin_wait(Time::real());
+    let result = wait();
+    worker.p.lost_at_locks.end_wait(Time::real());
+    result
 }

@@ -76,7 +76,9 @@ pub(crate) fn yield_now(_: &Section) -> bool {
 
 pub(super) fn note_thread_woken(_: &Section) {}
 
-pub(super) fn note_contention() {}
+pub(super) fn note_contention<R>(_: &Section, wait: impl FnOnce() -> R) -> R {
+    wait()
+}
 
 pub(super) fn run_at(_: &Section, _: Priority) {}
 

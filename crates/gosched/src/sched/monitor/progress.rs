@@ -5,21 +5,15 @@
 use super::Round;
 use crate::sched::observe::gauges::MState;
 use crate::sched::policy::Policy;
-use crate::sched::policy::proc_limit::{Change, Sample, Tuner};
-use crate::sched::{Scheduler, idle};
+use crate::sched::policy::proc_limit::{Activity, Change, Sample, Tuner};
+use crate::sched::{Priority, Scheduler, idle};
 use crate::sys::clock::Time;
 use crate::sys::heap;
-
-#[derive(Clone, Copy, Default)]
-struct Reading {
-    operations: u64,
-    contention: u64,
-}
 
 pub(super) struct ProgressMeter {
     tuner: Tuner,
     /// Each P's counts, and when they were read.
-    readings: heap::Vec<Reading>,
+    readings: heap::Vec<Activity>,
     read_at: Time,
 }
 
@@ -45,23 +39,30 @@ impl ProgressMeter {
 
     /// What the Ps have done since the last call.
     fn sample(&mut self, scheduler: &Scheduler, now: Time) -> Sample {
-        let mut sample = Sample { elapsed: now - self.read_at, ..Sample::default() };
+        let mut sample = Sample::over(now - self.read_at);
         self.read_at = now;
-        self.readings.resize(scheduler.procs.all().count(), Reading::default());
+        self.readings.resize(scheduler.procs.all().count(), Activity::default());
         for (p, last) in scheduler.procs.all().zip(&mut self.readings) {
-            let reading = Reading { operations: p.progress.operations.get(), contention: p.contention.get() };
-            sample.operations += reading.operations - last.operations;
-            // A thread that has just lost the P can set this count back.
-            sample.contention += reading.contention.saturating_sub(last.contention);
-            if reading.operations != last.operations {
-                sample.procs += 1;
-            } else if p.m.get().is_some_and(|m| m.state() == MState::Running) {
-                sample.has_straggler = true;
-            }
+            let reading = Activity {
+                operations: p.progress.operations.get(),
+                switches: p.switches(),
+                // A wait that began after `now` reads as a little less than nothing.
+                lost: p.lost_at_locks.total(now).max(last.lost),
+            };
+            let activity = Activity {
+                operations: reading.operations - last.operations,
+                switches: reading.switches.saturating_sub(last.switches),
+                lost: reading.lost - last.lost,
+            };
             *last = reading;
+            let is_running = p.m.get().is_some_and(|m| m.state() == MState::Running);
+            sample.add(activity, is_running);
+            if is_running {
+                sample.queued += p.queued();
+            }
         }
-        // A few threads can pass through many Ps in a round.
-        sample.procs = sample.procs.min(scheduler.procs.count().saturating_sub(scheduler.idle.counts().idle()));
+        sample.queued += scheduler.global[Priority::Normal].len();
+        sample.has_events = scheduler.poller.take_news_of_events();
         sample
     }
 }

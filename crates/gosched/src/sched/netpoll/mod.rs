@@ -45,6 +45,8 @@ pub(crate) struct Poller {
     armed_for: AtomicTime,
     /// Whoever polls writes it.
     last_poll: AtomicTime,
+    /// Whoever gets an event sets it, and the monitor clears it.
+    has_had_events: AtomicBool,
 }
 
 pub(super) struct Events {
@@ -74,11 +76,17 @@ impl Poller {
             is_attended: AtomicBool::new(false),
             armed_for: AtomicTime::new(Time::NEVER),
             last_poll: AtomicTime::default(),
+            has_had_events: AtomicBool::new(false),
         }
     }
 
     pub(super) fn last_poll(&self) -> Time {
         self.last_poll.get()
+    }
+
+    /// Whether there has been an event since the last call.
+    pub(super) fn take_news_of_events(&self) -> bool {
+        self.has_had_events.load(Relaxed) && self.has_had_events.swap(false, Relaxed)
     }
 
     /// The epoll set, in which to register descriptors whose events are to go to `handler`.
@@ -157,6 +165,9 @@ impl Poller {
     pub(super) fn dispatch(&self, events: &mut Events, section: &Section) -> usize {
         let Some(open) = self.epoll.get() else { return 0 };
         let count = events.iter().count();
+        if count > 0 && !self.has_had_events.load(Relaxed) {
+            self.has_had_events.store(true, Relaxed);
+        }
         let readers = events.iter().filter_map(|event| (open.handler)(section, { event.data }.u64(), event.flags));
         batch::serve(section, readers);
         events.len = 0;

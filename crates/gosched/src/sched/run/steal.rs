@@ -63,14 +63,12 @@ fn steal_from(worker: &Worker, victim: &P, priority: Priority, delay: Duration) 
     if theirs.ring.still_holds(newest) {
         let stolen = worker.producer(priority).steal(&theirs.ring, theirs.ring.backlog().div_ceil(2));
         if stolen > 0 {
-            worker.p().contention.add(stolen as u64);
             return ours.pop().map(Runnable::Resume);
         }
     }
     let spawns_have_waited = spawns > 0 && theirs.spawns.times_emptied() == times_emptied;
     let stolen = if spawns_have_waited && worker.may_start() { ours.spawns.steal_half(&theirs.spawns) } else { 0 };
     let runnable = if stolen > 0 {
-        worker.p().contention.add(stolen as u64);
         spawns::take_own(worker, priority)?
     } else if victim.switches() == switches {
         Runnable::Resume(theirs.take_next()?)

@@ -58,11 +58,7 @@ fn is_all_normal(worker: &Worker, runnable: Runnable) -> bool {
 #[inline(always)]
 fn belongs_here(worker: &Worker, g: Stable<G>) -> bool {
     // Having last run on our M shows it without a look at the G's second cache line.
-    if g.m.get() == Some(worker.m()) {
-        return true;
-    }
-    worker.p().contention.add(1);
-    g.scheduler() == Some(worker.p().scheduler)
+    g.m.get() == Some(worker.m()) || g.scheduler() == Some(worker.p().scheduler)
 }
 
 #[inline(never)]

@@ -18,8 +18,8 @@ impl<T> Lock<T> {
 
     /// Drop the guard before parking or waking anyone.
     #[inline]
-    pub(crate) fn lock<'a>(&'a self, _: &'a Section) -> Guard<'a, T> {
-        self.0.try_lock().unwrap_or_else(|| self.lock_contended())
+    pub(crate) fn lock<'a>(&'a self, section: &'a Section) -> Guard<'a, T> {
+        self.0.try_lock().unwrap_or_else(|| self.lock_contended(section))
     }
 
     pub(crate) fn try_lock<'a>(&'a self, _: &'a Section) -> Option<Guard<'a, T>> {
@@ -28,8 +28,7 @@ impl<T> Lock<T> {
 
     #[cold]
     #[inline(never)]
-    fn lock_contended(&self) -> Guard<'_, T> {
-        note_contention();
-        self.0.lock_after_waiting()
+    fn lock_contended(&self, section: &Section) -> Guard<'_, T> {
+        note_contention(section, || self.0.lock_after_waiting())
     }
 }
