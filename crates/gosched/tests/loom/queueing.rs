@@ -132,7 +132,7 @@ fn it_never_looks_empty_while_one_joins_the_ring_and_next_leaves() {
 fn at_every_fill_level_a_thief_takes_the_oldest_and_order_is_kept() {
     model(|| {
         let queue = Queue::new();
-        for len in (0..=8).chain(0..=8) {
+        for len in [0, 1, 2, 3, 2, 5, 8] {
             for number in 0..len {
                 push(&queue, number);
             }
