@@ -12,7 +12,8 @@ use crate::sched::{WaitReason, registry};
 /// How often a test is looked at, to see whether it is stuck.
 const CHECK_INTERVAL: Duration = Duration::from_millis(500);
 
-/// How long a test's end waits for a goroutine that is running, which may be one that never stops.
+/// How long a test's end waits for a goroutine that is running or in the kernel, which may be one that never stops.
+/// Any goroutine can be asleep in the kernel for a moment, as in a page fault.
 const RUNNING_TIMEOUT: Duration = Duration::from_millis(500);
 
 /// How long a test's end waits for a goroutine that has begun to panic.
@@ -57,7 +58,9 @@ fn timeout_for(test: &RunningTest, goroutine: &Goroutine) -> Duration {
         .is_some_and(|(wait, _)| wait.reason != WaitReason::Futex && super::deadlock::needs_a_waker(&wait));
     if !is_idle && test.may_be_unwinding(goroutine.id().as_u64()) {
         UNWINDING_TIMEOUT
-    } else if matches!(goroutine.state(), State::Running | State::Runnable) || is_just_woken(goroutine) {
+    } else if matches!(goroutine.state(), State::Running | State::Runnable | State::Blocking)
+        || is_just_woken(goroutine)
+    {
         RUNNING_TIMEOUT
     } else {
         Duration::ZERO

@@ -94,7 +94,12 @@ fn a_set_user_id_program_ignores_the_variables() {
 
 #[inline(never)]
 fn sleep_without_parking() {
-    let result = rustix::thread::nanosleep(&ms(1_000_000).try_into().unwrap());
+    // A function that is called through a pointer, and calls nothing itself, leaves no trace on the stack.
+    #[inline(never)]
+    fn sleep() -> rustix::thread::NanosleepRelativeResult {
+        rustix::thread::nanosleep(&ms(1_000_000).try_into().unwrap())
+    }
+    let result = sleep();
     eprintln!("the sleep was disturbed: {result:?}");
 }
 
