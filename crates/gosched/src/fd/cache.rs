@@ -12,7 +12,7 @@ use std::ffi::c_int;
 use std::ops::BitOr;
 use std::ptr::null_mut;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicU8, AtomicU16, AtomicU64};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU16, AtomicU64};
 use std::time::Duration;
 
 use super::class::Class;
@@ -104,7 +104,7 @@ impl Kind {
 /// What is remembered about one number. All zeros is one about which nothing is known.
 ///
 /// Any caller that uses, changes or closes the descriptor may write any of its atomics.
-#[repr(align(128))]
+#[repr(align(64))]
 pub(super) struct Descriptor {
     pub(super) waiters: Waiters,
     pub(super) history: History,
@@ -120,10 +120,12 @@ pub(super) struct Descriptor {
     timeouts: [AtomicU64; 2],
     /// For each direction, a lock that is held between polling the descriptor and using it: see `Call::polled`.
     pub(super) poll_locks: [AtomicU8; 2],
+    /// Whether one of its writers is looking out for an ending that sends no event: see `Call::become_lookout`.
+    pub(super) has_lookout: AtomicBool,
     pub(super) emptied_at: EmptiedAt,
 }
 
-const _: () = assert!(size_of::<Descriptor>() == 128);
+const _: () = assert!(size_of::<Descriptor>() == 192);
 
 impl Descriptor {
     /// Every number about which something may have been recorded.

@@ -62,6 +62,10 @@ impl Class {
         }
     }
 
+    pub(super) fn is_socket(self) -> bool {
+        matches!(self, Class::Tcp | Class::Udp | Class::Unix | Class::Netlink)
+    }
+
     fn at_depth(fd: c_int, depth: u32) -> Class {
         if let Some(domain) = query::number(fd, libc::SO_DOMAIN) {
             return Class::of_socket(fd, domain);

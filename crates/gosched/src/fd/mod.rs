@@ -34,6 +34,7 @@
 //! | [`partial`] | Finishing a transfer that a try has left half done |
 //! | [`wait`] | One wait, by a goroutine or a plain thread, with or without a context |
 //! | [`waiters`] | Registering with the poller, parking, and waking |
+//! | [`line`](mod@line) | Whom an event wakes, and how the turn passes from one waiter to the next |
 //! | [`cache`], [`changes`] | What is remembered about each descriptor number, and keeping that up to date |
 //! | [`class`], [`sets`] | The kinds of descriptor on which a call may park, and the program's own epoll sets |
 //! | [`query`] | Questions for the kernel |
@@ -56,6 +57,7 @@ pub(crate) mod calls;
 pub(crate) mod changes;
 mod class;
 pub(crate) mod interrupt;
+mod line;
 mod partial;
 mod policy;
 pub(crate) mod query;

@@ -125,6 +125,11 @@ pub(super) fn identity(fd: c_int) -> Option<(libc::dev_t, libc::ino_t)> {
     status(fd).map(|status| (status.st_dev, status.st_ino))
 }
 
+/// None for what is no socket. The kernel numbers sockets from a counter of 32 bits.
+pub(super) fn socket_inode(fd: c_int) -> Option<u32> {
+    status(fd).filter(|status| status.st_mode & libc::S_IFMT == libc::S_IFSOCK).map(|status| status.st_ino as u32)
+}
+
 /// Whether it is a Unix socket with no name at either end, as `socketpair` makes.
 pub(super) fn is_unnamed_pair(fd: c_int) -> bool {
     [libc::SYS_getsockname, libc::SYS_getpeername].into_iter().all(|call| {

@@ -7,9 +7,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::batched::Batchable;
 use super::cache::{Descriptor, Facts, Kind};
 use super::class::Class;
+use super::line::Line;
 use super::policy::{fd_cache, short_read};
 use super::wait::{Interruptible, Intervals, wait_for_event, wait_in_kernel};
-use super::waiters::{Interest, WaitEnd, Wake};
+use super::waiters::{Interest, WaitEnd};
 use super::{Direction, WOULD_BLOCK, failure, interrupt, query};
 use crate::context::Interrupt;
 use crate::sched::policy::Policy;
@@ -64,6 +65,8 @@ pub(super) struct Call {
     cache_has_expired: bool,
     /// Whether it waits in the kernel's `poll`, since the poller cannot take the socket.
     holds_thread: bool,
+    /// Whether it was its line's lookout in its last wait.
+    was_lookout: bool,
     /// The descriptor's generation when this call registered it.
     generation: u32,
     /// When it first had to wait.
@@ -76,14 +79,14 @@ impl Call {
     /// None for a number that is out of range.
     #[inline]
     pub(super) fn new(fd: c_int, direction: Direction) -> Option<Call> {
-        let wake = if direction == Direction::Read { Wake::OneAtATime } else { Wake::Together };
         Some(Call {
-            interest: Interest::new(fd, direction.event(), wake)?,
+            interest: Interest::new(fd, direction.event(), Line::of_call(direction))?,
             direction,
             may_lack_event: false,
             checked: Facts::NONE,
             cache_has_expired: false,
             holds_thread: false,
+            was_lookout: false,
             generation: 0,
             started: Time::NEVER,
             expires: Time::NEVER,
@@ -176,7 +179,7 @@ impl Call {
                 (result, is_wanted)
             });
             if is_wanted {
-                descriptor.waiters.wake_next(direction);
+                descriptor.waiters.wake_next(direction.event(), Line::of_call(direction).bit() | Line::Others.bit());
             }
             result
         })
@@ -191,8 +194,7 @@ impl Call {
         if_non_blocking: Stop,
         mut system_call: impl FnMut(Mode) -> isize,
     ) -> isize {
-        let mut was_woken = false;
-        loop {
+        let stop = loop {
             if step == Step::Try {
                 let result = if let Some(result) = batchable.and_then(Batchable::take_pollers_result) {
                     // The poller read after the event that woke us, so at least one more event had been counted.
@@ -203,37 +205,66 @@ impl Call {
                     system_call(Mode::Try)
                 };
                 if result != WOULD_BLOCK {
-                    if was_woken {
-                        self.wake_next_reader();
-                    }
+                    self.pass_turn();
                     return result;
                 }
             }
-            match self
-                .wait(step, batchable)
-                .map_err(|stop| if stop == Stop::NonBlocking { if_non_blocking } else { stop })
-            {
-                Ok(()) => was_woken = true,
-                Err(Stop::Failed(libc::EBADF)) => return failure(libc::EBADF),
+            match self.wait(step, batchable) {
+                Ok(()) => {}
                 // A call does not give up before it has tried.
-                Err(_) if step == Step::Wait => {}
-                Err(Stop::NonBlocking) => return WOULD_BLOCK,
-                Err(Stop::Failed(error)) => return failure(error),
-                Err(Stop::NeverWaits) => {
-                    self.wake_next_reader();
-                    return system_call(Mode::AsWritten);
-                }
-                Err(Stop::CannotPark) => return block_in_kernel(system_call),
+                Err(stop) if step == Step::Wait && stop != Stop::Failed(libc::EBADF) => {}
+                Err(Stop::NonBlocking) => break if_non_blocking,
+                Err(stop) => break stop,
             }
             step = Step::Try;
+        };
+        self.pass_turn();
+        match stop {
+            Stop::NonBlocking => WOULD_BLOCK,
+            Stop::Failed(error) => failure(error),
+            Stop::NeverWaits => system_call(Mode::AsWritten),
+            Stop::CannotPark => block_in_kernel(system_call),
         }
     }
 
+    /// Follows every way out of the line.
     #[inline]
-    fn wake_next_reader(&self) {
-        if self.interest.is_exclusive() && self.descriptor().waiters.any() {
-            self.descriptor().waiters.wake_next(self.direction);
+    fn pass_turn(&mut self) {
+        if std::mem::take(&mut self.was_lookout) {
+            self.interest.wake_next_in_line();
+        } else {
+            self.interest.pass_turn();
         }
+    }
+
+    /// Where the call is to wait, now that the descriptor's class is known.
+    #[inline]
+    fn line(&self) -> Line {
+        match (self.direction, self.descriptor().known_class()) {
+            // Whether a write to an eventfd fits depends on its value, and an addressed one on where it goes.
+            (Direction::Write, Some(Class::Notifier)) => Line::Others,
+            (Direction::Write, Some(Class::Unix)) if self.may_lack_event => Line::Others,
+            _ => Line::of_call(self.direction),
+        }
+    }
+
+    /// No event says that a full Unix socket has been shut down for sending, so one parked writer tries at intervals on
+    /// behalf of all. Returns whether the caller is that one. When it leaves it wakes the next, which takes its place.
+    #[inline]
+    fn become_lookout(&self) -> bool {
+        // The flag guards no memory. A writer that finds it set is woken through the waiters' lock.
+        self.writes_to_unix_socket() && self.stands_in_line() && !self.descriptor().has_lookout.swap(true, Relaxed)
+    }
+
+    #[inline]
+    fn writes_to_unix_socket(&self) -> bool {
+        self.interest.line == Line::Writers && self.descriptor().known_class() == Some(Class::Unix)
+    }
+
+    /// False if it waits in the kernel.
+    #[inline]
+    fn stands_in_line(&self) -> bool {
+        G::current().can_park() && !self.holds_thread
     }
 
     /// Whether it reads a socket that has been shut down. A try at a datagram socket does not report that.
@@ -263,6 +294,8 @@ impl Call {
             return Err(Stop::Failed(libc::EAGAIN));
         }
 
+        self.interest.line = self.line();
+        self.was_lookout = self.become_lookout();
         let trusts_cache = !self.checked.contains(needed);
         let deadline = self.next_deadline(now, trusts_cache);
         let reason = if self.direction == Direction::Read { WaitReason::IoRead } else { WaitReason::IoWrite };
@@ -283,6 +316,9 @@ impl Call {
             wait_for_event(interests, reason, deadline, interruptible)
         };
         self.interest.withdraw_read();
+        if self.was_lookout {
+            self.descriptor().has_lookout.store(false, Relaxed);
+        }
 
         match end.map_err(Stop::Failed)? {
             // Data that the poller has taken must reach the caller, whatever has happened since.
@@ -307,8 +343,7 @@ impl Call {
         }
         if self.may_lack_event {
             deadline = deadline.min(Intervals::NO_EVENT.next_check(self.started, now));
-        } else if self.direction == Direction::Write && descriptor.known_class() == Some(Class::Unix) {
-            // No event says that a full Unix socket has been shut down for sending.
+        } else if self.was_lookout || self.writes_to_unix_socket() && !self.stands_in_line() {
             deadline = deadline.min(Intervals::RARE_ENDING.next_check(self.started, now));
         }
         deadline

@@ -4,21 +4,22 @@
 //! caller reads the count, tries its system call, and parks only if the count, read again under the lock, has not
 //! moved: so no event falls between the try and the wait.
 //!
-//! An event wakes only one of the goroutines that want to take data or a connection. If that one gets some, it wakes
-//! the next. All other waiters are woken together.
+//! An event wakes only the first waiter in each [`Line`] that it concerns.
 
+use std::cell::Cell;
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 
-use super::Direction;
 use super::cache::{Descriptor, Facts};
 use super::class::Class;
+use super::line::{Line, MORE_THAN_DATA, TROUBLE, Wakes};
 use super::policy::Used;
+use super::query;
 use crate::context::CancelFlag;
 use crate::sched::keeping_errno;
 use crate::sched::netpoll::batch::Reader;
@@ -28,11 +29,8 @@ use crate::sys::heap;
 use crate::sys::pointer::Ref;
 use crate::sys::uring::Transfer;
 
-/// The events that concern every waiter.
-const TROUBLE: EventFlags = EventFlags::ERR.union(EventFlags::HUP);
-
-/// The events at which a read can stop short.
-const MORE_THAN_DATA: EventFlags = TROUBLE.union(EventFlags::RDHUP).union(EventFlags::PRI);
+/// A set that has every [`Line`].
+const ALL_LINES: u8 = u8::MAX;
 
 /// A receive that the poller may make for a reader, as long as the number names the same file.
 #[derive(Clone, Copy)]
@@ -50,10 +48,7 @@ struct WaitData {
 }
 
 struct State {
-    /// Those that are woken [one at a time](Wake::OneAtATime).
-    exclusive: WaitList<WaitData>,
-    /// Those that are woken [together](Wake::Together).
-    shared: WaitList<WaitData>,
+    lines: [WaitList<WaitData>; Line::ALL.len()],
 }
 
 /// Who waits for one descriptor. All zeros is nobody.
@@ -71,8 +66,10 @@ pub(super) struct Waiters {
     generation: AtomicU32,
     /// Counts the times that a hook saw it closed, for those who were waiting or had been woken and had yet to run.
     closings: AtomicU32,
-    /// Whether either list has a waiter.
-    any: AtomicBool,
+    /// The inode of the socket that was last registered, or zero if that was no socket.
+    inode: AtomicU32,
+    /// The set of lines that have a waiter.
+    occupied: AtomicU8,
     /// Whether there has been an event of [`MORE_THAN_DATA`].
     more_than_data: AtomicBool,
 }
@@ -92,18 +89,19 @@ impl Waiters {
 
     #[inline]
     pub(super) fn any(&self) -> bool {
-        self.any.load(Relaxed)
+        self.occupied.load(Relaxed) != 0
     }
 
     #[inline]
     fn note_who_waits(&self, state: &State) {
-        self.any.store(!state.exclusive.is_empty() || !state.shared.is_empty(), Relaxed);
+        let occupied = Line::ALL.into_iter().filter(|&line| !state.lines[line as usize].is_empty());
+        self.occupied.store(occupied.map(Line::bit).sum(), Relaxed);
     }
 
-    /// Counts an event and wakes those that it concerns, unless it is for a generation that has gone. A reader that has
-    /// offered its read for that generation is not woken but returned, for the poller to read for and wake.
+    /// Counts an event and wakes those in the set of `lines` that it concerns, unless it is for a generation that has
+    /// gone. A reader that has offered its read for that generation is returned, for the poller to read for and wake.
     #[inline]
-    fn record_event(&self, section: &Section, generation: Option<u32>, flags: EventFlags) -> Option<Reader> {
+    fn record_event(&self, section: &Section, generation: Option<u32>, flags: EventFlags, lines: u8) -> Option<Reader> {
         let mut state = self.state.lock(section);
         let mut wakeups = Wakeups::new();
         if generation.is_some_and(|generation| generation != self.generation.load(Relaxed)) {
@@ -115,28 +113,36 @@ impl Waiters {
         // Pairs with the acquire in `events`.
         self.events.store(self.events.load(Relaxed).wrapping_add(1), Release);
         let mut reader = None;
-        if flags.intersects(EventFlags::IN | MORE_THAN_DATA)
-            && let Some((wakeup, data)) = state.exclusive.claim_first()
-        {
-            // SAFETY: a claimed waiter's data stays put until it is woken.
-            match unsafe { data.as_ref() }.poller_read.filter(|read| Some(read.generation) == generation) {
-                // SAFETY: as promised to `Interest::offer_read`.
-                Some(read) => reader = Some(unsafe { Reader::new(wakeup, read.transfer) }),
-                None => wakeups.push(wakeup),
+        let lines = lines & self.occupied.load(Relaxed);
+        for line in Line::ALL.into_iter().filter(|line| lines & line.bit() != 0) {
+            let list = &mut state.lines[line as usize];
+            match line.wakes(flags) {
+                Wakes::Nobody => {}
+                Wakes::AllConcerned => {
+                    list.claim_many(usize::MAX, &mut wakeups, |_, data| flags.intersects(data.wants | TROUBLE));
+                }
+                Wakes::First => {
+                    let Some((wakeup, data)) = list.claim_first() else { continue };
+                    // SAFETY: a claimed waiter's data stays put until it is woken.
+                    match unsafe { data.as_ref() }.poller_read.filter(|read| Some(read.generation) == generation) {
+                        // SAFETY: as promised to `Interest::offer_read`. Only those in one line offer reads.
+                        Some(read) => reader = Some(unsafe { Reader::new(wakeup, read.transfer) }),
+                        None => wakeups.push(wakeup),
+                    }
+                }
             }
         }
-        state.shared.claim_many(usize::MAX, &mut wakeups, |_, data| flags.intersects(data.wants | TROUBLE));
         self.note_who_waits(&state);
         drop(state);
         wakeups.wake(section);
         reader
     }
 
-    /// Wakes the next caller that waits in this direction, to try its call.
+    /// Acts as if `events`, which are poll(2)'s, had come for the set of `lines` alone.
     #[cold]
-    pub(super) fn wake_next(&self, direction: Direction) {
-        let flags = EventFlags::from_bits_retain(direction.event() as u32);
-        keeping_errno(|| self.record_event(&Section::enter(), None, flags));
+    pub(super) fn wake_next(&self, events: i16, lines: u8) {
+        let flags = EventFlags::from_bits_retain(events as u32);
+        keeping_errno(|| self.record_event(&Section::enter(), None, flags, lines));
     }
 
     /// Ends every wait, because the file is being closed. One at a time, so as not to allocate.
@@ -145,7 +151,7 @@ impl Waiters {
         self.closings.fetch_add(1, Relaxed);
         loop {
             let mut state = self.state.lock(section);
-            let Some((wakeup, _)) = state.exclusive.claim_first().or_else(|| state.shared.claim_first()) else {
+            let Some((wakeup, _)) = state.lines.iter_mut().find_map(WaitList::claim_first) else {
                 self.note_who_waits(&state);
                 return;
             };
@@ -157,7 +163,7 @@ impl Waiters {
 
 /// The poller calls this for each event. The token holds the generation above the number.
 fn on_event(section: &Section, token: u64, flags: EventFlags) -> Option<Reader> {
-    Descriptor::find(token as c_int)?.waiters.record_event(section, Some((token >> 32) as u32), flags)
+    Descriptor::find(token as c_int)?.waiters.record_event(section, Some((token >> 32) as u32), flags, ALL_LINES)
 }
 
 /// Takes a descriptor out of every poller, and has those that wait for it register it again.
@@ -183,14 +189,6 @@ pub(super) enum WaitEnd {
     Closed,
 }
 
-/// How an event wakes the callers that wait for it.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Wake {
-    /// For callers that take what they wait for. Each that gets something wakes the next.
-    OneAtATime,
-    Together,
-}
-
 /// What registering a descriptor found.
 #[derive(PartialEq, Eq)]
 enum Registered {
@@ -214,7 +212,9 @@ pub(super) struct Interest {
     wants: EventFlags,
     /// The count of events before the caller's last try.
     pub(super) seen: u32,
-    wake: Wake,
+    pub(super) line: Line,
+    /// Whether an event has woken the caller in place of the others in its line.
+    has_turn: Cell<bool>,
     pub(super) used: Used,
     poller_read: Option<PollerRead>,
 }
@@ -222,10 +222,19 @@ pub(super) struct Interest {
 impl Interest {
     /// `events` are poll(2)'s. None for a number that is out of range.
     #[inline]
-    pub(super) fn new(fd: c_int, events: i16, wake: Wake) -> Option<Interest> {
+    pub(super) fn new(fd: c_int, events: i16, line: Line) -> Option<Interest> {
         let wants = EventFlags::from_bits_retain(events as u16 as u32);
         let descriptor = Descriptor::get(fd)?;
-        Some(Interest { descriptor, fd, wants, seen: 0, wake, used: Used::default(), poller_read: None })
+        Some(Interest {
+            descriptor,
+            fd,
+            wants,
+            seen: 0,
+            line,
+            has_turn: Cell::new(false),
+            used: Used::default(),
+            poller_read: None,
+        })
     }
 
     #[inline]
@@ -238,9 +247,19 @@ impl Interest {
         self.descriptor
     }
 
+    /// Wakes the next in line, if the caller has the turn. The caller must not stop waiting without this.
     #[inline]
-    pub(super) fn is_exclusive(&self) -> bool {
-        self.wake == Wake::OneAtATime
+    pub(super) fn pass_turn(&self) {
+        if self.has_turn.take() && self.descriptor.waiters.occupied.load(Relaxed) & self.line.bit() != 0 {
+            self.wake_next_in_line();
+        }
+    }
+
+    /// It also reaches one that is between its try and joining the line.
+    #[inline]
+    pub(super) fn wake_next_in_line(&self) {
+        self.has_turn.set(false);
+        self.descriptor.waiters.wake_next(self.events(), self.line.bit());
     }
 
     /// Lets the poller make this receive when it wakes the caller.
@@ -278,7 +297,7 @@ impl Interest {
             && self.wants.bits() & !waiters.registered_for.load(Relaxed) == 0
     }
 
-    /// Makes sure that the caller's runtime will hear of the events. If the descriptor is ready already, an event follows.
+    /// Makes sure that the caller's runtime will hear of the events, and of any since the caller's last try.
     #[inline(never)]
     pub(super) fn register(&self) -> Result<(), CannotPark> {
         if !self.parks() {
@@ -288,7 +307,14 @@ impl Interest {
             // A thread does its own polling.
             return Ok(());
         }
-        self.add_to_poller().map_err(|_| CannotPark)?;
+        // Every use of the epoll set takes a mutex that all Ps share. A socket's inode shows without that whether the
+        // number still names it. Other files share theirs, as a pipe's two ends do.
+        let is_socket = self.descriptor.known_class().is_some_and(Class::is_socket);
+        let inode = if is_socket { query::socket_inode(self.fd).unwrap_or(0) } else { 0 };
+        if inode != 0 && self.seems_registered() && inode == self.descriptor.waiters.inode.load(Relaxed) {
+            return Ok(());
+        }
+        self.add_to_poller(inode).map_err(|_| CannotPark)?;
         // The number may have turned out to name another file.
         if !self.parks() {
             keeping_errno(|| unregister(self.fd, self.descriptor));
@@ -306,7 +332,7 @@ impl Interest {
         class.parks(self.events())
     }
 
-    fn add_to_poller(&self) -> rustix::io::Result<()> {
+    fn add_to_poller(&self, inode: u32) -> rustix::io::Result<()> {
         keeping_errno(|| {
             let section = Section::enter();
             let waiters = &self.descriptor.waiters;
@@ -314,10 +340,11 @@ impl Interest {
             let poller = scheduler.poller.open(&section, on_event)?;
             let state = waiters.state.lock(&section);
             let registered = self.add_to_set(poller, &state, scheduler.number())?;
+            waiters.inode.store(inode, Relaxed);
             drop(state);
             if registered == Registered::OverOldWaiters {
                 // Those that are still here have yet to check what the cache told them, or wait for a file that has gone.
-                waiters.record_event(&section, None, EventFlags::all() - MORE_THAN_DATA);
+                waiters.record_event(&section, None, EventFlags::all() - MORE_THAN_DATA, ALL_LINES);
             }
             self.descriptor.learn(Facts::REGISTERED);
             Ok(())
@@ -380,7 +407,7 @@ impl Interest {
 
     #[inline]
     fn list<'a>(&self, state: &'a mut State) -> &'a mut WaitList<WaitData> {
-        if self.is_exclusive() { &mut state.exclusive } else { &mut state.shared }
+        &mut state.lines[self.line as usize]
     }
 
     /// Joins the waiters, unless there has been an event since the caller's last try.
@@ -396,7 +423,7 @@ impl Interest {
         }
         // SAFETY: as the caller promises.
         unsafe { self.list(&mut state).push_back(node) };
-        waiters.any.store(true, Relaxed);
+        waiters.occupied.store(waiters.occupied.load(Relaxed) | self.line.bit(), Relaxed);
         drop(state);
         self.used.count(section);
         Join::Joined
@@ -461,7 +488,9 @@ fn park_with(
         Some(waiter.park(section))
     };
     for (index, (interest, node)) in interests.iter().zip(nodes).enumerate() {
-        if outcome != Some(Outcome::Woken(index)) {
+        let has_woken_us = outcome == Some(Outcome::Woken(index));
+        interest.has_turn.set(has_woken_us && interest.line != Line::Others);
+        if !has_woken_us {
             // SAFETY: it is this interest's node.
             unsafe { interest.leave(section, node) };
         }

@@ -13,6 +13,7 @@ mod interrupt;
 mod boundaries;
 mod cache;
 mod classes;
+mod crowds;
 mod futex;
 mod hand_off;
 mod own_table;

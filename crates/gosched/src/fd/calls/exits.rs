@@ -9,8 +9,9 @@ use libc::{WNOHANG, id_t, idtype_t, pid_t, pthread_t, rusage, siginfo_t};
 
 use crate::context::InternalFd;
 use crate::fd::class::Class;
+use crate::fd::line::Line;
 use crate::fd::wait::Intervals;
-use crate::fd::waiters::{self, Interest, Wake};
+use crate::fd::waiters::{self, Interest};
 use crate::sched::handing_off;
 use crate::sched::{G, WaitReason};
 use crate::sys::clock::Time;
@@ -48,7 +49,7 @@ fn until_exit(
 
 /// None if the poller cannot take the pidfd.
 fn register(pidfd: &InternalFd) -> Option<Interest> {
-    let interest = Interest::new(pidfd.as_fd().as_raw_fd(), libc::POLLIN, Wake::Together)?;
+    let interest = Interest::new(pidfd.as_fd().as_raw_fd(), libc::POLLIN, Line::of_poll(libc::POLLIN))?;
     interest.descriptor().set_class(Class::Notifier);
     interest.register().ok()?;
     Some(interest)

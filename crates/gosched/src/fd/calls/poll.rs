@@ -7,9 +7,10 @@ use libc::{POLLIN, POLLOUT, POLLPRI, fd_set, nfds_t, pollfd, timespec, timeval};
 
 use crate::context::Interrupt;
 use crate::fd::class::Class;
+use crate::fd::line::Line;
 use crate::fd::policy::fd_cache;
 use crate::fd::wait::{Interruptible, Intervals, wait_for_event};
-use crate::fd::waiters::{CannotPark, Interest, WaitEnd, Wake};
+use crate::fd::waiters::{CannotPark, Interest, WaitEnd};
 use crate::fd::{failure, interrupt, query};
 use crate::sched::handing_off;
 use crate::sched::{G, WaitReason};
@@ -37,11 +38,15 @@ fn ask_until<I: Iterator<Item = (c_int, i16)>>(
     }
     let mut interests = heap::vec();
     for (fd, events) in wanted().filter(|&(fd, _)| fd >= 0) {
-        interests.push(Interest::new(fd, events, Wake::Together)?);
+        interests.push(Interest::new(fd, events, Line::of_poll(events))?);
     }
     let interruptible = if has_written { Interruptible::Yes } else { Interruptible::No };
     let mut waiting = Waiting { interests, reason, deadline, interruptible };
-    Some(waiting.park(&mut ask).unwrap_or_else(|CannotPark| waiting.block(&mut ask)))
+    let answer = waiting.park(&mut ask);
+    for interest in waiting.interests.iter() {
+        interest.pass_turn();
+    }
+    Some(answer.unwrap_or_else(|CannotPark| waiting.block(&mut ask)))
 }
 
 /// A call that has found nothing ready.

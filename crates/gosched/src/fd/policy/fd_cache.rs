@@ -1,6 +1,6 @@
 //! `fd_cache`: a call parks on what the cache says of its descriptor, and asks the kernel only if the wait lasts.
 //!
-//! Asking costs three system calls: for the mode, for the timeout, and to renew the registration. But a descriptor can
+//! Asking costs three system calls: for the mode, for the timeout, and for which file the number names. But a descriptor can
 //! change without a hook seeing it, so the cache is trusted only for a time, which is the most that such a change can
 //! delay a call. With the policy off, every call that must wait asks first.
 //!

@@ -1,0 +1,78 @@
+//! The lines in which a descriptor's waiters stand.
+//!
+//! Those in one line all wait for the same thing. So an event wakes only the first, which then has the *turn*. If its
+//! try finds nothing, neither would the others', and the turn is spent. If it leaves in any other way, it wakes the next.
+
+#![forbid(unsafe_code)]
+
+use rustix::event::epoll::EventFlags;
+
+use super::Direction;
+
+/// The events that concern every waiter.
+pub(super) const TROUBLE: EventFlags = EventFlags::ERR.union(EventFlags::HUP);
+
+/// The events at which a read can stop short.
+pub(super) const MORE_THAN_DATA: EventFlags = TROUBLE.union(EventFlags::RDHUP).union(EventFlags::PRI);
+
+/// Polls have lines of their own, because a call and a poll can disagree on whether a descriptor is ready.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Line {
+    Readers,
+    Writers,
+    /// In `poll`, `select` or `epoll_wait`, for `POLLIN` alone.
+    ReadPolls,
+    /// The same, for `POLLOUT` alone.
+    WritePolls,
+    /// Those for whom no other's try can speak. An event wakes all that it concerns.
+    Others,
+}
+
+impl Line {
+    pub(super) const ALL: [Line; 5] = [Line::Readers, Line::Writers, Line::ReadPolls, Line::WritePolls, Line::Others];
+
+    #[inline]
+    pub(super) fn of_call(direction: Direction) -> Line {
+        match direction {
+            Direction::Read => Line::Readers,
+            Direction::Write => Line::Writers,
+        }
+    }
+
+    /// `events` are poll(2)'s.
+    pub(super) fn of_poll(events: i16) -> Line {
+        match events {
+            libc::POLLIN => Line::ReadPolls,
+            libc::POLLOUT => Line::WritePolls,
+            _ => Line::Others,
+        }
+    }
+
+    /// Its place in a set of lines.
+    #[inline]
+    pub(super) fn bit(self) -> u8 {
+        1 << self as u8
+    }
+
+    /// Whom an event with these flags wakes in this line.
+    #[inline]
+    pub(super) fn wakes(self, flags: EventFlags) -> Wakes {
+        let first_if = |events| if flags.intersects(events) { Wakes::First } else { Wakes::Nobody };
+        match self {
+            Line::Readers => first_if(EventFlags::IN | MORE_THAN_DATA),
+            Line::Writers => first_if(EventFlags::OUT | TROUBLE),
+            // `poll` reports some trouble that `select` does not.
+            Line::ReadPolls | Line::WritePolls if flags.intersects(TROUBLE) => Wakes::AllConcerned,
+            Line::ReadPolls => first_if(EventFlags::IN),
+            Line::WritePolls => first_if(EventFlags::OUT),
+            Line::Others => Wakes::AllConcerned,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Wakes {
+    Nobody,
+    First,
+    AllConcerned,
+}

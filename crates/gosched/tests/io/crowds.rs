@@ -1,0 +1,147 @@
+//! Many waiters on one descriptor: an event wakes few of them, and none is left behind.
+
+use std::io::{Read, Write, pipe};
+use std::net::Shutdown;
+use std::os::fd::AsRawFd;
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::Ordering::Relaxed;
+
+use gosched::metrics::snapshot;
+use gosched::{scope, sleep};
+use rustix::event::{EventfdFlags, epoll, eventfd};
+
+use crate::oracle::*;
+use crate::readiness::poll;
+use crate::support::{eventually, isolated, ms, procs, run};
+
+const CROWD: usize = 300;
+
+/// Waits until the crowd is parked for good, which is once it has checked what the cache told it.
+fn settle() {
+    eventually(|| {
+        let before = snapshot().switches;
+        sleep(ms(150));
+        let after = snapshot();
+        after.goroutines.waiting >= CROWD && after.switches - before < 30
+    });
+}
+
+/// Has each of a crowd call `wait` once. Each `event` must let one of them return, and wake only a few.
+fn assert_no_herd(wait: impl Fn() + Sync, mut event: impl FnMut(), release_all: impl FnOnce()) {
+    const EVENTS: usize = 10;
+    let (done, finished) = gosched::chan::unbounded();
+    let switches = scope(|s| {
+        for _ in 0..CROWD {
+            s.go(|| (wait(), done.send(())));
+        }
+        settle();
+        let before = snapshot().switches;
+        for _ in 0..EVENTS {
+            event();
+            finished.recv().unwrap();
+        }
+        let switches = snapshot().switches - before;
+        release_all();
+        switches
+    });
+    assert!(switches < CROWD as u64, "{switches} switches for {EVENTS} events");
+}
+
+fn fill(mut to: impl Write + AsRawFd) {
+    let blocking = flags(&to);
+    unsafe { libc::fcntl(to.as_raw_fd(), libc::F_SETFL, blocking | libc::O_NONBLOCK) };
+    while to.write(&[0; 4096]).is_ok() {}
+    unsafe { libc::fcntl(to.as_raw_fd(), libc::F_SETFL, blocking) };
+}
+
+#[test]
+fn room_in_a_pipe_wakes_only_the_writers_that_fit() {
+    isolated(procs(1), || {
+        let (reader, writer) = pipe().unwrap();
+        let page = vec![7; unsafe { libc::sysconf(libc::_SC_PAGESIZE) } as usize];
+        fill(writer.try_clone().unwrap());
+        assert_no_herd(
+            || (&writer).write_all(&page).unwrap(),
+            || (&reader).read_exact(&mut page.clone()).unwrap(),
+            || {
+                let reader = reader.try_clone().unwrap();
+                gosched::go(|| drain(reader));
+            },
+        );
+    });
+}
+
+#[test]
+fn an_event_wakes_few_of_those_in_poll_or_epoll_wait() {
+    isolated(procs(1), || {
+        let counter = eventfd(0, EventfdFlags::NONBLOCK | EventfdFlags::SEMAPHORE).unwrap();
+        let set = epoll::create(epoll::CreateFlags::empty()).unwrap();
+        epoll::add(&set, &counter, epoll::EventData::new_u64(0), epoll::EventFlags::IN).unwrap();
+        let add = |count: usize| assert_eq!(rustix::io::write(&counter, &(count as u64).to_ne_bytes()), Ok(8));
+        let take = || rustix::io::read(&counter, &mut [0; 8]).is_ok();
+        let in_poll = || _ = poll([(counter.as_raw_fd(), libc::POLLIN)], -1);
+        let in_epoll = || _ = unsafe { libc::epoll_wait(set.as_raw_fd(), &mut std::mem::zeroed(), 1, -1) };
+        for wait in [&in_poll as &(dyn Fn() + Sync), &in_epoll] {
+            let take_one = || {
+                while !take() {
+                    wait();
+                }
+            };
+            assert_no_herd(take_one, || add(1), || add(CROWD));
+            while take() {}
+        }
+    });
+}
+
+#[test]
+fn one_event_reaches_every_poll_while_nobody_takes_the_data() {
+    run(procs(2), || {
+        let (reader, mut writer) = pipe().unwrap();
+        let (other, _silent) = pipe().unwrap();
+        let wanted = [(other.as_raw_fd(), libc::POLLIN), (reader.as_raw_fd(), libc::POLLIN)];
+        scope(|s| {
+            for index in 0..CROWD {
+                // Those with a timeout keep leaving the line, and may do so just as their turn comes.
+                s.go(move || while poll(wanted, if index % 2 == 0 { -1 } else { 1 }).0.0 == 0 {});
+            }
+            sleep(ms(20));
+            writer.write_all(b"x").unwrap();
+        });
+    });
+}
+
+#[test]
+fn the_writers_of_a_full_unix_socket_rest_and_all_learn_of_its_shutdown() {
+    isolated(procs(1), || {
+        let (near, _far) = UnixStream::pair().unwrap();
+        fill(near.try_clone().unwrap());
+        let failed = AtomicUsize::new(0);
+        scope(|s| {
+            for _ in 0..CROWD {
+                s.go(|| failed.fetch_add((&near).write(b"x").is_err().into(), Relaxed));
+            }
+            settle();
+            near.shutdown(Shutdown::Write).unwrap();
+        });
+        assert_eq!(failed.into_inner(), CROWD);
+    });
+}
+
+#[test]
+fn a_writer_that_times_out_leaves_another_to_look_for_a_shutdown() {
+    isolated(procs(1), || {
+        let (near, _far) = UnixStream::pair().unwrap();
+        fill(near.try_clone().unwrap());
+        near.set_write_timeout(Some(ms(400))).unwrap();
+        scope(|s| {
+            let impatient = s.go(|| code((&near).write(b"x")));
+            eventually(|| impatient.is_finished() || snapshot().goroutines.waiting > 0);
+            near.set_write_timeout(None).unwrap();
+            let patient = [(); 3].map(|()| s.go(|| code((&near).write(b"x"))));
+            assert_eq!(impatient.join().unwrap().unwrap_err().1, Some(libc::EAGAIN));
+            near.shutdown(Shutdown::Write).unwrap();
+            assert_eq!(patient.map(|writer| writer.join().unwrap().unwrap_err().1), [Some(libc::EPIPE); 3]);
+        });
+    });
+}
