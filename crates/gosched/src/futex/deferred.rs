@@ -40,7 +40,7 @@ fn try_to_choose(word: Word, most: usize, bitset: u32) -> Option<usize> {
         };
         let mut chosen = std::mem::take(&mut queues.chosen);
         let count = queues.edit(word, |queue| {
-            queue.has_changed = false;
+            queue.note_wake();
             choose(&mut queue.sleepers, &mut chosen, most, bitset)
         });
         queues.chosen = chosen;
@@ -66,7 +66,9 @@ fn finish_all(section: &Section) {
 
 fn finish(section: &Section, shard: &Shard, work: Wake) {
     let mut wakeups = Wakeups::new();
-    let mut wake_all = |sleepers: &mut WaitList<Sleeper>| sleepers.claim_many(usize::MAX, &mut wakeups, |_, _| true);
+    let mut wake_all = |sleepers: &mut WaitList<Sleeper>| {
+        sleepers.claim_many(usize::MAX, &mut wakeups, |_, _| true);
+    };
     let mut queues = shard.queues.lock(section);
     wake_all(&mut queues.chosen);
     match work {

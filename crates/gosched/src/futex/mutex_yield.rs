@@ -8,19 +8,12 @@
 #![forbid(unsafe_code)]
 
 use super::shard::Shard;
-use super::std_hints::{MUTEX_CONTENDED, MUTEX_LOCKED};
+use super::std_hints::MUTEX_LOCKED;
 use super::word::Word;
 use crate::sched::policy::Policy;
 use crate::sched::{self, Section};
-use crate::sys::clock::Time;
 
 const MOST_YIELDS: usize = 16;
-
-/// Whether a wait looks like one for a std mutex, which has no deadline.
-#[inline(always)]
-pub(super) fn applies(expected: u32, deadline: Time) -> bool {
-    expected == MUTEX_CONTENDED && deadline == Time::NEVER
-}
 
 /// The caller's own wait is over, so it looks at the word only while another goroutine still waits on it.
 #[inline(never)]

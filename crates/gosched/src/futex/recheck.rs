@@ -2,6 +2,9 @@
 //!
 //! A waker that makes the system call itself, as rustix does, cannot reach a parked goroutine. So the steward wakes
 //! those whose word has changed and stayed so. If that was needless, it is a spurious wake-up, which futexes allow.
+//!
+//! A condition variable's word changes for good with each notification, though all but one of its waiters sleep on. So
+//! a word that has gone up by just the number of wake-ups that we have seen is no reason to wake them all.
 
 #![forbid(unsafe_code)]
 
@@ -10,6 +13,7 @@ use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::time::Duration;
 
 use super::shard::{Queue, SHARDS};
+use super::std_hints;
 use crate::sched::{self, Section, Wakeups};
 use crate::sys::clock::{AtomicTime, Time};
 
@@ -79,13 +83,23 @@ fn recheck(section: &Section, now: Time) -> Time {
 /// Marks a queue whose word has changed, and claims its sleepers if it was marked already.
 fn recheck_queue(queue: &mut Queue, wakeups: &mut Wakeups) {
     if queue.word.holds(queue.seen) {
+        queue.wakes = 0;
         queue.has_changed = false;
-    } else if queue.has_changed {
-        queue.sleepers.claim_many(usize::MAX, wakeups, |waiter, _| !waiter.is_simulated());
-        queue.has_changed = false;
-    } else {
-        queue.has_changed = true;
+        return;
     }
+    if !std::mem::replace(&mut queue.has_changed, true) {
+        return;
+    }
+    let notified = std_hints::after_notifications(queue.seen, queue.wakes);
+    let mut most = usize::MAX;
+    if queue.word.holds(notified) {
+        queue.seen = notified;
+        // The word may be a semaphore's, which a raw waker has brought to this value by chance. One waiter finds out.
+        most = 1;
+    }
+    queue.sleepers.claim_many(most, wakeups, |waiter, _| !waiter.is_simulated());
+    queue.wakes = 0;
+    queue.has_changed = false;
 }
 
 /// Whether a recheck or a monitor is going to wake somebody.

@@ -4,6 +4,7 @@
 
 use std::alloc::System;
 use std::cell::Cell;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicUsize;
 
 use crossbeam_utils::CachePadded;
@@ -11,8 +12,10 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::protocol::notices::{Unfinished, WordCount};
+use super::turns::{PATIENCE, Ticket};
 use super::word::Word;
 use crate::sched::{Lock, WaitList, Wakeups};
+use crate::sys::clock::Time;
 
 /// What a parked goroutine keeps on its stack. Others write to it only under its shard's lock.
 pub(super) struct Sleeper {
@@ -21,15 +24,20 @@ pub(super) struct Sleeper {
     pub(super) bitset: u32,
     /// Set by the `deferred` wake-up that moves it to [`Queues::chosen`].
     pub(super) is_chosen: Cell<bool>,
+    pub(super) ticket: Ticket,
 }
 
 /// The goroutines that wait on one word.
 pub(super) struct Queue {
     pub(super) word: Word,
-    /// The word's value when the first of them came.
+    /// The word's value when the first of them came, or when a `recheck` last accounted for it.
     pub(super) seen: u32,
+    /// How many wake-ups there have been since then.
+    pub(super) wakes: u32,
     /// Set by a `recheck` that finds another value, and cleared by any wake-up.
     pub(super) has_changed: bool,
+    /// No sleeper is handed a turn before this.
+    next_turn: Time,
     pub(super) sleepers: WaitList<Sleeper>,
 }
 
@@ -77,7 +85,9 @@ impl Queues {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 Shard::of(word).words.set(words + 1);
-                entry.insert(Queue { word, seen: 0, has_changed: false, sleepers: WaitList::new() }).into_mut()
+                let sleepers = WaitList::new();
+                let queue = Queue { word, seen: 0, wakes: 0, has_changed: false, next_turn: Time::ZERO, sleepers };
+                entry.insert(queue).into_mut()
             }
         }
     }
@@ -104,10 +114,29 @@ impl Queues {
 }
 
 impl Queue {
-    /// Claims up to `most` sleepers whose bitsets meet `bitset`.
     #[inline(always)]
-    pub(super) fn claim(&mut self, most: usize, bitset: u32, wakeups: &mut Wakeups) {
+    pub(super) fn note_wake(&mut self) {
         self.has_changed = false;
-        self.sleepers.claim_many(most, wakeups, |_, sleeper| sleeper.bitset & bitset != 0);
+        self.wakes = self.wakes.wrapping_add(1);
+    }
+
+    /// Claims up to `most` sleepers whose bitsets meet `bitset`. If one of them is owed a turn, returns the last, since
+    /// the others run before it.
+    #[inline(always)]
+    pub(super) fn claim(&mut self, most: usize, bitset: u32, wakeups: &mut Wakeups) -> Option<NonNull<Sleeper>> {
+        self.note_wake();
+        let mut owed_at = Time::NEVER;
+        let last = self.sleepers.claim_many(most, wakeups, |waiter, sleeper| {
+            let is_meant = sleeper.bitset & bitset != 0;
+            if is_meant && !waiter.is_simulated() {
+                owed_at = owed_at.min(sleeper.ticket.owed_at);
+            }
+            is_meant
+        });
+        if !owed_at.max(self.next_turn).has_passed() {
+            return None;
+        }
+        self.next_turn = Time::after(PATIENCE);
+        last
     }
 }

@@ -5,8 +5,9 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::shard::{Queues, SHARDS, Shard, Sleeper};
+use super::turns::{self, Ticket, Turn};
 use super::word::{Comparison, Word};
-use super::{deferred, mutex_yield, recheck};
+use super::{deferred, mutex_yield, recheck, std_hints};
 use crate::sched::{G, Guard, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, keeping_errno};
 use crate::sys::clock::Time;
 
@@ -48,11 +49,14 @@ pub(crate) fn seems_to_have_waiters(word: Word) -> bool {
 pub(crate) unsafe fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> WaitEnd {
     let section = Section::enter();
     recheck::start(&section);
+    let ticket = Ticket::new(expected, deadline);
     let mut queues = Shard::of(word).queues.lock(&section);
     let queue = queues.entry(word);
     // SAFETY: as the caller promises.
     if !Shard::of(word).words.may_sleep(unsafe { word.get() }, expected) {
         queues.remove_if_empty(word);
+        drop(queues);
+        turns::note_woken(Turn::NotHanded);
         return WaitEnd::OtherValue;
     }
     if queue.sleepers.is_empty() {
@@ -60,7 +64,7 @@ pub(crate) unsafe fn wait(word: Word, expected: u32, bitset: u32, deadline: Time
         queue.has_changed = false;
     }
     let waiter = Waiter::sole(&section, Wait::new(WaitReason::Futex, deadline));
-    let sleeper = Sleeper { word: AtomicUsize::new(word.address()), bitset, is_chosen: Cell::new(false) };
+    let sleeper = Sleeper { word: AtomicUsize::new(word.address()), bitset, is_chosen: Cell::new(false), ticket };
     let node = WaitNode::new(&waiter, 0, sleeper);
     // SAFETY: the node is new, and we return only after a waker or we ourselves have removed it.
     unsafe { queue.sleepers.push_back(&node) };
@@ -68,9 +72,11 @@ pub(crate) unsafe fn wait(word: Word, expected: u32, bitset: u32, deadline: Time
     if waiter.park(&section) == Outcome::TimedOut {
         return leave_after_deadline(&section, &node);
     }
-    if mutex_yield::applies(expected, deadline) && !waiter.is_simulated() {
+    let turn = node.data.ticket.release_waker(&section);
+    if turn == Turn::NotHanded && std_hints::may_be_for_mutex(expected, deadline) && !waiter.is_simulated() {
         mutex_yield::yield_to_holder(&section, word);
     }
+    turns::note_woken(turn);
     WaitEnd::Woken
 }
 
@@ -108,13 +114,23 @@ pub(crate) fn wake(word: Word, most: usize, bitset: u32) -> usize {
 }
 
 fn wake_now(word: Word, most: usize, bitset: u32) -> usize {
+    let may_park = G::current().can_park();
     let section = Section::enter();
     let mut wakeups = Wakeups::new();
     let mut queues = Shard::of(word).queues.lock(&section);
-    queues.edit(word, |queue| queue.claim(most, bitset, &mut wakeups));
+    let owed = queues.edit(word, |queue| queue.claim(most, bitset, &mut wakeups)).flatten();
     drop(queues);
     let woken = wakeups.len();
-    wakeups.wake(&section);
+    // SAFETY: a claimed sleeper stays put until it is woken, and the reference is not used after that.
+    match owed.map(|sleeper| unsafe { &sleeper.as_ref().ticket }) {
+        Some(ticket) if may_park && ticket.is_of_callers_rank() => {
+            let waiter = Waiter::sole(&section, Wait::new(WaitReason::Futex, Time::NEVER));
+            ticket.leave_waker(&waiter);
+            wakeups.wake_ahead(&section);
+            waiter.park(&section);
+        }
+        _ => wakeups.wake(&section),
+    }
     woken
 }
 

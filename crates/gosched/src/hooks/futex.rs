@@ -1,5 +1,6 @@
 //! The futex call. Goroutines wait in our table and threads in the kernel, so a wake-up serves the table first and
-//! the kernel with what is left. Futexes that are shared between processes are left to the kernel.
+//! the kernel with what is left, unless it is the threads' turn. Futexes that are shared between processes are left to
+//! the kernel.
 
 use std::ffi::c_int;
 
@@ -12,7 +13,7 @@ use super::sim::{self, BeforeWait};
 use super::sleep::{Deadline, duration};
 use super::{can_park_to_lock, fail, keeping_errno, to_libc};
 use crate::futex::wake_op::{self, Test};
-use crate::futex::{self as table, ANY, Requeued, WaitEnd, Word};
+use crate::futex::{self as table, ANY, Requeued, WaitEnd, Word, threads};
 use crate::sched::{self, G};
 use crate::sys::clock::Time;
 use crate::sys::raw;
@@ -123,7 +124,7 @@ impl Call {
         unsafe {
             match self.command() {
                 FUTEX_WAIT | FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if !can_park_to_lock() => {
-                    Some(self.wait_as_thread())
+                    Some(threads::counting(word, || self.wait_as_thread()))
                 }
                 FUTEX_WAIT => self.wait(word, ANY, false),
                 FUTEX_WAIT_BITSET | WAIT_UNTIL_TIME_OF_DAY if self.val3 != 0 => self.wait(word, self.val3, true),
@@ -169,11 +170,16 @@ impl Call {
         Some(keeping_errno(|| deadline.wait(wait_until)).unwrap_or(-ETIMEDOUT) as isize)
     }
 
-    /// None if it woke no goroutine. The count is never too high, because a lock may take it as proof that a writer has
-    /// been woken.
+    /// None if it has woken nobody, and has yet to ask the kernel. The count is never too high, because a lock may take
+    /// it as proof that a writer has been woken.
     #[inline]
     unsafe fn wake(&self, word: Word, bitset: u32) -> Option<isize> {
         let most = at_least_one(self.val);
+        if threads::go_first(word) {
+            // SAFETY: they are the caller's arguments.
+            let threads = unsafe { self.in_kernel() }.max(0);
+            return Some(threads + table::wake(word, most - threads as usize, bitset) as isize);
+        }
         let woken = table::wake(word, most, bitset);
         if woken == most {
             return Some(woken as isize);

@@ -266,6 +266,32 @@ fn threads_and_goroutines_on_one_word_are_counted_moved_and_woken_together() {
 }
 
 #[test]
+fn a_thread_among_goroutines_is_not_woken_last() {
+    isolated(procs(1), || {
+        let word = word(0);
+        let goroutines = waiters(word, [ANY; 4]);
+        let [thread] = std::thread::spawn(move || waiters(word, [ANY])).join().unwrap();
+        assert_eq!([wake(word, 1), wake(word, 1)], [1, 1]);
+        assert_eq!(thread().0, 0);
+        assert_eq!(wake(word, 9), 3);
+        assert!(goroutines.into_iter().all(|waiter| waiter().0 == 0));
+    });
+}
+
+#[test]
+fn a_raw_broadcast_that_follows_a_notification_through_libc_wakes_all() {
+    run(procs(1), || {
+        let word = word(0);
+        let all = waiters(word, [ANY; 5]);
+        word.fetch_add(1, SeqCst);
+        wake(word, 1);
+        word.fetch_add(1, SeqCst);
+        rustix::thread::futex::wake(word, rustix::thread::futex::Flags::PRIVATE, i32::MAX as u32).unwrap();
+        assert!(all.into_iter().all(|waiter| waiter().0 == 0));
+    });
+}
+
+#[test]
 fn the_recheck_for_raw_wakers_survives_a_word_that_is_unmapped() {
     run(procs(1), || {
         let word = mapped_word(0);
@@ -286,21 +312,19 @@ fn mutex_yield_lets_the_new_holder_of_a_std_mutex_run() {
         if !policy().is_on {
             return;
         }
-        let mutex = std::sync::Mutex::new(());
-        gosched::scope(|s| {
-            let held = mutex.lock();
-            for _ in 0..2 {
-                s.go(|| drop(mutex.lock()));
-            }
-            crate::oracle::pause();
-            drop(held);
-            // The waiter that was woken finds the mutex taken again, and the other still waits.
-            let _held = mutex.lock();
-            eventually(|| {
+        let mutex = word(CONTENDED);
+        let both = waiters(mutex, [ANY; 2]);
+        // The waiter that is woken finds the mutex taken again, and the other still waits. A thread hands over no turn.
+        mutex.store(1, SeqCst);
+        gosched::go(|| {
+            while policy().uses == 0 {
                 gosched::yield_now();
-                policy().uses > 0
-            });
+            }
         });
+        std::thread::spawn(move || wake(mutex, 1)).join().unwrap();
+        eventually(|| policy().uses > 0);
+        wake(mutex, 1);
+        assert!(both.into_iter().all(|waiter| waiter().0 == 0));
     });
 }
 

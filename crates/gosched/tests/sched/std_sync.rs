@@ -169,3 +169,97 @@ fn a_crowd_on_a_read_write_lock_loses_no_wake_up_and_no_write() {
         assert_eq!(written, (GOROUTINES + 1) * WRITES);
     }
 }
+
+/// One goroutine parks only while it `holds` something, and takes that again at once. Asserts that another gets to `take`
+/// it within a few of those rounds on average.
+fn assert_gets_turns(hold: impl Fn(&dyn Fn()) + Sync, take: impl Fn()) {
+    const TAKES: usize = 20;
+    const MOST_ROUNDS: usize = 20 * TAKES;
+    let rounds = AtomicUsize::new(0);
+    let taken = AtomicUsize::new(0);
+    let (busy, nudges) = gosched::chan::unbounded();
+    scope(|s| {
+        // It is woken just before each release, and so is first in line to run.
+        s.go(move || nudges.iter().count());
+        s.go(|| {
+            let busy = busy;
+            while taken.load(SeqCst) < TAKES && rounds.fetch_add(1, SeqCst) < MOST_ROUNDS {
+                hold(&|| (thread::sleep(ms(1)), busy.send(()).unwrap()).0);
+            }
+        });
+        for _ in 0..TAKES {
+            thread::sleep(ms(1));
+            take();
+            taken.fetch_add(1, SeqCst);
+        }
+    });
+    assert!(rounds.into_inner() < MOST_ROUNDS);
+}
+
+#[test]
+fn a_holder_that_parks_only_with_the_lock_does_not_starve_a_waiter() {
+    isolated(procs(1), || {
+        let mutex = Mutex::new(());
+        assert_gets_turns(|work| (mutex.lock(), work()).1, || drop(mutex.lock()));
+        let lock = RwLock::new(());
+        assert_gets_turns(|work| (lock.write(), work()).1, || drop(lock.read()));
+        assert_gets_turns(|work| (lock.write(), work()).1, || drop(lock.write()));
+        assert_gets_turns(|work| (lock.read(), work()).1, || drop(lock.write()));
+    });
+}
+
+#[test]
+fn a_busy_user_of_a_pool_does_not_starve_a_waiter() {
+    isolated(procs(1), || {
+        for notify in [Condvar::notify_one, Condvar::notify_all] {
+            let is_free = Mutex::new(true);
+            let freed = Condvar::new();
+            let borrow = |work: &dyn Fn()| {
+                *freed.wait_while(is_free.lock().unwrap(), |is_free| !*is_free).unwrap() = false;
+                work();
+                let mut is_free = is_free.lock().unwrap();
+                *is_free = true;
+                notify(&freed);
+            };
+            assert_gets_turns(borrow, || borrow(&|| ()));
+        }
+        let is_free = parking_lot::Mutex::new(true);
+        let freed = parking_lot::Condvar::new();
+        let borrow = |work: &dyn Fn()| {
+            let mut guard = is_free.lock();
+            freed.wait_while(&mut guard, |is_free| !*is_free);
+            *guard = false;
+            parking_lot::MutexGuard::unlocked(&mut guard, work);
+            *guard = true;
+            freed.notify_one();
+        };
+        assert_gets_turns(borrow, || borrow(&|| ()));
+    });
+}
+
+#[test]
+fn notifying_one_of_a_crowd_leaves_the_rest_asleep() {
+    const CROWD: usize = 200;
+    isolated(procs(1), || {
+        let is_over = Mutex::new(false);
+        let changed = Condvar::new();
+        let looks = AtomicUsize::new(0);
+        let goes_on = |is_over: &mut bool| (looks.fetch_add(1, SeqCst), !*is_over).1;
+        let wakeups = scope(|s| {
+            for _ in 0..CROWD {
+                s.go(|| drop(changed.wait_while(is_over.lock().unwrap(), goes_on)));
+            }
+            crate::support::eventually(|| gosched::metrics::snapshot().goroutines.waiting == CROWD);
+            for _ in 0..3 {
+                changed.notify_one();
+            }
+            // The recheck for raw wakers comes twice in this time.
+            thread::sleep(ms(2300));
+            let wakeups = looks.load(SeqCst) - CROWD;
+            *is_over.lock().unwrap() = true;
+            changed.notify_all();
+            wakeups
+        });
+        assert!((3..=4).contains(&wakeups), "{wakeups} wake-ups");
+    });
+}

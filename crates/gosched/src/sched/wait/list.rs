@@ -155,14 +155,22 @@ impl<T> WaitList<T> {
         self.claim_from(&mut cursor, &mut accept)
     }
 
-    /// Claims and removes up to `most` waiters that `accept`, oldest first.
+    /// Claims and removes up to `most` waiters that `accept`, oldest first. Returns the last one's data.
     #[inline]
-    pub(crate) fn claim_many(&mut self, most: usize, into: &mut Wakeups, mut accept: impl FnMut(&Waiter, &T) -> bool) {
+    pub(crate) fn claim_many(
+        &mut self,
+        most: usize,
+        into: &mut Wakeups,
+        mut accept: impl FnMut(&Waiter, &T) -> bool,
+    ) -> Option<NonNull<T>> {
         let mut cursor = self.head;
+        let mut last = None;
         for _ in 0..most {
-            let Some((wakeup, _)) = self.claim_from(&mut cursor, &mut accept) else { return };
+            let Some((wakeup, data)) = self.claim_from(&mut cursor, &mut accept) else { break };
             into.push(wakeup);
+            last = Some(data);
         }
+        last
     }
 
     #[inline]

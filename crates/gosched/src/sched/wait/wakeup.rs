@@ -77,4 +77,16 @@ impl Wakeups {
             wakeup.wake(section);
         }
     }
+
+    /// As [`wake`](Self::wake), and goes ahead of whichever goroutine of the caller's priority was to run next.
+    #[cfg(goroutines)]
+    pub(crate) fn wake_ahead(self, section: &Section) {
+        let Some(worker) = section.worker() else { return self.wake(section) };
+        let priority = crate::sched::priority::inherit::callers_priority();
+        let displaced = worker.p().queues[priority].take_next();
+        self.wake(section);
+        if let Some(g) = displaced {
+            crate::sched::run::submit::push_next(&worker, g, priority);
+        }
+    }
 }
