@@ -71,7 +71,7 @@ func handlers(n int) (float64, int) {
 func handlersParked(n int) (float64, int) {
 	before, after := memory(), 0.0
 	sum := crowd(n, handle, func() {
-		time.Sleep(100 * time.Millisecond)
+		time.Sleep(3 * time.Second)
 		after = memory()
 	})
 	return (after - before) / float64(n), sum

@@ -70,7 +70,7 @@ fn handle(i: u64, gate: &Gate) -> u64 {
 fn handlers_parked(n: u64) -> Round {
     let (before, mut after) = (memory(), 0.0);
     let sum = crowd(n, handle, || {
-        sleep(millis(100));
+        sleep(millis(3000));
         after = memory();
     });
     ((after - before) / n as f64, sum)

@@ -43,7 +43,7 @@ const fn family(kind: Kind, name: &'static str, unit: &'static str, help: &'stat
 }
 
 #[rustfmt::skip]
-pub(super) static FAMILIES: [Family; 15] = [
+pub(super) static FAMILIES: [Family; 16] = [
     family(Gauge, "goroutines", "{goroutine}", "Goroutines that have not ended.", By("state", goroutines)),
     family(Gauge, "procs", "{proc}", "Ps, each the right to run one goroutine at a time.", By("state", procs)),
     family(Gauge, "threads", "{thread}", "OS threads that run goroutines.", By("state", threads)),
@@ -52,6 +52,8 @@ pub(super) static FAMILIES: [Family; 15] = [
         One(|s| s.stacks as u64)),
     family(Gauge, "stack_bytes", "By", "The size of those stacks, touched or not.",
         One(|s| s.stack_bytes as u64)),
+    family(Counter, "guard_moves", "{move}", "Times that a stack lost its guard to another, for want of mappings.",
+        One(|s| s.guard_moves)),
     family(Counter, "spawned", "{goroutine}", "Goroutines spawned.", One(|s| s.spawned)),
     family(Counter, "switches", "{switch}", "Times that a P began or resumed a goroutine.", One(|s| s.switches)),
     family(Counter, "steals", "{steal}", "Times that a P took goroutines from another.", One(|s| s.steals)),

@@ -18,6 +18,7 @@
 //! | `gosched_queued_goroutines` | `queue`: `local`, `global` | `runtimes[].procs[].queue`, `runtimes[].global_queue` |
 //! | `gosched_stacks` | | `stacks` |
 //! | `gosched_stack_bytes` | | `stack_bytes` |
+//! | `gosched_guard_moves_total` | | `guard_moves` |
 //! | `gosched_spawned_total` | | `spawned` |
 //! | `gosched_switches_total` | | `switches` |
 //! | `gosched_steals_total` | | `steals` |

@@ -26,6 +26,7 @@ pub fn snapshot() -> Snapshot {
         threads: sum(|runtime| runtime.threads.len() + runtime.dedicated_threads),
         stacks: sum(|runtime| runtime.stacks),
         stack_bytes: sum(|runtime| runtime.stack_bytes),
+        guard_moves: crate::slot::guard_moves(),
         spawned: totals.get(Count::Spawned),
         switches: totals.get(Count::Switches),
         steals: totals.get(Count::Steals),
@@ -58,6 +59,9 @@ pub struct Snapshot {
     pub stacks: usize,
     /// The size of those stacks. Only what a goroutine has touched is resident.
     pub stack_bytes: usize,
+    /// Times that a parked goroutine's stack lost its guard to another, for want of mappings. Each costs microseconds,
+    /// and a higher `vm.max_map_count` ends them.
+    pub guard_moves: u64,
     /// Goroutines spawned.
     pub spawned: u64,
     /// Times that a P began or resumed a goroutine, let one go on after a yield, or woke up.

@@ -3,15 +3,18 @@
 use std::io;
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::ptr::NonNull;
 
-use super::{Fiber, GUARD_BYTES, Template, guard};
+use super::guard::{self, Kind};
+use super::held::HeldSlot;
+use super::ledger::{self, Grid, Left, Place};
+use super::runs::{members, runs, span};
+use super::{Fiber, GUARD_BYTES, Template};
 use crate::sys::arch::Context;
 use crate::sys::heap;
 use crate::sys::memory::{self, Guards, Mapping};
 use crate::sys::pointer::Stable;
 use crate::sys::signal::preemption_stack_bytes;
-use crate::sys::spin::SpinLock;
+use crate::sys::spin::{Backoff, SpinLock};
 
 /// A chunk holds as many slots as fit in this, up to one for each bit of its bitmap.
 const CHUNK_BYTES: usize = 128 << 20;
@@ -25,17 +28,30 @@ pub(crate) struct Slot {
     /// It is never zero, which keeps an `Option<Slot>` small enough for a G.
     start: NonZeroUsize,
     chunk: u32,
-    index: u32,
+    index: u8,
+    guard: Kind,
+}
+
+impl Slot {
+    /// Gives the slot's guard back to the child of a `fork` that was made in it.
+    pub(crate) fn guard_after_fork(self) {
+        // SAFETY: it is this slot's guard.
+        unsafe { guard::restore_after_fork(self.start.get()..self.start.get() + GUARD_BYTES) };
+    }
 }
 
 struct Chunk {
+    /// It ends with the slots.
     mapping: Mapping,
+    guard: Kind,
     /// One bit for each slot that the chunk has.
     all: u64,
     /// The bits of the slots that are free to be built.
     vacant: u64,
     /// The bits of the slots that are built.
     built: u64,
+    /// The bits of the slots that have ended, and whose memory has yet to be cleared.
+    spent: u64,
     /// Whether it was mapped under a limit on address space, where a spare slot may be one that another P lacks.
     is_scarce: bool,
 }
@@ -82,8 +98,15 @@ impl Arena {
     }
 
     fn slot_in(&self, chunk: &Chunk, id: u32, index: u32) -> Slot {
-        let start = chunk.mapping.range().start + index as usize * self.stride;
-        Slot { start: NonZeroUsize::new(start).expect("nothing is mapped at null"), chunk: id, index }
+        let start = chunk.mapping.range().end - (chunk.all.count_ones() - index) as usize * self.stride;
+        let start = NonZeroUsize::new(start).expect("nothing is mapped at null");
+        Slot { start, chunk: id, index: index as u8, guard: chunk.guard }
+    }
+
+    fn place(&self, slot: Slot) -> Place {
+        let start = slot.start.get() - usize::from(slot.index) * self.stride;
+        let fiber_offset = self.template.fiber(self.thread_pointer(slot)) as usize - slot.start.get();
+        Place { grid: Grid { start, stride: self.stride, fiber_offset }, index: slot.index.into() }
     }
 
     fn thread_pointer(&self, slot: Slot) -> usize {
@@ -96,14 +119,13 @@ impl Arena {
 
     /// The slot's fiber, valid from its building until its release.
     pub(crate) fn fiber(&self, slot: Slot) -> Stable<Fiber> {
-        // SAFETY: the address is inside the slot, and a `Slot` is handed out only while it is built.
-        unsafe { Stable::new(NonNull::new_unchecked(self.template.fiber(self.thread_pointer(slot)))) }
+        self.place(slot).fiber()
     }
 
     /// Builds a slot whose first resumption calls `entry`. A batch costs less than its slots one by one, so an arena
     /// that has grown builds more, and gives those to `spare`, the last first.
     pub(crate) fn build(&self, entry: extern "C" fn() -> !, mut spare: impl FnMut(Slot)) -> io::Result<Slot> {
-        let mut slots = [Slot { start: NonZeroUsize::MAX, chunk: 0, index: 0 }; BATCH];
+        let mut slots = [Slot { start: NonZeroUsize::MAX, chunk: 0, index: 0, guard: Kind::Moving }; BATCH];
         let count = self.reserve(&mut slots)?;
         let guards = if count > 1 { self.guard_and_populate(&slots[..count]) } else { Guards::Missing };
         // SAFETY: a vacant slot is ours alone and zeroed above its stack, and `release` takes it through the three
@@ -122,9 +144,14 @@ impl Arena {
     /// # Safety
     /// It must have run its destructors and be off every CPU, and nobody else may use it or its fiber meanwhile.
     pub(crate) unsafe fn rebuild(&self, slot: Slot, entry: extern "C" fn() -> !) -> io::Result<Slot> {
-        guard::forget(self.fiber(slot));
+        let left = ledger::forget(self.place(slot));
+        let guards = if left == Left::Gap { Guards::InPlace } else { Guards::Missing };
         // SAFETY: as the caller promises.
-        unsafe { self.finish(slot, self.template.rebuild(self.thread_pointer(slot)), entry, Guards::Missing) }
+        unsafe { self.finish(slot, self.template.rebuild(self.thread_pointer(slot)), entry, guards) }?;
+        if left == Left::Gap {
+            ledger::remember_gap(self.place(slot));
+        }
+        Ok(slot)
     }
 
     /// # Safety
@@ -145,7 +172,7 @@ impl Arena {
             let fiber = self.fiber(slot);
             fiber.prepare(Context::new(self.stack(slot).end, entry));
             if guards == Guards::Missing {
-                guard::install(&fiber, slot.start.get()..slot.start.get() + GUARD_BYTES);
+                guard::install(self.place(slot), slot.guard);
             }
         }
         Ok(slot)
@@ -153,13 +180,23 @@ impl Arena {
 
     /// Takes a suspended slot in order to run it. Where [`Fiber::try_take`] gives up, this waits or moves a guard.
     pub(crate) fn take(&self, slot: Slot) -> io::Result<()> {
-        // SAFETY: it is this slot's guard, and `release` forgets it.
-        unsafe { guard::take_guarded(self.fiber(slot), slot.start.get()) }
+        let fiber = self.fiber(slot);
+        let mut backoff = Backoff::default();
+        while !fiber.try_take() {
+            fiber.occupancy.refuse_wish();
+            if fiber.occupancy.is_unguarded() && !fiber.is_on_cpu() {
+                // SAFETY: `release` forgets it.
+                unsafe { ledger::move_guard_to(self.place(slot)) }?;
+            } else {
+                backoff.wait();
+            }
+        }
+        Ok(())
     }
 
     /// Guards several slots at once and faults in their top pages, where the kernel can do that.
     fn guard_and_populate(&self, slots: &[Slot]) -> Guards {
-        if !guard::marks_work() {
+        if slots[0].guard != Kind::Mark {
             return Guards::Missing;
         }
         let page = memory::page_size();
@@ -213,10 +250,10 @@ impl Arena {
             }
         }
         loop {
-            match Mapping::new(slots * self.stride) {
-                Ok(mapping) => {
+            match guard::map_chunk(slots * self.stride) {
+                Ok((mapping, guard)) => {
                     let all = u64::MAX >> (64 - slots);
-                    return Ok(Chunk { mapping, all, vacant: all, built: 0, is_scarce });
+                    return Ok(Chunk { mapping, guard, all, vacant: all, built: 0, spent: 0, is_scarce });
                 }
                 Err(error) if slots == 1 => return Err(error),
                 Err(_) => slots /= 2,
@@ -229,10 +266,31 @@ impl Arena {
         let chunks = self.chunks.lock();
         for (id, chunk) in chunks.table.iter().enumerate() {
             let Some(chunk) = chunk else { continue };
-            for index in (0..64).filter(|index| chunk.built >> index & 1 != 0) {
+            for index in members(chunk.built) {
                 visit(self.slot_in(chunk, id as u32, index));
             }
         }
+    }
+
+    /// The slots that the chunk with this number has now, some of which may still be being built. None if the number is
+    /// past the last.
+    pub(crate) fn slots_in_chunk(&self, id: usize) -> Option<heap::Vec<Slot>> {
+        let mut slots = heap::vec();
+        slots.reserve(u64::BITS as usize);
+        let chunks = self.chunks.lock();
+        if let Some(chunk) = chunks.table.get(id)? {
+            slots.extend(members(chunk.built).map(|index| self.slot_in(chunk, id as u32, index)));
+        }
+        Some(slots)
+    }
+
+    /// Keeps a slot from being resumed. None if it is on a CPU, or about to be.
+    ///
+    /// # Safety
+    /// [`Fiber::wish_to_hold`] must have succeeded for it since the last call, and it must not be released meanwhile.
+    pub(crate) unsafe fn hold(&self, slot: Slot) -> Option<HeldSlot<'_>> {
+        // SAFETY: as the caller promises.
+        unsafe { HeldSlot::new(self.fiber(slot).as_ptr().as_ref(), self.stack(slot)) }
     }
 
     /// Ends a slot. Its memory goes back at the next [`sweep`](Self::sweep).
@@ -240,7 +298,7 @@ impl Arena {
     /// # Safety
     /// The slot must be off every CPU, and neither it nor its fiber may be used again.
     pub(crate) unsafe fn release(&self, slot: Slot) {
-        guard::forget(self.fiber(slot));
+        ledger::forget(self.place(slot));
         // SAFETY: as the caller promises.
         unsafe { self.template.unlink(self.thread_pointer(slot)) };
         let mut chunks = self.chunks.lock();
@@ -250,30 +308,54 @@ impl Arena {
         chunks.unlinked.push(slot);
     }
 
-    /// Gives back the pages of released slots, and the mappings and page tables of chunks that are left empty.
+    /// Gives back the pages and page tables of released slots, and the mappings of chunks that are left empty.
     pub(crate) fn sweep(&self) {
         let mut chunks = self.chunks.lock();
-        let slots = std::mem::replace(&mut chunks.unlinked, heap::vec());
+        let mut slots = std::mem::replace(&mut chunks.unlinked, heap::vec());
         drop(chunks);
         if !slots.is_empty() {
             self.template.wait_for_list_walks();
         }
-        for slot in slots {
-            // SAFETY: the slot was released and glibc's walks have ended, so nothing refers to it.
-            unsafe {
-                self.template.free(self.thread_pointer(slot));
-                let stack = self.stack(slot);
-                let end = slot.start.get() + self.stride;
-                if memory::discard(stack.start..end).is_err() {
-                    // Locked pages stay, and only what lies above the stack must be zero for the next slot.
-                    std::ptr::write_bytes(stack.end as *mut u8, 0, end - stack.end);
-                }
+        slots.sort_unstable_by_key(|slot| slot.chunk);
+        for neighbours in slots.chunk_by(|a, b| a.chunk == b.chunk) {
+            let mut ended = 0;
+            for &slot in neighbours {
+                // SAFETY: the slot was released and glibc's walks have ended, so nothing refers to it.
+                unsafe { self.template.free(self.thread_pointer(slot)) };
+                ended |= 1 << slot.index;
             }
-            let mut chunks = self.chunks.lock();
-            let emptied = chunks.vacate(slot);
-            drop(chunks);
-            drop(emptied);
+            self.clear(neighbours[0], ended);
+            self.chunks.lock().occupied -= neighbours.len();
         }
+    }
+
+    /// Makes the `ended` slots of `member`'s chunk vacant, with one call for each run of them. A page table serves more
+    /// than one slot, so each run takes in the vacant slots around it.
+    fn clear(&self, member: Slot, ended: u64) {
+        let mut chunks = self.chunks.lock();
+        let chunk = chunks.get(member.chunk);
+        let spent = std::mem::take(&mut chunk.spent) | ended;
+        if spent | chunk.vacant == chunk.all {
+            let emptied = chunks.remove(member.chunk);
+            drop(chunks);
+            return drop(emptied);
+        }
+        let claimed = runs(spent | chunk.vacant).filter(|run| run & spent != 0).fold(0, |all, run| all | run);
+        chunk.vacant &= !claimed;
+        drop(chunks);
+
+        let start_of = |index: u32| self.place(member).grid.start + index as usize * self.stride;
+        let mut cleared = 0;
+        for run in runs(claimed) {
+            // SAFETY: those slots have ended or were vacant, and nobody can build in them now.
+            if unsafe { guard::clear(start_of(span(run).start)..start_of(span(run).end), member.guard) }.is_ok() {
+                cleared |= run;
+            }
+        }
+
+        let mut chunks = self.chunks.lock();
+        chunks.get(member.chunk).spent |= claimed & !cleared;
+        chunks.vacate(member.chunk, cleared);
     }
 }
 
@@ -284,25 +366,30 @@ impl Chunks {
             self.table.len() as u32 - 1
         });
         self.table[id as usize] = Some(chunk);
-        self.open.push(id);
+        self.list_as_open(id);
     }
 
-    /// Frees a slot's place. Returns its chunk if that is now empty, for the caller to unmap outside the lock.
-    fn vacate(&mut self, slot: Slot) -> Option<Chunk> {
-        self.occupied -= 1;
-        let entry = &mut self.table[slot.chunk as usize];
-        let chunk = entry.as_mut()?;
-        if chunk.vacant == 0 {
-            self.open.push(slot.chunk);
-        }
-        chunk.vacant |= 1 << slot.index;
-        let emptied = entry.take_if(|chunk| chunk.vacant == chunk.all)?;
-        self.unused_entries.push(slot.chunk);
+    fn get(&mut self, id: u32) -> &mut Chunk {
+        self.table[id as usize].as_mut().expect("a chunk stays until all its slots are vacant")
+    }
+
+    /// Returns the chunk, for the caller to unmap outside the lock.
+    fn remove(&mut self, id: u32) -> Option<Chunk> {
+        self.unused_entries.push(id);
+        self.table[id as usize].take()
+    }
+
+    fn vacate(&mut self, id: u32, slots: u64) {
+        self.get(id).vacant |= slots;
+        self.list_as_open(id);
+    }
+
+    fn list_as_open(&mut self, id: u32) {
+        self.open.push(id);
         // Under steady churn, stale entries would otherwise pile up beneath the live ones.
         if self.open.len() > 2 * self.table.len() {
             self.open.sort_unstable();
             self.open.dedup();
         }
-        Some(emptied)
     }
 }

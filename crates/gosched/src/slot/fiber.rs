@@ -2,12 +2,13 @@
 
 use std::cell::UnsafeCell;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicIsize, AtomicU8};
 
 use super::donor::word;
 use super::protocol::occupancy::Occupancy;
 use super::template::Obstacle;
 use crate::sys::arch::{self, Context};
+use crate::sys::pointer::Stable;
 
 /// A flow of control that can be suspended: a slot, or an OS thread's own stack. It is a thread-local, so its
 /// address gives its thread pointer.
@@ -16,8 +17,22 @@ pub(crate) struct Fiber {
     /// Written by the thread that switches away from the fiber, and read by the one that takes it next.
     context: UnsafeCell<Context>,
     pub(super) occupancy: Occupancy,
-    /// The fiber's place among the slots that hold a movable guard. Written under the lock on those, in `guard`.
-    pub(super) guard_index: AtomicU32,
+    /// A [`Rest`]. Whoever takes the fiber writes it, and so does its trimmer. It orders nothing: if the trimmer's
+    /// count overwrites a resumption, the stack is only trimmed sooner.
+    rest: AtomicU8,
+    /// Whether pages may be left far below its stack pointer. Only its trimmer uses this.
+    may_be_deep: AtomicBool,
+}
+
+/// For how long a slot has not been resumed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Rest {
+    /// Not since it was built or fully trimmed. This is zero, so that a slot which is still being built has it too.
+    Trimmed,
+    /// It has been resumed since its trimmer last looked.
+    NotBegun,
+    /// As its trimmer counts them.
+    Ticks(u8),
 }
 
 // SAFETY: `occupancy` hands the context from one thread to the next.
@@ -51,8 +66,9 @@ impl Fiber {
     pub(crate) const fn new() -> Fiber {
         Fiber {
             context: UnsafeCell::new(Context::EMPTY),
-            occupancy: Occupancy { on_cpu: AtomicBool::new(false), unguarded: AtomicBool::new(false) },
-            guard_index: AtomicU32::new(0),
+            occupancy: Occupancy { on_cpu: AtomicBool::new(false), bars: AtomicU8::new(0) },
+            rest: AtomicU8::new(0),
+            may_be_deep: AtomicBool::new(false),
         }
     }
 
@@ -85,10 +101,46 @@ impl Fiber {
         self.occupancy.is_on_cpu()
     }
 
-    /// Takes a suspended fiber in order to run it. Fails if it has yet to leave another CPU, or has no guard.
+    /// Takes a suspended fiber in order to run it. Fails if it has yet to leave another CPU, or is barred.
     #[inline]
     pub(crate) fn try_take(&self) -> bool {
-        self.occupancy.try_take()
+        let is_taken = self.occupancy.try_take();
+        if is_taken {
+            self.set_rest(Rest::NotBegun);
+        }
+        is_taken
+    }
+
+    pub(crate) fn rest(&self) -> Rest {
+        match self.rest.load(Relaxed) {
+            0 => Rest::Trimmed,
+            1 => Rest::NotBegun,
+            byte => Rest::Ticks(byte - 2),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn set_rest(&self, rest: Rest) {
+        let byte = match rest {
+            Rest::Trimmed => 0,
+            Rest::NotBegun => 1,
+            Rest::Ticks(ticks) => ticks + 2,
+        };
+        self.rest.store(byte, Relaxed);
+    }
+
+    pub(crate) fn may_be_deep(&self) -> bool {
+        self.may_be_deep.load(Relaxed)
+    }
+
+    pub(crate) fn set_may_be_deep(&self, may_be_deep: bool) {
+        self.may_be_deep.store(may_be_deep, Relaxed);
+    }
+
+    /// If it returns true, the caller may try once to [`hold`](super::Arena::hold) each of their slots.
+    #[must_use]
+    pub(crate) fn wish_to_hold(fibers: &[Stable<Fiber>]) -> bool {
+        Occupancy::wish_to_hold(fibers.iter().map(|fiber| &fiber.occupancy))
     }
 
     /// How far below the fiber its stack pointer was when it was suspended. Only for whoever has taken it.

@@ -1,141 +1,146 @@
 //! Guards: the pages below a stack that turn an overflow into a fault.
 //!
-//! Since Linux 6.13 a guard is a mark in the page tables, and every slot keeps one. Before that it is a mapping of
-//! its own, and a process may have only some 65,000 mappings. Only a running goroutine can overflow, so there a fixed
-//! number of guards move to the slots that ran most recently.
+//! A page that cannot be touched is usually a mapping of its own, and a process may have only some 65,000 mappings. So
+//! there are several kinds of guard, and each chunk of slots gets the first that can be had:
+//!
+//! | Kind | What it is | Needs | Mappings for each slot |
+//! |---|---|---|---|
+//! | Mark | An entry in the page tables | Linux 6.13 | None |
+//! | Write protection | The same, set by `userfaultfd` | No seccomp filter | None |
+//! | Gap | Addresses with nothing mapped | A chunk far from all other mappings | One |
+//! | Moving | A mapping that allows no access | Nothing | Two, while it has the guard |
+//!
+//! Write protection takes longer to set up than a gap, and does not stop reads, so it begins only once there are many
+//! gaps. The last two kinds share an allowance of mappings, in `ledger`.
 
+use std::ffi::{CStr, c_char};
 use std::io;
 use std::ops::Range;
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::ptr::NonNull;
+use std::sync::OnceLock;
 
-use super::Fiber;
-use super::protocol::occupancy::Occupancy;
-use crate::sys::pointer::Stable;
-use crate::sys::spin::{Backoff, SpinLock};
-use crate::sys::{heap, memory, text};
+use super::ledger::{self, Place};
+use crate::sys::memory::{self, Mapping};
+use crate::sys::text::report;
+use crate::sys::userfault;
 
 /// Large enough that C code, which may not probe its frames page by page, does not step over it.
 pub(crate) const GUARD_BYTES: usize = 64 << 10;
 
-/// How many guards are taken back at once, to share the cost of the fence.
-const EVICTION_BATCH: usize = 128;
-
-/// Whether the kernel has guard marks. `configure` writes it, before there is any slot.
-static MARKS_WORK: AtomicBool = AtomicBool::new(false);
-static MOVABLE: SpinLock<Movable> = SpinLock::new(Movable { holders: heap::vec(), budget: 0, next_to_evict: 0 });
-
-/// A slot that has a movable guard.
-#[derive(Clone, Copy)]
-struct Holder {
-    fiber: Stable<Fiber>,
-    guard_start: usize,
+/// The kind of guard that a chunk is made for. A slot for which that fails gets a moving one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Kind {
+    Mark,
+    WriteProtection,
+    Gap,
+    Moving,
 }
 
-impl Holder {
-    fn protect(self, faults: bool) -> io::Result<()> {
-        // SAFETY: the range is this slot's guard, which holds nothing.
-        unsafe { memory::protect(self.guard_start..self.guard_start + GUARD_BYTES, faults) }
-    }
+/// How the process chooses.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Choice {
+    Only(Kind),
+    GapsThenWriteProtection,
 }
 
-struct Movable {
-    holders: heap::Vec<Holder>,
-    /// How many guards there may be. Zero until the first is needed.
-    budget: usize,
-    next_to_evict: usize,
+static CHOICE: OnceLock<Choice> = OnceLock::new();
+
+fn choice() -> Choice {
+    *CHOICE.get().expect("guards are configured before there is any slot")
 }
 
 pub(super) fn configure() {
-    MARKS_WORK.store(memory::guard_marks_work(), Relaxed);
+    let best = || if memory::guard_marks_work() { Choice::Only(Kind::Mark) } else { Choice::GapsThenWriteProtection };
+    CHOICE.get_or_init(|| choice_in_environment().unwrap_or_else(best));
 }
 
-pub(super) fn marks_work() -> bool {
-    MARKS_WORK.load(Relaxed)
+/// What `GOSCHED_GUARDS` asks for.
+fn choice_in_environment() -> Option<Choice> {
+    unsafe extern "C" {
+        fn secure_getenv(name: *const c_char) -> Option<NonNull<c_char>>;
+    }
+    // SAFETY: whoever changes the environment promises that no other thread reads it meanwhile.
+    let value = unsafe { CStr::from_ptr(secure_getenv(c"GOSCHED_GUARDS".as_ptr())?.as_ptr()) };
+    match value.to_bytes() {
+        b"" | b"auto" => None,
+        b"no-marks" => Some(Choice::GapsThenWriteProtection),
+        b"userfaultfd" => Some(Choice::Only(Kind::WriteProtection)),
+        b"gaps" => Some(Choice::Only(Kind::Gap)),
+        b"moving" => Some(Choice::Only(Kind::Moving)),
+        _ => {
+            report(format_args!(
+                "GOSCHED_GUARDS is {value:?}, but it must be auto, no-marks, userfaultfd, gaps or moving. Using auto."
+            ));
+            None
+        }
+    }
 }
 
-/// Gives a new slot its lasting guard, or notes that it needs a movable one before it runs.
+/// Whether an overflow can raise SIGBUS, as write protection does, and not only SIGSEGV.
+pub(crate) fn guards_may_raise_sigbus() -> bool {
+    matches!(CHOICE.get(), Some(Choice::Only(Kind::WriteProtection) | Choice::GapsThenWriteProtection))
+}
+
+/// Maps a chunk, whose slots are the last `bytes` of the mapping.
+pub(super) fn map_chunk(bytes: usize) -> io::Result<(Mapping, Kind)> {
+    let wants_write_protection = match choice() {
+        Choice::Only(kind @ (Kind::Mark | Kind::Moving)) => return Ok((Mapping::new(bytes)?, kind)),
+        Choice::Only(kind) => kind == Kind::WriteProtection,
+        Choice::GapsThenWriteProtection => ledger::has_many_gaps(),
+    };
+    // With a page of ours below the first gap, no other mapping can end in that.
+    let (mapping, kind) = match Mapping::secluded(memory::page_size() + bytes) {
+        Some(mapping) => (mapping, Kind::Gap),
+        None => (Mapping::new(bytes)?, Kind::Moving),
+    };
+    let is_protectable = (wants_write_protection || kind == Kind::Moving && guards_may_raise_sigbus())
+        && userfault::with(|descriptor| descriptor.register(mapping.range())).is_ok();
+    Ok((mapping, if is_protectable { Kind::WriteProtection } else { kind }))
+}
+
+/// Gives a new slot its lasting guard, or notes that it needs a moving one before it runs.
 ///
 /// # Safety
-/// `guard` must be the guard of `fiber`'s slot.
-pub(super) unsafe fn install(fiber: &Fiber, guard: Range<usize>) {
-    // SAFETY: as the caller promises. Marking fails on locked memory even where it otherwise works.
-    let marked = marks_work() && unsafe { memory::mark_guard(guard) }.is_ok();
-    fiber.occupancy.set_unguarded(!marked);
+/// The slot must be built and not yet in use, and must go through [`ledger::forget`] before its memory goes.
+pub(super) unsafe fn install(place: Place, kind: Kind) {
+    // SAFETY: as the caller promises, so the guard holds nothing. Marking fails on locked memory.
+    let is_guarded = unsafe {
+        match kind {
+            Kind::Mark => memory::mark_guard(place.guard()).is_ok(),
+            Kind::WriteProtection => userfault::with(|descriptor| descriptor.protect(place.guard())).is_ok(),
+            Kind::Gap => ledger::try_make_gap(place),
+            Kind::Moving => false,
+        }
+    };
+    if !is_guarded {
+        place.fiber().occupancy.set_unguarded(true);
+    }
 }
 
-/// Takes a suspended slot in order to run it, waiting for it to leave its last CPU and moving a guard to it.
+/// Makes part of a chunk as it was when it was mapped, giving back its pages, its guards and the page tables that serve
+/// nothing else. After a failure it must not be used.
 ///
 /// # Safety
-/// `guard_start` must be the start of `fiber`'s slot, and the slot must go through [`forget`] before it is freed.
-pub(super) unsafe fn take_guarded(fiber: Stable<Fiber>, guard_start: usize) -> io::Result<()> {
-    let mut backoff = Backoff::default();
-    while !fiber.try_take() {
-        if fiber.is_on_cpu() {
-            backoff.wait();
-            continue;
+/// The range must be whole slots that are out of use.
+pub(super) unsafe fn clear(range: Range<usize>, kind: Kind) -> io::Result<()> {
+    // SAFETY: as the caller promises.
+    unsafe {
+        if kind != Kind::WriteProtection {
+            return memory::remap(range.clone()).inspect_err(|_| _ = memory::discard(range));
         }
-        let mut movable = MOVABLE.lock();
-        if fiber.occupancy.is_unguarded() {
-            movable.grant(Holder { fiber, guard_start })?;
-        }
-    }
-    Ok(())
-}
-
-/// Takes back the movable guard of a slot that will not run again, if it has one.
-pub(super) fn forget(fiber: Stable<Fiber>) {
-    let mut movable = MOVABLE.lock();
-    let index = fiber.guard_index.load(Relaxed) as usize;
-    if movable.holders.get(index).is_some_and(|holder| holder.fiber == fiber) {
-        // If the guard stays, it harms nothing.
-        let _ = movable.remove(index).protect(false);
+        // A range that could not be registered again would stay a mapping of its own, so then the page tables stay.
+        userfault::with(|descriptor| memory::remap(range.clone()).and_then(|()| descriptor.register(range.clone())))
+            .or_else(|_| memory::discard(range))
     }
 }
 
-impl Movable {
-    fn grant(&mut self, holder: Holder) -> io::Result<()> {
-        if self.budget == 0 {
-            // Each guard costs two mappings. Leave half of the limit to the application.
-            let [limit] = text::read_numbers(c"/proc/sys/vm/max_map_count").unwrap_or([65_530]);
-            self.budget = (limit as usize / 4).max(1);
-        }
-        if self.holders.len() >= self.budget {
-            self.evict();
-        }
-        if holder.protect(true).is_err() {
-            // The application has used more than its half.
-            self.evict();
-            holder.protect(true)?;
-        }
-        holder.fiber.guard_index.store(self.holders.len() as u32, Relaxed);
-        holder.fiber.occupancy.set_unguarded(false);
-        self.holders.push(holder);
-        Ok(())
-    }
-
-    /// Takes guards from the next few holders, sparing those that are running.
-    fn evict(&mut self) {
-        let start = if self.next_to_evict < self.holders.len() { self.next_to_evict } else { 0 };
-        let batch = start..self.holders.len().min(start + EVICTION_BATCH);
-        self.next_to_evict = batch.end;
-        let fibers = self.holders[batch.clone()].iter().map(|holder| &holder.fiber.occupancy);
-        let fenced = Occupancy::begin_taking_guards(fibers);
-        for index in batch.rev() {
-            let holder = self.holders[index];
-            if fenced && !holder.fiber.is_on_cpu() && holder.protect(false).is_ok() {
-                self.remove(index);
-            } else {
-                holder.fiber.occupancy.set_unguarded(false);
-            }
-        }
-    }
-
-    fn remove(&mut self, index: usize) -> Holder {
-        let holder = self.holders.swap_remove(index);
-        if let Some(moved) = self.holders.get(index) {
-            moved.fiber.guard_index.store(index as u32, Relaxed);
-        }
-        holder
+/// In the child of a `fork`, which inherits no write protection, guards the one slot that can still run.
+///
+/// # Safety
+/// `guard` must be the guard of a slot.
+pub(super) unsafe fn restore_after_fork(guard: Range<usize>) {
+    if guards_may_raise_sigbus() {
+        // SAFETY: as the caller promises. It fails for a gap, which the child does inherit.
+        let _ = unsafe { memory::protect(guard, true) };
     }
 }

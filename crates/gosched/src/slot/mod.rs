@@ -13,24 +13,32 @@
 //! |---|---|
 //! | `donor`, `layout`, `check` | Learning how glibc lays a thread out, and checking what was learned |
 //! | `template`, `destructors` | Making a slot look like a new thread, and ending it like one |
-//! | `arena`, `guard` | The memory of slots, and the guards below their stacks |
+//! | `arena`, `runs` | The memory of slots |
+//! | `guard`, `ledger` | The guards below their stacks, and sharing those out where they cost mappings |
 //! | `fiber`, `protocol` | The switch, and when a slot may be resumed |
+//! | `held`, `chain` | Giving back the pages below a suspended stack, and proving that nothing there is alive |
 //! | `segment` | Extra stack, with no thread-locals |
 //! | `portable` | The stand-in where only the thread back end is built |
 
 mod arena;
+mod chain;
 mod check;
 mod destructors;
 mod donor;
 mod fiber;
 mod guard;
+mod held;
 mod layout;
+mod ledger;
 mod protocol;
+mod runs;
 mod segment;
 mod template;
 
 pub(crate) use arena::{Arena, Slot};
-pub(crate) use fiber::Fiber;
-pub(crate) use guard::GUARD_BYTES;
+pub(crate) use chain::ChainProver;
+pub(crate) use fiber::{Fiber, Rest};
+pub(crate) use guard::{GUARD_BYTES, guards_may_raise_sigbus};
+pub(crate) use ledger::guard_moves;
 pub(crate) use segment::Segment;
 pub(crate) use template::Template;

@@ -9,6 +9,10 @@ pub(crate) enum Template {}
 #[derive(Clone, Copy)]
 pub(crate) enum Slot {}
 
+pub(crate) fn guard_moves() -> u64 {
+    0
+}
+
 /// A thread is never switched away from, so there is nothing to save.
 pub(crate) struct Fiber;
 

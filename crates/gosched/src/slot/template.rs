@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Release;
 use super::destructors::Destructors;
 use super::donor::{Donor, Study, find_tid, word};
 use super::layout::{Layout, StaticTls, own_offset};
-use super::{Fiber, check, fiber, guard};
+use super::{ChainProver, Fiber, check, fiber, guard};
 use crate::sys::arch;
 use crate::sys::spin::SpinLock;
 use crate::sys::thread::{self, Stack};
@@ -37,6 +37,7 @@ pub(crate) struct Template {
     allocate_tls: unsafe extern "C" fn(tp: usize) -> usize,
     deallocate_tls: unsafe extern "C" fn(tp: usize, free_block: bool),
     destructors: Destructors,
+    objects: loader::ObjectFinder,
     /// Guards the stretch of glibc's thread list between the two donors, to which glibc itself never writes.
     list: SpinLock<()>,
 }
@@ -87,6 +88,7 @@ impl Template {
             random_offset: donor.set_by_getrandom.iter().copied().find(|offset| !is_rseq(offset)),
             random_states: SpinLock::new(heap::vec()),
             destructors: Destructors::learn(&donor, &layout)?,
+            objects: loader::ObjectFinder::new(),
             list: SpinLock::new(()),
             donor,
             layout,
@@ -98,6 +100,10 @@ impl Template {
         };
         check::run(&template, fiber)?;
         Ok(template)
+    }
+
+    pub(crate) fn chain_prover(&'static self) -> ChainProver {
+        ChainProver::new(&self.objects)
     }
 
     /// What a thread or a slot needs above its stack.

@@ -99,9 +99,16 @@ impl Object<'_> {
         Some(self.range_of(header))
     }
 
-    /// Where its `.eh_frame_hdr` is.
-    pub(crate) fn unwind_index(&self) -> Option<Range<usize>> {
-        self.segment_of_type(libc::PT_GNU_EH_FRAME)
+    /// Its `.eh_frame_hdr`, and its `.eh_frame` with the rest of that segment: nothing that is loaded says where it ends.
+    pub(crate) fn unwind_tables(&self) -> Option<(&[u8], &[u8])> {
+        // SAFETY: both are in readable segments, which stay mapped while the object does.
+        let bytes = |range: Range<usize>| unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
+        let index = bytes(self.segment_of_type(libc::PT_GNU_EH_FRAME)?);
+        let bases = gimli::BaseAddresses::default().set_eh_frame_hdr(index.as_ptr() as u64);
+        let header = gimli::EhFrameHdr::new(index, gimli::NativeEndian).parse(&bases, size_of::<usize>() as u8).ok()?;
+        let frames_at = header.eh_frame_ptr().direct().ok()? as usize;
+        let segment = self.segments(libc::PF_R).find(|segment| segment.contains(&frames_at))?;
+        Some((index, bytes(frames_at..segment.end)))
     }
 
     /// What the loader makes read-only once it has relocated the object.
@@ -143,6 +150,89 @@ impl Object<'_> {
         let header = self.headers().iter().find(|header| header.p_type == libc::PT_TLS)?;
         let start = self.0.dlpi_tls_data as usize;
         Some(start..start + header.p_memsz as usize)
+    }
+}
+
+/// Finds the object that holds an address, without the loader's lock, which a program's callback may hold for any time.
+pub(crate) struct ObjectFinder {
+    executable: Headers,
+    executable_code: Range<usize>,
+    /// `_dl_find_object`, of glibc 2.35. Without it, no library is found.
+    find: Option<unsafe extern "C" fn(usize, *mut FoundObject) -> c_int>,
+}
+
+/// Where an object's program headers are.
+#[derive(Clone, Copy, Default)]
+struct Headers {
+    base: usize,
+    address: usize,
+    count: u16,
+}
+
+/// glibc's `struct dl_find_object`.
+#[repr(C)]
+struct FoundObject {
+    flags: u64,
+    /// The object's first segment starts with the head of its file.
+    start: *const libc::Elf64_Ehdr,
+    end: usize,
+    /// Its first field is what is added to the addresses in the file.
+    link_map: *const usize,
+    rest: [usize; 8],
+}
+
+impl ObjectFinder {
+    pub(crate) fn new() -> ObjectFinder {
+        let headers_of = |object: Object<'_>| {
+            Some(Headers { base: object.base(), address: object.0.dlpi_phdr as usize, count: object.0.dlpi_phnum })
+        };
+        // SAFETY: that is its signature.
+        let find = symbol(c"_dl_find_object").map(|function| unsafe { std::mem::transmute_copy(&function) });
+        ObjectFinder {
+            executable: find_object(headers_of).unwrap_or_default(),
+            executable_code: executable_code(),
+            find,
+        }
+    }
+
+    pub(crate) fn is_in_executable(&self, address: usize) -> bool {
+        self.executable_code.contains(&address)
+    }
+
+    /// Shows `look` the object whose code holds `address`. It has no name and no thread-locals.
+    ///
+    /// # Safety
+    /// That object must stay loaded meanwhile.
+    pub(crate) unsafe fn with_object_at<R>(&self, address: usize, look: impl FnOnce(Object<'_>) -> R) -> Option<R> {
+        // SAFETY: as the caller promises, and zero is a valid description.
+        unsafe {
+            let headers = if self.is_in_executable(address) { self.executable } else { self.library_at(address)? };
+            let mut info: libc::dl_phdr_info = std::mem::zeroed();
+            info.dlpi_name = c"".as_ptr();
+            info.dlpi_addr = headers.base as u64;
+            info.dlpi_phdr = headers.address as *const _;
+            info.dlpi_phnum = headers.count;
+            Some(look(Object(&info)))
+        }
+    }
+
+    /// # Safety
+    /// As for [`with_object_at`](Self::with_object_at).
+    unsafe fn library_at(&self, address: usize) -> Option<Headers> {
+        // SAFETY: as the caller promises. glibc fills in the description, and we read only the object's first page.
+        unsafe {
+            let mut found: FoundObject = std::mem::zeroed();
+            if self.find?(address, &mut found) != 0 {
+                return None;
+            }
+            let head = &*found.start;
+            let end = head.e_phoff as usize + usize::from(head.e_phnum) * size_of::<libc::Elf64_Phdr>();
+            if !head.e_ident.starts_with(b"\x7fELF") || end > super::memory::page_size() {
+                return None;
+            }
+            let address = found.start as usize + head.e_phoff as usize;
+            Some(Headers { base: *found.link_map, address, count: head.e_phnum })
+        }
     }
 }
 

@@ -31,3 +31,4 @@ pub(crate) mod spin;
 pub(crate) mod text;
 pub(crate) mod thread;
 pub(crate) mod uring;
+pub(crate) mod userfault;

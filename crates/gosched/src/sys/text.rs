@@ -62,17 +62,23 @@ pub(crate) fn print(mut bytes: &[u8]) {
     }
 }
 
-/// The contents of a file such as those under `/proc`.
-pub(crate) fn read_file(path: &CStr) -> Option<heap::Vec<u8>> {
+/// Shows `visit` a file such as those under `/proc`, a piece at a time. None if it cannot be read to its end.
+pub(super) fn read_pieces(path: &CStr, mut visit: impl FnMut(&[u8])) -> Option<()> {
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
-    let mut contents = heap::vec();
-    let mut chunk = [0; 2048];
+    let mut piece = [0; 2048];
     loop {
-        match rustix::io::read(&file, &mut chunk).ok()? {
-            0 => return Some(contents),
-            read => contents.extend_from_slice(&chunk[..read]),
+        match rustix::io::read(&file, &mut piece).ok()? {
+            0 => return Some(()),
+            read => visit(&piece[..read]),
         }
     }
+}
+
+/// The contents of such a file.
+pub(crate) fn read_file(path: &CStr) -> Option<heap::Vec<u8>> {
+    let mut contents = heap::vec();
+    read_pieces(path, |piece| contents.extend_from_slice(piece))?;
+    Some(contents)
 }
 
 /// The number after `name` on its line of a `status` file in `/proc`.

@@ -10,7 +10,7 @@ use gosched::sync::WaitGroup;
 use gosched::{Builder, Deadlock, go, scope, sleep};
 
 use crate::in_slots;
-use crate::sandbox::{deny_guard_marks, limit, own_stack};
+use crate::sandbox::{deny_guard_marks, limit, most_mappings, own_stack};
 use crate::stacks::assert_guarded;
 use crate::support::{Child, block_thread, eventually, ms, procs, status, threads};
 
@@ -90,9 +90,9 @@ fn a_stack_that_can_never_fit_is_refused() {
 }
 
 /// Uses up the process's mappings, and returns a way to give a number of them back.
-fn use_up_mappings() -> impl FnMut(usize) {
+pub fn use_up_mappings() -> impl FnMut(usize) {
     let page = rustix::param::page_size();
-    let most: usize = std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
+    let most = most_mappings();
     let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
     let start = unsafe { libc::mmap(std::ptr::null_mut(), (most + 2) * page, libc::PROT_NONE, flags, -1, 0) } as usize;
     let protect =

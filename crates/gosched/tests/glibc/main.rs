@@ -16,6 +16,7 @@ mod children;
 mod cxx;
 mod exhaustion;
 mod frames;
+mod guards;
 mod hardening;
 mod hosts;
 mod inheritance;
@@ -27,6 +28,7 @@ mod signals;
 mod stacks;
 mod thread_state;
 mod tracing_processes;
+mod trimming;
 
 use std::sync::Barrier;
 

@@ -129,11 +129,16 @@ fn large_static_thread_locals_leave_the_whole_stack_and_go_back_too() {
     let path = compile("tls.c", &["-DBYTES=65536", "-ftls-model=initial-exec"]);
     let output = Child::new().env("GOSCHED_BACKEND", "goroutines").preload(&path).run(|| {
         let touch = Library::open(&path).function::<extern "C" fn() -> usize>(c"touch");
+        let round = || {
+            use_and_retire(600, |_| {
+                let stack = crate::sandbox::own_stack();
+                assert!(stack.len() >= 1 << 20 && touch() >= stack.end);
+            });
+        };
+        // An emulator grows once, as it first runs the code and sees the addresses. A leak grows with every round.
+        round();
         let before = memory();
-        use_and_retire(600, |_| {
-            let stack = crate::sandbox::own_stack();
-            assert!(stack.len() >= 1 << 20 && touch() >= stack.end);
-        });
+        round();
         assert!(memory() < before + (16 << 20), "from {before} to {}", memory());
     });
     output.assert_success();

@@ -10,15 +10,20 @@ const MADV_GUARD_INSTALL: u32 = 102;
 
 /// Makes a system call fail in every thread: always, or only with a given third argument.
 pub fn deny(number: c_long, third_argument: Option<u32>, error: c_int) {
-    install_filter(number, third_argument, error, libc::SECCOMP_FILTER_FLAG_TSYNC);
+    install_filter(number, third_argument, libc::SECCOMP_RET_ERRNO | error as u32, libc::SECCOMP_FILTER_FLAG_TSYNC);
+}
+
+/// Makes a system call by any thread end the process.
+pub fn kill_for(number: c_long) {
+    install_filter(number, None, libc::SECCOMP_RET_KILL_PROCESS, libc::SECCOMP_FILTER_FLAG_TSYNC);
 }
 
 /// Makes a system call fail with `EPERM` in the calling thread and its descendants.
 pub fn deny_to_caller(number: c_long) {
-    install_filter(number, None, libc::EPERM, 0);
+    install_filter(number, None, libc::SECCOMP_RET_ERRNO | libc::EPERM as u32, 0);
 }
 
-fn install_filter(number: c_long, third_argument: Option<u32>, error: c_int, flags: libc::c_ulong) {
+fn install_filter(number: c_long, third_argument: Option<u32>, action: u32, flags: libc::c_ulong) {
     assert!(is_child());
     let step = |code: u32, k, skip_unless| sock_filter { code: code as u16, jt: 0, jf: skip_unless, k };
     let (offset, value) = third_argument.map_or((0, number as u32), |value| (32, value));
@@ -27,7 +32,7 @@ fn install_filter(number: c_long, third_argument: Option<u32>, error: c_int, fla
         step(BPF_JMP | BPF_JEQ | BPF_K, number as u32, 3),
         step(BPF_LD | BPF_W | BPF_ABS, offset, 0),
         step(BPF_JMP | BPF_JEQ | BPF_K, value, 1),
-        step(BPF_RET | BPF_K, libc::SECCOMP_RET_ERRNO | error as u32, 0),
+        step(BPF_RET | BPF_K, action, 0),
         step(BPF_RET | BPF_K, libc::SECCOMP_RET_ALLOW, 0),
     ];
     let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
@@ -55,9 +60,34 @@ pub fn limit(resource: libc::__rlimit_resource_t, value: usize) {
     }
 }
 
-/// Whether the kernel can read the byte at `address`.
-pub fn is_readable(address: usize) -> bool {
-    unsafe { libc::syscall(libc::SYS_faccessat, -1, address, 0) == 0 || *libc::__errno_location() != libc::EFAULT }
+/// Whether the kernel can write the byte at `address`, which it then has.
+pub fn is_writable(address: usize) -> bool {
+    unsafe { libc::syscall(libc::SYS_rt_sigpending, address, 1) == 0 }
+}
+
+/// `vm.max_map_count`.
+pub fn most_mappings() -> usize {
+    std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap()
+}
+
+/// Whether this host lets guards be made with `userfaultfd`. It says so if not, since the caller then tests nothing.
+pub fn has_userfaultfd() -> bool {
+    const USER_MODE_ONLY: c_int = 1;
+    const UFFDIO_API: c_long = 0xc018_aa3f;
+    const WRITE_PROTECTION: u64 = 1;
+    let mut api = [0xaa_u64, 0, 0];
+    let has_it = unsafe {
+        libc::prctl(libc::PR_GET_SECCOMP) == 0 && {
+            let descriptor = libc::syscall(libc::SYS_userfaultfd, USER_MODE_ONLY);
+            libc::syscall(libc::SYS_ioctl, descriptor, UFFDIO_API, &mut api);
+            libc::close(descriptor as c_int);
+            api[1] & WRITE_PROTECTION != 0
+        }
+    };
+    if !has_it {
+        eprintln!("skipped: this host has no userfaultfd");
+    }
+    has_it
 }
 
 /// The caller's stack, as C code would ask for it.

@@ -3,15 +3,17 @@
 use std::hint::black_box;
 use std::net::ToSocketAddrs;
 use std::os::unix::process::ExitStatusExt;
-use std::sync::Barrier;
 
-use gosched::{Builder, grow_stack, scope};
+use gosched::{Builder, grow_stack};
 
 use crate::fixture::Library;
-use crate::sandbox::{deny_guard_marks, is_readable, own_stack};
-use crate::support::{Child, Output, on_both_back_ends, procs, threads};
+use crate::sandbox::{is_writable, own_stack};
+use crate::support::{Child, Output, on_both_back_ends, procs};
 
 const DEFAULT_SIZE: &str = if cfg!(debug_assertions) { "2048 KiB" } else { "1024 KiB" };
+
+/// Values of `GOSCHED_GUARDS` for each kind of guard. The first is marks, where the kernel has them.
+pub const GUARDS: [&str; 4] = ["auto", "userfaultfd", "gaps", "moving"];
 
 pub fn recurse_for_ever(depth: usize) -> usize {
     let frame = black_box([depth; 16]);
@@ -19,12 +21,9 @@ pub fn recurse_for_ever(depth: usize) -> usize {
 }
 
 /// Runs `f` on a goroutine named "deep", with each kind of guard, and expects it to overflow a stack of `size`.
-fn overflows(size: &str, f: fn()) -> [Output; 2] {
-    ["marks", "mappings"].map(|guards| {
-        let output = Child::new().env("GOSCHED_BACKEND", "goroutines").env("GUARDS", guards).run(|| {
-            if std::env::var("GUARDS").unwrap() == "mappings" {
-                deny_guard_marks();
-            }
+fn overflows(size: &str, f: fn()) -> [Output; 4] {
+    GUARDS.map(|guards| {
+        let output = Child::new().env("GOSCHED_BACKEND", "goroutines").env("GOSCHED_GUARDS", guards).run(|| {
             // It has neighbours on both sides.
             gosched::run(|| (crate::in_slots(20, |_| ()), Builder::new().name("deep").go(f).unwrap().join().unwrap()));
         });
@@ -83,32 +82,5 @@ fn a_60_kib_c_frame_at_the_end_of_the_stack_faults_in_the_guard() {
 
 /// Fails unless both ends of the guard below `stack_end` fault.
 pub fn assert_guarded(stack_end: usize) {
-    assert!(!is_readable(stack_end - 1) && !is_readable(stack_end - (64 << 10)));
-}
-
-#[test]
-fn without_guard_marks_more_goroutines_than_mappings_are_each_guarded_while_they_run() {
-    const GOROUTINES: usize = crate::sized(200_000, 40_000);
-    let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
-        deny_guard_marks();
-        procs(2).stack_size(64 << 10).build().unwrap().run(|| {
-            let all = Barrier::new(GOROUTINES + 1);
-            scope(|s| {
-                for _ in 0..GOROUTINES {
-                    s.go(|| {
-                        let stack_end = own_stack().start;
-                        assert_guarded(stack_end);
-                        all.wait();
-                        assert_guarded(stack_end);
-                    });
-                }
-                all.wait();
-                let limit: usize =
-                    std::fs::read_to_string("/proc/sys/vm/max_map_count").unwrap().trim().parse().unwrap();
-                assert!(std::fs::read_to_string("/proc/self/maps").unwrap().lines().count() < limit / 2 + 5000);
-                assert!(threads() < 200);
-            });
-        });
-    });
-    assert_eq!(output.assert_success().stderr, "");
+    assert!(!is_writable(stack_end - 1) && !is_writable(stack_end - (64 << 10)));
 }

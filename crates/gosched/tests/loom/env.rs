@@ -1,6 +1,6 @@
 //! The machine, as loom models it.
 
-pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};
+pub use loom::sync::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize, fence};
 use std::sync::atomic::Ordering::{AcqRel, SeqCst};
 
 use loom::thread::{self, ThreadId};

@@ -3,20 +3,20 @@
 
 use std::ptr::NonNull;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Relaxed, Release};
+use std::sync::atomic::Ordering::Release;
 
 use loom::sync::Mutex;
 use loom::thread;
 
 use crate::claim::Claim;
-use crate::env::AtomicBool;
+use crate::env::{AtomicBool, AtomicU8};
 use crate::guarded::{Guarded, beside};
 use crate::model;
 use crate::occupancy::Occupancy;
 use crate::ring::Ring;
 
 fn fiber(is_on_cpu: bool) -> Arc<Guarded<Occupancy>> {
-    Guarded::new(Occupancy { on_cpu: AtomicBool::new(is_on_cpu), unguarded: AtomicBool::new(false) })
+    Guarded::new(Occupancy { on_cpu: AtomicBool::new(is_on_cpu), bars: AtomicU8::new(0) })
 }
 
 /// What `arch::switch` does in assembly.
@@ -92,12 +92,33 @@ fn a_fiber_never_loses_its_guard_while_it_runs() {
     });
 }
 
+#[test]
+fn a_stack_is_trimmed_only_while_it_is_suspended_and_a_resumer_gets_past_the_trimmer() {
+    model(|| {
+        let fiber = fiber(false);
+        let trimmer = beside(&fiber, |fiber| {
+            if Occupancy::wish_to_hold(std::iter::once(&**fiber))
+                && let Some(_hold) = fiber.hold()
+            {
+                fiber.write();
+            }
+        });
+        while !fiber.try_take() {
+            fiber.refuse_wish();
+            thread::yield_now();
+        }
+        switch_away(&fiber);
+        trimmer.join().unwrap();
+        assert!(fiber.try_take(), "a bar was left behind");
+    });
+}
+
 /// A dump reads the registers of any fiber that is off its CPU.
 #[test]
 fn a_failed_attempt_to_resume_leaves_the_saved_registers_readable() {
     model(|| {
         let fiber = fiber(true);
-        fiber.unguarded.store(true, Relaxed);
+        fiber.set_unguarded(true);
         let observer = beside(&fiber, |fiber| {
             if !fiber.is_on_cpu() {
                 assert_eq!(fiber.read(), 1);

@@ -115,21 +115,18 @@ impl Tables {
 
 impl Module {
     fn of(object: &Object<'_>, stays_loaded: bool) -> Option<Module> {
-        let keep = |range: Range<usize>| {
-            // SAFETY: it is in a readable segment, which the loader keeps while we visit, or for ever if it stays.
-            let bytes = unsafe { std::slice::from_raw_parts(range.start as *const u8, range.len()) };
-            if stays_loaded { Cow::Borrowed(bytes) } else { Cow::Owned(bytes.to_vec()) }
+        let keep = |bytes: &[u8]| {
+            if stays_loaded {
+                // SAFETY: the loader keeps it for ever.
+                Cow::Borrowed(unsafe { &*std::ptr::from_ref(bytes) })
+            } else {
+                Cow::Owned(bytes.to_vec())
+            }
         };
-        let index_at = object.unwind_index()?;
-        let bases = BaseAddresses::default().set_eh_frame_hdr(index_at.start as u64);
-        let index = keep(index_at);
-        let header = EhFrameHdr::new(&index, NativeEndian).parse(&bases, ADDRESS_BYTES).ok()?;
-        let frames_at = header.eh_frame_ptr().direct().ok()? as usize;
-        // Nothing that is loaded says where the section ends.
-        let segment = object.segments(libc::PF_R).find(|segment| segment.contains(&frames_at))?;
-        let bases = bases.set_eh_frame(frames_at as u64);
-        let frames = keep(frames_at..segment.end);
-        Some(Module { code: object.code()?, bases, index, frames })
+        let (index, frames) = object.unwind_tables()?;
+        let bases =
+            BaseAddresses::default().set_eh_frame_hdr(index.as_ptr() as u64).set_eh_frame(frames.as_ptr() as u64);
+        Some(Module { code: object.code()?, bases, index: keep(index), frames: keep(frames) })
     }
 
     fn frames(&self) -> EhFrame<Bytes<'_>> {

@@ -33,7 +33,8 @@ pub(crate) const FAULTS: [c_int; 6] =
 
 /// A mask without the signals that the runtime needs.
 pub(super) fn for_ms(mask: Mask) -> Mask {
-    mask.without(libc::SIGURG).without(libc::SIGSEGV).without(libc::SIGPROF)
+    let mask = mask.without(libc::SIGURG).without(libc::SIGSEGV).without(libc::SIGPROF);
+    if crate::slot::guards_may_raise_sigbus() { mask.without(libc::SIGBUS) } else { mask }
 }
 
 byte_enum! {

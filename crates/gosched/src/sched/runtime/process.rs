@@ -88,6 +88,9 @@ pub(crate) fn become_child(was_as_thread: bool) {
         // SAFETY: an empty range installs nothing. Ours is in the M's stack, which glibc now offers to new threads.
         unsafe { signal::set_alternate_stack(0..0) };
     }
+    if let Some(slot) = g.home.get() {
+        slot.guard_after_fork();
+    }
     if had_runtimes {
         g.m.set(None);
         g.runtime.set(None);

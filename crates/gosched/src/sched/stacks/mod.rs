@@ -3,10 +3,14 @@
 //! | File | Job |
 //! |---|---|
 //! | `cache`, `pool` | Free slots: a few on each P, the rest shared, and those that stay unused retired |
+//! | `trim` | Giving back the pages below suspended stacks |
+//! | `pace` | Keeping retirement and trimming to a share of the time |
 //! | `id_shortage` | Slots that must not be reused |
 //! | `overflow` | Explaining a stack overflow |
 
 pub(super) mod cache;
 pub(crate) mod id_shortage;
 pub(super) mod overflow;
+pub(super) mod pace;
 pub(crate) mod pool;
+pub(super) mod trim;

@@ -3,16 +3,22 @@
 use std::ffi::{c_int, c_void};
 
 use crate::sched::G;
-use crate::slot::GUARD_BYTES;
+use crate::slot::{GUARD_BYTES, guards_may_raise_sigbus};
 use crate::sys::arch;
 use crate::sys::signal::{self, Chain, SIGNAL_FRAME_BYTES};
 use crate::sys::text::report;
 
 static SIGSEGV: Chain = Chain::new();
+static SIGBUS: Chain = Chain::new();
 
 pub(in crate::sched) fn install() {
     // SAFETY: the handler only reads the faulting thread's own G, and writes to standard error.
-    unsafe { SIGSEGV.install(libc::SIGSEGV, on_fault, libc::SA_ONSTACK) };
+    unsafe {
+        SIGSEGV.install(libc::SIGSEGV, on_fault, libc::SA_ONSTACK);
+        if guards_may_raise_sigbus() {
+            SIGBUS.install(libc::SIGBUS, on_fault, libc::SA_ONSTACK);
+        }
+    }
 }
 
 unsafe extern "C" fn on_fault(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
@@ -30,8 +36,9 @@ unsafe extern "C" fn on_fault(number: c_int, info: *mut libc::siginfo_t, context
         explain(&g);
         std::process::abort();
     }
+    let chain = if number == libc::SIGBUS { &SIGBUS } else { &SIGSEGV };
     // SAFETY: they are our own arguments.
-    if !unsafe { SIGSEGV.forward(number, info, context) } {
+    if !unsafe { chain.forward(number, info, context) } {
         // A fault happens again when we return. A signal that was merely sent does not.
         signal::reset(number);
         if code <= 0 {

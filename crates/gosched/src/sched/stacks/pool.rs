@@ -15,6 +15,7 @@ use crate::sched::run::submit;
 use crate::sched::{Config, G, Scheduler, Section, StackClass};
 use crate::slot::{Arena, Slot, Template};
 use crate::sys::clock::{AtomicTime, Time};
+use crate::sys::heap;
 use crate::sys::pointer::Stable;
 use crate::sys::spin::Backoff;
 use crate::sys::text::report;
@@ -25,14 +26,41 @@ const LIFETIME: Duration = Duration::from_secs(5);
 /// How many slots the steward retires at a time, and how many postponed goroutines it tries again.
 const PER_ROUND: usize = 256;
 
+/// How many old slots are put in order at a time.
+const MOST_SORTED: usize = 1 << 16;
+
 /// How long after a failure to make a slot the next attempt is.
 const RETRY: Duration = Duration::from_millis(10);
 
 /// The slots of one size.
 struct Class {
     arena: Arena,
-    /// Each has the time that it came. They are reused from the back, and retired from the front.
+    /// Each has the time that it came. They are reused from the back, and grow old at the front.
     free: Fifo<(Stable<G>, Time)>,
+    /// Free slots that wait to be retired, in the order of their addresses, so that neighbours go back together.
+    old: Fifo<Stable<G>>,
+}
+
+impl Class {
+    /// The next slot to retire, of those that have been free since before `cutoff`.
+    fn take_old(&self, cutoff: Time) -> Option<Stable<G>> {
+        if self.old.len() == 0 && self.free.len() > 0 {
+            let mut old = heap::vec();
+            self.free.edit(|free| {
+                while let Some((g, _)) = free.front().filter(|&(_, since)| since <= cutoff && old.len() < MOST_SORTED) {
+                    free.pop_front();
+                    old.push(g);
+                }
+            });
+            old.sort_unstable_by_key(|g| g.address());
+            self.old.edit(|queue| {
+                for g in old {
+                    queue.push_back(g);
+                }
+            });
+        }
+        self.old.pop()
+    }
 }
 
 /// Any of the scheduler's threads may use it.
@@ -54,6 +82,8 @@ pub(in crate::sched) struct SlotPool {
 /// Which free slots to retire.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::sched) enum Retire {
+    /// None, unless something is in short supply.
+    OnlyIfShort,
     Old,
     All,
 }
@@ -63,6 +93,13 @@ pub(in crate::sched) enum Retire {
 pub(crate) enum Backlog {
     None,
     Some,
+}
+
+/// What tending the pool has done.
+pub(in crate::sched) struct Tended {
+    pub(in crate::sched) backlog: Backlog,
+    /// How many slots it has sent to run their destructors.
+    pub(in crate::sched) retiring: usize,
 }
 
 /// While it lives no slot is released, so its owner may remember slots from one stop of the world to the next.
@@ -80,6 +117,7 @@ impl SlotPool {
         let class = |index| Class {
             arena: Arena::new(template, StackClass::from_index(index).bytes(config)),
             free: Fifo::new(),
+            old: Fifo::new(),
         };
         SlotPool {
             template,
@@ -106,8 +144,12 @@ impl SlotPool {
         &self.classes[class.index()]
     }
 
+    pub(super) fn arena(&self, class: StackClass) -> &Arena {
+        &self.class(class).arena
+    }
+
     fn arena_of(&self, g: &G) -> &Arena {
-        &self.class(g.stack_class.get()).arena
+        self.arena(g.stack_class.get())
     }
 
     /// A slot's own stack, whichever it is on now.
@@ -141,7 +183,7 @@ impl SlotPool {
         } else {
             free.edit(|free| free.pop_back()).map(|(g, _)| g)
         };
-        match reused {
+        match reused.or_else(|| self.class(stack).old.pop()) {
             Some(g) => Ok(g),
             None => self.build(scheduler, cache, stack),
         }
@@ -293,7 +335,7 @@ impl SlotPool {
 
     /// Whether there are slots that [`tend`](Self::tend) will retire when they are old.
     pub(in crate::sched) fn has_free_slots(&self) -> bool {
-        self.classes.iter().any(|class| class.free.len() > 0)
+        self.classes.iter().any(|class| class.free.len() + class.old.len() > 0)
     }
 
     /// Whether [`tend`](Self::tend) has work that should not wait.
@@ -302,49 +344,31 @@ impl SlotPool {
     }
 
     /// Tries postponed goroutines again, releases retired slots, and retires more. The caller holds the upkeep lock.
-    pub(in crate::sched) fn tend(&self, scheduler: &Scheduler, now: Time, retire: Retire) -> Backlog {
+    pub(in crate::sched) fn tend(&self, scheduler: &Scheduler, now: Time, retire: Retire) -> Tended {
         let is_short = self.postponed.len() > 0;
         for runnable in std::iter::from_fn(|| self.postponed.pop()).take(PER_ROUND) {
             submit::inject(scheduler, runnable);
         }
         let has_retired = self.retired.len() > 0;
         self.release_retired();
-        let lifetime = match retire {
-            Retire::All => Duration::ZERO,
-            // Under a shortage, free slots of one size may be in the way of another.
-            Retire::Old if is_short => 10 * RETRY,
-            Retire::Old => LIFETIME,
-        };
-        let mut budget = PER_ROUND.saturating_sub(self.retired.len());
-        while budget > 0
-            && let Some(g) = self.take_one_to_retire(now, lifetime, retire)
-        {
-            // A slot that is resumed with no goroutine runs its destructors.
-            submit::inject(scheduler, Runnable::Resume(g));
-            budget -= 1;
+        let mut retiring = 0;
+        if let Some(cutoff) = cutoff(now, retire, is_short) {
+            let set_aside = || if retire == Retire::All { self.set_aside.pop() } else { None };
+            let next = || set_aside().or_else(|| self.classes.iter().find_map(|class| class.take_old(cutoff)));
+            for g in std::iter::from_fn(next).take(PER_ROUND.saturating_sub(self.retired.len())) {
+                // A slot that is resumed with no goroutine runs its destructors.
+                submit::inject(scheduler, Runnable::Resume(g));
+                retiring += 1;
+            }
         }
         for class in &self.classes {
             class.free.edit(|free| free.trim());
+            class.old.edit(|old| old.trim());
         }
-        if is_short || has_retired || budget < PER_ROUND { Backlog::Some } else { Backlog::None }
-    }
-
-    fn take_one_to_retire(&self, now: Time, lifetime: Duration, retire: Retire) -> Option<Stable<G>> {
-        if retire == Retire::All
-            && let Some(g) = self.set_aside.pop()
-        {
-            return Some(g);
+        Tended {
+            backlog: if is_short || has_retired || retiring > 0 { Backlog::Some } else { Backlog::None },
+            retiring,
         }
-        self.classes.iter().filter(|class| class.free.len() > 0).find_map(|class| {
-            class.free.edit(|free| {
-                let (g, since) = free.front()?;
-                if now - since < lifetime && since >= id_shortage::last() {
-                    return None;
-                }
-                free.pop_front();
-                Some(g)
-            })
-        })
     }
 
     fn release_retired(&self) {
@@ -368,6 +392,20 @@ impl SlotPool {
     }
 }
 
+/// Slots that have been free since this time are to be retired now.
+fn cutoff(now: Time, retire: Retire, is_short: bool) -> Option<Time> {
+    let ago = |age| Time::ZERO + (now - Time::ZERO).saturating_sub(age);
+    let lacks_ids = id_shortage::last() > ago(LIFETIME);
+    match retire {
+        Retire::All => Some(Time::NEVER),
+        // Under a shortage, free slots of one size may be in the way of another.
+        _ if is_short => Some(ago(10 * RETRY).max(id_shortage::last())),
+        _ if lacks_ids => Some(id_shortage::last()),
+        Retire::Old => Some(ago(LIFETIME)),
+        Retire::OnlyIfShort => None,
+    }
+}
+
 /// How many of a scheduler's slots hold memory.
 pub(crate) fn slots(scheduler: &Scheduler) -> usize {
     scheduler.stacks.slots()
@@ -377,5 +415,5 @@ pub(crate) fn slots(scheduler: &Scheduler) -> usize {
 pub(crate) fn retire_free_slots(scheduler: &Scheduler, _: &Section) -> Backlog {
     let _upkeep = scheduler.upkeep.lock();
     world::flush_slots(scheduler, Time::now());
-    scheduler.stacks.tend(scheduler, Time::now(), Retire::All)
+    scheduler.stacks.tend(scheduler, Time::now(), Retire::All).backlog
 }

@@ -5,8 +5,10 @@ use std::time::Duration;
 use super::{INTERVAL, Visit};
 use crate::sched::idle::world;
 use crate::sched::runtime::{lifetime, schedulers};
+use crate::sched::stacks::pace::{Pace, Turn};
 use crate::sched::stacks::pool::{Backlog, Retire};
-use crate::sched::{Scheduler, queue};
+use crate::sched::stacks::trim::Trimmer;
+use crate::sched::{Scheduler, queue, sim};
 use crate::sys::clock::Time;
 
 /// The time between two visits while the pool has a backlog, or the scheduler is shutting down.
@@ -22,23 +24,31 @@ pub(super) enum Life {
 pub(super) struct Housekeeping {
     /// When the pool is to be tended, if no full visit comes first.
     pool_due: Time,
+    retirement: Pace,
+    trimmer: Trimmer,
 }
 
 impl Housekeeping {
-    pub(super) fn new() -> Housekeeping {
-        Housekeeping { pool_due: Time::NEVER }
+    pub(super) fn new(scheduler: &Scheduler) -> Housekeeping {
+        let trimmer = Trimmer::new(scheduler.stacks.template());
+        Housekeeping { pool_due: Time::NEVER, retirement: Pace::one_part_in(100), trimmer }
     }
 
     pub(super) fn tend(&mut self, scheduler: &Scheduler, visit: &mut Visit) -> Life {
         if visit.is_full {
+            self.trimmer.note_use();
             trim_queues(scheduler);
             schedulers::follow_cpus(scheduler);
         }
         let is_abandoned = lifetime::is_abandoned(scheduler);
         if visit.is_full || is_abandoned || self.pool_due <= visit.now || scheduler.stacks.needs_tending() {
-            self.pool_due = tend_pool(scheduler, visit.now, if is_abandoned { Retire::All } else { Retire::Old });
+            self.pool_due = self.tend_pool(scheduler, visit.now, is_abandoned);
         }
         visit.again_by(self.pool_due);
+        // A simulation builds its slots again in place, where the trimmer could be looking.
+        if !sim::is_simulated(scheduler) {
+            visit.again_by(self.trimmer.tend(scheduler, visit.now));
+        }
         if !is_abandoned {
             return Life::GoesOn;
         }
@@ -50,16 +60,24 @@ impl Housekeeping {
             && world::if_all_idle(scheduler, || ()).is_some();
         if is_over { Life::Over } else { Life::GoesOn }
     }
-}
 
-/// Returns when to do so again.
-fn tend_pool(scheduler: &Scheduler, now: Time, retire: Retire) -> Time {
-    let _upkeep = scheduler.upkeep.lock();
-    world::flush_slots(scheduler, now);
-    match scheduler.stacks.tend(scheduler, now, retire) {
-        Backlog::Some => now + SOON,
-        Backlog::None if scheduler.stacks.has_free_slots() => now + INTERVAL,
-        Backlog::None => Time::NEVER,
+    /// Returns when to do so again.
+    fn tend_pool(&mut self, scheduler: &Scheduler, now: Time, is_abandoned: bool) -> Time {
+        let _upkeep = scheduler.upkeep.lock();
+        world::flush_slots(scheduler, now);
+        let (retire, next) = match self.retirement.ask(scheduler, now) {
+            _ if is_abandoned => (Retire::All, now + INTERVAL),
+            Turn::Now => (Retire::Old, now + INTERVAL),
+            Turn::AskAgainAt(time) => (Retire::OnlyIfShort, time),
+        };
+        let tended = self.retirement.spend(|| scheduler.stacks.tend(scheduler, now, retire));
+        // A P also counts a switch when it wakes up.
+        self.retirement.expect_switches(2 * tended.retiring);
+        match tended.backlog {
+            Backlog::Some => now + SOON,
+            Backlog::None if scheduler.stacks.has_free_slots() => next,
+            Backlog::None => Time::NEVER,
+        }
     }
 }
 

@@ -82,7 +82,7 @@ fn run(scheduler: &SchedulerRef) {
     steward.thread.get_or_init(Tid::current);
     let _ = rustix::thread::set_name(c"gosched-steward");
     let mut thread_supply = ThreadSupply::default();
-    let mut housekeeping = Housekeeping::new();
+    let mut housekeeping = Housekeeping::new(scheduler);
     let mut jobs = PeriodicJobs::new();
     let mut full_visit_at = Time::NEVER;
     let mut was_woken = true;

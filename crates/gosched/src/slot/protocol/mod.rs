@@ -6,7 +6,7 @@
 pub(super) mod occupancy;
 
 mod env {
-    pub(super) use std::sync::atomic::AtomicBool;
+    pub(super) use std::sync::atomic::{AtomicBool, AtomicU8};
 
     pub(super) use crate::sys::fence::{heavy as heavy_fence, light as light_fence};
 }

@@ -36,6 +36,19 @@ impl Context {
     pub(crate) fn new(stack_top: usize, entry: extern "C" fn() -> !) -> Context {
         Context { sp: stack_top & !15, pc: stack_root as *const () as usize, frame: 0, base: entry as usize }
     }
+
+    /// The outermost frame of a stack that began with [`Context::new`].
+    pub(crate) fn root_frame(stack_top: usize) -> RootFrame {
+        const LONGEST_BYTES: usize = 12;
+        let start = stack_root as *const () as usize;
+        RootFrame { sp: stack_top & !15, code: start..start + LONGEST_BYTES }
+    }
+}
+
+pub(crate) struct RootFrame {
+    pub(crate) sp: usize,
+    /// It holds the address to which the entry would return.
+    pub(crate) code: std::ops::Range<usize>,
 }
 
 /// Where the ELF TLS ABI and glibc put things, in bytes.
