@@ -159,6 +159,13 @@ impl GlobalQueue {
         }
     }
 
+    /// Takes one goroutine from any shard.
+    #[cfg(feature = "sim")]
+    pub(crate) fn pop_woken(&self) -> Option<Stable<G>> {
+        let occupied = self.occupied.load(Relaxed);
+        if occupied == 0 { None } else { self.edit_shard(occupied.trailing_zeros() as usize, Deque::pop_front) }
+    }
+
     /// Takes out the started goroutines that `leaves` picks.
     pub(crate) fn extract(&self, into: &mut heap::Vec<Stable<G>>, leaves: impl Fn(Stable<G>) -> bool) {
         for shard in 0..SHARDS {

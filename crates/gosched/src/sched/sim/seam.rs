@@ -251,8 +251,7 @@ fn give_slot(simulation: &'static Simulation, run: &mut Run, who: usize, task: U
 fn take_queued(scheduler: &Scheduler) -> Option<Runnable> {
     scheduler.priorities.in_use().find_map(|priority| {
         let global = &scheduler.global[priority];
-        let woken = global.occupied_shard(0).and_then(|shard| global.edit_shard(shard, |shard| shard.pop_front()));
-        let started = woken.or_else(|| global.expired.pop()).map(Runnable::Resume);
+        let started = global.pop_woken().or_else(|| global.expired.pop()).map(Runnable::Resume);
         started.or_else(|| global.injected.pop().map(Runnable::Start))
     })
 }
