@@ -104,6 +104,7 @@ mod hooks;
 mod lookup;
 pub mod metrics;
 mod sched;
+pub mod signal;
 #[cfg(goroutines)]
 mod signals;
 #[cfg(feature = "sim")]

@@ -44,6 +44,8 @@ const CASES: &[Case] = &[
     ("a_pooled_sender_is_trimmed", a_pooled_sender_is_trimmed, &[]),
     ("input_arrives_later", || std::io::stdin().read_exact(&mut [0]).unwrap(), &[]),
     ("a_signal_handler_wakes_later", a_signal_handler_wakes_later, &[]),
+    ("a_subscribed_signal_wakes_later", a_subscribed_signal_wakes_later, &[]),
+    ("after_a_subscription", after_a_subscription, &["\"main\"", "chan receive"]),
     ("a_thread_local_holds_the_sender", a_thread_local_holds_the_sender, &[]),
 ];
 
@@ -116,6 +118,18 @@ fn a_signal_handler_wakes_later() {
             libc::syscall(libc::SYS_futex, RUNG.as_ptr(), libc::FUTEX_WAIT | libc::FUTEX_PRIVATE_FLAG, 0, 0usize);
         }
     }
+}
+
+fn a_subscribed_signal_wakes_later() {
+    let alarms = gosched::signal::subscribe([gosched::signal::Signal::ALRM]).unwrap();
+    // SAFETY: the call touches no memory.
+    unsafe { libc::alarm(LATER.as_secs() as u32) };
+    alarms.recv().unwrap();
+}
+
+fn after_a_subscription() {
+    drop(gosched::context::Context::background().with_shutdown_signals());
+    wait_after(std::mem::forget);
 }
 
 fn a_thread_local_holds_the_sender() {

@@ -10,7 +10,7 @@ use rustix::event::{EventfdFlags, eventfd};
 use super::InternalFd;
 use crate::sched::{Lock, Outcome, Section, WaitList, WaitNode, Waiter};
 
-/// Wakes the one caller that an `Interrupt` belongs to. Once set it stays so, and `Interrupt::error` has an answer.
+/// Wakes the one caller that an `Interrupt` or a `Patience` belongs to. Once set it stays so, and the context has ended.
 #[derive(Default)]
 pub(crate) struct CancelFlag {
     state: Lock<State>,

@@ -60,7 +60,8 @@ impl Context {
     ///
     /// It cannot reach:
     /// - a computation: ask [`err`](Self::err) between steps;
-    /// - sleeps, locks, joins and channels, which have no way to fail: `select!` on [`done`](Self::done);
+    /// - sleeps, locks, joins and channels, which have no way to fail: use [`sleep`](Self::sleep), or `select!` on
+    ///   [`done`](Self::done);
     /// - a child process: kill it from [`after_func`](Self::after_func);
     /// - other goroutines and threads, even those that `f` starts or hands work to;
     /// - system calls that do not go through libc;

@@ -24,6 +24,8 @@
 // - `shards`: spreading the children of a node that many share.
 // - `values`: the list of a context's values.
 // - `after`: `after_func`.
+// - `shutdown`: `with_shutdown_signals`.
+// - `patience`: how a sleep, or a wait in `sync`, gives up when a context ends.
 // - `interrupt`: `Context::interrupt`, and the calls to it that are in progress. `fd` and `lookup` act on those.
 // - `cancel_flag`: what a wait inside `interrupt` listens to.
 // - `activity`: what has been done inside one call to `interrupt`.
@@ -37,7 +39,9 @@ mod cancel_flag;
 mod internal_fd;
 mod interrupt;
 mod node;
+mod patience;
 mod shards;
+mod shutdown;
 mod values;
 
 use std::any::Any;
@@ -53,6 +57,7 @@ pub(crate) use cancel_flag::CancelFlag;
 pub(crate) use internal_fd::InternalFd;
 pub(crate) use interrupt::Interrupt;
 use node::Node;
+pub(crate) use patience::{Patience, Waited};
 use values::Values;
 
 use crate::chan::{self, Receiver};
@@ -165,6 +170,48 @@ impl Context {
     /// The earliest deadline of this context and those that it was derived from.
     pub fn deadline(&self) -> Option<Instant> {
         Some(self.node.as_ref()?.deadline).filter(|&deadline| deadline != Time::NEVER).map(Time::to_instant)
+    }
+
+    /// The time that is left until the [`deadline`](Self::deadline), for a library that takes a timeout. It is zero once
+    /// the context has ended, for whatever reason, and None while it has neither ended nor a deadline.
+    ///
+    /// ```
+    /// use gosched::context::Context;
+    /// use std::time::Duration;
+    ///
+    /// assert_eq!(Context::background().remaining(), None);
+    /// let (ctx, cancel) = Context::background().with_timeout(Duration::from_secs(5));
+    /// assert!(ctx.remaining().unwrap() <= Duration::from_secs(5));
+    /// cancel.cancel();
+    /// assert_eq!(ctx.remaining(), Some(Duration::ZERO));
+    /// ```
+    pub fn remaining(&self) -> Option<Duration> {
+        if self.err().is_some() {
+            return Some(Duration::ZERO);
+        }
+        let deadline = self.node.as_ref()?.deadline;
+        if deadline == Time::NEVER { None } else { Some(deadline - Time::now()) }
+    }
+
+    /// Sleeps for `duration`. It fails as soon as the context ends, and at once if it has ended.
+    ///
+    /// ```
+    /// use gosched::context::{Context, Error};
+    /// use std::time::Duration;
+    ///
+    /// let (ctx, _cancel) = Context::background().with_timeout(Duration::from_millis(5));
+    /// assert_eq!(ctx.sleep(Duration::from_secs(3600)), Err(Error::DeadlineExceeded));
+    /// ```
+    #[track_caller]
+    pub fn sleep(&self, duration: Duration) -> Result<(), Error> {
+        let until = Time::after(duration);
+        if self.node.is_none() {
+            crate::sleep(duration);
+            return Ok(());
+        }
+        self.check()?;
+        let waited = self.patience().sleep(until);
+        self.result_of(waited)
     }
 }
 

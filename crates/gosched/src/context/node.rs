@@ -18,6 +18,7 @@ use super::shards::Shards;
 use super::{CancelFlag, Cause, Error};
 use crate::chan::{self, Receiver};
 use crate::contain::discard;
+use crate::signal::Subscription;
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 
@@ -59,6 +60,8 @@ struct State {
     /// The linked ones. Each leaves as it ends, which its `Cancel` sees to at the latest.
     children: Vec<Arc<Node>>,
     flag: Option<Arc<CancelFlag>>,
+    /// The signals that end the node.
+    subscription: Option<Box<Subscription>>,
 }
 
 #[derive(Clone)]
@@ -122,6 +125,16 @@ impl Node {
             flag.set();
         }
         node
+    }
+
+    /// Keeps `subscription` until the node ends.
+    pub(super) fn keep_until_end(self: &Arc<Node>, subscription: Subscription) {
+        self.link();
+        self.error();
+        let mut state = self.state();
+        if state.ending.is_none() {
+            state.subscription = Some(Box::new(subscription));
+        }
     }
 
     fn top(&self) -> &Node {
@@ -294,6 +307,8 @@ impl Node {
     /// Ends this node alone, and returns its children.
     #[inline]
     fn record(&self, mut state: MutexGuard<'_, State>, ending: &Ending) -> Vec<Arc<Node>> {
+        // Whoever sees the ending must find that the signals are no longer caught.
+        state.subscription = None;
         let expired = self.deadline <= ending.at;
         state.ending = Some(Ending { at: ending.at, cause: if expired { None } else { ending.cause.clone() } });
         let closing = if state.done.is_some() { CLOSING } else { 0 };

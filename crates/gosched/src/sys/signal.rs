@@ -83,6 +83,17 @@ impl Chain {
         }
     }
 
+    /// Takes the place of the default action again, if [`install_as_default`](Self::install_as_default) once did.
+    pub(crate) fn return_as_default(signal: c_int) {
+        // SAFETY: a chain is a static. Acquire pairs with the release in `install`.
+        let Some(chain) = (unsafe { CHAINS[signal as usize].load(Acquire).as_ref() }) else { return };
+        if chain.process.load(Relaxed) == 0 && present_handler(signal) == libc::SIG_DFL {
+            let ours = action(chain.ours.load(Relaxed), libc::SA_RESTART | libc::SA_SIGINFO, Mask::NONE);
+            // SAFETY: whoever installed the handler vouched for it.
+            unsafe { __sigaction(signal, &ours, null_mut()) };
+        }
+    }
+
     /// Whether the kernel would call our handler.
     pub(crate) fn is_in_place(&self, signal: c_int) -> bool {
         present_handler(signal) == self.ours.load(Relaxed)

@@ -9,8 +9,11 @@ mod groups;
 mod inheritance;
 mod lock_programs;
 mod locks;
+mod patience;
 mod policies;
 mod pool;
+#[cfg(unix)]
+mod signals;
 mod suspects;
 #[cfg(panic = "unwind")]
 mod unwinding;
