@@ -1,4 +1,5 @@
-//! The workloads that are compared with Go alone. Each module but `scheduler` and `sim` has a twin of its name in peers/go.
+//! The workloads that are compared with Go alone. Each module but `scheduler`, `sim` and `wake_ups` has a twin of its
+//! name in peers/go.
 
 mod idioms;
 mod locks;
@@ -10,6 +11,7 @@ mod sim;
 mod sync;
 mod system;
 mod topology;
+mod wake_ups;
 
 use bench_harness::{MICROSECOND, Round, Workload, churn};
 use gosched::chan::{self, Receiver};
@@ -30,6 +32,7 @@ pub fn workloads() -> impl Iterator<Item = &'static Entry> {
         scheduler::WORKLOADS,
         service::WORKLOADS,
         sim::WORKLOADS,
+        wake_ups::WORKLOADS,
     ]
     .into_iter()
     .flatten()

@@ -6,6 +6,7 @@ use std::mem::ManuallyDrop;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::compiler_fence;
 
+use super::preempt::slice::Slice;
 use super::{G, M, Worker, preempt, priority, sim};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Stable;
@@ -15,6 +16,8 @@ enum Mode {
     Goroutine,
     /// A goroutine that has woken a more urgent one, and yields as it leaves.
     GivingWay,
+    /// A goroutine that the monitor has asked to yield, which it does as it leaves.
+    Preempted(Slice),
     Thread,
     /// Entered from inside the runtime or under [`as_thread`]. It behaves as a plain thread.
     Nested,
@@ -24,9 +27,10 @@ enum Mode {
 /// taken from it.
 ///
 /// Inside, never run user code, call the global allocator, panic, or wait for anything but a spin lock, except by
-/// parking. Entering is a preemption point, and so is leaving after a wake-up or a spawn.
+/// parking. Entering and leaving are both preemption points.
 ///
-/// In a simulation both are scheduling points. So an entry that depends on the rest of the process, such as on a cache
+/// In a simulation, entering is a scheduling point, and so is leaving after a wake-up or a spawn. So an entry
+/// that depends on the rest of the process, such as on a cache
 /// or a first use, must be made under [`sim::Unscheduled`], as all within `keeping_errno` are.
 pub(crate) struct Section {
     mode: Cell<Mode>,
@@ -63,13 +67,14 @@ impl Section {
         // Pairs with our own signal handler: from here on the goroutine stays on the M that we are about to read.
         compiler_fence(SeqCst);
         let Some(m) = g.m.get() else { return self.mode.set(Mode::Thread) };
+        let mut mode = Mode::Goroutine;
         if m.lease.enter() {
-            answer_requests();
+            mode = answer_requests();
         } else if let Some(p) = m.p.get() {
             p.progress.operations.add(1);
         }
         sim::on_entry();
-        self.mode.set(Mode::Goroutine);
+        self.mode.set(mode);
     }
 
     #[inline(always)]
@@ -101,7 +106,7 @@ impl Section {
     /// Whether the caller parks, rather than blocking its thread.
     #[inline(always)]
     pub(crate) fn is_goroutine(&self) -> bool {
-        matches!(self.mode.get(), Mode::Goroutine | Mode::GivingWay)
+        matches!(self.mode.get(), Mode::Goroutine | Mode::GivingWay | Mode::Preempted(_))
     }
 
     /// The M that the caller is on, as a goroutine or as its scheduler loop. It changes whenever the caller parks.
@@ -174,14 +179,16 @@ fn return_to_user_code() {
 
 #[cold]
 #[inline(never)]
-fn answer_requests() {
-    preempt::request::answer(&Section::already_entered());
+fn answer_requests() -> Mode {
+    preempt::request::answer(&Section::already_entered()).map_or(Mode::Goroutine, Mode::Preempted)
 }
 
 #[inline(never)]
 fn leave_unusually(mode: Mode) {
     if mode == Mode::GivingWay {
         priority::state::give_way(&Section::already_entered());
+    } else if let Mode::Preempted(slice) = mode {
+        preempt::request::yield_on_leaving(&Section::already_entered(), slice);
     }
     if mode != Mode::Nested {
         return_to_user_code();

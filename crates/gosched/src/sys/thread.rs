@@ -43,11 +43,14 @@ pub(crate) unsafe fn spawn(stack: Stack, entry: Entry, argument: *mut c_void) ->
 pub(crate) fn spawn_detached<F: FnOnce() + Send + 'static>(stack_bytes: usize, f: F) -> io::Result<()> {
     extern "C" fn entry<F: FnOnce()>(f: *mut c_void) -> *mut c_void {
         // SAFETY: it is the box that `spawn_detached` gave up.
-        let f = unsafe { super::heap::Box::from_raw_in(f.cast::<F>(), std::alloc::System) };
-        super::heap::Box::into_inner(f)();
+        let mut f = unsafe { super::heap::Box::from_raw_in(f.cast::<Option<F>>(), std::alloc::System) };
+        // The box is freed last, since a thread's first `free` has glibc map an arena that it may never need.
+        if let Some(f) = f.take() {
+            f();
+        }
         std::ptr::null_mut()
     }
-    let (f, _) = super::heap::Box::into_raw_with_allocator(super::heap::boxed(f));
+    let (f, _) = super::heap::Box::into_raw_with_allocator(super::heap::boxed(Some(f)));
     // SAFETY: the new thread takes the box over; if there is none, we take it back.
     unsafe {
         match spawn(Stack::Sized(stack_bytes), entry::<F>, f.cast()) {
@@ -226,7 +229,7 @@ pub(crate) fn signal_later(signal: c_int, delay: Duration) -> io::Result<()> {
     let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
     event.sigev_notify = libc::SIGEV_SIGNAL;
     event.sigev_signo = signal;
-    CpuTimer(create_timer(libc::CLOCK_MONOTONIC, &event)?).set(Time::ZERO + delay, Time::ZERO);
+    ThreadTimer(create_timer(libc::CLOCK_MONOTONIC, &event)?).set(Time::ZERO + delay, Time::ZERO);
     Ok(())
 }
 
@@ -241,25 +244,42 @@ fn create_timer(clock: c_int, event: &libc::sigevent) -> io::Result<c_int> {
     }
 }
 
-/// Signals a thread at the first kernel tick that finds it running, and so never while it sleeps in a system call.
+/// A timer that signals one thread. Each signal has the timer's tag as its value.
 #[derive(Clone, Copy)]
-pub(crate) struct CpuTimer(pub(crate) c_int);
+pub(crate) struct ThreadTimer(pub(crate) c_int);
 
-impl CpuTimer {
-    /// A timer whose signal has `tag` as its value.
-    pub(crate) fn new(tid: Tid, signal: c_int, tag: usize) -> Option<CpuTimer> {
+impl ThreadTimer {
+    /// It runs on the thread's CPU time. So it fires at a kernel tick that finds the thread running, and never while that
+    /// sleeps in a system call.
+    pub(crate) fn in_cpu_time(tid: Tid, signal: c_int, tag: usize) -> Option<ThreadTimer> {
+        ThreadTimer::on_clock(tid.cpu_clock(), tid, signal, tag)
+    }
+
+    pub(crate) fn in_real_time(tid: Tid, signal: c_int, tag: usize) -> Option<ThreadTimer> {
+        ThreadTimer::on_clock(libc::CLOCK_MONOTONIC, tid, signal, tag)
+    }
+
+    fn on_clock(clock: c_int, tid: Tid, signal: c_int, tag: usize) -> Option<ThreadTimer> {
         // SAFETY: zero is a valid event.
         let mut event: libc::sigevent = unsafe { std::mem::zeroed() };
         event.sigev_notify = libc::SIGEV_THREAD_ID;
         event.sigev_notify_thread_id = tid.0;
         event.sigev_signo = signal;
         event.sigev_value.sival_ptr = tag as *mut c_void;
-        create_timer(tid.cpu_clock(), &event).ok().map(CpuTimer)
+        create_timer(clock, &event).ok().map(ThreadTimer)
     }
 
     /// Asks for one signal. Safe in a signal handler.
     pub(crate) fn arm(self) {
         self.set(Time(1), Time::ZERO);
+    }
+
+    pub(crate) fn arm_after(self, delay: Duration) {
+        self.set(Time::ZERO + delay, Time::ZERO);
+    }
+
+    pub(crate) fn disarm(self) {
+        self.set(Time::ZERO, Time::ZERO);
     }
 
     /// Asks for a signal after every `period` of CPU time.

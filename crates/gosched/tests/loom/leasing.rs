@@ -6,7 +6,7 @@ use loom::cell::UnsafeCell;
 use loom::thread;
 
 use crate::guarded::{Guarded, beside};
-use crate::lease::{Lease, Requests};
+use crate::lease::{Fence, Lease, Requests};
 use crate::model;
 
 struct Shared {
@@ -35,6 +35,34 @@ impl Shared {
     }
 }
 
+fn revoke(lease: &Lease, holds_it: impl FnOnce() -> bool) -> bool {
+    let found = lease.begin_revoking();
+    lease.finish_revoking(found, &Fence::after([found].into_iter()), Requests::YIELD, holds_it)
+}
+
+#[test]
+fn the_monitor_races_an_m_that_marks_a_call() {
+    // A signal handler may enter the runtime while the mark is still there.
+    for ends_the_call in [true, false] {
+        model(move || {
+            let shared = Arc::new(Shared { lease: Lease::new(), uses: UnsafeCell::new(0) });
+            let monitor = thread::spawn({
+                let shared = shared.clone();
+                move || revoke(&shared.lease, || true).then(|| shared.use_p()).is_some()
+            });
+            shared.use_p();
+            shared.lease.leave();
+            shared.lease.begin_call();
+            if ends_the_call {
+                shared.lease.end_call();
+            }
+            let kept_so_far = shared.visit();
+            let taken = monitor.join().unwrap();
+            assert_eq!(kept_so_far && shared.visit(), !taken);
+        });
+    }
+}
+
 #[test]
 fn the_monitor_races_an_m_that_enters_twice() {
     model(|| {
@@ -42,7 +70,7 @@ fn the_monitor_races_an_m_that_enters_twice() {
         shared.lease.leave();
         let monitor = thread::spawn({
             let shared = shared.clone();
-            move || (0..2).any(|_| shared.lease.revoke(Requests::YIELD, || true)).then(|| shared.use_p()).is_some()
+            move || (0..2).any(|_| revoke(&shared.lease, || true)).then(|| shared.use_p()).is_some()
         });
         let kept_so_far = shared.visit() && shared.visit();
         let taken = monitor.join().unwrap();
@@ -70,7 +98,7 @@ fn an_m_that_lost_its_p_sees_what_the_monitor_noted_first() {
     model(|| {
         let lease = Guarded::new(Lease::new());
         lease.leave();
-        let monitor = beside(&lease, |lease| lease.revoke(Requests::YIELD, || lease.write() > 0));
+        let monitor = beside(&lease, |lease| revoke(lease, || lease.write() > 0));
         if lease.enter() && lease.take_requests().any(Requests::REVOKED) {
             lease.read();
         }

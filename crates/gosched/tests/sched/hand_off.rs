@@ -53,6 +53,22 @@ fn eight_loops_of_system_calls_on_two_ps_all_progress() {
 }
 
 #[test]
+fn a_marked_call_that_waits_gives_up_its_p() {
+    isolated(procs(1).time_slice(Duration::MAX), || {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("pipe");
+        rustix::fs::mkfifoat(rustix::fs::CWD, &path, rustix::fs::Mode::RWXU).unwrap();
+        let hand_offs = || gosched::metrics::snapshot().hand_offs;
+        let before = hand_offs();
+        for _ in 0..20 {
+            // Opening one end of a named pipe waits for the other.
+            all(2, |end| drop(std::fs::File::options().read(end == 0).write(end == 1).open(&path).unwrap()));
+        }
+        assert!(hand_offs() >= before + 20);
+    });
+}
+
+#[test]
 fn at_the_thread_limit_work_queues() {
     let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
         procs(2).max_threads(8).build().unwrap().run(|| {

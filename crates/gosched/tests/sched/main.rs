@@ -3,12 +3,14 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+mod busy_loops;
 mod contract;
 mod environment;
 mod fairness;
 mod goroutines;
 mod hand_off;
 mod identity;
+mod idling;
 mod lifetime;
 mod pinning;
 mod policies;

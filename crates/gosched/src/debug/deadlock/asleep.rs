@@ -41,7 +41,7 @@ static RUNNERS: Lock<Runners> =
 /// Set while a thread is in `exit_on_proof`, by that thread.
 static IS_PROVING: AtomicBool = AtomicBool::new(false);
 
-/// The runtimes' activity when a proof last found a goroutine that the outside world can wake. `prove` writes it.
+/// The runtimes' activity when a check last found a goroutine that the outside world can wake.
 static WAKEABLE_AT: AtomicU64 = AtomicU64::new(u64::MAX);
 
 /// The plain threads that wait in `run`. Without one there is nothing to find, since the main thread is then a waker.
@@ -86,9 +86,10 @@ impl Drop for Runner {
 
 /// Starts a proof. A process that has been seen to wait for the outside world must first be still for a second.
 fn check_from_steward(section: &Section, now: Time) -> Time {
-    // Every runtime's steward calls this function, and writes these two.
+    // Every runtime's steward calls this function, and writes these.
     static DUE: AtomicTime = AtomicTime::new(Time::ZERO);
     static LAST_ACTIVITY: AtomicU64 = AtomicU64::new(u64::MAX);
+    static LAST_GLANCE: AtomicU64 = AtomicU64::new(u64::MAX);
     if now < DUE.get() {
         return DUE.get();
     }
@@ -103,8 +104,21 @@ fn check_from_steward(section: &Section, now: Time) -> Time {
     if (has_been_still || !was_ever_wakeable) && Snapshot::take().is_some() {
         // If there is no thread to be had, the next check tries again.
         let _ = helpers::spawn(c"gosched-asleep", exit_on_proof);
+    } else if has_been_still && LAST_GLANCE.swap(activity, Relaxed) != activity && is_any_plainly_wakeable() {
+        // What stands in the way of a proof could go at any time, but there would still be none. So the checks can stop.
+        WAKEABLE_AT.store(activity, Relaxed);
+        return Time::NEVER;
     }
     now + INTERVAL
+}
+
+/// Whether one short stop of each scheduler finds a goroutine that the outside world can wake.
+fn is_any_plainly_wakeable() -> bool {
+    registry::schedulers().filter(|scheduler| !scheduler.runtime().is_simulated()).any(|scheduler| {
+        let mut is_wakeable = false;
+        GoroutineWalk::new(&scheduler).advance(|seen| is_wakeable |= !waits_for_a_waker(&seen));
+        is_wakeable
+    })
 }
 
 fn check_from_own_thread() {

@@ -19,7 +19,7 @@ use crate::sys::arch::Registers;
 use crate::sys::signal::{self, Chain, Mask};
 use crate::sys::spin::{Backoff, SpinLock};
 use crate::sys::text::Line;
-use crate::sys::thread::{CpuTimer, Tid};
+use crate::sys::thread::{ThreadTimer, Tid};
 
 /// How many samplers there may be at once.
 pub(in crate::debug) const MAX_SAMPLERS: usize = 16;
@@ -173,7 +173,7 @@ impl Sampler {
     pub(in crate::debug) fn sample_thread(&self, tid: Tid, period: Duration) -> Option<Timer> {
         // SAFETY: the handler takes no lock, allocates nothing, and reads only what is its thread's own or checked.
         unsafe { SIGPROF.install(libc::SIGPROF, on_signal, libc::SA_RESTART | libc::SA_ONSTACK) };
-        let timer = CpuTimer::new(tid, libc::SIGPROF, tag(self.index))?;
+        let timer = ThreadTimer::in_cpu_time(tid, libc::SIGPROF, tag(self.index))?;
         timer.repeat(period);
         Some(Timer(timer))
     }
@@ -211,7 +211,7 @@ impl Drop for Sampler {
 }
 
 /// Has one thread sampled until it is dropped.
-pub(in crate::debug) struct Timer(CpuTimer);
+pub(in crate::debug) struct Timer(ThreadTimer);
 
 impl Drop for Timer {
     fn drop(&mut self) {
@@ -226,7 +226,7 @@ fn tag(index: usize) -> usize {
 
 unsafe extern "C" fn on_signal(number: c_int, info: *mut libc::siginfo_t, context: *mut c_void) {
     // SAFETY: the kernel passes this to a handler.
-    let expiry = CpuTimer::expiry(unsafe { &*info });
+    let expiry = ThreadTimer::expiry(unsafe { &*info });
     // SAFETY: the kernel passes this to a handler.
     let interrupted = unsafe { &*context.cast() };
     let ours = |(value, periods)| Some(((0..MAX_SAMPLERS).find(|&index| tag(index) == value)?, periods));

@@ -14,6 +14,7 @@ use crate::fd::retry::{Call, Mode};
 use crate::fd::{Direction, WOULD_BLOCK, failure, query};
 use crate::sched::G;
 use crate::sched::handing_off;
+use crate::sched::preempt::marking_call;
 use crate::sys::text::Line;
 
 /// # Safety
@@ -26,7 +27,7 @@ pub(crate) unsafe fn transfer(fd: c_int, direction: Direction, buffers: &[iovec]
     unsafe {
         match descriptor.kind(fd, direction).filter(|_| !is_empty)? {
             // Not through libc, whose wrapper spends two atomic operations on being a cancellation point.
-            Kind::File => Some(as_written(fd, direction, buffers)),
+            Kind::File => Some(marking_call(|| as_written(fd, direction, buffers))),
             Kind::Socket => on_socket(fd, direction, buffers),
             // A plain thread is here only to be interrupted, which only sockets are.
             _ if !G::current().can_park() => None,

@@ -4,7 +4,8 @@
 //! |---|---|
 //! | Parks | On the descriptors that `fd::class` lists: `accept`, `connect`, the send and receive calls, `read`, `write`, `readv`, `writev`, `sendfile`, `splice`, `poll`, `ppoll`, `select`, `pselect`, `epoll_wait` and the fortified forms. Also waiting for one child to exit, and `pthread_join` |
 //! | Hands its P off first | Those calls when they must wait for any other descriptor; `fsync` and its kin; a contended `flock` or `F_SETLKW`; waiting for any child, or for one to stop |
-//! | Is the real call, from which the monitor takes the P if it blocks | Files; a wait that swaps the signal mask; a send or receive with a flag that `fd::calls::sockets` does not list; `SO_RCVLOWAT`; a terminal whose `VMIN` is not 1 |
+//! | Is marked, so that the monitor can take the P cheaply if it blocks | Reads and writes of files, and the calls in `files` |
+//! | Is the real call, from which the monitor takes the P if it blocks | Other calls on files; a wait that swaps the signal mask; a send or receive with a flag that `fd::calls::sockets` does not list; `SO_RCVLOWAT`; a terminal whose `VMIN` is not 1 |
 //!
 //! No hook sees a raw system call, as rustix makes, or a call within libc, as stdio makes. Those hold a thread.
 //!
@@ -62,6 +63,7 @@ macro_rules! hooks {
 mod blocking;
 pub(super) mod by_number;
 mod fd_changes;
+mod files;
 mod poll;
 mod read_write;
 mod sockets;

@@ -3,6 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
 
+use super::rest::{self, Rest};
 use crate::sched::observe::counters::{self, Count};
 use crate::sched::observe::gauges::PState;
 use crate::sched::{M, P, Scheduler};
@@ -42,8 +43,7 @@ pub(super) struct Lists {
     pub(super) short_since: Option<Time>,
     /// The M that sleeps in the network poller.
     pub(super) polling: Option<Stable<M>>,
-    /// Set while the monitor rests, because every P is idle. From this time on, it is about to look round unasked.
-    pub(super) monitor_rests_until: Option<Time>,
+    pub(super) rest: Rest,
     pub(super) usage: Usage,
     /// Set once the scheduler has shut down, and every M is to exit.
     pub(super) is_closed: bool,
@@ -63,7 +63,7 @@ impl Lists {
             needing_thread: Deque::new(),
             short_since: None,
             polling: None,
-            monitor_rests_until: None,
+            rest: Rest::default(),
             usage: Usage::Used,
             is_closed: false,
             threads: 0,
@@ -129,6 +129,7 @@ struct PendingWakes<'a> {
     more_ms: heap::Vec<Stable<M>>,
     poller: bool,
     monitor: bool,
+    watchdog: bool,
     steward: bool,
 }
 
@@ -143,6 +144,9 @@ impl Drop for PendingWakes<'_> {
         if self.monitor {
             self.scheduler.monitor.wake();
         }
+        if self.watchdog {
+            self.scheduler.monitor.set_watchdog();
+        }
         if self.steward {
             self.scheduler.steward.wake();
         }
@@ -152,8 +156,15 @@ impl Drop for PendingWakes<'_> {
 #[inline]
 pub(super) fn lock(scheduler: &Scheduler) -> Locked<'_> {
     counters::count(Count::IdleLocks);
-    let wakes =
-        PendingWakes { scheduler, first_m: None, more_ms: heap::vec(), poller: false, monitor: false, steward: false };
+    let wakes = PendingWakes {
+        scheduler,
+        first_m: None,
+        more_ms: heap::vec(),
+        poller: false,
+        monitor: false,
+        watchdog: false,
+        steward: false,
+    };
     Locked { lists: scheduler.idle.lists.lock(), wakes }
 }
 
@@ -174,6 +185,10 @@ impl DerefMut for Locked<'_> {
 impl Locked<'_> {
     pub(super) fn wake_monitor(&mut self) {
         self.wakes.monitor = true;
+    }
+
+    pub(super) fn set_watchdog(&mut self) {
+        self.wakes.watchdog = true;
     }
 
     pub(super) fn wake_steward(&mut self) {
@@ -204,9 +219,7 @@ impl Locked<'_> {
         if let Some(m) = sleeper {
             self.spare.push(Spare { m, since: p.now.get() });
         }
-        if self.monitor_rests_until.take().is_some_and(|until| Time::real() < until) {
-            self.wake_monitor();
-        }
+        rest::interrupt(self);
         if std::mem::replace(&mut self.usage, Usage::Used) == Usage::StewardRests {
             self.wake_steward();
         }

@@ -9,16 +9,18 @@
 //! | this one | Waking an M for new work, and handing off a P |
 //! | `lists` | The lists, behind a lock that only this folder takes |
 //! | `park` | An M going to sleep, and waking with a P |
+//! | `rest` | Letting the monitor sleep while the Ps are idle, or nearly so |
 //! | `threads` | Making and dismissing threads, within `max_threads` |
 //! | `world` | What the monitor, the steward and a stop of the world do to the lists |
 
 mod lists;
 pub(super) mod park;
+pub(super) mod rest;
 pub(super) mod threads;
 pub(super) mod world;
 
-use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::sync::atomic::{AtomicBool, fence};
 
 use crossbeam_utils::CachePadded;
 
@@ -34,6 +36,8 @@ use crate::sys::spin::SpinLock;
 pub(crate) struct IdleSet {
     /// Set while the world is being stopped, when no P may leave the idle list. Written under the lock.
     is_stopping: AtomicBool,
+    /// Whether the monitor wants a call about work that no P is free for. It sets this, and the first caller clears it.
+    is_monitor_listening: AtomicBool,
     searchers: CachePadded<Searchers>,
     lists: CachePadded<SpinLock<Lists>>,
 }
@@ -58,6 +62,7 @@ impl IdleSet {
     pub(super) fn new() -> IdleSet {
         IdleSet {
             is_stopping: AtomicBool::new(false),
+            is_monitor_listening: AtomicBool::new(false),
             searchers: CachePadded::new(Searchers::new()),
             lists: CachePadded::new(SpinLock::new(Lists::new())),
         }
@@ -66,6 +71,18 @@ impl IdleSet {
     #[inline]
     pub(super) fn is_stopping(&self) -> bool {
         self.is_stopping.load(Relaxed)
+    }
+
+    /// For the monitor, which must look at the queues afterwards.
+    pub(super) fn start_listening(&self) {
+        self.is_monitor_listening.store(true, Relaxed);
+        // Pairs with the fence in `Searchers::announce`: either the monitor sees the work, or the submitter calls it.
+        fence(SeqCst);
+    }
+
+    /// False if the monitor was not listening, or has been called since.
+    pub(super) fn stop_listening(&self) -> bool {
+        self.is_monitor_listening.load(Relaxed) && self.is_monitor_listening.swap(false, Relaxed)
     }
 
     /// How many Ps are idle and how many Ms are searching, as of a moment ago.
@@ -80,6 +97,17 @@ impl IdleSet {
 pub(super) fn announce(scheduler: &Scheduler, queued: Queued) {
     if scheduler.idle.searchers.announce(queued) {
         wake_one(scheduler);
+    } else if scheduler.idle.is_monitor_listening.load(Relaxed) {
+        call_monitor(scheduler);
+    }
+}
+
+/// Wakes the monitor if no P is free, since the work may be stuck behind a computation.
+#[cold]
+fn call_monitor(scheduler: &Scheduler) {
+    let counts = scheduler.idle.counts();
+    if counts.idle() + counts.searching() == 0 && scheduler.idle.stop_listening() {
+        scheduler.monitor.wake();
     }
 }
 

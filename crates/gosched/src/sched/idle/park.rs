@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use super::lists::{Locked, Spare, lock};
-use super::{SearchResult, Wanted, give_up_p, last_look, last_look_for};
+use super::{SearchResult, Wanted, give_up_p, last_look, last_look_for, rest};
 use crate::sched::netpoll::Events;
 use crate::sched::observe::gauges::MState;
 use crate::sched::os_thread::signal_masks;
@@ -105,7 +105,11 @@ pub(crate) fn park_with_p(worker: Worker, section: &Section, result: SearchResul
             lists.polling = Some(m);
         }
     }
+    let stands_in_for_monitor = rest::resume(&scheduler, &mut lists);
     drop(lists);
+    if stands_in_for_monitor {
+        signal_masks::update_sleepers(&scheduler);
+    }
     last_look_for(&scheduler, wanted);
     sleep(m, section, deadline, kind)
 }
@@ -223,8 +227,8 @@ fn find_out_why(m: Stable<M>, has_events: bool) -> Option<Woken> {
     }
     let Some(p) = p else {
         // The monitor may be resting in the belief that somebody watches the sockets.
-        if was_polling && lists.monitor_rests_until.take().is_some() {
-            lists.wake_monitor();
+        if was_polling {
+            rest::cut_short(&mut lists);
         }
         return is_dismissed.then_some(Woken::ToExit);
     };

@@ -1,7 +1,6 @@
 //! What those with no P of their own do to the idle lists: a stop of the world, the monitor, the steward and observers.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Duration;
 
 use super::lists::{Usage, lock};
 use crate::sched::observe::gauges::{MState, PState};
@@ -46,27 +45,6 @@ pub(crate) fn retire_p(p: Stable<P>) {
         lists.take_idle_p(index);
     }
     p.set_state(PState::Retired);
-}
-
-/// If every P is idle, has the monitor woken within `period` of when one no longer is. Returns the latest time at which
-/// it must wake by itself, or None if it may not rest.
-pub(crate) fn begin_monitor_rest(scheduler: &Scheduler, now: Time, period: Duration) -> Option<Time> {
-    let mut lists = lock(scheduler);
-    lists.monitor_rests_until = None;
-    if lists.procs.len() != scheduler.procs.count() || scheduler.poller.wants_polling() {
-        return None;
-    }
-    let unwatched = lists.procs.iter().filter(|idle| idle.sleeper.is_none()).map(|idle| idle.p);
-    let retired = scheduler.procs.all().filter(|p| p.state() == PState::Retired);
-    let first_unwatched_timer = first_timer(unwatched.chain(retired));
-    // An M that its own timer wakes then need not wake the monitor, and most often sleeps again before that looks.
-    let first_timer = first_timer(lists.procs.iter().map(|idle| idle.p));
-    lists.monitor_rests_until = Some(first_timer);
-    Some(first_unwatched_timer.min(first_timer.max(now) + period))
-}
-
-fn first_timer(procs: impl Iterator<Item = Stable<P>>) -> Time {
-    procs.map(|p| p.timers.next_due()).fold(Time::NEVER, Time::min)
 }
 
 /// If no P has been used since the last call, has the steward woken when one is, and returns true.

@@ -1,13 +1,13 @@
 //! The monitor: one thread for each scheduler, with no P, that sees when a P must be taken or its goroutine stopped.
 //!
-//! It works in *rounds*, at most a millisecond apart. While every P is idle it *rests*. It only watches and decides, and
-//! leaves whatever may take long to the steward.
+//! It works in *rounds*, at most a millisecond apart. While every P is idle it *rests*, as `idle::rest` explains. It
+//! only watches and decides, and leaves whatever may take long to the steward.
 //!
 //! | File | Job |
 //! |---|---|
 //! | `stalls` | Finding a goroutine that computes too long or blocks its thread, and what is stuck behind it |
 //! | `progress` | Measuring the Ps' progress, for `policy::proc_limit` |
-//! | `alarm` | Waking it, even from a signal handler |
+//! | `alarm` | Waking it, even from a signal handler or by a timer in the kernel |
 
 mod alarm;
 mod progress;
@@ -20,35 +20,64 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use self::alarm::Alarm;
+pub(super) use self::alarm::answer_watchdog;
 pub(crate) use self::alarm::request_urgent_duty;
 use self::progress::ProgressMeter;
 use self::stalls::Stalls;
-use super::idle::world;
+use super::idle::rest;
 use super::os_thread::signal_masks;
 use super::policy::kernel_slice;
-use super::policy::monitor_pace::{Findings, Pace};
+use super::policy::monitor_pace::{Findings, Pace, WATCHDOG_DELAY};
+use super::preempt::slice::Interrupted;
 use super::priority::ageing::Ageing;
 use super::runtime::drain::{self, Occupancy};
 use super::runtime::lifetime;
 use super::{Scheduler, SchedulerRef, Section, m, sim};
 use crate::sys::clock::Time;
-use crate::sys::thread::{self, Tid};
+use crate::sys::thread::{self, ThreadTimer, Tid};
 
 /// How others reach the monitor.
 pub(super) struct Monitor {
     alarm: Alarm,
     thread: OnceLock<Tid>,
+    /// It is made before the first rest, if the kernel will give one.
+    watchdog: OnceLock<Option<ThreadTimer>>,
     /// The alarm publishes it.
     is_dismissed: AtomicBool,
+    pub(super) interrupted: Interrupted,
 }
 
 impl Monitor {
     pub(super) fn new() -> Monitor {
-        Monitor { alarm: Alarm::new(), thread: OnceLock::new(), is_dismissed: AtomicBool::new(false) }
+        Monitor {
+            alarm: Alarm::new(),
+            thread: OnceLock::new(),
+            watchdog: OnceLock::new(),
+            is_dismissed: AtomicBool::new(false),
+            interrupted: Interrupted::default(),
+        }
     }
 
     pub(super) fn wake(&self) {
         self.alarm.wake();
+    }
+
+    fn watchdog(&self) -> Option<ThreadTimer> {
+        *self.watchdog.get()?
+    }
+
+    /// Ends its rest shortly, unless that is cancelled.
+    pub(super) fn set_watchdog(&self) {
+        match self.watchdog() {
+            Some(watchdog) => watchdog.arm_after(WATCHDOG_DELAY),
+            None => self.wake(),
+        }
+    }
+
+    pub(super) fn cancel_watchdog(&self) {
+        if let Some(watchdog) = self.watchdog() {
+            watchdog.disarm();
+        }
     }
 
     /// Has its thread exit.
@@ -108,16 +137,20 @@ fn run(scheduler: &SchedulerRef) {
     let _ = rustix::thread::set_name(c"gosched-monitor");
     thread::set_timer_slack(Duration::from_micros(1));
     kernel_slice::shorten_own();
+    monitor.watchdog.get_or_init(|| monitor.alarm.make_watchdog());
     let mut pace = Pace::new();
     let mut duties = Duties { progress: ProgressMeter::new(), stalls: Stalls::new(), ageing: Ageing::default() };
     loop {
         monitor.alarm.reset();
         alarm::run_urgent_duty(&section);
         if monitor.is_dismissed.load(Relaxed) {
-            return;
+            break;
         }
         let round = duties.look_round(scheduler, &section);
         sleep_after(round, scheduler, &section, &mut pace);
+    }
+    if let Some(watchdog) = monitor.watchdog() {
+        watchdog.delete();
     }
 }
 
@@ -131,6 +164,7 @@ impl Duties {
             if scheduler.priorities.are_in_use() {
                 self.ageing.enforce(scheduler, &mut self.stalls, &mut round);
             }
+            self.stalls.take_procs(&mut round);
         }
         round
     }
@@ -141,8 +175,9 @@ fn sleep_after(mut round: Round, scheduler: &Scheduler, section: &Section, pace:
     round.findings.has_idle_p = scheduler.procs.count() > 1 && scheduler.idle.counts().idle() > 0;
     round.findings.has_priorities = scheduler.priorities.are_in_use();
     let period = pace.next_period(&round.findings, scheduler.time_slice);
-    let wants_rest = round.may_rest && pace.is_rest_worthwhile(&round.findings);
-    let rests_until = if wants_rest { world::begin_monitor_rest(scheduler, round.now, period) } else { None };
+    let is_all_idle = scheduler.idle.counts().idle() == scheduler.procs.count();
+    let wants_rest = is_all_idle && round.may_rest && pace.is_rest_worthwhile(&round.findings);
+    let rests_until = if wants_rest { rest::begin(scheduler) } else { None };
     round.again_by(rests_until.unwrap_or(round.now + period));
     if rests_until.is_some() {
         signal_masks::update_sleepers(scheduler);
@@ -155,8 +190,11 @@ fn sleep_after(mut round: Round, scheduler: &Scheduler, section: &Section, pace:
     if drain::wake_if_empty(scheduler.runtime(), section) == Some(Occupancy::Finishing) {
         round.again_by(round.now + period);
     }
-    let was_woken = scheduler.monitor.alarm.wait(round.next);
-    if rests_until.is_some() {
-        pace.note_rest(was_woken.then(|| Time::now() - round.now));
+    if rests_until.is_none() {
+        scheduler.monitor.alarm.wait(round.next);
+        return;
     }
+    scheduler.monitor.alarm.wait_with_watchdog(round.next);
+    rest::end(scheduler);
+    pace.note_rest(Time::now() - round.now);
 }

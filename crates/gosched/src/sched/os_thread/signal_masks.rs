@@ -92,7 +92,7 @@ impl SharedMask {
     }
 }
 
-/// Whether a scheduler's Ms should take signals. It errs towards no, which the monitor mends before it rests.
+/// Whether a scheduler's Ms should take signals. It errs towards no, which [`update_sleepers`] mends.
 #[inline]
 fn takes_signals(scheduler: &Scheduler) -> bool {
     let signals = &scheduler.signals;
@@ -109,7 +109,7 @@ fn wake_to_update(scheduler: &Scheduler, outdated: InUse) -> usize {
     idle::world::disturb(scheduler, |m| m.mask.get() == outdated)
 }
 
-/// For the monitor, as it goes to rest: has the sleeping Ms catch up with goroutines that have come or gone.
+/// For when every P has gone idle: has the sleeping Ms catch up with goroutines that have come or gone.
 pub(in crate::sched) fn update_sleepers(scheduler: &Scheduler) {
     if scheduler.signals.is_contested.load(Relaxed) {
         wake_to_update(scheduler, if takes_signals(scheduler) { InUse::Blocking } else { InUse::Schedulers });

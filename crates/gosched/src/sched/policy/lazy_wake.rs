@@ -40,6 +40,13 @@ impl EagerWakes {
         Wake::Now
     }
 
+    /// For a P whose goroutine is computing, and will not soon run the next one that it readies.
+    pub(in crate::sched) fn note_long_turn(&self) {
+        if self.0.load(Relaxed) == 0 {
+            self.0.store(1, Relaxed);
+        }
+    }
+
     /// For a thief.
     pub(in crate::sched) fn note_lone_goroutine_stolen(&self) {
         if Policy::LazyWake.is_on() {

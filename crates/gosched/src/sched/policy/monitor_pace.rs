@@ -1,7 +1,10 @@
 //! `monitor_pace`: the monitor looks round more often just after it has found a thread blocked, and less often while a
 //! waiting goroutine would have nowhere else to go.
 //!
-//! Each round may take a CPU from real work. Without the policy they are 200 µs apart, and the monitor rests whenever
+//! It also rests through short bursts of work, unless they come so often that setting its watchdog for each costs more
+//! than the rounds would.
+//!
+//! Each round may take a CPU from real work. Without the policy they are 200 µs apart, and the monitor rests exactly while
 //! every P is idle.
 //!
 //! Gain: 1.16 on `blocking_inline`, 1.14 on `pingpong` and 1.12 on `parallel_8`.
@@ -9,6 +12,7 @@
 use std::time::Duration;
 
 use super::Policy;
+use crate::sys::clock::Time;
 
 /// Just after a P has been taken from a blocked thread, when the next goroutine is likely to block too.
 const SHORTEST_PERIOD: Duration = Duration::from_micros(20);
@@ -23,6 +27,32 @@ pub(in crate::sched) const LONGEST_PERIOD: Duration = Duration::from_millis(1);
 
 /// A rest that is cut short within this many periods has cost more than the rounds that it saved.
 const PERIODS_THAT_PAY: u32 = 4;
+
+/// After such a rest, how many rounds must pass before another, unless one of them finds that nothing has run.
+const ROUNDS_BETWEEN_RESTS: u32 = 32;
+
+/// How long a burst of work may last before the monitor's rest ends.
+pub(in crate::sched) const WATCHDOG_DELAY: Duration = USUAL_PERIOD;
+
+/// A rest ends when this many bursts in a row have each begun this soon after the one before.
+const CLOSE_BURSTS: u32 = 8;
+const CLOSE: Duration = Duration::from_micros(150);
+
+/// The bursts of work during one rest.
+#[derive(Default)]
+pub(in crate::sched) struct Bursts {
+    latest: Time,
+    close_in_a_row: u32,
+}
+
+impl Bursts {
+    /// Notes that one begins. False if the monitor should be woken for it.
+    pub(in crate::sched) fn suit_watchdog(&mut self, now: Time) -> bool {
+        self.close_in_a_row = if now - self.latest < CLOSE { self.close_in_a_row + 1 } else { 0 };
+        self.latest = now;
+        Policy::MonitorPace.is_on() && self.close_in_a_row < CLOSE_BURSTS
+    }
+}
 
 /// What one round has found.
 #[derive(Default)]
@@ -39,12 +69,12 @@ pub(in crate::sched) struct Findings {
 pub(in crate::sched) struct Pace {
     period: Duration,
     took_p_last_round: bool,
-    last_rest_paid: bool,
+    rounds_before_rest: u32,
 }
 
 impl Pace {
     pub(in crate::sched) fn new() -> Pace {
-        Pace { period: USUAL_PERIOD, took_p_last_round: false, last_rest_paid: false }
+        Pace { period: USUAL_PERIOD, took_p_last_round: false, rounds_before_rest: 0 }
     }
 
     /// The time until the next round.
@@ -53,6 +83,7 @@ impl Pace {
         if !Policy::MonitorPace.is_on() {
             return within_slice(USUAL_PERIOD);
         }
+        self.rounds_before_rest = self.rounds_before_rest.saturating_sub(1);
         let longest = if findings.has_priorities {
             USUAL_PERIOD
         } else if !findings.has_idle_p {
@@ -72,12 +103,11 @@ impl Pace {
         self.period
     }
 
-    /// Being woken costs more than a round, so after a rest that was cut short it takes a whole round of quiet.
     pub(in crate::sched) fn is_rest_worthwhile(&self, findings: &Findings) -> bool {
-        self.last_rest_paid || !findings.has_any_switched || !Policy::MonitorPace.is_on()
+        self.rounds_before_rest == 0 || !findings.has_any_switched || !Policy::MonitorPace.is_on()
     }
 
-    pub(in crate::sched) fn note_rest(&mut self, cut_short_after: Option<Duration>) {
-        self.last_rest_paid = cut_short_after.is_none_or(|lasted| lasted >= PERIODS_THAT_PAY * self.period);
+    pub(in crate::sched) fn note_rest(&mut self, lasted: Duration) {
+        self.rounds_before_rest = if lasted >= PERIODS_THAT_PAY * self.period { 0 } else { ROUNDS_BETWEEN_RESTS };
     }
 }

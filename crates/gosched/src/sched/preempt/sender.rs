@@ -14,7 +14,7 @@ use crate::sys::heap;
 use crate::sys::pointer::Stable;
 use crate::sys::signal::{self, Mask, SIGSETXID};
 use crate::sys::spin::SpinLock;
-use crate::sys::thread::CpuTimer;
+use crate::sys::thread::ThreadTimer;
 
 struct Sender {
     signal: c_int,
@@ -52,12 +52,12 @@ impl SignalTimer {
     }
 
     /// None if the kernel would not give one.
-    fn get(&self) -> Option<CpuTimer> {
-        Some(self.0.load(Relaxed)).filter(|&id| id != SignalTimer::NONE).map(CpuTimer)
+    fn get(&self) -> Option<ThreadTimer> {
+        Some(self.0.load(Relaxed)).filter(|&id| id != SignalTimer::NONE).map(ThreadTimer)
     }
 
     /// Arming the old timer afterwards does nothing.
-    fn replace(&self, new: Option<CpuTimer>) {
+    fn replace(&self, new: Option<ThreadTimer>) {
         let old = self.get();
         self.0.store(new.map_or(SignalTimer::NONE, |timer| timer.0), Relaxed);
         if let Some(old) = old {
@@ -84,7 +84,7 @@ pub(super) fn signal_now(m: &M) {
 pub(in crate::sched) fn start_timer(m: Stable<M>) {
     if can_preempt() {
         with_sender(|sender| {
-            m.signal_timer.replace(CpuTimer::new(m.tid(), sender.signal, tag()));
+            m.signal_timer.replace(ThreadTimer::in_cpu_time(m.tid(), sender.signal, tag()));
             sender.timed.push(m);
         });
     }
@@ -109,7 +109,7 @@ pub(crate) fn leave_sigurg_if_handled() {
         sender.signal = SIGSETXID;
         signal::keep_setxid_on_stack();
         for m in &sender.timed {
-            m.signal_timer.replace(CpuTimer::new(m.tid(), SIGSETXID, tag()));
+            m.signal_timer.replace(ThreadTimer::in_cpu_time(m.tid(), SIGSETXID, tag()));
             // The old one may have been armed.
             m.signal_timer.signal_at_tick();
         }

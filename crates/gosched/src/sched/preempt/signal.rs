@@ -13,7 +13,7 @@ use std::sync::atomic::compiler_fence;
 use super::sender;
 use crate::sched::os_thread::setxid;
 use crate::sched::protocol::lease::Requests;
-use crate::sched::{G, M, Section, sim};
+use crate::sched::{G, M, Section, monitor, sim};
 use crate::sys::signal::{self, Chain, Mask};
 use crate::sys::{arch, loader};
 
@@ -39,6 +39,11 @@ pub(in crate::sched) fn install() {
     unsafe { SIGURG.install(libc::SIGURG, on_sigurg, libc::SA_RESTART) };
 }
 
+/// False if something that no hook sees has replaced our handler of SIGURG.
+pub(in crate::sched) fn is_handler_in_place() -> bool {
+    SIGURG.is_in_place(libc::SIGURG)
+}
+
 /// Whether a signal can stop a goroutine in this program.
 pub(super) fn can_preempt() -> bool {
     PREEMPTIBLE.get().is_some()
@@ -54,7 +59,7 @@ unsafe extern "C" fn on_sigurg(number: c_int, info: *mut libc::siginfo_t, contex
     unsafe {
         if sender::has_sent(&*info) {
             preempt(&mut *context.cast());
-        } else {
+        } else if !monitor::answer_watchdog(&*info) {
             SIGURG.forward(number, info, context);
         }
     }

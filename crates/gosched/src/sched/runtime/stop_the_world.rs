@@ -5,7 +5,7 @@
 use crate::sched::idle::{self, world};
 use crate::sched::observe::counters::{self, Count};
 use crate::sched::preempt::request;
-use crate::sched::preempt::retake::{self, Cause, Retake};
+use crate::sched::preempt::retake::{Cause, Retake, Retakes, Target};
 use crate::sched::protocol::lease::Requests;
 use crate::sched::{P, Scheduler, Section, as_thread, sim};
 use crate::sys::clock::Time;
@@ -48,14 +48,18 @@ fn stop_under_locks<R>(scheduler: &Scheduler, f: impl FnOnce(&Stopped<'_>) -> R)
 }
 
 fn take_running_procs(scheduler: &Scheduler) {
+    let mut retakes = Retakes::new();
     for p in scheduler.procs.active() {
-        if let Some(m) = p.m.get()
-            && retake::take_p(p, m, Cause::Blocked) == Retake::Refused
-        {
-            // An M that is inside the runtime gives its P up when it next enters or looks for work.
-            m.lease.request(Requests::MAINTENANCE);
+        if let Some(m) = p.m.get() {
+            retakes.add(Target { p, m, cause: Cause::Blocked });
         }
     }
+    retakes.finish(|target, outcome| {
+        if outcome == Retake::Refused {
+            // An M that is inside the runtime gives its P up when it next enters or looks for work.
+            target.m.lease.request(Requests::MAINTENANCE);
+        }
+    });
 }
 
 #[doc(alias = "startTheWorld")]
