@@ -96,7 +96,7 @@ fn take_from_tcp(from: c_int, pipe: c_int, splice: impl FnMut() -> isize) -> Opt
 /// A result that no system call gives.
 const SINK_IS_FULL: isize = isize::MIN;
 
-/// What a socket takes in one piece if it has any room at all.
+/// What a Unix socket takes in one piece if it has any room at all.
 const LEAST_STEP: usize = 4096;
 
 /// Has `step` send up to `len` bytes to a blocking stream socket, for as long as there `is_more`.
@@ -111,6 +111,8 @@ fn fill_socket(to: c_int, len: usize, is_more: impl Fn() -> bool, step: impl Fn(
     }
     let is_shut_down = || class == Class::Unix && query::refuses_to_send(to);
     let len = len.min(MOST_BYTES);
+    // TCP may split even a small step between two segments, and would wait if the first part had used up the room.
+    let least = if class == Class::Unix { LEAST_STEP } else { 1 };
     let mut done = 0;
     // A socket polls as writable only when much of its buffer is free, but a send goes on for as long as any is.
     let never_waits = || query::room_to_send(to).is_some_and(|room| room > 0) || is_shut_down();
@@ -120,7 +122,7 @@ fn fill_socket(to: c_int, len: usize, is_more: impl Fn() -> bool, step: impl Fn(
                 return 0;
             }
             // Half, because the kernel's overhead counts too.
-            let fits = (query::room_to_send(to).unwrap_or(0) / 2).max(LEAST_STEP);
+            let fits = query::room_to_send(to).map_or(LEAST_STEP, |room| (room / 2).max(least));
             step(fits.min(len - done))
         });
         done += moved.max(0) as usize;
