@@ -9,6 +9,7 @@ const JEMALLOC: &str = env!("CARGO_BIN_EXE_jemalloc");
 const MIMALLOC_PER_THREAD: &str = env!("CARGO_BIN_EXE_mimalloc_per_thread");
 const JEMALLOC_PER_THREAD: &str = env!("CARGO_BIN_EXE_jemalloc_per_thread");
 const LIBRARIES: &str = env!("CARGO_BIN_EXE_libraries");
+const TLS: &str = env!("CARGO_BIN_EXE_tls");
 
 const PAGE: f64 = 4096.0;
 
@@ -58,6 +59,12 @@ fn mimalloc_in_per_thread_adds_under_a_kilobyte_a_goroutine() {
 #[test]
 fn jemalloc_in_per_thread_adds_only_its_thread_local() {
     assert!(bytes_each(JEMALLOC_PER_THREAD) < bytes_each(GLIBC) + PAGE + 1000.0);
+}
+
+#[test]
+fn an_idle_rustls_connection_takes_23_kb() {
+    let bytes = run(TLS, "idle", 400, "").figures["bytes_each"];
+    assert!(bytes <= 23_000.0, "{bytes}");
 }
 
 /// Checks that the log has exactly these lines for each of `count` goroutines, in this order, with `N` for its number.

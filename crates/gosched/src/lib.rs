@@ -64,6 +64,7 @@
 //! | `GOSCHED_PROCS`, else `GOMAXPROCS` | The number of *Ps*: how many goroutines run at once | The CPUs that the cgroup quota and the affinity mask of the runtime's threads allow |
 //! | `GOSCHED_STACK_SIZE` | The size of each goroutine's stack, such as `64k` or `8MiB` | See [stacks](guide::limits#stacks) |
 //! | `GOSCHED_BACKEND` | `goroutines`, or `threads` for one OS thread each | See [`backend`] |
+//! | `GOSCHED_GUARDS` | The [kind of guard](guide::limits#memory-mappings) below each stack, to test or measure as on another host: `no-marks`, `userfaultfd`, `gaps` or `moving` | `auto` |
 //! | `GOSCHED_DEBUG` | Turns [heuristics](metrics::PolicySnapshot) off, to find the cause of a slowdown: `all=0`, or a list such as `io_batch=0,busy_poll=0` | All are on |
 //!
 //! Other variables turn on [the debug server and traces](guide::observability#features-and-variables), and

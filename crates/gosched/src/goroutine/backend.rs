@@ -6,10 +6,10 @@ use std::io;
 use std::sync::OnceLock;
 
 use super::runtime::expect_started;
-use super::settings::{BACKEND, policies_turned_off};
+use super::settings::{BACKEND, GUARDS, policies_turned_off};
 use crate::sched;
 use crate::sched::policy::Policy;
-use crate::slot::Template;
+use crate::slot::{self, GuardChoice, Template};
 use crate::sys::text::report;
 
 /// What a process's goroutines run on. The API is the same on both.
@@ -44,9 +44,11 @@ pub(super) fn template() -> io::Result<Option<&'static Template>> {
 fn choose() -> io::Result<Option<&'static Template>> {
     Policy::turn_off_only(&policies_turned_off()?);
     let demanded = BACKEND.read("GOSCHED_BACKEND")?;
+    let guards = GUARDS.read("GOSCHED_GUARDS")?;
     if demanded == Some(Backend::Threads) {
         return Ok(None);
     }
+    slot::choose_guards(guards.unwrap_or(GuardChoice::Best));
     match sched::without_lineage(sched::initialize) {
         Ok(template) => Ok(Some(template)),
         Err(obstacle) if demanded.is_some() => {

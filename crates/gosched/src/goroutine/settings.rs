@@ -6,6 +6,7 @@ use std::io;
 use super::Backend;
 use crate::sched::policy::Policy;
 use crate::sched::{MAX_PROCS, MAX_STACK_BYTES, MIN_STACK_BYTES};
+use crate::slot::GuardChoice;
 
 /// One kind of setting.
 pub(crate) struct Kind<T> {
@@ -33,6 +34,18 @@ pub(super) const BACKEND: Kind<Backend> = Kind {
     parse: |text| match text {
         "goroutines" | "goroutine" => Some(Backend::Goroutines),
         "threads" | "thread" => Some(Backend::Threads),
+        _ => None,
+    },
+};
+
+pub(super) const GUARDS: Kind<GuardChoice> = Kind {
+    allowed: "`auto`, `no-marks`, `userfaultfd`, `gaps` or `moving`",
+    parse: |text| match text {
+        "auto" => Some(GuardChoice::Best),
+        "no-marks" => Some(GuardChoice::NoMarks),
+        "userfaultfd" => Some(GuardChoice::WriteProtection),
+        "gaps" => Some(GuardChoice::Gaps),
+        "moving" => Some(GuardChoice::Moving),
         _ => None,
     },
 };

@@ -127,7 +127,7 @@ impl Arena {
     pub(crate) fn build(&self, entry: extern "C" fn() -> !, mut spare: impl FnMut(Slot)) -> io::Result<Slot> {
         let mut slots = [Slot { start: NonZeroUsize::MAX, chunk: 0, index: 0, guard: Kind::Moving }; BATCH];
         let count = self.reserve(&mut slots)?;
-        let guards = if count > 1 { self.guard_and_populate(&slots[..count]) } else { Guards::Missing };
+        let guards = self.claim(&slots[..count])?;
         // SAFETY: a vacant slot is ours alone and zeroed above its stack, and `release` takes it through the three
         // steps.
         let build = |&slot| unsafe { self.finish(slot, self.template.build(self.thread_pointer(slot)), entry, guards) };
@@ -194,19 +194,26 @@ impl Arena {
         Ok(())
     }
 
-    /// Guards several slots at once and faults in their top pages, where the kernel can do that.
-    fn guard_and_populate(&self, slots: &[Slot]) -> Guards {
-        if slots[0].guard != Kind::Mark {
-            return Guards::Missing;
-        }
-        let page = memory::page_size();
-        let ranges = |start: &dyn Fn(Slot) -> usize, iov_len| -> [_; BATCH] {
-            std::array::from_fn(|index| libc::iovec { iov_base: start(slots[index % slots.len()]) as *mut _, iov_len })
+    /// Makes reserved slots count as built, having guarded them all at once if that can be done.
+    fn claim(&self, slots: &[Slot]) -> io::Result<Guards> {
+        let set = slots.iter().fold(0, |set, slot| set | 1 << slot.index);
+        // SAFETY: the slots are ours and hold nothing yet, and `release` forgets them.
+        let guards = unsafe {
+            match slots[0].guard {
+                _ if slots.len() == 1 => Ok(Guards::Missing),
+                Kind::Mark => Ok(memory::mark_guards(&guards_of(slots)[..slots.len()])),
+                Kind::Gap if runs(set).count() == 1 => ledger::try_map_apart(self.place(slots[0]), slots.len()),
+                _ => Ok(Guards::Missing),
+            }
         };
-        let guards = ranges(&|slot| slot.start.get(), GUARD_BYTES);
-        let top_pages = ranges(&|slot| self.thread_pointer(slot) / page * page, page);
-        // SAFETY: the slots are ours, and hold nothing yet.
-        unsafe { memory::guard_and_populate(&guards[..slots.len()], &top_pages[..slots.len()]) }
+        let mut chunks = self.chunks.lock();
+        if guards.is_ok() {
+            chunks.get(slots[0].chunk).built |= set;
+        } else {
+            chunks.get(slots[0].chunk).spent |= set;
+            chunks.occupied -= slots.len();
+        }
+        guards
     }
 
     /// Takes one vacant slot or more from a chunk, and returns how many.
@@ -227,7 +234,6 @@ impl Arena {
             for slot in &mut slots[..count] {
                 let index = chunk.vacant.trailing_zeros();
                 chunk.vacant &= !(1 << index);
-                chunk.built |= 1 << index;
                 *slot = self.slot_in(chunk, id, index);
             }
             chunks.occupied += count;
@@ -357,6 +363,12 @@ impl Arena {
         chunks.get(member.chunk).spent |= claimed & !cleared;
         chunks.vacate(member.chunk, cleared);
     }
+}
+
+/// The guards of a batch of slots, and then those again.
+fn guards_of(slots: &[Slot]) -> [libc::iovec; BATCH] {
+    let guard = |slot: Slot| libc::iovec { iov_base: slot.start.get() as *mut _, iov_len: GUARD_BYTES };
+    std::array::from_fn(|index| guard(slots[index % slots.len()]))
 }
 
 impl Chunks {

@@ -13,15 +13,13 @@
 //! Write protection takes longer to set up than a gap, and does not stop reads, so it begins only once there are many
 //! gaps. The last two kinds share an allowance of mappings, in `ledger`.
 
-use std::ffi::{CStr, c_char};
 use std::io;
 use std::ops::Range;
-use std::ptr::NonNull;
 use std::sync::OnceLock;
 
+use super::GuardChoice;
 use super::ledger::{self, Place};
 use crate::sys::memory::{self, Mapping};
-use crate::sys::text::report;
 use crate::sys::userfault;
 
 /// Large enough that C code, which may not probe its frames page by page, does not step over it.
@@ -36,57 +34,28 @@ pub(super) enum Kind {
     Moving,
 }
 
-/// How the process chooses.
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Choice {
-    Only(Kind),
-    GapsThenWriteProtection,
-}
+/// It is `Best` only if marks work.
+static CHOICE: OnceLock<GuardChoice> = OnceLock::new();
 
-static CHOICE: OnceLock<Choice> = OnceLock::new();
-
-fn choice() -> Choice {
-    *CHOICE.get().expect("guards are configured before there is any slot")
-}
-
-pub(super) fn configure() {
-    let best = || if memory::guard_marks_work() { Choice::Only(Kind::Mark) } else { Choice::GapsThenWriteProtection };
-    CHOICE.get_or_init(|| choice_in_environment().unwrap_or_else(best));
-}
-
-/// What `GOSCHED_GUARDS` asks for.
-fn choice_in_environment() -> Option<Choice> {
-    unsafe extern "C" {
-        fn secure_getenv(name: *const c_char) -> Option<NonNull<c_char>>;
-    }
-    // SAFETY: whoever changes the environment promises that no other thread reads it meanwhile.
-    let value = unsafe { CStr::from_ptr(secure_getenv(c"GOSCHED_GUARDS".as_ptr())?.as_ptr()) };
-    match value.to_bytes() {
-        b"" | b"auto" => None,
-        b"no-marks" => Some(Choice::GapsThenWriteProtection),
-        b"userfaultfd" => Some(Choice::Only(Kind::WriteProtection)),
-        b"gaps" => Some(Choice::Only(Kind::Gap)),
-        b"moving" => Some(Choice::Only(Kind::Moving)),
-        _ => {
-            report(format_args!(
-                "GOSCHED_GUARDS is {value:?}, but it must be auto, no-marks, userfaultfd, gaps or moving. Using auto."
-            ));
-            None
-        }
-    }
+/// Must be called before there is any slot. Only the first call has any effect.
+pub(crate) fn choose_guards(choice: GuardChoice) {
+    let lacks_marks = || choice == GuardChoice::Best && !memory::guard_marks_work();
+    CHOICE.get_or_init(|| if lacks_marks() { GuardChoice::NoMarks } else { choice });
 }
 
 /// Whether an overflow can raise SIGBUS, as write protection does, and not only SIGSEGV.
 pub(crate) fn guards_may_raise_sigbus() -> bool {
-    matches!(CHOICE.get(), Some(Choice::Only(Kind::WriteProtection) | Choice::GapsThenWriteProtection))
+    matches!(CHOICE.get(), Some(GuardChoice::NoMarks | GuardChoice::WriteProtection))
 }
 
 /// Maps a chunk, whose slots are the last `bytes` of the mapping.
 pub(super) fn map_chunk(bytes: usize) -> io::Result<(Mapping, Kind)> {
-    let wants_write_protection = match choice() {
-        Choice::Only(kind @ (Kind::Mark | Kind::Moving)) => return Ok((Mapping::new(bytes)?, kind)),
-        Choice::Only(kind) => kind == Kind::WriteProtection,
-        Choice::GapsThenWriteProtection => ledger::has_many_gaps(),
+    let wants_write_protection = match CHOICE.get().expect("guards are chosen before there is any slot") {
+        GuardChoice::Best => return Ok((Mapping::new(bytes)?, Kind::Mark)),
+        GuardChoice::NoMarks => ledger::has_many_gaps(),
+        GuardChoice::WriteProtection => true,
+        GuardChoice::Gaps => false,
+        GuardChoice::Moving => return Ok((Mapping::new(bytes)?, Kind::Moving)),
     };
     // With a page of ours below the first gap, no other mapping can end in that.
     let (mapping, kind) = match Mapping::secluded(memory::page_size() + bytes) {
@@ -108,7 +77,7 @@ pub(super) unsafe fn install(place: Place, kind: Kind) {
         match kind {
             Kind::Mark => memory::mark_guard(place.guard()).is_ok(),
             Kind::WriteProtection => userfault::with(|descriptor| descriptor.protect(place.guard())).is_ok(),
-            Kind::Gap => ledger::try_make_gap(place),
+            Kind::Gap => ledger::try_cut_gap(place),
             Kind::Moving => false,
         }
     };

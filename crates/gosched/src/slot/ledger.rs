@@ -3,6 +3,9 @@
 //! New slots get gaps until little of the allowance is left. Only a running goroutine can overflow, so the other slots
 //! take turns with the rest: a moving guard is given to one as it is resumed, and taken from those that are suspended.
 //! Guards are taken a chunk at a time, since one call then serves for many.
+//!
+//! The first gaps are *cut* out of their chunk. Filling one of those merges two mappings, so we have some to give up if
+//! the process runs out. For the rest, the stacks are mapped one by one, which is quicker.
 
 use std::io;
 use std::ops::Range;
@@ -15,13 +18,17 @@ use super::protocol::occupancy::Occupancy;
 use super::runs::{members, runs, span};
 use super::{Fiber, GUARD_BYTES};
 use crate::sys::clock::Time;
+use crate::sys::memory::Guards;
 use crate::sys::pointer::Stable;
 use crate::sys::spin::{SpinGuard, SpinLock};
 use crate::sys::text::report;
 use crate::sys::{heap, memory};
 
 /// How many guards are taken back at once, to share the cost of the fence.
-const EVICTION_BATCH: u32 = 128;
+const EVICTION_BATCH: usize = 128;
+
+/// The mappings that are always kept for moving guards.
+const FEWEST_FOR_MOVING: usize = 4 * EVICTION_BATCH;
 
 /// How long after the process has run out of mappings we look whether it has room again.
 const SHORTAGE: Duration = Duration::from_secs(1);
@@ -30,6 +37,7 @@ static LEDGER: SpinLock<Ledger> = SpinLock::new(Ledger {
     accounts: heap::vec(),
     next_to_evict: 0,
     gaps: 0,
+    cut: 0,
     moving: 0,
     limit: 0,
     allowance: 0,
@@ -74,6 +82,8 @@ impl Place {
 struct Account {
     grid: Grid,
     gaps: u64,
+    /// Those of the gaps that were cut.
+    cut: u64,
     moving: u64,
 }
 
@@ -107,6 +117,7 @@ struct Ledger {
     accounts: heap::Vec<Account>,
     next_to_evict: usize,
     gaps: usize,
+    cut: usize,
     moving: usize,
     /// `vm.max_map_count`, or zero until it is needed.
     limit: usize,
@@ -136,13 +147,32 @@ pub(super) fn has_many_gaps() -> bool {
     ledger.gaps >= ledger.limit / 4
 }
 
+/// Gives `count` vacant slots in a row their gaps, if the allowance has room and enough gaps have been cut.
+///
+/// # Safety
+/// As for [`try_cut_gap`], and the slots must hold nothing. After an error they must not be touched.
+pub(super) unsafe fn try_map_apart(first: Place, count: usize) -> io::Result<Guards> {
+    let mut ledger = lock();
+    if ledger.cut < ledger.limit / 16 || !ledger.has_room_for_gaps(count) {
+        return Ok(Guards::Missing);
+    }
+    let stride = first.grid.stride;
+    // SAFETY: as the caller promises.
+    let guards = unsafe { memory::map_apart(first.start()..first.start() + count * stride, stride, GUARD_BYTES) }?;
+    if guards == Guards::InPlace {
+        ledger.account(first.grid).gaps |= u64::MAX >> (u64::BITS - count as u32) << first.index;
+        ledger.gaps += count;
+    }
+    Ok(guards)
+}
+
 /// Unmaps a slot's guard, if the allowance has room.
 ///
 /// # Safety
 /// The slot's chunk must be secluded, and the slot must go through [`forget`] before its memory goes.
-pub(super) unsafe fn try_make_gap(place: Place) -> bool {
+pub(super) unsafe fn try_cut_gap(place: Place) -> bool {
     let mut ledger = lock();
-    if !ledger.has_room(|ledger| ledger.gaps < ledger.most_gaps() && ledger.used() < ledger.allowance) {
+    if !ledger.has_room_for_gaps(1) {
         return false;
     }
     // SAFETY: a guard holds nothing, and nobody else is given these addresses.
@@ -150,7 +180,7 @@ pub(super) unsafe fn try_make_gap(place: Place) -> bool {
         ledger.make_way();
         return false;
     }
-    ledger.record_gap(place);
+    ledger.record_cut(place);
     true
 }
 
@@ -191,14 +221,17 @@ pub(super) fn forget(place: Place) -> Left {
     let Ok(position) = ledger.find(place.grid) else { return Left::Memory };
     let account = &mut ledger.accounts[position];
     let gap = account.gaps & 1 << place.index;
+    let cut = account.cut & gap;
     let moving = account.moving & 1 << place.index;
     account.lift(moving);
     account.gaps &= !gap;
+    account.cut &= !gap;
     account.moving &= !moving;
     if account.gaps | account.moving == 0 {
         ledger.accounts.remove(position);
     }
     ledger.gaps -= gap.count_ones() as usize;
+    ledger.cut -= cut.count_ones() as usize;
     ledger.moving -= moving.count_ones() as usize;
     if ledger.used() < ledger.limit / 4 && ledger.allowance > ledger.limit / 2 {
         // The program may have made more mappings by the time of the next crowd.
@@ -210,7 +243,7 @@ pub(super) fn forget(place: Place) -> Left {
 
 /// Undoes [`forget`] for a slot that has been built again above its gap.
 pub(super) fn remember_gap(place: Place) {
-    lock().record_gap(place);
+    lock().record_cut(place);
 }
 
 impl Ledger {
@@ -220,7 +253,7 @@ impl Ledger {
 
     /// The rest of the allowance is kept for moving guards.
     fn most_gaps(&self) -> usize {
-        self.allowance.saturating_sub((self.allowance / 16).max(4 * EVICTION_BATCH as usize))
+        self.allowance.saturating_sub((self.allowance / 16).max(FEWEST_FOR_MOVING))
     }
 
     fn find(&self, grid: Grid) -> Result<usize, usize> {
@@ -229,15 +262,22 @@ impl Ledger {
 
     fn account(&mut self, grid: Grid) -> &mut Account {
         let position = self.find(grid).unwrap_or_else(|position| {
-            self.accounts.insert(position, Account { grid, gaps: 0, moving: 0 });
+            self.accounts.insert(position, Account { grid, gaps: 0, cut: 0, moving: 0 });
             position
         });
         &mut self.accounts[position]
     }
 
-    fn record_gap(&mut self, place: Place) {
-        self.account(place.grid).gaps |= 1 << place.index;
+    fn record_cut(&mut self, place: Place) {
+        let account = self.account(place.grid);
+        account.gaps |= 1 << place.index;
+        account.cut |= 1 << place.index;
         self.gaps += 1;
+        self.cut += 1;
+    }
+
+    fn has_room_for_gaps(&mut self, count: usize) -> bool {
+        self.has_room(|ledger| ledger.gaps + count <= ledger.most_gaps() && ledger.used() + count <= ledger.allowance)
     }
 
     /// Counting the program's own mappings takes milliseconds, so guards start with half of the limit. When that is not
@@ -250,10 +290,11 @@ impl Ledger {
             return false;
         }
         self.review_at = Time::NEVER;
-        self.allowance = match memory::count_mappings() {
+        let share = match memory::count_mappings() {
             Some(all) => self.limit.saturating_sub(all.saturating_sub(self.used())) / 4 * 3,
             None => self.limit / 2,
         };
+        self.allowance = share.max(self.gaps - self.cut + FEWEST_FOR_MOVING);
         fits(self)
     }
 
@@ -267,7 +308,7 @@ impl Ledger {
     /// Takes the guards of the next few chunks, sparing slots that are running. Returns how many.
     fn evict(&mut self) -> usize {
         let takes_gaps = self.gaps > self.most_gaps();
-        let holders = |account: &Account| if takes_gaps { account.moving | account.gaps } else { account.moving };
+        let holders = |account: &Account| if takes_gaps { account.moving | account.cut } else { account.moving };
         let mut batch = heap::vec();
         let mut fibers = heap::vec();
         for _ in 0..self.accounts.len() {
@@ -277,7 +318,7 @@ impl Ledger {
                 batch.push((self.next_to_evict, holders(account)));
                 fibers.extend(members(holders(account)).map(|index| account.place(index).fiber()));
             }
-            if fibers.len() >= EVICTION_BATCH as usize {
+            if fibers.len() >= EVICTION_BATCH {
                 break;
             }
         }
@@ -309,8 +350,10 @@ impl Ledger {
         }
         account.lift(account.moving & losers);
         self.gaps -= (account.gaps & losers).count_ones() as usize;
+        self.cut -= (account.cut & losers).count_ones() as usize;
         self.moving -= (account.moving & losers).count_ones() as usize;
         account.gaps &= !losers;
+        account.cut &= !losers;
         account.moving &= !losers;
         losers.count_ones() as usize
     }

@@ -14,7 +14,7 @@
 //! | `donor`, `layout`, `check` | Learning how glibc lays a thread out, and checking what was learned |
 //! | `template`, `destructors` | Making a slot look like a new thread, and ending it like one |
 //! | `arena`, `runs` | The memory of slots |
-//! | `guard`, `ledger` | The guards below their stacks, and sharing those out where they cost mappings |
+//! | `guard`, `choice`, `ledger` | The guards below their stacks, and sharing those out where they cost mappings |
 //! | `fiber`, `protocol` | The switch, and when a slot may be resumed |
 //! | `held`, `chain` | Giving back the pages below a suspended stack, and proving that nothing there is alive |
 //! | `segment` | Extra stack, with no thread-locals |
@@ -23,6 +23,7 @@
 mod arena;
 mod chain;
 mod check;
+mod choice;
 mod destructors;
 mod donor;
 mod fiber;
@@ -37,8 +38,9 @@ mod template;
 
 pub(crate) use arena::{Arena, Slot};
 pub(crate) use chain::ChainProver;
+pub(crate) use choice::GuardChoice;
 pub(crate) use fiber::{Fiber, Rest};
-pub(crate) use guard::{GUARD_BYTES, guards_may_raise_sigbus};
+pub(crate) use guard::{GUARD_BYTES, choose_guards, guards_may_raise_sigbus};
 pub(crate) use ledger::guard_moves;
 pub(crate) use segment::Segment;
 pub(crate) use template::Template;

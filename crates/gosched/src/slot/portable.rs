@@ -2,12 +2,17 @@
 
 #![forbid(unsafe_code)]
 
+mod choice;
+
+pub(crate) use choice::GuardChoice;
 pub(crate) use segment::Segment;
 
 pub(crate) enum Template {}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Slot {}
+
+pub(crate) fn choose_guards(_: GuardChoice) {}
 
 pub(crate) fn guard_moves() -> u64 {
     0

@@ -12,7 +12,7 @@ use std::sync::atomic::Ordering::Release;
 use super::destructors::Destructors;
 use super::donor::{Donor, Study, find_tid, word};
 use super::layout::{Layout, StaticTls, own_offset};
-use super::{ChainProver, Fiber, check, fiber, guard};
+use super::{ChainProver, Fiber, check, fiber};
 use crate::sys::arch;
 use crate::sys::spin::SpinLock;
 use crate::sys::thread::{self, Stack};
@@ -81,7 +81,6 @@ impl Template {
         // The kernel may have written there meanwhile.
         let is_rseq = |offset: &isize| rseq.is_some_and(|rseq| (rseq..rseq + 32).contains(offset));
         fiber::configure(fiber_offset, malloc_words(&donor))?;
-        guard::configure();
         let template = Template {
             // The CPU number is the area's second 32-bit field.
             cpu_offset: rseq.map(|rseq| rseq + 4).filter(|&offset| layout.is_hot(offset) || rseq_matters()),

@@ -182,6 +182,28 @@ pub(crate) unsafe fn remap(range: Range<usize>) -> io::Result<()> {
     Ok(())
 }
 
+/// Turns part of a secluded [`Mapping`] into one mapping for each `stride`, with a hole of `gap` bytes below each. That
+/// is quicker than cutting the holes, but the pieces can never merge again. If it cannot, it leaves the range whole.
+///
+/// # Safety
+/// The range must be ours and out of use. After an error it may be one large hole.
+pub(crate) unsafe fn map_apart(range: Range<usize>, stride: usize, gap: usize) -> io::Result<Guards> {
+    // Meanwhile no chunk of ours can land in the hole.
+    let _secluded = SECLUDED.lock();
+    // SAFETY: as the caller promises.
+    unsafe {
+        if unmap(range.clone()).is_err() {
+            return Ok(Guards::Missing);
+        }
+        if range.clone().step_by(stride).try_for_each(|start| remap(start + gap..start + stride)).is_ok() {
+            return Ok(Guards::InPlace);
+        }
+        unmap(range.clone())?;
+        remap(range)?;
+    }
+    Ok(Guards::Missing)
+}
+
 /// Gives the pages back, so that they read as zeros. Fails if the program has locked them in memory.
 ///
 /// # Safety
@@ -220,28 +242,17 @@ pub(crate) enum Guards {
     Missing,
 }
 
-/// Does [`mark_guard`] for each of `guards`, and faults each of `pages` in, with two system calls in all. Needs
-/// Linux 6.15, and no seccomp filter.
+/// Does [`mark_guard`] for each of `guards`, with one system call. Needs Linux 6.15, and no seccomp filter.
 ///
 /// # Safety
-/// All the ranges must be ours, and the guards must hold nothing.
-pub(crate) unsafe fn guard_and_populate(guards: &[libc::iovec], pages: &[libc::iovec]) -> Guards {
+/// All the ranges must be ours and hold nothing.
+pub(crate) unsafe fn mark_guards(guards: &[libc::iovec]) -> Guards {
     const PIDFD_SELF: isize = -10_000;
-    let advise = |ranges: &[libc::iovec], advice: usize| {
-        let arguments = [PIDFD_SELF as usize, ranges.as_ptr() as usize, ranges.len(), advice, 0];
-        // SAFETY: as the caller promises. Faulting a page in does not change it.
-        unsafe {
-            syscall(libc::SYS_process_madvise, arguments) as usize == ranges.iter().map(|r| r.iov_len).sum::<usize>()
-        }
-    };
-    let outcome = super::seccomp::unless_filtered(|| {
-        if !advise(guards, MADV_GUARD_INSTALL) {
-            return Guards::Missing;
-        }
-        advise(pages, libc::MADV_POPULATE_WRITE as usize);
-        Guards::InPlace
-    });
-    outcome.unwrap_or(Guards::Missing)
+    let arguments = [PIDFD_SELF as usize, guards.as_ptr() as usize, guards.len(), MADV_GUARD_INSTALL, 0];
+    // SAFETY: as the caller promises.
+    let marked = super::seccomp::unless_filtered(|| unsafe { syscall(libc::SYS_process_madvise, arguments) });
+    let bytes: usize = guards.iter().map(|guard| guard.iov_len).sum();
+    if marked == Some(bytes as isize) { Guards::InPlace } else { Guards::Missing }
 }
 
 /// Whether [`mark_guard`] takes effect. An emulator may accept the advice and ignore it.

@@ -177,7 +177,9 @@ fn a_forked_child_has_its_guard() {
 }
 
 #[test]
-fn an_unknown_kind_of_guard_is_named() {
-    let messages = messages("moats", || on_small_stacks(|| assert_guarded(own_stack().start)));
-    assert!(messages.contains("GOSCHED_GUARDS is \"moats\""), "{messages}");
+fn an_unknown_kind_of_guard_is_refused_by_name() {
+    messages("moats", || {
+        let refusal = procs(1).build().unwrap_err().to_string();
+        assert!(refusal.contains("GOSCHED_GUARDS is \"moats\""), "{refusal}");
+    });
 }
