@@ -104,6 +104,8 @@ mod hooks;
 #[cfg(goroutines)]
 mod lookup;
 pub mod metrics;
+#[cfg(unix)]
+pub mod process;
 mod sched;
 pub mod signal;
 #[cfg(goroutines)]

@@ -2,6 +2,7 @@
 
 mod bugs;
 mod failures;
+mod kit;
 mod parking;
 mod replay;
 mod retry;

@@ -62,7 +62,7 @@ impl Context {
     /// - a computation: ask [`err`](Self::err) between steps;
     /// - sleeps, locks, joins and channels, which have no way to fail: use [`sleep`](Self::sleep), or `select!` on
     ///   [`done`](Self::done);
-    /// - a child process: kill it from [`after_func`](Self::after_func);
+    /// - a child process: wait for it with `gosched::process`;
     /// - other goroutines and threads, even those that `f` starts or hands work to;
     /// - system calls that do not go through libc;
     /// - any call at all in a build that has only the thread back end, or in a shared library.

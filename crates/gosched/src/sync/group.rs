@@ -14,7 +14,8 @@ use crate::waitgraph::Payload;
 
 /// Goroutines that work on parts of one task, like Go's `errgroup`. The first error or panic cancels their context.
 ///
-/// Dropping the group cancels it too, and does not wait.
+/// Dropping the group cancels it too, and does not wait. For goroutines that borrow or return values, use
+/// [`Group::scope`].
 ///
 /// ```
 /// use gosched::{context::Context, sync::Group};
@@ -36,8 +37,9 @@ pub struct Group<E> {
     shared: Arc<Shared<E>>,
 }
 
-struct Shared<E> {
-    cancel: Cancel,
+/// What the members of a group have in common.
+pub(super) struct Shared<E> {
+    pub(super) cancel: Cancel,
     failures: Mutex<Failures<E>>,
 }
 
@@ -68,7 +70,7 @@ impl<E: Send + 'static> Group<E> {
     #[doc(alias = "WithContext")]
     pub fn new(parent: &Context) -> Group<E> {
         let (context, cancel) = parent.with_cancel();
-        let shared = Arc::new(Shared { cancel, failures: Mutex::new(Failures { error: None, panic: None }) });
+        let shared = Arc::new(Shared::new(cancel));
         Group { context, members: WaitGroup::new(), limit: None, shared }
     }
 
@@ -80,8 +82,7 @@ impl<E: Send + 'static> Group<E> {
     #[track_caller]
     #[doc(alias = "SetLimit")]
     pub fn limit(mut self, most: usize) -> Group<E> {
-        assert!(most > 0, "a Group's limit must be at least 1");
-        self.limit = Some(Arc::new(Semaphore::new(most)));
+        self.limit = Some(new_limit(most));
         self
     }
 
@@ -118,17 +119,7 @@ impl<E: Send + 'static> Group<E> {
         let shared = self.shared.clone();
         self.members.go(move || {
             let _permit = permit;
-            // Whatever comes too late is dropped last, outside the lock.
-            let mut late = Failures { error: None, panic: None };
-            match catch_unwind(AssertUnwindSafe(f)) {
-                Ok(Ok(())) => return,
-                Ok(Err(error)) => late.error = keep_first(&mut shared.failures().error, error),
-                Err(payload) => {
-                    crate::goroutine::panics::note_caught(&*payload);
-                    late.panic = shared.keep_first_panic(payload);
-                }
-            }
-            shared.cancel.cancel();
+            shared.run(|| f().map_err(|error| (error, None)));
         });
     }
 
@@ -139,10 +130,42 @@ impl<E: Send + 'static> Group<E> {
     #[track_caller]
     pub fn wait(&self) -> Result<(), E> {
         self.members.wait();
-        self.shared.cancel.cancel();
-        let mut kept = self.shared.failures();
-        let mut failures = std::mem::replace(&mut *kept, Failures { error: None, panic: None });
-        drop(kept);
+        self.shared.finish()
+    }
+}
+
+impl<E> Shared<E> {
+    pub(super) fn new(cancel: Cancel) -> Shared<E> {
+        Shared { cancel, failures: Mutex::new(Failures { error: None, panic: None }) }
+    }
+
+    /// Runs a member. Its error may come with a cause for the context.
+    pub(super) fn run(&self, f: impl FnOnce() -> Result<(), (E, Option<String>)>) {
+        // Whatever comes too late is dropped last, outside the lock.
+        let mut late = Failures { error: None, panic: None };
+        match catch_unwind(AssertUnwindSafe(f)) {
+            Ok(Ok(())) => {}
+            Ok(Err((error, cause))) => {
+                late.error = keep_first(&mut self.failures().error, error);
+                // Only the first error cancels, so that it is also the cause.
+                match (&late.error, cause) {
+                    (None, Some(cause)) => self.cancel.cancel_with_cause(cause),
+                    (Some(_), Some(_)) => {}
+                    (_, None) => self.cancel.cancel(),
+                }
+            }
+            Err(payload) => {
+                crate::goroutine::panics::note_caught(&*payload);
+                late.panic = self.keep_first_panic(payload);
+                self.cancel.cancel();
+            }
+        }
+    }
+
+    /// For when every member has ended: cancels the context, and passes on the first panic or else the first error.
+    pub(super) fn finish(&self) -> Result<(), E> {
+        self.cancel.cancel();
+        let mut failures = std::mem::replace(&mut *self.failures(), Failures { error: None, panic: None });
         match failures.panic.take() {
             Some(panic) => {
                 under_test::note_panic_joined(panic.goroutine);
@@ -151,9 +174,7 @@ impl<E: Send + 'static> Group<E> {
             None => failures.error.take().map_or(Ok(()), Err),
         }
     }
-}
 
-impl<E> Shared<E> {
     fn failures(&self) -> MutexGuard<'_, Failures<E>> {
         self.failures.lock().unwrap_or_else(PoisonError::into_inner)
     }
@@ -167,6 +188,12 @@ impl<E> Shared<E> {
         let goroutine = crate::id().map_or(0, crate::GoroutineId::as_u64);
         keep_first(&mut failures.panic, Panic { goroutine, payload })
     }
+}
+
+#[track_caller]
+pub(super) fn new_limit(most: usize) -> Arc<Semaphore> {
+    assert!(most > 0, "a Group's limit must be at least 1");
+    Arc::new(Semaphore::new(most))
 }
 
 /// Gives `value` back if `first` is taken.

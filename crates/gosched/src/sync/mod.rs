@@ -104,7 +104,9 @@ mod pool;
 mod raw_mutex;
 mod raw_rwlock;
 mod rwlock;
+mod scoped_group;
 mod semaphore;
+mod single_flight;
 mod wait_group;
 
 #[doc(no_inline)]
@@ -116,5 +118,7 @@ pub use mutex::{Mutex, MutexGuard};
 pub(crate) use pool::is_trimming;
 pub use pool::{Pool, Pooled};
 pub use rwlock::{RwLock, RwLockReadGuard, RwLockWriteGuard};
-pub use semaphore::{OwnedPermit, Permit, Semaphore};
+pub use scoped_group::ScopedGroup;
+pub use semaphore::{AcquireError, OwnedPermit, Permit, Semaphore};
+pub use single_flight::SingleFlight;
 pub use wait_group::WaitGroup;

@@ -6,15 +6,17 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Duration;
 
+use crate::context::{self, Context, Patience, Waited};
 use crate::sched::sim::scheduling_point;
-use crate::sched::{Guard, Lock, Section, Wait, WaitReason};
+use crate::sched::{Guard, Lock, Section, Wait, WaitList, WaitReason};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 use crate::waitgraph::queue::{Entry, Queue, Request};
 use crate::waitgraph::{Local, Payload, Target};
 
-/// Set under the queue's lock while anybody waits. The count has not *reached* zero until this is cleared with it, so
+/// Set under the queue's lock by every waiter. The count has not *reached* zero until this is cleared with it, so
 /// an `add` that gets in first keeps the waiters waiting, and one that comes after cannot have its own waiters woken.
 const WAITERS: u64 = 1;
 /// One goroutine of `go`. They are counted apart, so that no `done` can stand in for one that is deadlocked.
@@ -41,12 +43,18 @@ struct Shared {
     /// The fields that the constants above describe. Every user of the group writes it.
     state: AtomicU64,
     queue: Lock<Queue>,
+    /// The waiters that may give up, and so are on no cycle. Whoever locks both locks `queue` first.
+    impatient: Lock<WaitList<()>>,
 }
 
 impl WaitGroup {
     /// A group whose count is zero.
     pub fn new() -> WaitGroup {
-        WaitGroup(Arc::new(Shared { state: AtomicU64::new(0), queue: Lock::new(Queue::new()) }))
+        WaitGroup(Arc::new(Shared {
+            state: AtomicU64::new(0),
+            queue: Lock::new(Queue::new()),
+            impatient: Lock::default(),
+        }))
     }
 
     /// Adds `count` things, each of which is to call [`done`](Self::done).
@@ -109,6 +117,28 @@ impl WaitGroup {
         {
             resume_unwind(payload);
         }
+    }
+
+    /// Waits until the count is zero, for at most `timeout`. Returns whether it got there.
+    ///
+    /// ```
+    /// let requests = gosched::sync::WaitGroup::new();
+    /// requests.add(1);
+    /// assert!(!requests.wait_timeout(std::time::Duration::from_millis(1)));
+    /// ```
+    #[must_use]
+    #[track_caller]
+    pub fn wait_timeout(&self, timeout: Duration) -> bool {
+        scheduling_point();
+        self.0.wait_with(&Patience::until(Time::after(timeout))) == Waited::Served
+    }
+
+    /// Waits until the count is zero, or `ctx` ends. If both are so already, it succeeds.
+    #[track_caller]
+    pub fn wait_context(&self, ctx: &Context) -> Result<(), context::Error> {
+        scheduling_point();
+        let waited = self.0.wait_with(&ctx.patience());
+        ctx.result_of(waited)
     }
 }
 
@@ -174,19 +204,35 @@ impl Shared {
         if self.state.compare_exchange(WAITERS, 0, Acquire, Relaxed).is_err() {
             return Some(queue);
         }
-        let waiters = queue.grant_all();
+        let mut waiters = queue.grant_all();
+        self.impatient.lock(section).claim_many(usize::MAX, &mut waiters, |_, _| true);
         drop(queue);
         waiters.wake(section);
         None
+    }
+
+    /// Locks the queue for a new waiter, unless the count is zero.
+    fn lock_to_wait<'a>(&'a self, section: &'a Section) -> Option<Guard<'a, Queue>> {
+        let queue = self.queue.lock(section);
+        self.state.fetch_or(WAITERS, Relaxed);
+        self.release(section, queue)
+    }
+
+    #[track_caller]
+    fn wait_with(&self, patience: &Patience) -> Waited {
+        let section = Section::enter();
+        let Some(queue) = self.lock_to_wait(&section) else { return Waited::Served };
+        let locked = (&self.impatient, self.impatient.lock(&section));
+        drop(queue);
+        // SAFETY: it is this lock's guard, and its only list.
+        unsafe { patience.wait_in_list(&section, locked, |list| list, WaitReason::WaitGroup, ()) }
     }
 
     #[inline(never)]
     fn wait(&self, wait: Wait) -> Result<(), Payload> {
         let token = Local::get().token();
         let section = Section::enter();
-        let queue = self.queue.lock(&section);
-        self.state.fetch_or(WAITERS, Relaxed);
-        let Some(queue) = self.release(&section, queue) else { return Ok(()) };
+        let Some(queue) = self.lock_to_wait(&section) else { return Ok(()) };
         // SAFETY: it is this lock's guard, and the target is that lock.
         unsafe {
             let request =

@@ -3,8 +3,11 @@
 #[path = "../support/mod.rs"]
 mod support;
 
+#[cfg(unix)]
+mod children;
 mod context;
 mod cycles;
+mod flights;
 mod groups;
 mod inheritance;
 mod lock_programs;
@@ -12,6 +15,7 @@ mod locks;
 mod patience;
 mod policies;
 mod pool;
+mod scoped_groups;
 #[cfg(unix)]
 mod signals;
 mod suspects;

@@ -148,6 +148,17 @@ impl<T> WaitList<T> {
         self.claim_where(|_, _| true)
     }
 
+    /// Removes the first waiter, and claims it unless it has been claimed elsewhere.
+    #[inline]
+    pub(crate) fn claim_front(&mut self) -> Option<Wakeup> {
+        // SAFETY: the node is linked here. It and its waiter stay put even if the claim fails, as in `claim_from`.
+        unsafe {
+            let node = self.head?.as_ref();
+            self.remove(node);
+            node.waiter.as_ref().claim(node.token as usize)
+        }
+    }
+
     /// As [`claim_first`](Self::claim_first), among the waiters that `accept`. It walks past all the others.
     #[inline]
     pub(crate) fn claim_where(&mut self, mut accept: impl FnMut(&Waiter, &T) -> bool) -> Option<(Wakeup, NonNull<T>)> {
