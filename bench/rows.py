@@ -180,7 +180,7 @@ IDIOMS = [
     *sizes("broadcast", [10, 10_000], "ns/msg", each_counts_up),
     *sizes("funnel", [10, 10_000], "ns/msg", each_counts_up),
     *sizes("funnel_buffered", [10, 10_000], "ns/msg", each_counts_up),
-    *sizes("actors", [100, 10_000], "ns/msg", lambda n: 3 * OPS),
+    *sizes("actors", [100, 10_000, 50_000], "ns/msg", lambda n: 3 * OPS),
     *sizes("stencil", [8, 1000], "ns/step", lambda n: n * (share(n) // 4)),
     *sizes("limited", [4, 1000], "ns/task", lambda n: OPS // 4),
     Row("merge_sort", 200_000, "ms", itself),
@@ -230,6 +230,8 @@ SCHEDULER = [
     Row("heartbeat", 1000, "us-p99", itself, peers=[]),
     *(Row(f"woken_by_{kind}", 500, "us-p99", itself, peers=[]) for kind in ["thread", "socket", "call", "channel", "lock"]),
     *(Row(f"sharing_{row.name}", row.n, "shared-ops/1k-switches", row.checksum, peers=[])
+      for row in COMMON if row.name in NINE),
+    *(Row(row.workload, row.n, row.unit, row.checksum, f"{row.name}_with_low", env={"BENCH_WITH_LOW": "1"}, peers=[])
       for row in COMMON if row.name in NINE),
 ]
 

@@ -8,6 +8,10 @@ use bench_harness::Args;
 fn main() -> std::io::Result<()> {
     let args = Args::parse(wide::workloads().map(|&(workload, _)| workload));
     let runtime = gosched::Runtime::builder().procs(args.procs).build()?;
+    if std::env::var_os("BENCH_WITH_LOW").is_some() {
+        let sleep_for_ever = || gosched::sleep(std::time::Duration::MAX);
+        gosched::Builder::new().priority(gosched::Priority::Low).go_on(&runtime, sleep_for_ever)?;
+    }
     runtime.run(|| match wide::workloads().find(|(workload, _)| workload.name == args.workload.name) {
         Some(&(_, round)) => args.measure(|n| gosched::go(move || round(n)).join().unwrap()),
         None => stackful::run(&args),

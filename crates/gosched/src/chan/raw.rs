@@ -11,7 +11,9 @@ use super::queue::Queue;
 use super::state::{Delivery, Direction, Put, Request, Role, Share, State, Take, transfer};
 use super::timer::Timer;
 use crate::contain::contain;
-use crate::sched::{G, Guard, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeup, Wakeups};
+use crate::sched::{
+    G, Outcome, Section, SoloGuard, SoloLock, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeup, Wakeups,
+};
 use crate::sys::clock::Time;
 
 /// A bounded channel's buffer is part of its allocation up to this size. A larger one grows as it is used.
@@ -69,7 +71,7 @@ pub(super) struct Channel {
     status: AtomicU64,
     /// The goroutines that last received and sent, as in [`Wait::peer`]. Each writes its own id, which orders nothing.
     last_seen: [AtomicU32; 2],
-    pub(super) state: Lock<State>,
+    pub(super) state: SoloLock<State>,
     /// How many ends of each kind there are. Whoever clones or drops an end writes these.
     senders: AtomicUsize,
     receivers: AtomicUsize,
@@ -129,7 +131,7 @@ impl Channel {
 
     /// Publishes the state's readiness and unlocks. Whoever changes the state unlocks through here.
     #[inline(always)]
-    pub(super) fn unlock(&self, state: Guard<'_, State>, section: &Section) {
+    pub(super) fn unlock(&self, state: SoloGuard<'_, State>, section: &Section) {
         self.origin.check_use(section);
         let status = self.status.load(Relaxed);
         let readiness = state.readiness();
@@ -143,7 +145,7 @@ impl Channel {
     }
 
     #[inline(always)]
-    pub(super) fn unlock_and_wake(&self, state: Guard<'_, State>, wakeup: Option<Wakeup>, section: &Section) {
+    pub(super) fn unlock_and_wake(&self, state: SoloGuard<'_, State>, wakeup: Option<Wakeup>, section: &Section) {
         self.unlock(state, section);
         if let Some(wakeup) = wakeup {
             wakeup.wake(section);
@@ -160,7 +162,7 @@ impl Channel {
     unsafe fn wait(
         &self,
         section: &Section,
-        mut state: Guard<'_, State>,
+        mut state: SoloGuard<'_, State>,
         direction: Direction,
         storage: *mut u8,
         wait: Wait,
@@ -298,7 +300,7 @@ impl Channel {
 }
 
 #[cold]
-fn unlock_and_wake_ready_waiters(mut state: Guard<'_, State>, section: &Section) {
+fn unlock_and_wake_ready_waiters(mut state: SoloGuard<'_, State>, section: &Section) {
     let readiness = state.readiness();
     let mut wakeups = Wakeups::new();
     state.ready_waiters.claim_many(
@@ -343,7 +345,7 @@ impl Handle {
             status: AtomicU64::new(state.readiness()),
             due: AtomicU64::new(due.unwrap_or(Time::NEVER).0),
             last_seen: Default::default(),
-            state: Lock::new(state),
+            state: SoloLock::new(state),
             senders: AtomicUsize::new(senders),
             receivers: AtomicUsize::new(1),
             capacity,

@@ -40,6 +40,8 @@ pub(crate) use wait::wakeup::{Wakeup, Wakeups};
 mod fallback;
 #[cfg(not(goroutines))]
 pub(crate) use fallback::*;
+#[cfg(not(goroutines))]
+pub(crate) use wait::lock::{Guard as SoloGuard, Lock as SoloLock};
 
 #[cfg(goroutines)]
 mod idle;
@@ -59,6 +61,8 @@ mod queue;
 mod run;
 #[cfg(goroutines)]
 mod section;
+#[cfg(goroutines)]
+mod solo;
 #[cfg(goroutines)]
 pub(crate) mod stacks;
 #[cfg(goroutines)]
@@ -82,6 +86,7 @@ pub(crate) use self::{
     runtime::process::{become_child, initialize, is_first_process, is_forked, malloc_is_libcs},
     runtime::scheduler::{Scheduler, SchedulerRef},
     section::{Section, as_thread, set_as_thread},
+    solo::{SoloGuard, SoloLock},
     wait::in_libc::{handing_off, keeping_errno},
     worker::own_proc_load,
 };

@@ -10,13 +10,16 @@ use super::observe::gauges::PState;
 use super::observe::latency::Sampler;
 use super::policy::busy_poll::BusyPoll;
 use super::policy::lazy_wake::EagerWakes;
+use super::policy::prefetch::Lookahead;
 use super::policy::proc_limit::LostTime;
+use super::policy::solo::Tempo;
 use super::policy::yield_cpu::YieldBudget;
 use super::preempt::retake::Stall;
 use super::priority::PerPriority;
 use super::priority::state::ProcPriority;
 use super::queue::LocalQueue;
 use super::run::fairness::FairnessClock;
+use super::solo::Seat;
 use super::stacks::cache::SlotCache;
 use super::task::IdBatch;
 use super::timer::Timers;
@@ -37,6 +40,8 @@ pub(crate) struct P {
     pub(super) priority: ProcPriority,
     /// Written under the idle lock.
     state: AtomicU8,
+    /// The owner writes it, and whoever ends a solo reads it.
+    pub(super) solo: Seat,
     local: OwnerOnly,
     /// The owner adds to them, and anybody takes from them.
     pub(super) queues: PerPriority<LocalQueue>,
@@ -74,6 +79,8 @@ pub(super) struct Progress {
 pub(super) struct OwnerOnly {
     pub(super) fairness: FairnessClock,
     pub(super) sampler: Sampler,
+    pub(super) lookahead: Lookahead,
+    pub(super) tempo: Tempo,
     /// Whether a goroutine has woken a plain thread since the P last ran out of work.
     pub(super) woke_thread: Cell<bool>,
     pub(super) busy_poll: BusyPoll,
@@ -116,9 +123,12 @@ impl P {
             eager_wakes: EagerWakes::new(),
             priority: ProcPriority::new(),
             state: AtomicU8::new(PState::Retired as u8),
+            solo: Seat::default(),
             local: OwnerOnly {
                 fairness: FairnessClock::new(),
                 sampler: Sampler::default(),
+                lookahead: Lookahead::default(),
+                tempo: Tempo::default(),
                 woke_thread: Cell::new(false),
                 busy_poll: BusyPoll::default(),
                 ids: IdBatch::default(),

@@ -22,6 +22,11 @@ impl Backoff {
     /// The round at which yielding gives way to sleeping.
     pub(super) const YIELD_ROUNDS: u32 = 24;
 
+    /// For a caller that has just found a lock taken.
+    pub(crate) fn for_lock() -> Backoff {
+        Backoff(Backoff::FIRST_LOCK_ROUND)
+    }
+
     pub(crate) fn wait(&mut self) {
         if self.0 < Self::SPIN_ROUNDS {
             for _ in 0..2 << self.0 {
@@ -90,7 +95,7 @@ impl<T> SpinLock<T> {
 
 #[cold]
 fn lock_contended(locked: &AtomicBool) {
-    let mut backoff = Backoff(Backoff::FIRST_LOCK_ROUND);
+    let mut backoff = Backoff::for_lock();
     loop {
         backoff.wait();
         // Acquire pairs with the release in the guard's drop.

@@ -27,6 +27,8 @@ mod readers;
 mod ring;
 #[path = "../../src/sched/protocol/searchers.rs"]
 mod searchers;
+#[path = "../../src/sched/protocol/solo.rs"]
+mod solo;
 
 mod env;
 mod futex_table;
@@ -37,6 +39,7 @@ mod locking;
 mod parking;
 mod queueing;
 mod reading;
+mod soloing;
 mod waiting;
 
 /// Explores every execution of `f` that has at most three preemptions.

@@ -113,19 +113,30 @@ fn a_thief_races_the_owner_for_next() {
     });
 }
 
+type Take = fn(&Queue) -> Option<NonNull<Job>>;
+
+/// The ways in which an owner takes `next`, and the oldest entry. Nobody else takes in the models that use these.
+const OWN_TAKES: [[Take; 2]; 2] = [
+    [Queue::take_next, Queue::pop],
+    // SAFETY: as above.
+    [|queue| unsafe { queue.producer().take_next_alone() }, |queue| unsafe { queue.producer().pop_alone() }],
+];
+
 #[test]
 fn it_never_looks_empty_while_one_joins_the_ring_and_next_leaves() {
-    model(|| {
-        let queue = Arc::new(Queue::new());
-        ready(&queue, 1);
-        let observer = in_background(&queue, |queue| {
-            assert!(!queue.is_empty());
-            Vec::new()
+    for [take_next, _] in OWN_TAKES {
+        model(move || {
+            let queue = Arc::new(Queue::new());
+            ready(&queue, 1);
+            let observer = in_background(&queue, |queue| {
+                assert!(!queue.is_empty());
+                Vec::new()
+            });
+            ready(&queue, 2);
+            assert_eq!(take_next(&queue).map(run), Some(1));
+            observer.join().unwrap();
         });
-        ready(&queue, 2);
-        assert_eq!(queue.take_next().map(run), Some(1));
-        observer.join().unwrap();
-    });
+    }
 }
 
 #[test]
@@ -231,13 +242,15 @@ fn only_an_empty_ring_shrinks() {
 
 #[test]
 fn a_ring_that_always_holds_a_job_never_looks_empty() {
-    model(|| {
-        let queue = Guarded::new(filled(1));
-        let observer = beside(&queue, |queue| assert!(!queue.is_empty()));
-        push(&queue, 2);
-        assert_eq!(pop(&queue), [1]);
-        observer.join().unwrap();
-    });
+    for [_, pop] in OWN_TAKES {
+        model(move || {
+            let queue = Guarded::new(filled(1));
+            let observer = beside(&queue, |queue| assert!(!queue.is_empty()));
+            push(&queue, 2);
+            assert_eq!(pop(&queue).map(run), Some(1));
+            observer.join().unwrap();
+        });
+    }
 }
 
 #[test]

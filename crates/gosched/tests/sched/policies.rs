@@ -3,13 +3,13 @@
 use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
-use gosched::{Runtime, chan, go, metrics, scope, sleep};
+use gosched::{Priority, Runtime, chan, go, metrics, scope, sleep};
 
 use crate::all;
-use crate::support::{Child, eventually, is_emulated, ms, procs, status};
+use crate::support::{Child, beside, eventually, is_emulated, ms, procs, status};
 
 /// The policies that [`exercise`] is sure to use sooner or later, on any host.
-const EXERCISED: [&str; 4] = ["alternate_spawns", "early_wake", "monitor_pace", "siblings_first"];
+const EXERCISED: [&str; 5] = ["alternate_spawns", "early_wake", "monitor_pace", "prefetch", "siblings_first"];
 
 fn with_setting(setting: &str) -> Child {
     Child::new().env("GOSCHED_BACKEND", "goroutines").env("GOSCHED_DEBUG", setting)
@@ -39,6 +39,10 @@ fn exercise() {
         for child in newest_first.into_iter().rev() {
             child.join().unwrap();
         }
+    });
+    beside(2, Priority::Normal, gosched::yield_now, || {
+        gosched::yield_now();
+        all(10, |_| ());
     });
     sleep(ms(2));
 }
@@ -70,10 +74,13 @@ fn a_switch_turns_off_its_own_policy_and_no_other() {
         let output = with_setting(&format!("{off}=0")).env("OFF", off).run(|| {
             let off = std::env::var("OFF").unwrap();
             procs(1).build().unwrap().run(|| {
-                eventually(|| {
-                    exercise();
-                    EXERCISED.iter().all(|&name| name == off || uses(name) > 0)
-                });
+                for name in EXERCISED.into_iter().filter(|&name| name != off) {
+                    eprintln!("waiting for {name} to act");
+                    eventually(|| {
+                        exercise();
+                        uses(name) > 0
+                    });
+                }
             });
             assert_eq!(uses(&off), 0);
             for policy in metrics::snapshot().policies {
@@ -114,6 +121,37 @@ fn io_batch_shares_system_calls_where_there_is_io_uring() {
                 echo();
                 uses("io_batch") > 0
             });
+        });
+    });
+    output.assert_success();
+}
+
+#[test]
+fn no_message_is_lost_as_a_thread_keeps_ending_solos() {
+    // An emulated P is never busy enough for a solo.
+    if is_emulated() {
+        return;
+    }
+    let output = with_setting("solo=1").run(|| {
+        procs(1).build().unwrap().run(|| {
+            let (tx, rx) = chan::unbounded();
+            let thread = std::thread::spawn({
+                let tx = tx.clone();
+                move || {
+                    for solos in 1..=5 {
+                        eventually(|| uses("solo") >= solos);
+                        (0..1000).for_each(|_| tx.send(1).unwrap());
+                    }
+                }
+            });
+            let mut from_thread = 0;
+            while from_thread < 5000 {
+                tx.send(0).unwrap();
+                gosched::yield_now();
+                from_thread += rx.try_iter().sum::<u64>();
+            }
+            thread.join().unwrap();
+            assert_eq!((from_thread, rx.len()), (5000, 0));
         });
     });
     output.assert_success();

@@ -29,9 +29,13 @@ pub(super) mod lazy_wake;
 #[cfg(goroutines)]
 pub(super) mod monitor_pace;
 #[cfg(goroutines)]
+pub(super) mod prefetch;
+#[cfg(goroutines)]
 pub(super) mod proc_limit;
 #[cfg(goroutines)]
 pub(super) mod search;
+#[cfg(goroutines)]
+pub(super) mod solo;
 #[cfg(goroutines)]
 pub(super) mod spawn_order;
 
@@ -80,6 +84,8 @@ policies! {
     MutexSpin = "mutex_spin",
     /// Yields by a goroutine that was woken for a std mutex, and found it taken again.
     MutexYield = "mutex_yield",
+    /// Groups of stacks that were loaded ahead of need.
+    Prefetch = "prefetch",
     /// Limits that were set on the Ps in use.
     ProcLimit = "proc_limit",
     /// Times that a reader-writer lock was biased towards its readers.
@@ -92,6 +98,8 @@ policies! {
     ShortRead = "short_read",
     /// Goroutines that started ahead of their woken parent.
     SiblingsFirst = "siblings_first",
+    /// Solos that were begun.
+    Solo = "solo",
     /// Times that a thief waited, and the work was gone.
     StealDelay = "steal_delay",
     /// Waits by a plain thread that ended before it slept.

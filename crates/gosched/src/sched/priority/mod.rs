@@ -22,8 +22,8 @@ byte_enum! {
     /// The most urgent runnable goroutine runs next, and preempts a less urgent one at once. So that nothing starves,
     /// a priority that has been kept waiting gets one time slice in every 100 ms.
     ///
-    /// Once a runtime has had a goroutine that is not `Normal`, it stops using the few optimisations that could keep an
-    /// urgent goroutine waiting, such as sharing one system call among many sockets.
+    /// Once a runtime has had a goroutine that is not `Normal`, it no longer shares one system call among many sockets,
+    /// or uses fewer Ps than it has. Either could keep an urgent goroutine waiting.
     ///
     /// [`Builder::priority`]: crate::Builder::priority
     #[derive(Default)]

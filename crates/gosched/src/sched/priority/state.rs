@@ -14,7 +14,7 @@ use crate::sched::protocol::searchers::Queued;
 use crate::sched::queue::Runnable;
 use crate::sched::run::{submit, switch};
 use crate::sched::sim::{self, Handled};
-use crate::sched::{G, Priority, Section, Worker, idle};
+use crate::sched::{G, P, Priority, Section, Worker, idle};
 use crate::sys::pointer::Stable;
 
 const HIGHEST_FIRST: [Priority; 3] = [Priority::High, Priority::Normal, Priority::Low];
@@ -24,6 +24,8 @@ const HIGHEST_FIRST: [Priority; 3] = [Priority::High, Priority::Normal, Priority
 pub(crate) struct PriorityState {
     /// Whether there has ever been a goroutine that is not `Normal`.
     are_in_use: AtomicBool,
+    /// Whether there has ever been a `High` one.
+    has_had_high: AtomicBool,
     /// Whether any has ever been lent a priority.
     has_had_loan: AtomicBool,
     /// Set when a queued goroutine may have been lent a higher priority than its queue's.
@@ -54,10 +56,19 @@ impl PriorityState {
     /// Precedes the queueing of a goroutine that may be the first of its priority.
     #[inline]
     pub(crate) fn notice(&self, priority: Priority) {
+        if priority == Priority::High && !self.has_had_high.load(Relaxed) {
+            self.has_had_high.store(true, Relaxed);
+        }
         if priority != Priority::Normal && !self.are_in_use() {
             // Whoever takes the goroutine from a queue sees this too, and `announce` has the fence for searchers.
             self.are_in_use.store(true, Relaxed);
         }
+    }
+
+    /// Whether a goroutine that wakes now could outrank one that is running on any of `procs`.
+    pub(in crate::sched) fn may_outrank_any(&self, mut procs: impl Iterator<Item = Stable<P>>) -> bool {
+        self.are_in_use()
+            && (self.has_had_high.load(Relaxed) || procs.any(|p| p.priority.running_at() == Priority::Low))
     }
 
     /// Notes that a goroutine has been lent `priority`. Waking the monitor afterwards publishes it.

@@ -10,6 +10,8 @@ pub(crate) mod lease;
 pub(crate) mod ring;
 #[cfg(goroutines)]
 pub(crate) mod searchers;
+#[cfg(goroutines)]
+pub(crate) mod solo;
 
 mod env {
     pub(super) use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicU64, AtomicUsize, fence};

@@ -32,7 +32,7 @@ pub(crate) struct Ring<T, const N: usize, const BUFFERS: usize> {
 pub(crate) struct Producer<'a, T, const N: usize, const BUFFERS: usize>(&'a Ring<T, N, BUFFERS>);
 
 /// The newest entry of a ring at one moment.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) struct Mark(u32);
 
 /// One buffer, whose length is a power of two.
@@ -117,6 +117,11 @@ impl<T, const N: usize, const BUFFERS: usize> Ring<T, N, BUFFERS> {
         N << self.doublings.load(Relaxed)
     }
 
+    #[inline(always)]
+    pub(crate) fn has_backlog(&self) -> bool {
+        self.span() > 0
+    }
+
     /// The distance between the two ends. For any but the owner, a `head` that has gone stale makes it too long.
     #[inline(always)]
     fn span(&self) -> usize {
@@ -157,10 +162,20 @@ impl<T, const N: usize, const BUFFERS: usize> Ring<T, N, BUFFERS> {
         self.count_up_to(mark) > 0
     }
 
-    /// A guess at the entry `distance` behind the oldest, good only as a hint: it may have left long ago.
-    #[inline]
-    pub(crate) fn guess(&self, distance: usize) -> *mut T {
-        self.cells().at(self.head.load(Relaxed).wrapping_add(distance as u32)).load(Relaxed)
+    /// Whether every entry up to `mark` has left, and there are at least `count` others.
+    #[inline(always)]
+    pub(crate) fn has_group_after(&self, mark: Mark, count: usize) -> bool {
+        self.span() >= count && !self.still_holds(mark)
+    }
+
+    /// Up to `most` of the oldest entries, and a mark for the last. They are good only as hints.
+    #[inline(always)]
+    pub(crate) fn guess_oldest(&self, most: usize) -> (impl Iterator<Item = *mut T>, Mark) {
+        let head = self.head.load(Relaxed);
+        let count = self.span().min(most) as u32;
+        let Cells(cells) = self.cells();
+        let guess = move |offset| Cells(cells).at(head.wrapping_add(offset)).load(Relaxed);
+        ((0..count).map(guess), Mark(head.wrapping_add(count)))
     }
 
     /// What `next` held a moment ago.
@@ -214,8 +229,36 @@ impl<T, const N: usize, const BUFFERS: usize> Producer<'_, T, N, BUFFERS> {
         empty
     }
 
+    /// As [`Ring::take_next`], with no atomic operation.
+    ///
+    /// # Safety
+    /// No other thread may be taking, and each that has or will must be ordered with this.
+    #[inline(always)]
+    pub(crate) unsafe fn take_next_alone(&self) -> Option<NonNull<T>> {
+        let entry = NonNull::new(self.0.next.load(Relaxed))?;
+        // As in `take_next`.
+        self.0.next.store(null_mut(), Release);
+        Some(entry)
+    }
+
+    /// As [`Ring::pop`], with no atomic operation.
+    ///
+    /// # Safety
+    /// As for [`take_next_alone`](Self::take_next_alone).
+    #[inline(always)]
+    pub(crate) unsafe fn pop_alone(&self) -> Option<NonNull<T>> {
+        let head = self.0.head.load(Relaxed);
+        if head == self.0.tail.load(Relaxed) {
+            return None;
+        }
+        let entry = self.0.cells().at(head).load(Relaxed);
+        // Release pairs with the acquire in `span`.
+        self.0.head.store(head.wrapping_add(1), Release);
+        NonNull::new(entry)
+    }
+
     /// Adds `entry` at the tail.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn push(&self, entry: NonNull<T>) {
         let tail = self.0.tail.load(Relaxed);
         self.make_room(1).at(tail).store(entry.as_ptr(), Relaxed);

@@ -160,7 +160,7 @@ impl GlobalQueue {
     }
 
     /// Takes one goroutine from any shard.
-    #[cfg(feature = "sim")]
+    #[cfg_attr(not(feature = "sim"), expect(dead_code))]
     pub(crate) fn pop_woken(&self) -> Option<Stable<G>> {
         let occupied = self.occupied.load(Relaxed);
         if occupied == 0 { None } else { self.edit_shard(occupied.trailing_zeros() as usize, Deque::pop_front) }

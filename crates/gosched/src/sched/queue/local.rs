@@ -6,7 +6,7 @@ use super::spawns::SpawnStack;
 use super::{RING_CELLS, RING_SIZES};
 use crate::sched::idle::world;
 use crate::sched::protocol::ring::Ring;
-use crate::sched::{G, Scheduler};
+use crate::sched::{G, P, Priority, Scheduler, SoloLock, Worker};
 use crate::sys::pointer::Stable;
 
 /// One P's queues for one priority.
@@ -14,13 +14,15 @@ use crate::sys::pointer::Stable;
 pub(crate) struct LocalQueue {
     /// Goroutines that have not started.
     pub(crate) spawns: SpawnStack,
+    /// Held by any but the owner while it takes from the ring, so that a soloist may take with plain stores.
+    takers: SoloLock<()>,
     /// Woken, yielding and timed-out goroutines, oldest first, and `next`, which goes before them.
     pub(crate) ring: Ring<G, RING_CELLS, RING_SIZES>,
 }
 
 impl LocalQueue {
     pub(crate) fn new() -> LocalQueue {
-        LocalQueue { spawns: SpawnStack::new(), ring: Ring::new() }
+        LocalQueue { spawns: SpawnStack::new(), takers: SoloLock::new(()), ring: Ring::new() }
     }
 
     pub(crate) fn len(&self) -> usize {
@@ -37,38 +39,73 @@ impl LocalQueue {
         self.ring.backlog() > 0 || self.spawns.len() > 1
     }
 
-    #[inline]
-    pub(crate) fn take_next(&self) -> Option<Stable<G>> {
+    /// Takes `next`, for any caller.
+    pub(crate) fn steal_next(&self) -> Option<Stable<G>> {
+        if !self.ring.has_next() {
+            return None;
+        }
+        let _taking = self.takers.lock_as_anybody();
         self.ring.take_next().map(from_ring)
     }
 
-    /// Takes the oldest goroutine in the ring.
-    #[inline]
-    pub(crate) fn pop(&self) -> Option<Stable<G>> {
-        self.ring.pop().map(from_ring)
-    }
-
-    /// Takes the started goroutines that are here now.
+    /// Takes the started goroutines that are here now, for any caller.
     pub(crate) fn drain_started(&self) -> impl Iterator<Item = Stable<G>> {
-        self.take_next().into_iter().chain(std::iter::from_fn(|| self.pop()).take(self.ring.backlog()))
+        let pop = || {
+            let _taking = self.takers.lock_as_anybody();
+            self.ring.pop().map(from_ring)
+        };
+        self.steal_next().into_iter().chain(std::iter::from_fn(pop).take(self.ring.backlog()))
     }
 }
 
-/// Gives back the memory of rings that a crowd has made grow, if every P is idle.
-pub(crate) fn shrink_rings(scheduler: &Scheduler) {
-    let rings = || {
-        let procs = scheduler.procs.all();
-        procs.flat_map(|p| scheduler.priorities.in_use().map(move |priority| (p, priority)))
-    };
-    if rings().all(|(p, priority)| p.queues[priority].ring.capacity() == RING_CELLS) {
-        return;
+/// What only a P's owner may do with the queues.
+impl Worker<'_> {
+    #[inline(always)]
+    pub(crate) fn take_next(&self, priority: Priority) -> Option<Stable<G>> {
+        let queue = &self.p().queues[priority];
+        if !queue.ring.has_next() {
+            return None;
+        }
+        let entry = match queue.takers.lock_as_soloist(self) {
+            // SAFETY: every other taker holds that lock.
+            Some(_taking) => unsafe { self.producer(priority).take_next_alone() },
+            None => queue.ring.take_next(),
+        };
+        entry.map(from_ring)
     }
+
+    /// Takes the oldest goroutine in the ring.
+    #[inline(always)]
+    pub(crate) fn pop(&self, priority: Priority) -> Option<Stable<G>> {
+        let queue = &self.p().queues[priority];
+        let entry = match queue.takers.lock_as_soloist(self) {
+            // SAFETY: every other taker holds that lock.
+            Some(_taking) => unsafe { self.producer(priority).pop_alone() },
+            None => queue.ring.pop(),
+        };
+        entry.map(from_ring)
+    }
+
+    /// Moves up to `most` of the oldest in another P's ring to this one's, and says how many.
+    pub(crate) fn steal(&self, victim: &P, priority: Priority, most: usize) -> usize {
+        let theirs = &victim.queues[priority];
+        let _taking = theirs.takers.lock_as_anybody();
+        self.producer(priority).steal(&theirs.ring, most)
+    }
+}
+
+/// Gives back the memory that a crowd has made the Ps take, if they are all idle.
+pub(crate) fn shrink_idle_procs(scheduler: &Scheduler) {
     let _control = scheduler.control.lock();
     world::if_all_idle(scheduler, || {
-        for (p, priority) in rings() {
-            // SAFETY: only an M that has a P, or the holder of the control lock, uses a ring's cells. The idle lock orders
-            // us with the one, and the control lock with the other.
-            unsafe { p.queues[priority].ring.shrink() };
+        for p in scheduler.procs.all() {
+            // SAFETY: the P is idle or retired, and we hold the idle lock.
+            unsafe { p.local() }.lookahead.fit(0);
+            for priority in scheduler.priorities.in_use() {
+                // SAFETY: only an M that has a P, or the holder of the control lock, uses a ring's cells. The idle lock
+                // orders us with the one, and the control lock with the other.
+                unsafe { p.queues[priority].ring.shrink() };
+            }
         }
     });
 }

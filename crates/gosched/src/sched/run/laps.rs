@@ -55,7 +55,7 @@ pub(super) fn review(worker: &Worker, priority: Priority) {
         lap.began.set(now);
         clock.allow_jumps(priority, u16::try_from(queue.ring.backlog() / 2).unwrap_or(u16::MAX).max(FEWEST_JUMPS));
     } else if now - lap.began.get() >= worker.scheduler().time_slice / CHAINS_PER_SLICE
-        && let Some(g) = queue.take_next()
+        && let Some(g) = worker.take_next(priority)
     {
         submit::push_back(worker, g, priority);
     }
@@ -78,7 +78,7 @@ fn relieve_another(worker: &Worker, priority: Priority, now: Time) {
         let late = theirs.count_up_to(watch.newest);
         // Taking them all could leave this ring as far behind as that one is.
         let share = late.min(own.queues[priority].ring.backlog()).max(late.div_ceil(2));
-        if share > 0 && worker.producer(priority).steal(theirs, share) > 0 {
+        if share > 0 && worker.steal(&other, priority, share) > 0 {
             events::stole(own, &other);
         }
     }

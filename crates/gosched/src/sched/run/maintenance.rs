@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use super::fairness::LONGEST_STRIDE;
 use super::submit;
+use crate::sched::policy::Policy;
 use crate::sched::protocol::searchers::Queued;
 use crate::sched::queue::Runnable;
-use crate::sched::{Section, Worker, idle};
+use crate::sched::{Priority, Section, Worker, idle, solo};
 use crate::sys::clock::Time;
 
 /// Reading the clock costs as much as a switch, so maintenance is due by a count of switches, which adapts to come this
@@ -20,6 +21,9 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 
 /// How often a busy P hands its free slots to the pool, where they age.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
+
+/// How often a busy P fits its trail to the number of stacks.
+const FIT_INTERVAL: Duration = Duration::from_millis(20);
 
 #[inline(always)]
 pub(super) fn is_due(worker: &Worker) -> bool {
@@ -34,14 +38,33 @@ pub(super) fn run(section: &Section, worker: &Worker) {
     if worker.p().batch.is_due(now) {
         worker.p().batch.finish(section);
     }
-    fire_timers(worker, now);
+    if is_running_fired_timers(worker) {
+        worker.p().now.set(now);
+    } else {
+        fire_timers(worker, now);
+    }
     idle::threads::renew_start_permit(worker);
     if scheduler.poller.wants_polling() && clock.poll.take(now, POLL_INTERVAL) {
         scheduler.poller.poll(section, now);
     }
+    solo::consider(worker, now);
+    if clock.fit_trail.take(now, FIT_INTERVAL) {
+        worker.local().lookahead.fit(scheduler.stacks.slots());
+    }
+    worker.local().lookahead.find_period();
     if clock.flush.take(now, FLUSH_INTERVAL) {
         scheduler.stacks.flush(&worker.local().slots, now);
     }
+}
+
+/// Whether the ring ends with the last batch of timers, and will outlast the next maintenance. The next batch can then
+/// wait without losing its place, and its stacks will still be in the cache when it runs.
+fn is_running_fired_timers(worker: &Worker) -> bool {
+    let ring = &worker.p().queues[Priority::Normal].ring;
+    ring.backlog() as u64 > LONGEST_STRIDE
+        && ring.mark() == worker.local().lookahead.last_fired.get()
+        && !worker.scheduler().priorities.are_in_use()
+        && Policy::Prefetch.is_on()
 }
 
 fn set_next_due(worker: &Worker, now: Time) {
@@ -63,6 +86,7 @@ pub(super) fn fire_timers(worker: &Worker, now: Time) {
         submit::push_back(worker, g, priority);
     });
     if fired > 1 {
+        worker.local().lookahead.last_fired.set(worker.p().queues[Priority::Normal].ring.mark());
         idle::announce(worker.scheduler(), Queued::Locally);
     }
 }

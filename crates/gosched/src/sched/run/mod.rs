@@ -9,11 +9,13 @@
 //! | `steal` | Taking work from another P |
 //! | `fairness`, `maintenance` | When each queue is due a turn, and what a P does between goroutines |
 //! | `park`, `switch` | Stopping one goroutine, and switching to another |
+//! | `lookahead` | Loading the stacks that later switches will touch |
 //! | `loops` | The two loops that everything runs in: each slot's and each M's |
 
 mod backlog;
 pub(super) mod fairness;
 mod laps;
+mod lookahead;
 pub(super) mod loops;
 mod maintenance;
 pub(super) mod park;

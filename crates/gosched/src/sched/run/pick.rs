@@ -12,7 +12,7 @@
 //! | The global queue, behind a ring that never empties | It joins the ring at every maintenance | [`take_overdue`] |
 //! | New goroutines, behind such a ring | A turn every 61 switches | [`take_spawns_turn`] |
 //! | Goroutines that used up their slice | One runs after each slice of other work | [`take_overdue`] |
-//! | Old spawns, beneath new ones | After two slices they get every other turn | [`spawns`] |
+//! | Old spawns, beneath new ones | Within 100 ms they get every other turn | [`spawns`] |
 //! | A priority, behind a higher one | The monitor boosts it for a slice | `priority::ageing` |
 
 #![forbid(unsafe_code)]
@@ -210,7 +210,7 @@ fn take_nearby(worker: &Worker, priority: Priority, overdue: Overdue) -> Option<
     }
     // 1d. One that was woken from outside, and the others with it.
     if fetch_global(worker, priority)
-        && let Some(g) = worker.p().queues[priority].pop()
+        && let Some(g) = worker.pop(priority)
     {
         return Some(Runnable::Resume(g));
     }
@@ -232,7 +232,7 @@ fn take_from_anywhere(section: &Section, worker: &Worker, priority: Priority, ov
 #[doc(alias = "runqget")]
 fn take_local(worker: &Worker, priority: Priority) -> Option<Runnable> {
     let queue = &worker.p().queues[priority];
-    if let Some(g) = queue.take_next() {
+    if let Some(g) = worker.take_next(priority) {
         return Some(Runnable::Resume(g));
     }
     if queue.spawns.len() > 0
@@ -241,7 +241,7 @@ fn take_local(worker: &Worker, priority: Priority) -> Option<Runnable> {
     {
         return Some(task);
     }
-    queue.pop().map(Runnable::Resume)
+    worker.pop(priority).map(Runnable::Resume)
 }
 
 /// Starting a goroutine may cost memory, so those that have started go first as a rule.

@@ -11,18 +11,22 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use super::backlog;
-use super::fairness::Due;
 use crate::sched::queue::{Runnable, Unstarted};
 use crate::sched::{Priority, Worker};
 use crate::sys::clock::Time;
 
-/// A spawn is overdue after one or two slices, each counted as no longer than this.
-const LONGEST_PATIENCE: Duration = Duration::from_millis(40);
+/// A spawn is overdue once it has outlasted two ageings. They come this far apart, so that is within 100 ms. To start them
+/// sooner would only make an overloaded P take on more stacks.
+const AGEING_INTERVAL: Duration = Duration::from_millis(45);
+
+/// The next ageing comes after only a slice if there have been this many spawns, since the old ones are being buried.
+const MANY_SPAWNS: u64 = 16_384;
 
 /// What a P knows of the overdue spawns of one priority. Only its owner uses it.
 #[derive(Default)]
 pub(super) struct Drain {
-    ageing: Due,
+    /// The time and the P's count of spawns at the last ageing.
+    aged: Cell<(Time, u64)>,
     paused_until: Cell<Time>,
     /// The newest id in the queue of spawns from outside, at the last ageing and at the one before.
     injected_seen: Cell<u64>,
@@ -75,7 +79,7 @@ pub(super) fn review(worker: &Worker, priority: Priority) -> bool {
     let p = worker.p();
     let drain = &worker.local().fairness.drains[priority];
     let spawns = &p.queues[priority].spawns;
-    let patience = worker.scheduler().time_slice.min(LONGEST_PATIENCE);
+    let slice = worker.scheduler().time_slice.min(AGEING_INTERVAL);
     let last_start = drain.last_start.take().filter(|start| start.switches + 1 == p.switches());
     if let Some(start) = last_start {
         let children = (p.progress.spawned.get() - start.spawned) as usize;
@@ -83,10 +87,13 @@ pub(super) fn review(worker: &Worker, priority: Priority) -> bool {
         // A tree in which nobody waits holds no stacks, but breadth first it would build a backlog.
         if children > 0 && waits || children > 1 && spawns.len() > 2 * backlog::LIMIT {
             spawns.sink_newest(children);
-            drain.paused_until.set(p.now.get() + patience);
+            drain.paused_until.set(p.now.get() + slice);
         }
     }
-    if drain.ageing.take(p.now.get(), patience) {
+    let (aged_at, spawned) = drain.aged.get();
+    let interval = if p.progress.spawned.get() - spawned >= MANY_SPAWNS { slice } else { AGEING_INTERVAL };
+    if p.now.get() - aged_at >= interval {
+        drain.aged.set((p.now.get(), p.progress.spawned.get()));
         spawns.age();
         let newest = worker.scheduler().global[priority].injected.newest_id();
         drain.injected_overdue.set(drain.injected_seen.replace(newest));

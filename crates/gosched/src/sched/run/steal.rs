@@ -61,9 +61,9 @@ fn steal_from(worker: &Worker, victim: &P, priority: Priority, delay: Duration) 
     }
 
     if theirs.ring.still_holds(newest) {
-        let stolen = worker.producer(priority).steal(&theirs.ring, theirs.ring.backlog().div_ceil(2));
+        let stolen = worker.steal(victim, priority, theirs.ring.backlog().div_ceil(2));
         if stolen > 0 {
-            return ours.pop().map(Runnable::Resume);
+            return worker.pop(priority).map(Runnable::Resume);
         }
     }
     let spawns_have_waited = spawns > 0 && theirs.spawns.times_emptied() == times_emptied;
@@ -71,7 +71,7 @@ fn steal_from(worker: &Worker, victim: &P, priority: Priority, delay: Duration) 
     let runnable = if stolen > 0 {
         spawns::take_own(worker, priority)?
     } else if victim.switches() == switches {
-        Runnable::Resume(theirs.take_next()?)
+        Runnable::Resume(theirs.steal_next()?)
     } else {
         return None;
     };

@@ -133,7 +133,7 @@ fn push_spawn(section: &Section, worker: Worker, task: Unstarted, priority: Prio
     if len == 1 {
         return announce_lone(&worker);
     }
-    idle::announce(worker.scheduler(), Queued::Locally);
+    announce_surplus(&worker);
     if len > backlog::LIMIT {
         backlog::slow_goroutine(section, priority, len);
     }
@@ -141,7 +141,7 @@ fn push_spawn(section: &Section, worker: Worker, task: Unstarted, priority: Prio
 
 /// Makes a woken goroutine the next to run, unless an earlier one is or the lap allows no more jumps. Go lets the later
 /// displace the earlier, which in a pipeline leaves each message behind for the sender that has just been released.
-#[inline]
+#[inline(always)]
 #[doc(alias = "runqput")]
 pub(crate) fn push_next(worker: &Worker, g: Stable<G>, priority: Priority) {
     let is_free = !worker.p().queues[priority].ring.has_next();
@@ -149,6 +149,14 @@ pub(crate) fn push_next(worker: &Worker, g: Stable<G>, priority: Priority) {
         announce_lone(worker);
     } else {
         push_back(worker, g, priority);
+        announce_surplus(worker);
+    }
+}
+
+/// Follows the queueing of a goroutine that another P could run sooner, if there is another.
+#[inline]
+fn announce_surplus(worker: &Worker) {
+    if worker.scheduler().procs.count() > 1 {
         idle::announce(worker.scheduler(), Queued::Locally);
     }
 }
@@ -162,7 +170,7 @@ fn announce_lone(worker: &Worker) {
 }
 
 /// Queues a runnable goroutine behind the others.
-#[inline]
+#[inline(always)]
 pub(super) fn push_back(worker: &Worker, g: Stable<G>, priority: Priority) {
     worker.producer(priority).push(g.as_ptr());
 }

@@ -3,7 +3,7 @@
 //! A goroutine that stops usually picks its successor and switches straight to it. Anything slower, or that needs
 //! more stack, it leaves to the scheduler loop, so that a parked goroutine has dirtied no more stack than it needs.
 
-use super::{maintenance, pick, submit};
+use super::{lookahead, maintenance, pick, submit};
 use crate::sched::observe::events;
 use crate::sched::queue::{Runnable, Unstarted};
 use crate::sched::sim::{self, Handled};
@@ -16,7 +16,7 @@ use crate::sys::pointer::Stable;
 pub(super) enum Expect {
     /// Its present successor again, as when each stage of a pipeline wakes the next.
     SameSuccessor,
-    /// One a little further round the ring.
+    /// None, since the ring decides who follows it.
     RingOrder,
 }
 
@@ -25,6 +25,9 @@ pub(super) enum Expect {
 #[doc(alias = "schedule")]
 pub(super) fn switch_away(worker: Worker) {
     let has_woken_one = worker.p().queues[Priority::Normal].ring.has_next();
+    if has_woken_one {
+        lookahead::along_trail(&worker);
+    }
     let next = successor(&worker);
     switch_to(worker, next, if has_woken_one { Expect::SameSuccessor } else { Expect::RingOrder });
 }
@@ -52,17 +55,12 @@ pub(super) fn switch_to(worker: Worker, next: Option<Runnable>, expect: Expect) 
     }
     let successor = target.address();
     let depth = target.fiber.depth();
+    lookahead::along_ring(&worker, depth);
     // SAFETY: we have just taken its fiber.
     unsafe { run(worker, target, Priority::Normal) };
     // Changing the thread pointer waits for every outstanding cache miss, so start now on those of a later switch.
-    match expect {
-        Expect::SameSuccessor => Fiber::prefetch(successor, depth),
-        Expect::RingOrder => {
-            // Whoever has resumed us has given our M a P.
-            if let Some(p) = G::current().m.get().and_then(|m| m.p.get()) {
-                Fiber::prefetch(p.queues[Priority::Normal].ring.guess(2) as usize, depth);
-            }
-        }
+    if expect == Expect::SameSuccessor {
+        Fiber::prefetch(successor, depth);
     }
 }
 
@@ -133,7 +131,16 @@ pub(crate) fn yield_now(section: &Section) -> bool {
     }
     let Some(worker) = section.worker() else { return false };
     let priority = worker.scheduler().priorities.callers(&worker.p().priority);
-    if worker.p().queues[priority].ring.backlog() == 0 && !pick::put_others_ahead(&worker, priority) {
+    if priority == Priority::Normal && worker.p().queues[Priority::Normal].ring.has_backlog() {
+        requeue(worker, Priority::Normal);
+        return true;
+    }
+    yield_slowly(worker, priority)
+}
+
+#[inline(never)]
+fn yield_slowly(worker: Worker, priority: Priority) -> bool {
+    if !worker.p().queues[priority].ring.has_backlog() && !pick::put_others_ahead(&worker, priority) {
         // A loop of yields still has to fire timers and poll sockets, so each counts as a switch.
         worker.p().progress.switches.add(1);
         if !maintenance::is_due(&worker) {

@@ -83,7 +83,7 @@ impl Wakeups {
     pub(crate) fn wake_ahead(self, section: &Section) {
         let Some(worker) = section.worker() else { return self.wake(section) };
         let priority = crate::sched::priority::inherit::callers_priority();
-        let displaced = worker.p().queues[priority].take_next();
+        let displaced = worker.take_next(priority);
         self.wake(section);
         if let Some(g) = displaced {
             crate::sched::run::submit::push_next(&worker, g, priority);
