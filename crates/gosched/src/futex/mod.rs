@@ -15,13 +15,14 @@
 //! | `wake_op` | The change and the test that `FUTEX_WAKE_OP` encodes |
 //! | `protocol` | What waiters and wakers tell each other with no lock |
 //! | `std_hints` | All that we assume about the values in std's futex words |
-//! | `mutex_yield` | The policy of that name |
+//! | `mutex_yield`, `reader_nap` | The two halves of the policy `mutex_yield` |
 //! | `pthread_queue` | Goroutines that wait for a pthread mutex, whose wake-ups no hook sees |
 
 mod deferred;
 mod mutex_yield;
 mod protocol;
 pub(crate) mod pthread_queue;
+mod reader_nap;
 mod recheck;
 mod shard;
 pub(crate) mod std_hints;

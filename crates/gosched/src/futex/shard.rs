@@ -24,6 +24,8 @@ pub(super) struct Sleeper {
     pub(super) bitset: u32,
     /// Set by the `deferred` wake-up that moves it to [`Queues::chosen`].
     pub(super) is_chosen: Cell<bool>,
+    /// Set by a wake-up that is meant for more than one.
+    pub(super) is_one_of_many: Cell<bool>,
     pub(super) ticket: Ticket,
 }
 
@@ -46,6 +48,10 @@ pub(super) struct Queues {
     pub(super) by_word: HashTable<Queue, System>,
     /// The sleepers that a `deferred` wake-up has counted, and that the monitor has yet to make runnable.
     pub(super) chosen: WaitList<Sleeper>,
+    /// No broadcast hands over a turn before this. A word's own queue would not last from one broadcast to the next.
+    pub(super) next_broadcast_turn: Time,
+    /// For `reader_nap`.
+    pub(super) last_nap_ends: Time,
 }
 
 pub(super) struct Shard {
@@ -58,7 +64,12 @@ pub(super) struct Shard {
 
 pub(super) static SHARDS: [CachePadded<Shard>; 256] = [const {
     CachePadded::new(Shard {
-        queues: Lock::new(Queues { by_word: HashTable::new_in(System), chosen: WaitList::new() }),
+        queues: Lock::new(Queues {
+            by_word: HashTable::new_in(System),
+            chosen: WaitList::new(),
+            next_broadcast_turn: Time::ZERO,
+            last_nap_ends: Time::ZERO,
+        }),
         words: WordCount(AtomicUsize::new(0)),
         unfinished: Unfinished(AtomicUsize::new(0)),
     })
@@ -120,23 +131,30 @@ impl Queue {
         self.wakes = self.wakes.wrapping_add(1);
     }
 
-    /// Claims up to `most` sleepers whose bitsets meet `bitset`. If one of them is owed a turn, returns the last, since
-    /// the others run before it.
+    /// Claims up to `most` sleepers whose bitsets meet `bitset`. If one of them is owed a turn by `now`, returns the last,
+    /// since the others run before it.
     #[inline(always)]
-    pub(super) fn claim(&mut self, most: usize, bitset: u32, wakeups: &mut Wakeups) -> Option<NonNull<Sleeper>> {
+    pub(super) fn claim(
+        &mut self,
+        most: usize,
+        bitset: u32,
+        now: Time,
+        wakeups: &mut Wakeups,
+    ) -> Option<NonNull<Sleeper>> {
         self.note_wake();
         let mut owed_at = Time::NEVER;
         let last = self.sleepers.claim_many(most, wakeups, |waiter, sleeper| {
             let is_meant = sleeper.bitset & bitset != 0;
             if is_meant && !waiter.is_simulated() {
+                sleeper.is_one_of_many.set(most > 1);
                 owed_at = owed_at.min(sleeper.ticket.owed_at);
             }
             is_meant
         });
-        if !owed_at.max(self.next_turn).has_passed() {
+        if now < owed_at.max(self.next_turn) {
             return None;
         }
-        self.next_turn = Time::after(PATIENCE);
+        self.next_turn = now + PATIENCE;
         last
     }
 }

@@ -17,6 +17,12 @@ pub(super) fn may_be_for_mutex(expected: u32, deadline: Time) -> bool {
     expected == MUTEX_CONTENDED && deadline == Time::NEVER
 }
 
+/// Whether a wait looks like a reader's for an `RwLock`, which has first set the bit that says that readers wait.
+#[inline(always)]
+pub(super) fn may_be_to_read(expected: u32, deadline: Time) -> bool {
+    expected & 1 << 30 != 0 && deadline == Time::NEVER
+}
+
 /// What a `Condvar` that held `value` holds after so many notifications. An `RwLock` counts its writers' in the same way.
 pub(super) fn after_notifications(value: u32, notifications: u32) -> u32 {
     value.wrapping_add(notifications)

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::shard::{Queues, SHARDS, Shard, Sleeper};
 use super::turns::{self, Ticket, Turn};
 use super::word::{Comparison, Word};
-use super::{deferred, mutex_yield, recheck, std_hints};
+use super::{deferred, mutex_yield, reader_nap, recheck, std_hints};
 use crate::sched::{G, Guard, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, keeping_errno};
 use crate::sys::clock::Time;
 
@@ -49,14 +49,14 @@ pub(crate) fn seems_to_have_waiters(word: Word) -> bool {
 pub(crate) unsafe fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> WaitEnd {
     let section = Section::enter();
     recheck::start(&section);
-    let ticket = Ticket::new(expected, deadline);
+    let ticket = Ticket::new(&section, expected, deadline);
     let mut queues = Shard::of(word).queues.lock(&section);
     let queue = queues.entry(word);
     // SAFETY: as the caller promises.
     if !Shard::of(word).words.may_sleep(unsafe { word.get() }, expected) {
         queues.remove_if_empty(word);
         drop(queues);
-        turns::note_woken(Turn::NotHanded);
+        turns::note_woken(&section, Turn::NotHanded);
         return WaitEnd::OtherValue;
     }
     if queue.sleepers.is_empty() {
@@ -64,7 +64,13 @@ pub(crate) unsafe fn wait(word: Word, expected: u32, bitset: u32, deadline: Time
         queue.has_changed = false;
     }
     let waiter = Waiter::sole(&section, Wait::new(WaitReason::Futex, deadline));
-    let sleeper = Sleeper { word: AtomicUsize::new(word.address()), bitset, is_chosen: Cell::new(false), ticket };
+    let sleeper = Sleeper {
+        word: AtomicUsize::new(word.address()),
+        bitset,
+        is_chosen: Cell::new(false),
+        is_one_of_many: Cell::new(false),
+        ticket,
+    };
     let node = WaitNode::new(&waiter, 0, sleeper);
     // SAFETY: the node is new, and we return only after a waker or we ourselves have removed it.
     unsafe { queue.sleepers.push_back(&node) };
@@ -73,10 +79,17 @@ pub(crate) unsafe fn wait(word: Word, expected: u32, bitset: u32, deadline: Time
         return leave_after_deadline(&section, &node);
     }
     let turn = node.data.ticket.release_waker(&section);
-    if turn == Turn::NotHanded && std_hints::may_be_for_mutex(expected, deadline) && !waiter.is_simulated() {
-        mutex_yield::yield_to_holder(&section, word);
+    if turn == Turn::NotHanded && !waiter.is_simulated() {
+        if std_hints::may_be_for_mutex(expected, deadline) {
+            mutex_yield::yield_to_holder(&section, word);
+        } else if node.data.is_one_of_many.get()
+            && std_hints::may_be_to_read(expected, deadline)
+            && node.data.ticket.has_lost()
+        {
+            reader_nap::before_trying_again(&section, word);
+        }
     }
-    turns::note_woken(turn);
+    turns::note_woken(&section, turn);
     WaitEnd::Woken
 }
 
@@ -118,9 +131,15 @@ fn wake_now(word: Word, most: usize, bitset: u32) -> usize {
     let section = Section::enter();
     let mut wakeups = Wakeups::new();
     let mut queues = Shard::of(word).queues.lock(&section);
-    let owed = queues.edit(word, |queue| queue.claim(most, bitset, &mut wakeups)).flatten();
-    drop(queues);
+    let now = section.rough_time();
+    let mut owed = queues.edit(word, |queue| queue.claim(most, bitset, now, &mut wakeups)).flatten();
     let woken = wakeups.len();
+    if woken > 1 && now < queues.next_broadcast_turn {
+        owed = None;
+    } else if woken > 1 && owed.is_some() {
+        queues.next_broadcast_turn = now + turns::PATIENCE + turns::PATIENCE_PER_SLEEPER * woken as u32;
+    }
+    drop(queues);
     // SAFETY: a claimed sleeper stays put until it is woken, and the reference is not used after that.
     match owed.map(|sleeper| unsafe { &sleeper.as_ref().ticket }) {
         Some(ticket) if may_park && ticket.is_of_callers_rank() => {
@@ -171,7 +190,7 @@ unsafe fn requeue_now(from: Word, to: Word, expected: Option<u32>, to_wake: usiz
     }
     let mut moving = WaitList::new();
     source.edit(from, |queue| {
-        queue.claim(to_wake, ANY, &mut wakeups);
+        queue.claim(to_wake, ANY, Time::ZERO, &mut wakeups);
         queue.sleepers.move_to(&mut moving, to_move, |_| true);
     });
     let target = other.as_deref_mut().unwrap_or(&mut source);

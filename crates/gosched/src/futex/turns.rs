@@ -22,6 +22,9 @@ use crate::sys::clock::Time;
 /// which all wait long, still lets the goroutine that is running keep the lock busy.
 pub(super) const PATIENCE: Duration = Duration::from_micros(250);
 
+/// A turn in a broadcast may wake them all into a lock that the waker holds. So the next is put off by this much for each.
+pub(super) const PATIENCE_PER_SLEEPER: Duration = Duration::from_micros(10);
+
 /// A wait that begins this soon after the last has ended shows that the wake-up was in vain.
 const RETRY: Duration = Duration::from_micros(100);
 
@@ -30,15 +33,26 @@ const RETRY: Duration = Duration::from_micros(100);
 struct Streak {
     /// When it began, or was last made up for.
     since: Time,
+    last_parked: Time,
     last_woken: Time,
+    /// Whether the last wait was long enough to be worth reading the clock for. Short ones go by the P's rough time.
+    is_exact: bool,
     /// Turns come in pairs, because one that is woken from a condition variable may need a second to get the mutex.
     has_had_one_turn: bool,
 }
 
-thread_local! {
-    static STREAK: Cell<Streak> =
-        const { Cell::new(Streak { since: Time::ZERO, last_woken: Time::ZERO, has_had_one_turn: false }) };
+impl Streak {
+    const fn beginning(now: Time) -> Streak {
+        Streak { since: now, last_parked: now, last_woken: Time::ZERO, is_exact: false, has_had_one_turn: false }
+    }
+
+    #[inline]
+    fn now(&self, section: &Section) -> Time {
+        if self.is_exact { Time::now() } else { section.rough_time() }
+    }
 }
+
+thread_local!(static STREAK: Cell<Streak> = const { Cell::new(Streak::beginning(Time::ZERO)) });
 
 /// A sleeper's right to a turn.
 pub(super) struct Ticket {
@@ -65,16 +79,19 @@ pub(super) enum Turn {
 impl Ticket {
     /// For a wait that the caller is beginning.
     #[inline(never)]
-    pub(super) fn new(expected: u32, deadline: Time) -> Ticket {
-        let now = Time::now();
-        let is_retry = now - STREAK.get().last_woken < RETRY;
-        if !is_retry {
-            STREAK.set(Streak { since: now, last_woken: Time::ZERO, has_had_one_turn: false });
-        }
+    pub(super) fn new(section: &Section, expected: u32, deadline: Time) -> Ticket {
+        let streak = STREAK.get();
+        let now = streak.now(section);
+        let is_retry = now - streak.last_woken < RETRY;
+        STREAK.set(if is_retry { Streak { last_parked: now, ..streak } } else { Streak::beginning(now) });
         // A first wait is most often for work, which takes nothing from its waker. One for a mutex has already lost.
         let has_lost = is_retry || std_hints::may_be_for_mutex(expected, deadline);
         let owed_at = if has_lost { STREAK.get().since + PATIENCE } else { Time::NEVER };
         Ticket { owed_at, rank: callers_rank(), waker: Cell::new(None) }
+    }
+
+    pub(super) fn has_lost(&self) -> bool {
+        self.owed_at != Time::NEVER
     }
 
     /// Whether the caller may wait for this sleeper to run.
@@ -98,9 +115,10 @@ impl Ticket {
 
 /// Notes that the caller is about to return from its wait, to try again.
 #[inline(never)]
-pub(super) fn note_woken(turn: Turn) {
+pub(super) fn note_woken(section: &Section, turn: Turn) {
     let mut streak = STREAK.get();
-    streak.last_woken = Time::now();
+    streak.is_exact = section.rough_time() - streak.last_parked >= RETRY;
+    streak.last_woken = streak.now(section);
     if turn == Turn::Handed {
         if streak.has_had_one_turn {
             streak.since = streak.last_woken;

@@ -263,3 +263,26 @@ fn notifying_one_of_a_crowd_leaves_the_rest_asleep() {
         assert!((3..=4).contains(&wakeups), "{wakeups} wake-ups");
     });
 }
+
+#[test]
+fn the_readers_of_a_busy_lock_nap_and_all_come_back() {
+    const CROWD: usize = 500;
+    const WRITES: usize = 4;
+    isolated(procs(1), || {
+        let lock = RwLock::new(0);
+        all(CROWD, |_| {
+            for _ in 0..WRITES {
+                let mut count = lock.write().unwrap();
+                gosched::yield_now();
+                *count += 1;
+                drop(count);
+                let _reading = lock.read().unwrap();
+                gosched::yield_now();
+            }
+        });
+        assert_eq!(lock.into_inner().unwrap(), CROWD * WRITES);
+        let metrics = gosched::metrics::snapshot();
+        let policy = metrics.policies.iter().find(|policy| policy.name == "mutex_yield").unwrap();
+        assert_eq!(policy.uses > 0, policy.is_on);
+    });
+}

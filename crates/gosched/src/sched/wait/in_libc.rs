@@ -1,6 +1,7 @@
 //! Waiting on behalf of a caller of libc, who must see no trace of the scheduler.
 
 use crate::sched::{self, G, Section, as_thread};
+use crate::sys::clock::Time;
 
 /// Runs `f`, which may park, and leaves `errno` as it was. The scheduler's own calls to libc may change it.
 #[inline]
@@ -25,4 +26,12 @@ pub(crate) fn handing_off<T>(call: impl FnOnce() -> T) -> T {
     let result = as_thread(call);
     keeping_errno(|| drop(Section::enter()));
     result
+}
+
+impl Section {
+    /// The time to within about a millisecond, without reading the clock. It is zero for a caller that has no P.
+    #[inline]
+    pub(crate) fn rough_time(&self) -> Time {
+        self.worker().map_or(Time::ZERO, |worker| worker.p().rough_time())
+    }
 }
