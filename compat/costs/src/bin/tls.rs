@@ -31,9 +31,14 @@ fn settings() -> (Arc<ServerConfig>, Arc<ClientConfig>) {
     (Arc::new(server), Arc::new(client.with_root_certificates(roots).with_no_client_auth()))
 }
 
+/// Inlined, its temporary copies of the connection would stay in the handler's frame, and cost that a page.
+#[inline(never)]
+fn wrap(settings: Arc<ServerConfig>, socket: UnixStream) -> BufReader<StreamOwned<ServerConnection, UnixStream>> {
+    BufReader::with_capacity(4096, StreamOwned::new(ServerConnection::new(settings).unwrap(), socket))
+}
+
 fn serve(settings: Arc<ServerConfig>, socket: UnixStream) {
-    let stream = StreamOwned::new(ServerConnection::new(settings).unwrap(), socket);
-    let mut reader = BufReader::with_capacity(4096, stream);
+    let mut reader = wrap(settings, socket);
     let mut line = String::new();
     while reader.read_line(&mut line).is_ok_and(|length| length > 0) {
         reader.get_mut().write_all(line.to_uppercase().as_bytes()).unwrap();
