@@ -42,8 +42,7 @@ fn heartbeat(n: u64) -> Round {
 fn sharing(workload: &str, n: u64) -> Round {
     let counts = || {
         let metrics::Snapshot { shared, switches, .. } = metrics::snapshot();
-        let locks = shared.idle_locks + shared.queue_locks;
-        (locks + shared.searcher_updates + shared.steal_passes + shared.last_looks, switches)
+        (shared.by_kind().map(|(_, count)| count).sum::<u64>(), switches)
     };
     Runtime::builder().procs(MANY_PROCS).build().unwrap().run(|| {
         let round = || crate::stackful::round(workload, MANY_PROCS as u64, n).1;

@@ -27,6 +27,7 @@ use crate::sched::{G, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReas
 use crate::sys::clock::Time;
 use crate::sys::heap;
 use crate::sys::pointer::Ref;
+use crate::sys::tally::Call;
 use crate::sys::uring::Transfer;
 
 /// A set that has every [`Line`].
@@ -359,7 +360,10 @@ impl Interest {
         let token = |generation: u32| EventData::new_u64(u64::from(generation) << 32 | self.fd as u64);
         let own = self.wants | MORE_THAN_DATA | EventFlags::ET;
         let both = own | EventFlags::from_bits_retain(waiters.registered_for.load(Relaxed));
-        let renew = || epoll::modify(poller, fd, token(self.generation()), both);
+        let renew = || {
+            Call::PollerChange.count();
+            epoll::modify(poller, fd, token(self.generation()), both)
+        };
         let was_here = waiters.runtime.load(Relaxed) == runtime;
         let expected = was_here && self.descriptor.known().contains(Facts::REGISTERED);
         if expected && renew().is_ok() {
@@ -369,6 +373,7 @@ impl Interest {
         // Only a poller that had the old file can tell that this is a new one.
         let generation = self.generation().wrapping_add(was_here.into());
         let events = if was_here && !waiters.any() { own } else { both };
+        Call::PollerChange.count();
         let is_new = match epoll::add(poller, fd, token(generation), events) {
             Err(Errno::EXIST) => renew().map(|()| false)?,
             added => added.map(|()| true)?,

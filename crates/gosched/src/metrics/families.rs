@@ -1,6 +1,6 @@
 //! The metrics as monitoring systems see them: names, help and labels.
 
-use super::{ProcState, RuntimeSnapshot, SharedOperations, Snapshot, ThreadState};
+use super::{ProcState, RuntimeSnapshot, Snapshot, ThreadState};
 
 pub(super) enum Kind {
     Gauge,
@@ -64,7 +64,7 @@ pub(super) static FAMILIES: [Family; 16] = [
     family(Counter, "deadlocks", "{deadlock}", "Deadlocks found.", One(|s| s.deadlocks)),
     family(Counter, "world_stops", "{stop}", "Stops of the world.", One(|s| s.world_stops)),
     family(Counter, "shared_operations", "{operation}", "Scheduler operations on what all Ps share.",
-        By("kind", shared)),
+        By("kind", |s| s.shared.by_kind().collect())),
     family(Counter, "policy_uses", "{use}", "Times that each heuristic has acted.", By("policy", policy_uses)),
 ];
 
@@ -97,15 +97,4 @@ fn queues(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {
 
 fn policy_uses(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {
     snapshot.policies.iter().map(|policy| (policy.name, policy.uses)).collect()
-}
-
-fn shared(snapshot: &Snapshot) -> Vec<(&'static str, u64)> {
-    let SharedOperations { idle_locks, queue_locks, searcher_updates, steal_passes, last_looks } = snapshot.shared;
-    vec![
-        ("idle_locks", idle_locks),
-        ("queue_locks", queue_locks),
-        ("searcher_updates", searcher_updates),
-        ("steal_passes", steal_passes),
-        ("last_looks", last_looks),
-    ]
 }

@@ -32,7 +32,7 @@
 
 // | File | Job |
 // |---|---|
-// | `snapshot` | Reading the figures |
+// | `snapshot`, `shared` | Reading the figures |
 // | `families` | Their names, help and labels, which both exporters share |
 // | `prometheus`, `otel` | The exporters |
 
@@ -44,12 +44,14 @@ mod families;
 mod otel;
 #[cfg(feature = "inspect")]
 mod prometheus;
+mod shared;
 mod snapshot;
 
 #[cfg(feature = "otel")]
 #[cfg_attr(docsrs, doc(cfg(feature = "otel")))]
 pub use otel::register;
+pub use shared::SharedOperations;
 pub use snapshot::{
-    Goroutines, Histogram, PolicySnapshot, ProcSnapshot, ProcState, RuntimeSnapshot, SharedOperations, Snapshot,
-    ThreadSnapshot, ThreadState, snapshot,
+    Goroutines, Histogram, PolicySnapshot, ProcSnapshot, ProcState, RuntimeSnapshot, Snapshot, ThreadSnapshot,
+    ThreadState, snapshot,
 };

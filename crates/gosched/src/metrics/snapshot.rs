@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-use crate::sched::observe::counters::{Count, Counters, LATENCY_BUCKETS};
+use super::SharedOperations;
+use crate::sched::observe::counters::{BUCKETS, Count, Counters, Timed};
 use crate::sched::observe::gauges::{Gauges, MState, PState, ProcGauges, ThreadGauges};
 use crate::sched::policy::Policy;
 use crate::sched::{Runtime, registry};
@@ -34,15 +35,11 @@ pub fn snapshot() -> Snapshot {
         hand_offs: totals.get(Count::HandOffs),
         deadlocks: totals.get(Count::Deadlocks),
         world_stops: totals.get(Count::WorldStops),
-        shared: SharedOperations {
-            idle_locks: totals.get(Count::IdleLocks),
-            queue_locks: totals.get(Count::QueueLocks),
-            searcher_updates: totals.get(Count::SearcherUpdates),
-            steal_passes: totals.get(Count::StealPasses),
-            last_looks: totals.get(Count::LastLooks),
-        },
+        shared: SharedOperations::of(&totals),
         policies: Policy::ALL.iter().map(|&policy| PolicySnapshot::of(policy, &totals)).collect(),
-        scheduling_latency: Histogram::of_latency(&totals),
+        scheduling_latency: Histogram::of(Timed::Latency, &totals),
+        monitor_rounds: Histogram::of(Timed::MonitorRound, &totals),
+        time_limited: Duration::from_nanos(totals.get(Count::LimitedNanos)),
         runtimes,
     }
 }
@@ -84,6 +81,10 @@ pub struct Snapshot {
     ///
     /// A busy P times as few as one in 1,024 and weights them to match, so the counts are estimates.
     pub scheduling_latency: Histogram,
+    /// How long each of a monitor's looks at its Ps took. While it is busy with one P, it preempts on no other.
+    pub monitor_rounds: Histogram,
+    /// How long the policy `proc_limit` has kept some Ps out of use.
+    pub time_limited: Duration,
     /// Each runtime, oldest first.
     pub runtimes: Vec<RuntimeSnapshot>,
 }
@@ -114,40 +115,21 @@ impl Goroutines {
     }
 }
 
-/// Counts of the operations that take a lock or write a cache line that Ps share, or that look at every P. Divided by
-/// [`Snapshot::switches`], they show how well a workload will scale.
-///
-/// They count steps inside the scheduler, so compare them only between runs of one release.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct SharedOperations {
-    /// Uses of the lock on the lists of idle Ps and threads.
-    pub idle_locks: u64,
-    /// Uses of the locks on the global run queues and the pool of stacks.
-    pub queue_locks: u64,
-    /// Changes to the counts of idle Ps and searching threads.
-    pub searcher_updates: u64,
-    /// Rounds of the other Ps in search of work.
-    pub steal_passes: u64,
-    /// Looks at every P's queue by a thread that has stopped searching.
-    pub last_looks: u64,
-}
-
 /// Durations, in buckets that double from 1 µs to 8 s.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Histogram {
-    counts: [u64; LATENCY_BUCKETS],
+    counts: [u64; BUCKETS],
     sum: Duration,
 }
 
 impl Histogram {
-    fn of_latency(totals: &Counters) -> Histogram {
-        Histogram { counts: totals.latencies(), sum: Duration::from_micros(totals.get(Count::LatencyMicros)) }
+    fn of(timed: Timed, totals: &Counters) -> Histogram {
+        Histogram { counts: totals.buckets(timed), sum: Duration::from_micros(totals.micros(timed)) }
     }
 
     /// Each bucket's upper bound, and its own count. The last bound is [`Duration::MAX`].
     pub fn buckets(&self) -> impl Iterator<Item = (Duration, u64)> + '_ {
-        let bounds = (0..LATENCY_BUCKETS - 1).map(|bucket| Duration::from_micros(1 << bucket));
+        let bounds = (0..BUCKETS - 1).map(|bucket| Duration::from_micros(1 << bucket));
         bounds.chain([Duration::MAX]).zip(self.counts)
     }
 

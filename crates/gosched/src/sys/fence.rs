@@ -8,6 +8,8 @@ use std::sync::atomic::{AtomicBool, compiler_fence, fence};
 
 use rustix::thread::{MembarrierCommand, membarrier};
 
+use super::tally::Call;
+
 /// Whether the kernel provides the heavy fence. [`initialize`] sets it, and a failed [`heavy`] clears it.
 static ASYMMETRIC: AtomicBool = AtomicBool::new(false);
 
@@ -36,6 +38,7 @@ fn symmetric() {
 /// after start-up. The light side then becomes a full fence, so that a later attempt succeeds.
 #[must_use]
 pub(crate) fn heavy() -> bool {
+    Call::Fence.count();
     fence(SeqCst);
     if ASYMMETRIC.load(Relaxed) && membarrier(MembarrierCommand::PrivateExpedited).is_err() {
         ASYMMETRIC.store(false, Relaxed);

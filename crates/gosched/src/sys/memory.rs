@@ -13,6 +13,7 @@ use super::clock::Time;
 use super::heap;
 use super::raw::syscall;
 use super::spin::SpinLock;
+use super::tally::Call;
 use super::text::{read_numbers, read_pieces};
 
 const MADV_GUARD_INSTALL: usize = 102;
@@ -168,6 +169,7 @@ impl Drop for Mapping {
 /// # Safety
 /// The range must be ours and out of use.
 pub(crate) unsafe fn unmap(range: Range<usize>) -> io::Result<()> {
+    Call::PageRelease.count();
     // SAFETY: as the caller promises.
     Ok(unsafe { mm::munmap(range.start as *mut c_void, range.len()) }?)
 }
@@ -177,6 +179,7 @@ pub(crate) unsafe fn unmap(range: Range<usize>) -> io::Result<()> {
 /// # Safety
 /// The range must be ours and out of use. After a failure it may be a hole.
 pub(crate) unsafe fn remap(range: Range<usize>) -> io::Result<()> {
+    Call::PageRelease.count();
     // SAFETY: as the caller promises.
     unsafe { map(range.start, range.len(), MapFlags::FIXED) }?;
     Ok(())
@@ -209,6 +212,7 @@ pub(crate) unsafe fn map_apart(range: Range<usize>, stride: usize, gap: usize) -
 /// # Safety
 /// The range must be ours and out of use.
 pub(crate) unsafe fn discard(range: Range<usize>) -> io::Result<()> {
+    Call::PageRelease.count();
     // SAFETY: as the caller promises.
     Ok(unsafe { mm::madvise(range.start as *mut c_void, range.len(), Advice::LinuxDontNeed) }?)
 }

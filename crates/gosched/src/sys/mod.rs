@@ -10,6 +10,7 @@
 //! | `memory`, `heap`, `pointer` | Mappings, collections on `malloc`, and pointers without lifetimes |
 //! | `loader`, `imports` | The loaded objects, and their calls of one another |
 //! | `text`, `uring` | Small files and standard error, and batches of socket calls |
+//! | `tally` | Counts of the calls that limit scaling |
 //! | `portable` | The stand-in for all of this where only the thread back end is built |
 
 pub(crate) mod arch;
@@ -28,6 +29,7 @@ pub(crate) mod real;
 pub(crate) mod seccomp;
 pub(crate) mod signal;
 pub(crate) mod spin;
+pub(crate) mod tally;
 pub(crate) mod text;
 pub(crate) mod thread;
 pub(crate) mod uring;

@@ -4,6 +4,7 @@ pub(crate) mod clock;
 pub(crate) mod heap;
 pub(crate) mod pointer;
 pub(crate) mod spin;
+pub(crate) mod tally;
 
 pub(crate) mod arch {
     /// Stacks cannot be walked here, so there is nothing to keep.

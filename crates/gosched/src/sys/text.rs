@@ -7,6 +7,7 @@ use rustix::fs::{Mode, OFlags};
 
 use super::heap;
 use super::raw::syscall;
+use super::tally::Call;
 
 /// Text formatted on the stack, cut short if it does not fit.
 pub(crate) struct Line<const N: usize> {
@@ -64,6 +65,7 @@ pub(crate) fn print(mut bytes: &[u8]) {
 
 /// Shows `visit` a file such as those under `/proc`, a piece at a time. None if it cannot be read to its end.
 pub(super) fn read_pieces(path: &CStr, mut visit: impl FnMut(&[u8])) -> Option<()> {
+    Call::ProcRead.count();
     let file = rustix::fs::open(path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).ok()?;
     let mut piece = [0; 2048];
     loop {

@@ -64,7 +64,7 @@ fn steals_and_preemptions_are_counted() {
             shared.steal_passes >= 1
                 && shared.searcher_updates >= 2
                 && shared.idle_locks >= 2
-                && shared.queue_locks >= 2
+                && shared.queue_locks + shared.pool_locks >= 2
         );
     });
 }
@@ -100,7 +100,11 @@ fn sampled_latencies_are_weighted_and_switching_touches_nothing_shared() {
         assert!((MESSAGES / 2..2 * MESSAGES).contains(&after.scheduling_latency.count()), "{after:?}");
         assert!(after.switches - before.switches >= MESSAGES);
         assert!(
-            after.shared.idle_locks + after.shared.queue_locks + after.shared.searcher_updates < MESSAGES / 10,
+            after.shared.idle_locks
+                + after.shared.queue_locks
+                + after.shared.pool_locks
+                + after.shared.searcher_updates
+                < MESSAGES / 10,
             "{after:?}"
         );
     });

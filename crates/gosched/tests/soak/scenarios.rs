@@ -220,7 +220,8 @@ fn computation(random: &mut Rng) {
 fn resizing(random: &mut Rng) {
     for _ in 0..2 {
         sleep(5 * moment(random));
-        let procs = random.usize(1..=6);
+        // Past 32 Ps, several share a shard of the global queue.
+        let procs = [1, 2, 3, 4, 5, 6, 33, 64][random.usize(..8)];
         gosched::set_procs(procs);
         assert_eq!(gosched::procs(), procs);
     }

@@ -25,6 +25,7 @@ pub(crate) use self::alarm::request_urgent_duty;
 use self::progress::ProgressMeter;
 use self::stalls::Stalls;
 use super::idle::rest;
+use super::observe::counters::{self, Timed};
 use super::os_thread::signal_masks;
 use super::policy::kernel_slice;
 use super::policy::monitor_pace::{Findings, Pace, WATCHDOG_DELAY};
@@ -147,6 +148,7 @@ fn run(scheduler: &SchedulerRef) {
             break;
         }
         let round = duties.look_round(scheduler, &section);
+        counters::count_time(Timed::MonitorRound, (Time::now() - round.now).as_micros() as u64, 1);
         sleep_after(round, scheduler, &section, &mut pace);
     }
     if let Some(watchdog) = monitor.watchdog() {

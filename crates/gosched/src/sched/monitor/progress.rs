@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use super::Round;
+use crate::sched::observe::counters::{Count, OUTSIDE};
 use crate::sched::observe::gauges::MState;
 use crate::sched::policy::Policy;
 use crate::sched::policy::proc_limit::{Activity, Change, Sample, Tuner};
@@ -23,6 +24,9 @@ impl ProgressMeter {
     }
 
     pub(super) fn tune(&mut self, scheduler: &Scheduler, round: &mut Round) {
+        if scheduler.proc_limit.is_set() {
+            OUTSIDE.add(Count::LimitedNanos, (round.now - self.read_at).as_nanos() as u64);
+        }
         let mut limit = None;
         if scheduler.priorities.allow(Policy::ProcLimit) {
             let sample = self.sample(scheduler, round.now);

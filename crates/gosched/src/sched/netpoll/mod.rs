@@ -17,6 +17,7 @@ use self::batch::Reader;
 use crate::sched::Section;
 use crate::sched::os_thread::descriptor_table::SharedDescriptor;
 use crate::sys::clock::{AtomicTime, Time};
+use crate::sys::tally::Call;
 
 const EVENTS_PER_POLL: usize = 128;
 
@@ -107,6 +108,7 @@ impl Poller {
     /// Takes a descriptor out of the set, if it is there.
     pub(crate) fn remove(&self, descriptor: BorrowedFd<'_>) {
         if let Some(open) = self.epoll.get() {
+            Call::PollerChange.count();
             let _ = epoll::delete(&open.epoll, descriptor);
         }
     }
@@ -158,6 +160,7 @@ impl Poller {
             self.armed_for.set(deadline);
         }
         let timeout = (!blocks).then(Timespec::default);
+        Call::Poll.count();
         events.len = epoll::wait(&open.epoll, &mut events.buffer, timeout.as_ref()).map_or(0, |(ready, _)| ready.len());
     }
 

@@ -19,23 +19,40 @@ pub(crate) enum Count {
     // Operations that get dearer with every P.
     IdleLocks,
     QueueLocks,
+    PoolLocks,
     SearcherUpdates,
     StealPasses,
     LastLooks,
+    /// Time under a limit on the Ps in use.
+    LimitedNanos,
     // A living scheduler keeps these two in its Ps.
     Switches,
     Spawned,
-    /// The sum of the latencies in the buckets.
-    LatencyMicros,
 }
 
-/// Bucket `n` holds latencies of up to 2ⁿ µs, and the last holds the rest.
-pub(crate) const LATENCY_BUCKETS: usize = 25;
+/// Something that is timed. Each has its buckets, and after them the sum of its times in microseconds.
+#[derive(Clone, Copy)]
+pub(crate) enum Timed {
+    Latency,
+    MonitorRound,
+}
 
-const FIRST_BUCKET: usize = Count::LatencyMicros as usize + 1;
-const FIRST_POLICY: usize = FIRST_BUCKET + LATENCY_BUCKETS;
+/// Bucket `n` holds times of up to 2ⁿ µs, and the last holds the rest.
+pub(crate) const BUCKETS: usize = 25;
 
-/// One of each [`Count`], each bucket of latency, and each [`Policy`].
+impl Timed {
+    const fn first_bucket(self) -> usize {
+        Count::Spawned as usize + 1 + self as usize * (BUCKETS + 1)
+    }
+
+    const fn sum(self) -> usize {
+        self.first_bucket() + BUCKETS
+    }
+}
+
+const FIRST_POLICY: usize = Timed::MonitorRound.sum() + 1;
+
+/// One of each [`Count`], each [`Timed`] and each [`Policy`].
 pub(crate) struct Counters([AtomicU64; FIRST_POLICY + Policy::ALL.len()]);
 
 /// The counts of threads that are not Ms, and of schedulers that have gone.
@@ -50,8 +67,12 @@ impl Counters {
         self.0[count as usize].load(Relaxed)
     }
 
-    pub(crate) fn latencies(&self) -> [u64; LATENCY_BUCKETS] {
-        std::array::from_fn(|bucket| self.0[FIRST_BUCKET + bucket].load(Relaxed))
+    pub(crate) fn buckets(&self, timed: Timed) -> [u64; BUCKETS] {
+        std::array::from_fn(|bucket| self.0[timed.first_bucket() + bucket].load(Relaxed))
+    }
+
+    pub(crate) fn micros(&self, timed: Timed) -> u64 {
+        self.0[timed.sum()].load(Relaxed)
     }
 
     pub(crate) fn uses_of(&self, policy: Policy) -> u64 {
@@ -91,11 +112,11 @@ pub(in crate::sched) fn count_policy(policy: Policy) {
     add_for_caller(FIRST_POLICY + policy as usize, 1);
 }
 
-/// Counts a latency that stands for those of `weight` goroutines.
-pub(super) fn count_latency(micros: u32, weight: u64) {
-    let bucket = (micros.next_power_of_two().ilog2() as usize).min(LATENCY_BUCKETS - 1);
-    add_for_caller(FIRST_BUCKET + bucket, weight);
-    add_for_caller(Count::LatencyMicros as usize, weight * u64::from(micros));
+/// Counts a time that stands for `weight` of its kind.
+pub(in crate::sched) fn count_time(timed: Timed, micros: u64, weight: u64) {
+    let bucket = (micros.next_power_of_two().ilog2() as usize).min(BUCKETS - 1);
+    add_for_caller(timed.first_bucket() + bucket, weight);
+    add_for_caller(timed.sum(), weight * micros);
 }
 
 #[inline]

@@ -7,7 +7,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::counters;
+use super::counters::{self, Timed};
 use crate::sys::clock::Time;
 
 /// How many goroutines one sample stands for, as a power of four.
@@ -51,7 +51,7 @@ impl ReadyAt {
         let level_bits = word % (1 << ReadyAt::LEVEL_BITS);
         let Some(level) = level_bits.checked_sub(1) else { return };
         let micros = ReadyAt::clock(Time::real()).wrapping_sub(word - level_bits) >> ReadyAt::LEVEL_BITS;
-        counters::count_latency(micros, Level(level as u8).weight().into());
+        counters::count_time(Timed::Latency, micros.into(), Level(level as u8).weight().into());
     }
 }
 

@@ -22,11 +22,13 @@ pub(crate) struct Fifo<T> {
     /// Both are written under the lock.
     len: AtomicUsize,
     taken: AtomicU64,
+    /// What a use of the lock is counted as.
+    count: Count,
 }
 
 impl<T: Copy> Fifo<T> {
-    pub(crate) fn new() -> Self {
-        Fifo { entries: SpinLock::new(Deque::new()), len: AtomicUsize::new(0), taken: AtomicU64::new(0) }
+    pub(crate) fn new(count: Count) -> Self {
+        Fifo { entries: SpinLock::new(Deque::new()), len: AtomicUsize::new(0), taken: AtomicU64::new(0), count }
     }
 
     #[inline]
@@ -35,7 +37,7 @@ impl<T: Copy> Fifo<T> {
     }
 
     pub(crate) fn edit<R>(&self, edit: impl FnOnce(&mut Deque<T>) -> R) -> R {
-        counters::count(Count::QueueLocks);
+        counters::count(self.count);
         let mut entries = self.entries.lock();
         let result = edit(&mut entries);
         self.len.store(entries.len(), Relaxed);
@@ -94,10 +96,10 @@ impl GlobalQueue {
     pub(crate) fn new() -> GlobalQueue {
         GlobalQueue {
             occupied: CachePadded::new(AtomicU32::new(0)),
-            shards: std::array::from_fn(|_| CachePadded::new(Fifo::new())),
-            injected: CachePadded::new(Fifo::new()),
+            shards: std::array::from_fn(|_| CachePadded::new(Fifo::new(Count::QueueLocks))),
+            injected: CachePadded::new(Fifo::new(Count::QueueLocks)),
             tolerated: AtomicUsize::new(0),
-            expired: CachePadded::new(Fifo::new()),
+            expired: CachePadded::new(Fifo::new(Count::QueueLocks)),
         }
     }
 

@@ -9,6 +9,7 @@ use std::time::Duration;
 use super::cache::{self, SlotCache};
 use super::id_shortage;
 use crate::sched::idle::world;
+use crate::sched::observe::counters::Count;
 use crate::sched::queue::{Fifo, Runnable};
 use crate::sched::run::loops::slot_loop;
 use crate::sched::run::submit;
@@ -116,15 +117,15 @@ impl SlotPool {
     pub(in crate::sched) fn new(template: &'static Template, config: &Config) -> SlotPool {
         let class = |index| Class {
             arena: Arena::new(template, StackClass::from_index(index).bytes(config)),
-            free: Fifo::new(),
-            old: Fifo::new(),
+            free: Fifo::new(Count::PoolLocks),
+            old: Fifo::new(Count::PoolLocks),
         };
         SlotPool {
             template,
             classes: std::array::from_fn(class),
-            retired: Fifo::new(),
-            set_aside: Fifo::new(),
-            postponed: Fifo::new(),
+            retired: Fifo::new(Count::PoolLocks),
+            set_aside: Fifo::new(Count::PoolLocks),
+            postponed: Fifo::new(Count::PoolLocks),
             keepers: AtomicUsize::new(0),
             retry_at: AtomicTime::default(),
             has_reported_shortage: AtomicBool::new(false),
