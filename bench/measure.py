@@ -1,5 +1,6 @@
-"""The ways to take one sample of a row. Each returns the row's values or raises Failure."""
+"""What the runners share. Chiefly the ways to take one sample of a row: each returns its values or raises Failure."""
 
+import argparse
 import contextlib
 import dataclasses
 import json
@@ -10,6 +11,7 @@ import signal
 import socket
 import statistics
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -36,6 +38,25 @@ class Run:
     timeout: float
 
 
+def number(v):
+    return f"{v:,.0f}" if abs(v) >= 99.95 else f"{v:.1f}"
+
+
+def positive(text):
+    if not text.strip().isdigit() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a positive whole number")
+    return int(text)
+
+
+def positives(text):
+    return list(dict.fromkeys(map(positive, text.split(","))))
+
+
+def build(programs):
+    if subprocess.run([HERE / "setup.sh", *programs], stdout=sys.stderr).returncode:
+        sys.exit("the build failed")
+
+
 @contextlib.contextmanager
 def started(command, cpus, env=None):
     """A child that is confined to `cpus`, and killed if it outlives the block."""
@@ -43,7 +64,7 @@ def started(command, cpus, env=None):
     os.sched_setaffinity(0, cpus)  # inherited; a preexec_fn would force a slow fork into the start-up times
     try:
         child = subprocess.Popen([str(word) for word in command], stdout=subprocess.PIPE, stderr=subprocess.PIPE,
-                                 text=True, errors="replace", start_new_session=True,
+                                 stdin=subprocess.PIPE, text=True, errors="replace", start_new_session=True,
                                  env=os.environ | env if env else None)
     finally:
         os.sched_setaffinity(0, own)
@@ -166,7 +187,7 @@ def load_server(run, spare):
 
 
 def generate(options, cpus, counts):
-    """Runs the load generator. Returns its report, with the growth under load of each of the `counts()`."""
+    """Runs the load generator. Returns its report, and the growth under load of each of the `counts()`."""
     words = [word for name, values in options.items() for value in (values if isinstance(values, list) else [values])
              for word in (f"--{name}", value)]
     # It needs no timeout, since it gives up on a silent server.
@@ -176,19 +197,19 @@ def generate(options, cpus, counts):
         if not (report := load.stdout.readline()):
             raise Failure("crashed", load.stderr.read().strip()[:200])
         after = counts()
-    return json.loads(report) | {name: after[name] - before[name] for name in after}
+    return json.loads(report), {name: after[name] - before[name] for name in after}
 
 
 def under_load(run, **options):
     """The generator's report on one server, from the CPUs that the server does not use if there are any."""
     with serving(run) as (server, port):
         options |= run.row.load | {"port": port, "seconds": run.n}
-        report = generate(options, spare_cpus(run) or run.cpus, lambda: {"cpu": cpu_ns(server.pid)})
+        report, counts = generate(options, spare_cpus(run) or run.cpus, lambda: {"cpu": cpu_ns(server.pid)})
     # A few late requests move only the tail.
     if report["saturated"] and run.row.unit == "us-p99":
         raise Failure("void", f"the load generator was saturated: busy {report['busy']:.0%} of the time, and "
                               f"{report['lag']:,.0f} us late at p99, where the latency was {report['p99']:,.0f} us")
-    return report
+    return report | counts
 
 
 def fixed_rate(run, **options):

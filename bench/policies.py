@@ -9,12 +9,10 @@ import dataclasses
 import os
 import signal
 import statistics
-import subprocess
 import sys
 
-from measure import BUILT, HERE, METHODS, Failure, Run
+from measure import BUILT, METHODS, Failure, Run, build, positive
 from rows import ROWS
-from run import positive
 
 TIMEOUT = 30  # seconds for one run
 
@@ -74,8 +72,8 @@ def parse_args():
 def main():
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("terminated"))  # unwinds, so that the running child is killed
     args = parse_args()
-    if not args.no_build and subprocess.run([HERE / "setup.sh", "gosched"], stdout=sys.stderr).returncode:
-        sys.exit("the build failed")
+    if not args.no_build:
+        build(["gosched"])
     policies_of = {}
     for policy in args.policies or WORKLOADS:
         for workload in args.on or WORKLOADS[policy].split():

@@ -20,7 +20,7 @@ build_gosched-sim() {
 
 build_tools() {
     cargo build --quiet --release --package bench-tools --target-dir "$cache/tools"
-    install "$cache/tools/release/load" "$out/"
+    install "$cache"/tools/release/{load,probe} "$out/"
 }
 
 build_go() {

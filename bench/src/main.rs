@@ -1,5 +1,6 @@
 //! The workloads of WORKLOADS.md on goroutines, through the public API with default settings.
 
+mod counts;
 mod stackful;
 mod wide;
 
@@ -12,10 +13,16 @@ fn main() -> std::io::Result<()> {
         let sleep_for_ever = || gosched::sleep(std::time::Duration::MAX);
         gosched::Builder::new().priority(gosched::Priority::Low).go_on(&runtime, sleep_for_ever)?;
     }
+    if counts::are_wanted() {
+        counts::print_when_asked();
+    }
     runtime.run(|| match wide::workloads().find(|(workload, _)| workload.name == args.workload.name) {
         Some(&(_, round)) => args.measure(|n| gosched::go(move || round(n)).join().unwrap()),
         None => stackful::run(&args),
     });
+    if counts::are_wanted() {
+        counts::print();
+    }
     Ok(())
 }
 
