@@ -9,6 +9,7 @@ mod support;
 mod loads;
 
 use std::collections::BTreeMap;
+use std::time::Instant;
 
 use gosched::Runtime;
 use gosched::metrics::snapshot;
@@ -30,7 +31,6 @@ const SERVER: &[Budget] = &[
     ("pool_locks", 0.05, 0.1),
     ("polls", 4.0, 1.0),
     ("proc_reads", 0.1, 2.0),
-    ("page_releases", 0.1, 0.25),
     ("guard_moves", 0.0, 0.0),
     ("limited_ns", 0.0, 0.0),
 ];
@@ -43,7 +43,6 @@ const FORK_JOIN: &[Budget] = &[
     ("queue_locks", 0.05, 2.0),
     ("pool_locks", 0.02, 0.1),
     ("polls", 0.0, 0.0),
-    ("page_releases", 0.01, 0.25),
     ("guard_moves", 0.0, 0.0),
 ];
 
@@ -60,6 +59,8 @@ fn counts() -> BTreeMap<&'static str, u64> {
 
 /// Runs a load of so many requests or goroutines, and returns what it added to each count.
 fn hold_to(budgets: &[Budget], units: usize, load: impl FnOnce()) -> BTreeMap<&'static str, u64> {
+    let start = Instant::now();
+    let stacks = snapshot().stacks;
     let before = counts();
     load();
     let spent: BTreeMap<_, _> = counts().into_iter().map(|(name, count)| (name, count - before[name])).collect();
@@ -71,6 +72,9 @@ fn hold_to(budgets: &[Budget], units: usize, load: impl FnOnce()) -> BTreeMap<&'
         let allowed = for_each_unit * units as f64 + for_each_round * rounds as f64;
         assert!(spent[name] as f64 <= allowed, "{name} is over its budget of {allowed}: {spent:?}");
     }
+    // Memory goes back as time passes, and not as requests come: a few calls for each stack in each second.
+    let allowed = 3 * stacks.max(snapshot().stacks) as u64 * (start.elapsed().as_secs() + 1);
+    assert!(spent["page_releases"] <= allowed, "page_releases is over its budget of {allowed}: {spent:?}");
     spent
 }
 
