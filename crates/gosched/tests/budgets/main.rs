@@ -14,7 +14,7 @@ use std::time::Instant;
 use gosched::Runtime;
 use gosched::metrics::snapshot;
 use loads::{CONNECTIONS, NEW_CONNECTIONS, REQUESTS, Service};
-use support::{Child, procs};
+use support::{Child, block_thread, ms, procs};
 
 const WIDTHS: [usize; 4] = [2, 16, 64, 192];
 
@@ -28,8 +28,8 @@ const SERVER: &[Budget] = &[
     ("searcher_updates", 7.0, 1.0),
     ("last_looks", 2.0, 0.5),
     ("queue_locks", 1.0, 0.5),
-    ("pool_locks", 0.05, 0.1),
     ("polls", 4.0, 1.0),
+    ("fences", 0.0, 1.0),
     ("proc_reads", 0.1, 2.0),
     ("guard_moves", 0.0, 0.0),
     ("limited_ns", 0.0, 0.0),
@@ -41,8 +41,8 @@ const FORK_JOIN: &[Budget] = &[
     ("searcher_updates", 0.25, 2.0),
     ("last_looks", 0.05, 1.0),
     ("queue_locks", 0.05, 2.0),
-    ("pool_locks", 0.02, 0.1),
     ("polls", 0.0, 0.0),
+    ("fences", 0.0, 1.0),
     ("guard_moves", 0.0, 0.0),
 ];
 
@@ -72,9 +72,11 @@ fn hold_to(budgets: &[Budget], units: usize, load: impl FnOnce()) -> BTreeMap<&'
         let allowed = for_each_unit * units as f64 + for_each_round * rounds as f64;
         assert!(spent[name] as f64 <= allowed, "{name} is over its budget of {allowed}: {spent:?}");
     }
-    // Memory goes back as time passes, and not as requests come: a few calls for each stack in each second.
+    // Stacks are swept as time passes, and not as requests come: a few steps for each stack in each second.
     let allowed = 3 * stacks.max(snapshot().stacks) as u64 * (start.elapsed().as_secs() + 1);
-    assert!(spent["page_releases"] <= allowed, "page_releases is over its budget of {allowed}: {spent:?}");
+    for name in ["page_releases", "pool_locks"] {
+        assert!(spent[name] <= allowed, "{name} is over its budget of {allowed}: {spent:?}");
+    }
     spent
 }
 
@@ -134,5 +136,22 @@ fn requests_that_block_and_compute() {
         let spent = hold_to(SERVER, REQUESTS, || service.answer_slow_requests());
         assert!(spent["hand_offs"] > 0, "{spent:?}");
         assert_each_was_added_once(CONNECTIONS);
+    });
+}
+
+#[test]
+fn one_fence_takes_every_p_that_is_blocked() {
+    const GOROUTINES: usize = 400;
+    at_every_width(|runtime| {
+        let all_block = || {
+            gosched::scope(|scope| {
+                for _ in 0..GOROUTINES {
+                    scope.go(|| block_thread(ms(20)));
+                }
+            })
+        };
+        // The first time, each hand-off waits for a new thread.
+        runtime.run(all_block);
+        hold_to(&[("fences", 0.0, 1.0)], GOROUTINES, || runtime.run(all_block));
     });
 }
