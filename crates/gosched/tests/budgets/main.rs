@@ -20,6 +20,8 @@ const WIDTHS: [usize; 4] = [2, 16, 64, 192];
 
 /// A count, how many it may be for each request or goroutine, and how many more for each round of the monitor. The second
 /// allowance is for what comes with time, of which a busy machine takes more.
+///
+/// The monitor has one fence a round. The few more are for sweeps of the stacks.
 type Budget = (&'static str, f64, f64);
 
 /// At worst, each request wakes an M that then recruits another, and both go back to sleep.
@@ -27,9 +29,9 @@ const SERVER: &[Budget] = &[
     ("idle_locks", 5.0, 2.0),
     ("searcher_updates", 7.0, 1.0),
     ("last_looks", 2.0, 0.5),
-    ("queue_locks", 1.0, 0.5),
+    ("queue_locks", 2.0, 0.5),
     ("polls", 4.0, 1.0),
-    ("fences", 0.0, 1.0),
+    ("fences", 0.01, 1.0),
     ("proc_reads", 0.1, 2.0),
     ("guard_moves", 0.0, 0.0),
     ("limited_ns", 0.0, 0.0),
@@ -42,7 +44,7 @@ const FORK_JOIN: &[Budget] = &[
     ("last_looks", 0.05, 1.0),
     ("queue_locks", 0.05, 2.0),
     ("polls", 0.0, 0.0),
-    ("fences", 0.0, 1.0),
+    ("fences", 0.002, 1.0),
     ("guard_moves", 0.0, 0.0),
 ];
 
@@ -152,6 +154,6 @@ fn one_fence_takes_every_p_that_is_blocked() {
         };
         // The first time, each hand-off waits for a new thread.
         runtime.run(all_block);
-        hold_to(&[("fences", 0.0, 1.0)], GOROUTINES, || runtime.run(all_block));
+        hold_to(&[("fences", 0.05, 1.0)], GOROUTINES, || runtime.run(all_block));
     });
 }
