@@ -279,7 +279,7 @@ impl Call {
     fn wait(&mut self, step: Step, batchable: Option<&Batchable>) -> Result<(), Stop> {
         let now = Time::now();
         self.started = self.started.min(now);
-        if !fd_cache::is_on() {
+        if !fd_cache::applies() {
             self.cache_has_expired = true;
         }
         let needed = Facts::REGISTERED | Facts::blocks(self.direction) | Facts::timeout(self.direction);

@@ -67,7 +67,7 @@ enum Cache {
 
 impl Waiting {
     fn park(&mut self, ask: &mut impl FnMut(Time) -> isize) -> Result<isize, CannotPark> {
-        let mut trusted_until = self.register(if fd_cache::is_on() { Cache::Trusted } else { Cache::Expired })?;
+        let mut trusted_until = self.register(if fd_cache::applies() { Cache::Trusted } else { Cache::Expired })?;
         loop {
             self.check_context();
             for interest in self.interests.iter_mut() {

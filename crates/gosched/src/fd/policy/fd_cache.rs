@@ -4,12 +4,15 @@
 //! change without a hook seeing it, so the cache is trusted only for a time, which is the most that such a change can
 //! delay a call. With the policy off, every call that must wait asks first.
 //!
+//! Under a light load every call asks first too. Waits are long then, and waking a thread to ask later costs far more.
+//!
 //! Gain: 1.40 on `pipes_1`, 1.25 on `echo` and 1.17 on `tcp_1`.
 
 use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use crate::sched::monitor;
 use crate::sched::policy::Policy;
 
 /// The time for a new descriptor, and for one about which the cache has just been wrong.
@@ -20,8 +23,8 @@ const MOST_DOUBLINGS: u8 = 7;
 
 /// Whether a call may park before it has asked the kernel.
 #[inline]
-pub(in crate::fd) fn is_on() -> bool {
-    Policy::FdCache.is_on()
+pub(in crate::fd) fn applies() -> bool {
+    Policy::FdCache.is_on() && !monitor::is_load_light()
 }
 
 /// How long a call may stay parked on one descriptor before it checks the cache. All zeros is the shortest time.

@@ -33,7 +33,7 @@ use super::preempt::slice::Interrupted;
 use super::priority::ageing::Ageing;
 use super::runtime::drain::{self, Occupancy};
 use super::runtime::lifetime;
-use super::{Scheduler, SchedulerRef, Section, m, sim};
+use super::{G, Scheduler, SchedulerRef, Section, m, sim};
 use crate::sys::clock::Time;
 use crate::sys::thread::{self, ThreadTimer, Tid};
 
@@ -45,6 +45,8 @@ pub(super) struct Monitor {
     watchdog: OnceLock<Option<ThreadTimer>>,
     /// The alarm publishes it.
     is_dismissed: AtomicBool,
+    /// Only a hint. The monitor writes it.
+    is_resting: AtomicBool,
     pub(super) interrupted: Interrupted,
 }
 
@@ -55,6 +57,7 @@ impl Monitor {
             thread: OnceLock::new(),
             watchdog: OnceLock::new(),
             is_dismissed: AtomicBool::new(false),
+            is_resting: AtomicBool::new(false),
             interrupted: Interrupted::default(),
         }
     }
@@ -91,6 +94,12 @@ impl Monitor {
     pub(super) fn thread(&self) -> Option<Tid> {
         self.thread.get().copied()
     }
+}
+
+/// Whether the caller's scheduler is idle but for short bursts of work, such as the one that the caller is in.
+#[inline]
+pub(crate) fn is_load_light() -> bool {
+    G::current().scheduler().is_some_and(|scheduler| scheduler.monitor.is_resting.load(Relaxed))
 }
 
 /// One look round, and what it has found out.
@@ -196,7 +205,9 @@ fn sleep_after(mut round: Round, scheduler: &Scheduler, section: &Section, pace:
         scheduler.monitor.alarm.wait(round.next);
         return;
     }
+    scheduler.monitor.is_resting.store(true, Relaxed);
     scheduler.monitor.alarm.wait_with_watchdog(round.next);
+    scheduler.monitor.is_resting.store(false, Relaxed);
     rest::end(scheduler);
     pace.note_rest(Time::now() - round.now);
 }

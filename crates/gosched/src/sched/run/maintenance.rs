@@ -44,7 +44,9 @@ pub(super) fn run(section: &Section, worker: &Worker) {
         fire_timers(worker, now);
     }
     idle::threads::renew_start_permit(worker);
-    if scheduler.poller.wants_polling() && clock.poll.take(now, POLL_INTERVAL) {
+    // An M that has just woken in the poller has all the news already.
+    let has_news = || now - scheduler.poller.last_poll() < 2 * INTERVAL;
+    if scheduler.poller.wants_polling() && clock.poll.take(now, POLL_INTERVAL) && !has_news() {
         scheduler.poller.poll(section, now);
     }
     solo::consider(worker, now);
