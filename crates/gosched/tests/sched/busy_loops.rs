@@ -104,7 +104,7 @@ fn one_that_the_busy_loop_sends_to_waits_for_no_slice() {
 
 #[test]
 fn one_behind_a_busy_loop_waits_for_no_slice_when_the_other_p_is_never_idle() {
-    isolated(long_slices(2), || beside(1, Priority::Normal, yield_now, || assert_receiver_runs_soon()));
+    isolated(long_slices(2), || beside(1, Priority::Normal, yield_now, assert_receiver_runs_soon));
 }
 
 #[test]
