@@ -94,13 +94,11 @@ impl Worker<'_> {
     }
 }
 
-/// Gives back the memory that a crowd has made the Ps take, if they are all idle.
-pub(crate) fn shrink_idle_procs(scheduler: &Scheduler) {
+/// Gives back the memory of rings that a crowd has made grow, if every P is idle.
+pub(crate) fn shrink_rings(scheduler: &Scheduler) {
     let _control = scheduler.control.lock();
     world::if_all_idle(scheduler, || {
         for p in scheduler.procs.all() {
-            // SAFETY: the P is idle or retired, and we hold the idle lock.
-            unsafe { p.local() }.lookahead.fit(0);
             for priority in scheduler.priorities.in_use() {
                 // SAFETY: only an M that has a P, or the holder of the control lock, uses a ring's cells. The idle lock
                 // orders us with the one, and the control lock with the other.

@@ -12,7 +12,7 @@ mod runnable;
 mod spawns;
 
 pub(super) use global::{Fifo, GlobalQueue};
-pub(super) use local::{LocalQueue, shrink_idle_procs};
+pub(super) use local::{LocalQueue, shrink_rings};
 pub(super) use runnable::{Runnable, Unstarted};
 
 /// The size of a ring at first, and how many sizes it has. The last has more cells than there can be stacks.

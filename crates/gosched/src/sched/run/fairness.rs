@@ -37,7 +37,7 @@ pub(crate) struct FairnessClock {
     pub(super) expired: Due,
     pub(super) poll: Due,
     pub(super) flush: Due,
-    pub(super) fit_trail: Due,
+    pub(super) count_stacks: Due,
     pub(super) laps: PerPriority<Lap>,
     pub(super) drains: PerPriority<Drain>,
 }
@@ -70,7 +70,7 @@ impl FairnessClock {
             expired: Due::default(),
             poll: Due::default(),
             flush: Due::default(),
-            fit_trail: Due::default(),
+            count_stacks: Due::default(),
             laps: PerPriority::new(Lap::default),
             drains: PerPriority::new(Drain::default),
         }

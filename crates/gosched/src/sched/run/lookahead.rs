@@ -6,8 +6,13 @@
 
 use crate::sched::policy::Policy;
 use crate::sched::policy::prefetch::GROUP;
-use crate::sched::{G, Priority, Worker};
+use crate::sched::{Priority, Worker};
 use crate::slot::Fiber;
+use crate::sys::arch;
+
+/// The lines round a stack pointer that a switch does not need, but that its callers and their next calls do. Only in a
+/// crowd have they left the cache.
+const OUTER_LINES: [isize; 6] = [-2, -1, 4, 5, 6, 7];
 
 /// Loads the next group in the ring, once the last has left it. They are guessed to be parked at `depth`.
 #[inline(always)]
@@ -21,20 +26,16 @@ pub(super) fn along_ring(worker: &Worker, depth: usize) {
     }
 }
 
-/// For a caller that has woken its successor: loads those that are expected to follow that one.
-#[inline(always)]
-pub(super) fn along_trail(worker: &Worker) {
-    let lookahead = &worker.local().lookahead;
-    if lookahead.is_trailing() {
-        let g = G::current();
-        lookahead.step(g.address(), |followers| load(worker, followers, g.fiber.depth()));
-    }
-}
-
 #[inline(always)]
 fn load(worker: &Worker, addresses: impl Iterator<Item = usize>, depth: usize) {
     Policy::Prefetch.count_on(&worker.m().counters);
+    let is_crowded = worker.local().lookahead.is_crowded();
     for address in addresses {
         Fiber::prefetch(address, depth);
+        if is_crowded {
+            for line in OUTER_LINES {
+                arch::prefetch(address.wrapping_sub(depth).wrapping_add_signed(64 * line));
+            }
+        }
     }
 }

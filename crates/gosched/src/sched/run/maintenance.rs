@@ -22,8 +22,8 @@ const POLL_INTERVAL: Duration = Duration::from_micros(200);
 /// How often a busy P hands its free slots to the pool, where they age.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(500);
 
-/// How often a busy P fits its trail to the number of stacks.
-const FIT_INTERVAL: Duration = Duration::from_millis(20);
+/// How often a busy P counts the stacks.
+const COUNT_INTERVAL: Duration = Duration::from_millis(20);
 
 #[inline(always)]
 pub(super) fn is_due(worker: &Worker) -> bool {
@@ -50,10 +50,9 @@ pub(super) fn run(section: &Section, worker: &Worker) {
         scheduler.poller.poll(section, now);
     }
     solo::consider(worker, now);
-    if clock.fit_trail.take(now, FIT_INTERVAL) {
-        worker.local().lookahead.fit(scheduler.stacks.slots());
+    if clock.count_stacks.take(now, COUNT_INTERVAL) {
+        worker.local().lookahead.note_stacks(scheduler.stacks.slots());
     }
-    worker.local().lookahead.find_period();
     if clock.flush.take(now, FLUSH_INTERVAL) {
         scheduler.stacks.flush(&worker.local().slots, now);
     }

@@ -25,9 +25,6 @@ pub(super) enum Expect {
 #[doc(alias = "schedule")]
 pub(super) fn switch_away(worker: Worker) {
     let has_woken_one = worker.p().queues[Priority::Normal].ring.has_next();
-    if has_woken_one {
-        lookahead::along_trail(&worker);
-    }
     let next = successor(&worker);
     switch_to(worker, next, if has_woken_one { Expect::SameSuccessor } else { Expect::RingOrder });
 }

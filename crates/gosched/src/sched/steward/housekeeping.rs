@@ -92,5 +92,5 @@ fn trim_queues(scheduler: &Scheduler) {
     for p in scheduler.procs.all() {
         p.timers.trim();
     }
-    queue::shrink_idle_procs(scheduler);
+    queue::shrink_rings(scheduler);
 }
