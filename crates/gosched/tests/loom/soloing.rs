@@ -79,9 +79,18 @@ fn one_who_finds_a_solo_over_sees_what_the_soloist_wrote() {
     model(|| {
         let stage = stage();
         begin(&stage);
-        let other = beside(&stage, write_as_anybody);
-        write_as_soloist(&stage);
+        assert!(stage.solo.try_enter(&stage.seat, &stage.lock));
+        let soloist = beside(&stage, |stage| {
+            stage.write();
+            stage.seat.lower();
+        });
+        let other = beside(&stage, |stage| {
+            if !stage.solo.excludes() {
+                stage.write();
+            }
+        });
         end(&stage);
+        soloist.join().unwrap();
         other.join().unwrap();
     });
 }
