@@ -2,8 +2,9 @@
 
 #![forbid(unsafe_code)]
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fmt;
+use std::net::SocketAddr;
 use std::panic::Location;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,6 +12,7 @@ use std::time::Duration;
 use super::facts::Found;
 use super::gather::gather;
 use super::stack::{Frame, Symbols, is_our_source};
+use super::subject::{self, Subject};
 use crate::sched::{GState, Wait};
 use crate::{GoroutineId, Priority};
 
@@ -65,8 +67,16 @@ impl Dump {
             started: facts.started,
             thread: facts.tid.map(|tid| tid.0),
             stack: stack.map(|addresses| stacks.name(addresses)).unwrap_or_default(),
+            subject: None,
         };
-        Dump { goroutines: found.map(goroutine).collect() }
+        let mut dump = Dump { goroutines: found.map(goroutine).collect() };
+        if with_stacks {
+            let mut subjects = subject::find(&dump);
+            for goroutine in &mut dump.goroutines {
+                goroutine.subject = subjects.remove(&goroutine.id).map(Box::new);
+            }
+        }
+        dump
     }
 
     /// The goroutines, in order of id.
@@ -130,7 +140,7 @@ impl fmt::Display for Dump {
             }
         } else {
             for group in self.groups() {
-                writeln!(f, "\n{}", Group(&group))?;
+                writeln!(f, "\n{}", Group::whole(&group))?;
             }
         }
         Ok(())
@@ -152,6 +162,7 @@ pub struct Goroutine {
     started: bool,
     thread: Option<i32>,
     stack: Arc<[Frame]>,
+    subject: Option<Box<Subject>>,
 }
 
 /// What a goroutine is doing.
@@ -210,6 +221,28 @@ impl Goroutine {
         self.wait.map(|(wait, _)| wait.site).filter(|site| !is_our_source(site.file()))
     }
 
+    /// The descriptor that the goroutine is parked on, if it waits for only one.
+    pub fn descriptor(&self) -> Option<i32> {
+        self.wait?.0.descriptor()
+    }
+
+    /// The other end of that descriptor, if it is a connected internet socket.
+    pub fn peer(&self) -> Option<SocketAddr> {
+        self.subject.as_ref()?.peer()
+    }
+
+    /// The address of the `std::sync` lock that the goroutine is parked on. A stripped program cannot tell
+    /// a lock from any other futex, and so has none.
+    pub fn lock_address(&self) -> Option<usize> {
+        if let Subject::Lock { address, .. } = **self.subject.as_ref()? { Some(address) } else { None }
+    }
+
+    /// A guess at who holds that lock, once it has been waited for for a tenth of a second. Such locks do not record their
+    /// holders, so this is the goroutine whose stack and code point to it most clearly. It is never a plain thread.
+    pub fn probable_holder(&self) -> Option<GoroutineId> {
+        if let Subject::Lock { holder, .. } = **self.subject.as_ref()? { holder } else { None }
+    }
+
     /// Where the goroutine was spawned.
     pub fn spawn_site(&self) -> &'static Location<'static> {
         self.spawn_site
@@ -248,7 +281,7 @@ impl Goroutine {
         })
     }
 
-    fn write_id(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    pub(super) fn write_id(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.id)?;
         if let Some(name) = self.name() {
             write!(f, " {name:?}")?;
@@ -260,14 +293,56 @@ impl Goroutine {
 /// Prints the goroutine's entry in a dump. The name is quoted and escaped.
 impl fmt::Display for Goroutine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Group(&[self]).fmt(f)
+        Group::whole(&[self]).fmt(f)
     }
 }
 
 /// Goroutines that are printed as one entry.
-struct Group<'a>(&'a [&'a Goroutine]);
+pub(super) struct Group<'a>(&'a [&'a Goroutine], Frames);
 
-impl Group<'_> {
+/// Which frames an entry shows.
+#[derive(Clone, Copy)]
+enum Frames {
+    All,
+    /// The innermost few that are the program's own.
+    Few,
+}
+
+impl<'a> Group<'a> {
+    fn whole(goroutines: &'a [&'a Goroutine]) -> Group<'a> {
+        Group(goroutines, Frames::All)
+    }
+
+    pub(super) fn brief(goroutines: &'a [&'a Goroutine]) -> Group<'a> {
+        Group(goroutines, Frames::Few)
+    }
+
+    fn write_frames(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const FEW: usize = 4;
+        let mut frames = self.0[0].stack().iter();
+        match self.1 {
+            Frames::All => frames.try_for_each(|frame| write!(f, "\n{frame}")),
+            Frames::Few => {
+                frames.filter(|frame| frame.is_the_programs()).take(FEW).try_for_each(|frame| write!(f, "\n{frame}"))
+            }
+        }
+    }
+
+    /// Lists the first few of the locks or descriptors that the members wait on.
+    fn write_subjects(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const FEW: usize = 3;
+        let mut seen = HashSet::new();
+        for subject in self.0.iter().filter_map(|goroutine| goroutine.subject.as_deref()) {
+            if seen.insert(subject) && seen.len() <= FEW {
+                write!(f, "\nwaiting on {subject}")?;
+            }
+        }
+        if seen.len() > FEW {
+            write!(f, "\nwaiting on {} more", seen.len() - FEW)?;
+        }
+        Ok(())
+    }
+
     fn write_status(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let first = self.0[0];
         let times = self.0.iter().filter_map(|goroutine| goroutine.wait_time());
@@ -310,9 +385,8 @@ impl fmt::Display for Group<'_> {
             self.write_status(f)?;
             self.write_members(f)?;
         }
-        for frame in first.stack() {
-            write!(f, "\n{frame}")?;
-        }
+        self.write_frames(f)?;
+        self.write_subjects(f)?;
         if let Some(site) = first.wait_site() {
             write!(f, "\nwaiting at {site}")?;
         }

@@ -3,6 +3,7 @@
 //! | To see | Use | Needs the feature |
 //! |---|---|---|
 //! | What every goroutine is doing | [`dump`], or SIGQUIT (`Ctrl-\`) | |
+//! | Long waits, leaks and deadlocks on std's locks, by cause | [`stuck`] | |
 //! | The scheduler's queues, as they change | `GOSCHED_SCHEDTRACE=1000`, or [`metrics`](crate::metrics) | |
 //! | Where time goes, and which calls hold threads | `Profiler` | `inspect` |
 //! | Every run, wake-up, steal and preemption | `Tracer`, or `GOSCHED_TRACE=file` | `inspect` |
@@ -24,6 +25,7 @@
 // | Module | Job |
 // |---|---|
 // | `dump`, `gather`, `facts` | Listing every goroutine |
+// | `subject`, `holders` | The lock or descriptor that each waits on, and a guess at who holds that lock |
 // | `stack` | Reading and naming stacks |
 // | `deadlock`, `test_wait` | Reporting deadlocks, and waiting for a test's goroutines |
 // | `profile`, `trace`, `helper` | Profiles, traces, and the thread that collects each |
@@ -39,6 +41,8 @@ mod facts;
 mod gather;
 #[cfg(all(feature = "inspect", goroutines))]
 mod helper;
+#[cfg(goroutines)]
+mod holders;
 mod panics;
 #[cfg(feature = "inspect")]
 mod profile;
@@ -51,13 +55,14 @@ mod server;
 #[cfg(feature = "tracing")]
 mod spans;
 mod stack;
+mod subject;
 mod test_wait;
 #[cfg(feature = "inspect")]
 #[cfg_attr(not(goroutines), path = "trace/portable.rs")]
 mod trace;
 
 pub use crate::sched::OnDeadlock;
-pub use deadlock::{Deadlock, Suspect, Suspects, suspects};
+pub use deadlock::{Cause, Deadlock, Stuck, StuckGroup, Suspect, Suspects, stuck, suspects};
 pub use dump::{Dump, Goroutine, State, dump};
 pub(crate) use environment::start;
 pub(crate) use panics::name_panics_in_tests;

@@ -12,6 +12,7 @@
 //! | `threads` | Sharing wake-ups with the plain threads that wait in the kernel |
 //! | `deferred` | Wake-ups by a signal handler, which the monitor finishes |
 //! | `recheck` | Noticing wake-ups that went straight to the kernel |
+//! | `sleepers` | Which word each parked goroutine waits on, for dumps |
 //! | `wake_op` | The change and the test that `FUTEX_WAKE_OP` encodes |
 //! | `protocol` | What waiters and wakers tell each other with no lock |
 //! | `std_hints` | All that we assume about the values in std's futex words |
@@ -25,6 +26,7 @@ pub(crate) mod pthread_queue;
 mod reader_nap;
 mod recheck;
 mod shard;
+mod sleepers;
 pub(crate) mod std_hints;
 mod table;
 pub(crate) mod threads;
@@ -33,5 +35,6 @@ pub(crate) mod wake_op;
 mod word;
 
 pub(crate) use recheck::any_futex_has_changed;
+pub(crate) use sleepers::sleepers;
 pub(crate) use table::{ANY, Requeued, WaitEnd, requeue, seems_to_have_waiters, wait, wake};
 pub(crate) use word::Word;

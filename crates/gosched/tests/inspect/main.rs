@@ -14,6 +14,7 @@ mod panics;
 mod profiles;
 #[cfg(feature = "inspect")]
 mod server;
+mod stuck;
 #[cfg(feature = "inspect")]
 mod traces;
 

@@ -169,6 +169,33 @@ fn the_block_profile_has_every_wait_and_the_mutex_profile_only_locks() {
 }
 
 #[test]
+fn the_mutex_profile_counts_waits_that_have_not_ended() {
+    isolated(procs(1), || {
+        let ours = Default::default();
+        let stds = Default::default();
+        let (tx, rx) = std::sync::mpsc::channel();
+        scope(|s| {
+            let _held = (gosched::sync::Mutex::lock(&ours), std::sync::Mutex::lock(&stds));
+            s.go(|| wait_for_our_lock(&ours));
+            s.go(|| wait_for_stds_lock(&stds));
+            s.go(move || wait_for_message(&rx));
+            eventually(|| gosched::metrics::snapshot().goroutines.waiting == 3);
+            take_a_nap();
+            let start = Instant::now();
+            let profiler = Profiler::start(ProfileKind::Mutex).unwrap();
+            take_a_nap();
+            let mutex = profiler.finish();
+            let covered = 50_000..=start.elapsed().as_micros() as u64;
+            tx.send(()).unwrap();
+            for function in ["wait_for_our_lock", "wait_for_stds_lock"] {
+                assert!(covered.contains(&total(&mutex, function)), "{mutex}");
+            }
+            assert_eq!(total(&mutex, "wait_for_message"), 0);
+        });
+    });
+}
+
+#[test]
 fn many_short_waits_are_sampled_and_scaled() {
     isolated(procs(1), || {
         let (tx, rx) = chan::bounded(0);

@@ -5,10 +5,12 @@
 //! | `asleep` | Proving that nothing in the process can run again |
 //! | `stuck` | Finding that one test's goroutines cannot |
 //! | `suspects` | Listing long waits |
+//! | `causes` | Grouping long waits by cause |
 //! | `report` | The wording of every report |
 
 #[cfg(goroutines)]
 mod asleep;
+mod causes;
 mod report;
 #[cfg(goroutines)]
 mod stuck;
@@ -16,6 +18,7 @@ mod suspects;
 
 #[cfg(goroutines)]
 pub(crate) use asleep::Runner;
+pub use causes::{Cause, Stuck, StuckGroup, stuck};
 pub use report::Deadlock;
 #[cfg(goroutines)]
 pub(super) use stuck::StuckDetector;

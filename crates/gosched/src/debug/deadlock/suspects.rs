@@ -8,7 +8,8 @@ use std::ops::Deref;
 use std::time::Duration;
 
 use super::needs_a_waker;
-use crate::debug::{Goroutine, dump};
+use crate::debug::{Dump, Goroutine, dump};
+use crate::sched::Wait;
 
 const LONG: Duration = Duration::from_secs(1);
 
@@ -16,7 +17,8 @@ const LONG: Duration = Duration::from_secs(1);
 /// the process can give them.
 ///
 /// These are guesses. Nobody knows who holds a channel's end or a lock of std's, and an idle worker looks just like a
-/// stuck one. For a channel, the goroutine that last used its other end is named too.
+/// stuck one. For a channel, the goroutine that last used its other end is named too. [`stuck`](crate::debug::stuck)
+/// groups such waits by cause, which is easier to read.
 ///
 /// ```
 /// for suspect in gosched::debug::suspects() {
@@ -25,20 +27,46 @@ const LONG: Duration = Duration::from_secs(1);
 /// ```
 pub fn suspects() -> Suspects {
     let dump = dump();
-    let by_short_id: HashMap<_, _> = dump.goroutines().iter().map(|g| (g.id().as_u64() as u32, g)).collect();
+    let peers = Peers::of(&dump);
     let mut suspects = Vec::new();
     for goroutine in dump.goroutines() {
         let Some((wait, time)) = goroutine.wait else { continue };
         if !needs_a_waker(&wait) || time < LONG {
             continue;
         }
-        let has_peer = wait.peer != 0;
-        let last_seen = if has_peer { by_short_id.get(&wait.peer).copied().cloned() } else { None };
-        let peer_has_ended = has_peer && last_seen.is_none();
+        let peer = peers.last_seen_by(&wait);
+        let last_seen = if let Peer::Alive(peer) = peer { Some(peer.clone()) } else { None };
+        let peer_has_ended = matches!(peer, Peer::Ended);
         suspects.push(Suspect { goroutine: goroutine.clone(), last_seen, peer_has_ended });
     }
     suspects.sort_by_key(|suspect| std::cmp::Reverse(suspect.goroutine.wait_time()));
     Suspects(suspects)
+}
+
+/// A dump's goroutines, by the part of their ids that a wait records.
+pub(super) struct Peers<'a>(HashMap<u32, &'a Goroutine>);
+
+/// The goroutine that had last used the other end of a channel.
+#[derive(Clone, Copy)]
+pub(super) enum Peer<'a> {
+    Unknown,
+    Alive(&'a Goroutine),
+    Ended,
+}
+
+impl<'a> Peers<'a> {
+    pub(super) fn of(dump: &'a Dump) -> Peers<'a> {
+        Peers(dump.goroutines().iter().map(|goroutine| (goroutine.id().as_u64() as u32, goroutine)).collect())
+    }
+
+    /// The wait must be one that [`needs_a_waker`].
+    pub(super) fn last_seen_by(&self, wait: &Wait) -> Peer<'a> {
+        if wait.peer == 0 {
+            Peer::Unknown
+        } else {
+            self.0.get(&wait.peer).map_or(Peer::Ended, |peer| Peer::Alive(peer))
+        }
+    }
 }
 
 /// What [`suspects`] found, longest wait first.

@@ -84,7 +84,7 @@ fn on_event(event: Event<'_>) {
 }
 
 /// The profiles that a wait may belong in.
-fn kinds_of(reason: WaitReason) -> &'static [ProfileKind] {
+pub(super) fn kinds_of(reason: WaitReason) -> &'static [ProfileKind] {
     use WaitReason::*;
     match reason {
         Sleep | IoRead | IoWrite | IoPoll | Epoll | Child => &[],

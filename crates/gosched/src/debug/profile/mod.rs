@@ -35,7 +35,8 @@ pub enum ProfileKind {
     Cpu,
     /// Time spent waiting in channels, joins and locks. Sleeps and I/O are left out.
     Block,
-    /// Time spent waiting for a mutex or a reader-writer lock: ours, std's or `parking_lot`'s.
+    /// Time spent waiting for a mutex or a reader-writer lock: ours, std's or `parking_lot`'s. Waits that have not ended
+    /// count too.
     /// The stack is the waiter's, where Go gives the holder's. A stripped program cannot tell the locks of std and
     /// `parking_lot` from their condition variables and channels, so it lists the waits for all of them.
     Mutex,
@@ -87,20 +88,8 @@ impl Entry {
         self.labels.reason == Some(crate::sched::WaitReason::Futex.name())
     }
 
-    /// Whether the wait was for a lock. A futex may as well be a condition variable's or a channel's, and only the
-    /// callers on the stack tell which.
     fn is_for_a_lock(&self) -> bool {
-        const LOCKERS: [&str; 7] = [
-            "lock_contended",
-            "read_contended",
-            "write_contended",
-            "lock_slow",
-            "lock_shared_slow",
-            "lock_exclusive_slow",
-            "lock_upgradable_slow",
-        ];
-        let is_locker = |name: &str| name.rsplit("::").next().is_some_and(|name| LOCKERS.contains(&name));
-        !self.is_on_a_futex() || self.stack.iter().filter_map(Frame::function).any(is_locker)
+        !self.is_on_a_futex() || self.stack.iter().any(Frame::is_a_locks_wait)
     }
 }
 

@@ -2,18 +2,21 @@
 
 #![forbid(unsafe_code)]
 
-use std::time::SystemTime;
+use std::collections::BTreeMap;
+use std::time::{Duration, SystemTime};
 use std::{fmt, io};
 
 use super::collect::{Collection, Collector};
-use super::{Entry, Profile, ProfileKind};
+use super::events::kinds_of;
+use super::{Entry, Labels, Profile, ProfileKind, Weight, printable};
 use crate::debug::helper::Helper;
 use crate::debug::stack::{Frame, Symbols};
 use crate::sys::clock::Time;
 
 /// Takes a profile of the whole process, from [`start`](Self::start) to [`finish`](Self::finish).
 ///
-/// A wait counts if it begins and ends in that time. When there are very many, the short ones are sampled and scaled.
+/// A wait counts if it begins and ends in that time. A mutex profile also counts those that have not ended, for the part
+/// of them that it covers. When there are very many, the short ones are sampled and scaled.
 /// Up to 16 profiles can be taken at once. No system call fails with `EINTR` because of one.
 ///
 /// ```
@@ -56,6 +59,9 @@ impl Profiler {
             Entry { stack, labels, weight }
         });
         let mut entries: Vec<_> = entries.collect();
+        if kind == ProfileKind::Mutex {
+            entries.extend(unfinished_waits(duration));
+        }
         if kind == ProfileKind::Mutex && has_names {
             entries.retain(Entry::is_for_a_lock);
         } else if kind == ProfileKind::Mutex {
@@ -69,6 +75,30 @@ impl Profiler {
     pub(in crate::debug) fn collect(self) -> Collection {
         self.helper.finish()
     }
+}
+
+/// The waits in progress that may be for locks, each counted for at most the last `period`.
+fn unfinished_waits(period: Duration) -> Vec<Entry> {
+    let dump = crate::debug::dump();
+    let mut entries = Vec::new();
+    for group in dump.groups() {
+        let first = group[0];
+        if !first.wait.is_some_and(|(wait, _)| kinds_of(wait.reason).contains(&ProfileKind::Mutex)) {
+            continue;
+        }
+        let mut by_name = BTreeMap::<_, Weight>::new();
+        for goroutine in &group {
+            let weight = by_name.entry(goroutine.name()).or_default();
+            weight.count += 1;
+            weight.time += goroutine.wait_time().unwrap_or_default().min(period);
+        }
+        entries.extend(by_name.into_iter().map(|(name, weight)| Entry {
+            stack: first.stack().to_vec(),
+            labels: Labels { name: name.map(printable), site: Some(first.spawn_site()), reason: first.wait_reason() },
+            weight,
+        }));
+    }
+    entries
 }
 
 impl fmt::Debug for Profiler {

@@ -42,6 +42,7 @@ const MAX_CONNECTIONS: usize = 32;
 /// | `/debug/pprof/trace` | A [trace](super::Tracer), of at most 256 MiB | `seconds=1` |
 /// | `/debug/pprof/cmdline` | The arguments, with a zero byte between them | |
 /// | `/debug/pprof/symbol` | The functions at some addresses | `0x1234+0x5678`, as the query or by POST |
+/// | `/debug/gosched/stuck` | Waits that have lasted `seconds`, [by cause](super::stuck), as text | 1 |
 /// | `/debug/gosched/suspects` | [Long waits](super::suspects), as text | |
 /// | `/debug/gosched/top` | JSON: Ps, Ms, goroutines by state, and the busiest | `seconds=1` |
 ///

@@ -13,7 +13,7 @@ use super::http::{
 };
 use super::{Permit, Quota, top};
 use crate::debug::stack::Symbols;
-use crate::debug::{Profile, ProfileKind, Profiler, Tracer, dump, suspects};
+use crate::debug::{Profile, ProfileKind, Profiler, Tracer, dump, stuck, suspects};
 use crate::metrics;
 
 const MAX_MEASURING: usize = 8;
@@ -56,6 +56,10 @@ impl Routes {
                 Ok(Response::new("text/plain; version=0.0.4; charset=utf-8", metrics::snapshot().to_prometheus()))
             }
             "/debug/gosched/top" => self.top(request),
+            "/debug/gosched/stuck" => {
+                let long = seconds(request)?.unwrap_or(Duration::from_secs(1));
+                Ok(self.dumping(|| Response::new(TEXT, stuck(long).to_string())))
+            }
             "/debug/gosched/suspects" => Ok(self.dumping(|| Response::new(TEXT, suspects().to_string()))),
             "/debug/pprof/goroutine" => self.goroutines(request),
             "/debug/pprof/profile" => self.profile(request, ProfileKind::Cpu, 30),

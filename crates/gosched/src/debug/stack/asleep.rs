@@ -26,7 +26,6 @@ impl Sleep {
         Some(Sleep { tid, description, registers })
     }
 
-    #[cfg(feature = "inspect")]
     pub(in crate::debug) fn stack_pointer(&self) -> Option<usize> {
         self.registers.get(Registers::STACK_POINTER)
     }

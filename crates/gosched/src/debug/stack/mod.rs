@@ -14,6 +14,7 @@
 //! |---|---|
 //! | `walker`, `tables`, `memory` | From registers to addresses |
 //! | `symbols`, `lookup`, `objects`, `symbol_file` | From addresses to names |
+//! | `mentions` | Which addresses a stack, or its code, refers to |
 //! | `unwinding` | Whether a panic could unwind a stack |
 
 #[cfg(goroutines)]
@@ -24,6 +25,8 @@ mod inference;
 mod lookup;
 #[cfg(goroutines)]
 mod memory;
+#[cfg(goroutines)]
+mod mentions;
 #[cfg(goroutines)]
 mod objects;
 #[cfg(goroutines)]
@@ -40,6 +43,8 @@ mod walker;
 
 #[cfg(goroutines)]
 pub(super) use asleep::{HiddenSleep, Sleep, switches};
+#[cfg(goroutines)]
+pub(super) use mentions::Mentions;
 #[cfg(all(feature = "inspect", goroutines))]
 pub(super) use objects::LoadedObject;
 #[cfg(all(feature = "inspect", goroutines))]

@@ -60,6 +60,31 @@ impl Frame {
         self.function().map_or_else(|| format!("{:#x}", self.address), str::to_owned)
     }
 
+    /// Whether it is where a lock of std's or `parking_lot`'s waits. A futex may as well be a condition variable's or a
+    /// channel's, and only its callers tell which.
+    pub(in crate::debug) fn is_a_locks_wait(&self) -> bool {
+        const LOCKERS: [&str; 7] = [
+            "lock_contended",
+            "read_contended",
+            "write_contended",
+            "lock_slow",
+            "lock_shared_slow",
+            "lock_exclusive_slow",
+            "lock_upgradable_slow",
+        ];
+        self.last_name().is_some_and(|name| LOCKERS.contains(&name))
+    }
+
+    /// The function's name without its path.
+    pub(in crate::debug) fn last_name(&self) -> Option<&str> {
+        self.function()?.rsplit("::").next()
+    }
+
+    /// Whether it is neither ours nor the standard library's.
+    pub(in crate::debug) fn is_the_programs(&self) -> bool {
+        !self.is_library() && !self.is_in(&[""])
+    }
+
     /// Whether it belongs to one of our `modules`. Line tables alone give a file but only the last part of a name.
     fn is_in(&self, modules: &[&str]) -> bool {
         let by_name = self.function().and_then(|name| name.trim_start_matches('<').strip_prefix("gosched::"));

@@ -72,7 +72,8 @@ impl WaitReason {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Wait {
     pub(crate) reason: WaitReason,
-    /// The low half of the id of a goroutine that might end it, or zero.
+    /// The low half of the id of a goroutine that might end it, or zero. In a wait for a descriptor, see
+    /// [`descriptor`](Self::descriptor).
     pub(crate) peer: u32,
     pub(crate) site: &'static Location<'static>,
     pub(crate) deadline: Time,
@@ -83,5 +84,18 @@ impl Wait {
     #[track_caller]
     pub(crate) fn new(reason: WaitReason, deadline: Time) -> Wait {
         Wait { reason, peer: 0, site: Location::caller(), deadline }
+    }
+
+    /// The same wait, marked as being for this descriptor alone.
+    #[inline]
+    pub(crate) fn on_descriptor(self, fd: i32) -> Wait {
+        Wait { peer: fd as u32 + 1, ..self }
+    }
+
+    /// The program's descriptor that the wait is for, if it is for only one.
+    pub(crate) fn descriptor(&self) -> Option<i32> {
+        use WaitReason::*;
+        let is_for_descriptors = matches!(self.reason, IoRead | IoWrite | IoPoll | Epoll);
+        if is_for_descriptors { self.peer.checked_sub(1).map(|fd| fd as i32) } else { None }
     }
 }

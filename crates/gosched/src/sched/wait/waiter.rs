@@ -100,6 +100,11 @@ impl Waiter {
         sim::IS_BUILT && matches!(&self.owner, Owner::Goroutine(g) if g.runtime().is_some_and(|r| r.is_simulated()))
     }
 
+    /// The slot whose goroutine waits, if it is not a thread or a task that does.
+    pub(crate) fn goroutine(&self) -> Option<Stable<G>> {
+        if let Owner::Goroutine(g) = self.owner { Some(g) } else { None }
+    }
+
     /// Ends a published wait without parking. If this fails a waker has won, and the caller must park to meet it.
     #[inline]
     #[must_use]

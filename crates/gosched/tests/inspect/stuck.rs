@@ -1,0 +1,106 @@
+//! Long waits by cause, and what they are on.
+
+use std::sync::{Arc, Barrier, Mutex, RwLock};
+
+use gosched::debug::{self, Cause, Stuck};
+use gosched::{GoroutineId, go, sleep};
+
+use crate::named;
+use crate::support::{TIME_LIMIT, block_thread, eventually, isolated, ms, procs};
+
+/// The report, once `count` goroutines are in it.
+fn once_stuck(count: usize) -> Stuck {
+    let mut stuck = debug::stuck(ms(150));
+    eventually(|| {
+        sleep(ms(50));
+        stuck = debug::stuck(ms(150));
+        stuck.groups().iter().map(|group| group.goroutines().len()).sum::<usize>() == count
+    });
+    stuck
+}
+
+fn cycles(stuck: &Stuck) -> Vec<Vec<GoroutineId>> {
+    let mut cycles = Vec::from_iter(stuck.cycles().iter().map(|cycle| Vec::from_iter(cycle.iter().map(|g| g.id()))));
+    cycles.iter_mut().for_each(|cycle| cycle.sort());
+    cycles.sort();
+    cycles
+}
+
+fn sizes(stuck: &Stuck) -> Vec<(Cause, usize)> {
+    stuck.groups().iter().map(|group| (group.cause(), group.goroutines().len())).collect()
+}
+
+#[inline(never)]
+fn transfer(from: &Mutex<u32>, to: &Mutex<u32>, between: impl FnOnce()) {
+    let mut from = from.lock().unwrap();
+    between();
+    *to.lock().unwrap() += std::mem::take(&mut *from);
+}
+
+#[test]
+fn a_lock_order_deadlock_on_stds_mutexes_reads_as_a_cycle_among_those_who_pile_up_behind_it() {
+    isolated(procs(2), || {
+        let accounts = [0, 1, 2].map(|_| Arc::new(Mutex::new(1)));
+        let all_hold = Arc::new(Barrier::new(4));
+        let start = |index: usize, barrier: Option<Arc<Barrier>>| {
+            let from = accounts[index % 3].clone();
+            let to = accounts[(index + 1) % 3].clone();
+            named("teller", move || transfer(&from, &to, || drop(barrier.map(|barrier| barrier.wait())))).id()
+        };
+        let deadlocked = Vec::from_iter((0..3).map(|index| start(index, Some(all_hold.clone()))));
+        all_hold.wait();
+        (0..7).for_each(|index| _ = start(index, None));
+        let stuck = once_stuck(10);
+        let mut expected = deadlocked.clone();
+        expected.sort();
+        assert_eq!(cycles(&stuck), [expected], "{stuck}");
+        assert_eq!(sizes(&stuck), [(Cause::Cycle, 3), (Cause::Lock, 7)], "{stuck}");
+        let lock = Arc::as_ptr(&accounts[1]);
+        let line = format!("waiting on the lock at {lock:p}, probably held by goroutine {}", deadlocked[1]);
+        assert!(debug::dump().get(deadlocked[0]).unwrap().to_string().contains(&line), "{stuck}");
+        assert!(stuck.to_string().contains("a cycle of 3 goroutines") && stuck.to_string().lines().count() < 70);
+    });
+}
+
+#[test]
+#[cfg(any(target_arch = "x86_64", debug_assertions))]
+fn a_deadlock_on_a_static_mutex_and_rwlock_reads_as_a_cycle() {
+    static LOG: Mutex<u32> = Mutex::new(0);
+    static TABLE: RwLock<u32> = RwLock::new(0);
+    static BOTH_HOLD: Barrier = Barrier::new(2);
+    isolated(procs(1), || {
+        let writer = go(|| {
+            let log = LOG.lock().unwrap();
+            BOTH_HOLD.wait();
+            *TABLE.write().unwrap() += *log;
+        });
+        let reader = go(|| {
+            let table = TABLE.read().unwrap();
+            BOTH_HOLD.wait();
+            *LOG.lock().unwrap() += *table;
+        });
+        let stuck = once_stuck(2);
+        assert_eq!(cycles(&stuck), [[writer.id(), reader.id()]], "{stuck}");
+        assert_eq!(debug::dump().get(writer.id()).unwrap().lock_address(), Some((&raw const TABLE).addr()));
+    });
+}
+
+#[test]
+fn a_slow_holder_is_named_whether_it_parks_or_blocks_and_is_no_cycle() {
+    isolated(procs(2), || {
+        let holders = [sleep, block_thread].map(|nap: fn(_)| {
+            let lock = Arc::new(Mutex::new(0));
+            let held = lock.clone();
+            let holder = go(move || transfer(&held, &Mutex::new(0), || nap(TIME_LIMIT)));
+            eventually(|| lock.try_lock().is_err());
+            let waiter = go(move || drop(lock.lock()));
+            (waiter.id(), holder.id())
+        });
+        let stuck = once_stuck(2);
+        assert!(stuck.cycles().is_empty() && stuck.to_string().contains("probably waiting for:"), "{stuck}");
+        let dump = debug::dump();
+        for (waiter, holder) in holders {
+            assert_eq!(dump.get(waiter).unwrap().probable_holder(), Some(holder), "{dump}");
+        }
+    });
+}
