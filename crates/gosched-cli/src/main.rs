@@ -1,8 +1,9 @@
-//! `gosched`: a client of a program's debug server. docs/debugging.md is its guide.
+//! `gosched`: a client of a program's debug server, and a check of its project. docs/debugging.md is its guide.
 
 #![forbid(unsafe_code)]
 
 mod address;
+mod check;
 mod client;
 mod format;
 mod output;
@@ -43,10 +44,14 @@ enum Command {
     Top(top::Options),
     /// Print every goroutine's stack, and what it waits for
     Dump(DumpOptions),
+    /// Group long waits, leaks and deadlocks by their probable causes
+    Stuck(StuckOptions),
     /// Record a profile, and draw it as a flame graph
     Profile(profile::Options),
     /// Record what the scheduler does, for Perfetto
     Trace(TraceOptions),
+    /// Name what will hurt at scale, in this folder's project and on this host. It needs no running program
+    Check,
 }
 
 #[derive(clap::Args)]
@@ -54,6 +59,16 @@ struct DumpOptions {
     /// List each goroutine, instead of grouping those with equal stacks
     #[arg(long, short)]
     all: bool,
+    /// Where to write it
+    #[arg(long, short, value_name = "FILE", default_value = "-")]
+    output: PathBuf,
+}
+
+#[derive(clap::Args)]
+struct StuckOptions {
+    /// How long a wait must have lasted, such as 10 or 200ms
+    #[arg(long, short, default_value = "1", value_parser = parse_duration)]
+    seconds: Duration,
     /// Where to write it
     #[arg(long, short, value_name = "FILE", default_value = "-")]
     output: PathBuf,
@@ -77,12 +92,18 @@ fn main() -> ExitCode {
 }
 
 fn run(arguments: Arguments) -> Result<()> {
-    let client = Client::new(arguments.address.map_or_else(address_from_environment, Ok)?);
+    let has_address = arguments.address.is_some();
+    let client = || arguments.address.map_or_else(address_from_environment, Ok).map(Client::new);
     match arguments.command {
-        Command::Top(options) => top::run(client, options),
-        Command::Dump(options) => dump(&client, options),
-        Command::Profile(options) => profile::run(&client, options),
-        Command::Trace(options) => trace(&client, options),
+        Command::Top(options) => top::run(client()?, options),
+        Command::Dump(options) => dump(&client()?, options),
+        Command::Stuck(options) => stuck(&client()?, options),
+        Command::Profile(options) => profile::run(&client()?, options),
+        Command::Trace(options) => trace(&client()?, options),
+        Command::Check => {
+            ensure!(!has_address, "`check` takes no argument: run it in the project's folder");
+            check::run()
+        }
     }
 }
 
@@ -101,6 +122,13 @@ fn dump(client: &Client, options: DumpOptions) -> Result<()> {
     let query = [("debug", if options.all { "2" } else { "1" })];
     let dump = client.get("/debug/pprof/goroutine", &query, Duration::ZERO, TEXT)?;
     output.write(text::lines(&String::from_utf8_lossy(&dump)).as_bytes())
+}
+
+fn stuck(client: &Client, options: StuckOptions) -> Result<()> {
+    Format::choose(&options.output, &[Format::Text])?;
+    let output = Output::check(&options.output)?;
+    let report = client.get("/debug/gosched/stuck", &[], options.seconds, TEXT)?;
+    output.write(text::lines(&String::from_utf8_lossy(&report)).as_bytes())
 }
 
 fn trace(client: &Client, options: TraceOptions) -> Result<()> {

@@ -97,3 +97,18 @@ fn top_prints_once_into_a_pipe_and_names_the_busiest_goroutine() {
     let busiest = view.lines().skip_while(|line| !line.contains("CPU  Goroutine")).nth(1).unwrap();
     assert!(busiest.contains("</title><script>"), "{view}");
 }
+
+#[test]
+fn stuck_groups_the_waits_that_have_lasted_long_enough() {
+    let address = program();
+    let (open, jobs) = gosched::chan::bounded::<()>(0);
+    let workers = [jobs.clone(), jobs].map(|jobs| Builder::new().name("idle").go(move || jobs.recv()).unwrap());
+    let stuck = |seconds| printed(gosched(Path::new("."), &["stuck", &address, "--seconds", seconds]));
+    let start = Instant::now();
+    while !stuck("50ms").contains("2 goroutines [chan receive") {
+        assert!(start.elapsed() < TIME_LIMIT);
+    }
+    assert!(stuck("5m").starts_with("0 of "));
+    drop(open);
+    assert!(workers.into_iter().all(|worker| worker.join().is_ok()));
+}

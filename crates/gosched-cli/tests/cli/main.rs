@@ -1,5 +1,6 @@
 //! The `gosched` binary against this process's own debug server, and against servers that misbehave.
 
+mod check;
 mod commands;
 mod failures;
 mod terminal;
