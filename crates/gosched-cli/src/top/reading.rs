@@ -36,6 +36,9 @@ pub struct Counters {
     pub preemptions: u64,
     pub hand_offs: u64,
     pub deadlocks: u64,
+    /// An older program does not count them.
+    #[serde(default)]
+    pub panics: u64,
 }
 
 #[derive(Deserialize)]

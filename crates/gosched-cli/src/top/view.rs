@@ -92,8 +92,10 @@ impl View {
             row("Each second", rates),
             row("Wait to run", self.latency().unwrap_or("-".into())),
         ];
-        if now.counters.deadlocks > 0 {
-            lines.push(row("Deadlocks", style(now.counters.deadlocks).red().bold().to_string()));
+        for (name, count) in [("Deadlocks", now.counters.deadlocks), ("Panics", now.counters.panics)] {
+            if count > 0 {
+                lines.push(row(name, style(count).red().bold().to_string()));
+            }
         }
         lines
     }

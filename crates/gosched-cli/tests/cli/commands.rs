@@ -112,3 +112,11 @@ fn stuck_groups_the_waits_that_have_lasted_long_enough() {
     drop(open);
     assert!(workers.into_iter().all(|worker| worker.join().is_ok()));
 }
+
+#[test]
+fn top_shows_that_a_goroutine_has_panicked() {
+    let address = program();
+    gosched::go(|| std::panic::resume_unwind(Box::new(()))).join().unwrap_err();
+    let view = printed(gosched(Path::new("."), &["top", &address, "--once", "--interval", "50ms"]));
+    assert!(view.lines().any(|line| line.starts_with("Panics")), "{view}");
+}

@@ -5,7 +5,8 @@ use std::sync::Once;
 use std::time::Duration;
 
 use super::slab_panic;
-use crate::sched::{G, OnPanic, Task, as_thread, is_forked, registry};
+use crate::sched::observe::counters::{self, Count};
+use crate::sched::{G, OnPanic, Section, Task, as_thread, is_forked, registry};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::text::print;
 
@@ -47,6 +48,9 @@ pub(super) fn delay_exit_while_unwinding() {
 #[cold]
 #[inline(never)]
 pub(crate) fn note_caught(payload: &(dyn Any + Send)) {
+    let section = Section::enter();
+    counters::count(Count::Panics);
+    drop(section);
     slab_panic::note_caught(payload);
     if own_runtime_aborts() {
         let goroutine = G::with_own_task(Task::to_string).unwrap_or_default();

@@ -43,7 +43,7 @@ const fn family(kind: Kind, name: &'static str, unit: &'static str, help: &'stat
 }
 
 #[rustfmt::skip]
-pub(super) static FAMILIES: [Family; 16] = [
+pub(super) static FAMILIES: [Family; 17] = [
     family(Gauge, "goroutines", "{goroutine}", "Goroutines that have not ended.", By("state", goroutines)),
     family(Gauge, "procs", "{proc}", "Ps, each the right to run one goroutine at a time.", By("state", procs)),
     family(Gauge, "threads", "{thread}", "OS threads that run goroutines.", By("state", threads)),
@@ -62,6 +62,7 @@ pub(super) static FAMILIES: [Family; 16] = [
     family(Counter, "hand_offs", "{hand_off}", "Times that a P left a thread that a call was holding.",
         One(|s| s.hand_offs)),
     family(Counter, "deadlocks", "{deadlock}", "Deadlocks found.", One(|s| s.deadlocks)),
+    family(Counter, "panics", "{panic}", "Goroutines that a panic has ended.", One(|s| s.panics)),
     family(Counter, "world_stops", "{stop}", "Stops of the world.", One(|s| s.world_stops)),
     family(Counter, "shared_operations", "{operation}", "Scheduler operations on what all Ps share.",
         By("kind", |s| s.shared.by_kind().collect())),

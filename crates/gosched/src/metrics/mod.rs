@@ -25,6 +25,7 @@
 //! | `gosched_preemptions_total` | | `preemptions` |
 //! | `gosched_hand_offs_total` | | `hand_offs` |
 //! | `gosched_deadlocks_total` | | `deadlocks` |
+//! | `gosched_panics_total` | | `panics` |
 //! | `gosched_world_stops_total` | | `world_stops` |
 //! | `gosched_shared_operations_total` | `kind`: the fields of [`SharedOperations`] | `shared` |
 //! | `gosched_policy_uses_total` | `policy`: the names that `GOSCHED_DEBUG` takes | `policies` |

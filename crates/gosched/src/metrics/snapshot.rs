@@ -34,6 +34,7 @@ pub fn snapshot() -> Snapshot {
         preemptions: totals.get(Count::Preemptions),
         hand_offs: totals.get(Count::HandOffs),
         deadlocks: totals.get(Count::Deadlocks),
+        panics: totals.get(Count::Panics),
         world_stops: totals.get(Count::WorldStops),
         shared: SharedOperations::of(&totals),
         policies: Policy::ALL.iter().map(|&policy| PolicySnapshot::of(policy, &totals)).collect(),
@@ -71,6 +72,8 @@ pub struct Snapshot {
     pub hand_offs: u64,
     /// Deadlocks found.
     pub deadlocks: u64,
+    /// Goroutines that a panic has ended. One that the program catches inside the goroutine is not counted.
+    pub panics: u64,
     /// Stops of the world, for dumps, deadlock checks and changes to the P count.
     pub world_stops: u64,
     /// The operations that limit scaling.

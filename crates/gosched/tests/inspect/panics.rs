@@ -13,6 +13,22 @@ fn panic_in_a_goroutine() {
 
 #[test]
 #[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
+fn the_metrics_count_each_goroutine_that_a_panic_ends() {
+    crate::alone_on_both_back_ends(crate::support::procs(2), || {
+        panic_in_a_goroutine();
+        named("careful", || std::panic::catch_unwind(|| panic!("caught")).unwrap_err()).join().unwrap();
+        let group = gosched::sync::Group::<()>::new(&Default::default());
+        group.go(|| panic!("in a group"));
+        group.context().done().recv().unwrap_err();
+        let snapshot = gosched::metrics::snapshot();
+        assert_eq!(snapshot.panics, 2);
+        #[cfg(feature = "inspect")]
+        assert!(snapshot.to_prometheus().contains("\ngosched_panics_total 2\n"));
+    });
+}
+
+#[test]
+#[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_panic_names_its_goroutine_and_where_it_was_spawned() {
     for backend in ["goroutines", "threads"] {
         let stderr = Child::new().env("GOSCHED_BACKEND", backend).run(|| {

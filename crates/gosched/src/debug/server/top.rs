@@ -74,6 +74,7 @@ fn counters(snapshot: &Snapshot) -> Value {
         "preemptions": snapshot.preemptions,
         "hand_offs": snapshot.hand_offs,
         "deadlocks": snapshot.deadlocks,
+        "panics": snapshot.panics,
     })
 }
 

@@ -15,6 +15,7 @@ pub(crate) enum Count {
     Preemptions,
     HandOffs,
     Deadlocks,
+    Panics,
     WorldStops,
     // Operations that get dearer with every P.
     IdleLocks,
