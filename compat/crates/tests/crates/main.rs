@@ -4,6 +4,7 @@
 mod databases;
 mod interrupted;
 mod local;
+mod rate_limits;
 #[path = "../../../../crates/gosched/tests/support/mod.rs"]
 mod support;
 mod tokio_interop;
