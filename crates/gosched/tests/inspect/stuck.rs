@@ -91,7 +91,12 @@ fn a_slow_holder_is_named_whether_it_parks_or_blocks_and_is_no_cycle() {
         let holders = [sleep, block_thread].map(|nap: fn(_)| {
             let lock = Arc::new(Mutex::new(0));
             let held = lock.clone();
-            let holder = go(move || transfer(&held, &Mutex::new(0), || nap(TIME_LIMIT)));
+            let holder = go(move || {
+                let guard = held.lock().unwrap();
+                // The registers of a thread that is asleep in the kernel cannot be read, so the guard must be in memory.
+                std::hint::black_box(&guard);
+                nap(TIME_LIMIT);
+            });
             eventually(|| lock.try_lock().is_err());
             let waiter = go(move || drop(lock.lock()));
             (waiter.id(), holder.id())
