@@ -43,6 +43,14 @@ impl TaskWaker {
         TaskWaker(ManuallyDrop::new(waker.clone()))
     }
 
+    pub(crate) fn new(waker: Waker) -> TaskWaker {
+        TaskWaker(ManuallyDrop::new(waker))
+    }
+
+    pub(crate) fn get(&self) -> &Waker {
+        &self.0
+    }
+
     pub(crate) fn will_wake(&self, other: &Waker) -> bool {
         self.0.will_wake(other)
     }

@@ -102,6 +102,8 @@ pub mod guide;
 #[cfg(goroutines)]
 mod hooks;
 #[cfg(goroutines)]
+pub mod io;
+#[cfg(goroutines)]
 mod lookup;
 pub mod metrics;
 #[cfg(unix)]
@@ -118,17 +120,19 @@ mod slot;
 pub mod sync;
 #[cfg_attr(not(goroutines), path = "sys/portable.rs")]
 mod sys;
+mod time;
 mod waitgraph;
 
 pub use allocator::PerThread;
 pub use debug::Deadlock;
 pub use goroutine::{
     Backend, Builder, GoroutineId, JoinHandle, PinGuard, Runtime, RuntimeBuilder, Scope, ScopedJoinHandle, backend,
-    block_on, blocking, go, grow_stack, id, num_goroutines, pin_thread, preempt_point, procs, run, scope, set_procs,
-    sleep, yield_now,
+    block_on, blocking, go, go_async, grow_stack, id, num_goroutines, pin_thread, preempt_point, procs, run, scope,
+    set_procs, sleep, yield_now,
 };
 pub use gosched_macros::{main, test};
 pub use sched::{OnDeadlock, OnPanic, Priority};
+pub use time::{Sleep, Timer, after_func};
 
 #[cfg(doctest)]
 #[doc = include_str!("../../../README.md")]

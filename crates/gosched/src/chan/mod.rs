@@ -30,6 +30,8 @@
 // clock feeds, `selection/` chooses among operations, and `permit` lets a select win a send before it has the message.
 
 mod error;
+#[cfg(goroutines)]
+mod fed;
 mod future;
 mod permit;
 mod queue;
@@ -47,6 +49,8 @@ pub use error::{
     ReadyTimeoutError, RecvError, RecvTimeoutError, SelectTimeoutError, SendError, SendTimeoutError, TryReadyError,
     TryRecvError, TrySelectError, TrySendError,
 };
+#[cfg(goroutines)]
+pub(crate) use fed::{Feeder, fed};
 pub use future::{RecvFuture, SendFuture};
 pub use receiver::{IntoIter, Iter, Receiver, TryIter};
 pub use selection::{Select, SelectedOperation};

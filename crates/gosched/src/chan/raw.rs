@@ -429,6 +429,9 @@ impl Handle {
             was_open |= !self.has_closed(&state);
             state.closed = true;
             let mut wakeups = Wakeups::new();
+            if let Some(feeder) = state.timer.as_mut().and_then(Timer::take_feeder) {
+                wakeups.push(feeder);
+            }
             state.receivers.claim_many(CLOSE_BATCH, &mut wakeups, |_, _| true);
             state.senders.claim_many(CLOSE_BATCH, &mut wakeups, |_, _| true);
             let finished = (state.receivers.is_empty() && state.senders.is_empty()).then(|| finish(&mut state));

@@ -6,6 +6,8 @@ use std::time::{Duration, Instant};
 
 use super::raw::{Channel, Handle};
 use super::{Receiver, TryRecvError};
+use crate::contain::TaskWaker;
+use crate::sched::Wakeup;
 use crate::sys::clock::Time;
 
 /// What happens when a channel is due.
@@ -16,9 +18,16 @@ pub(super) enum Timer {
     Every { period: Duration, awaited: bool },
     /// It counts as closed.
     Expiry,
+    /// It is never due. A task feeds it, and this wakes that task when the channel closes.
+    Fed(Option<TaskWaker>),
 }
 
 impl Timer {
+    /// The wake-up that the closing of the channel owes to its feeder.
+    pub(super) fn take_feeder(&mut self) -> Option<Wakeup> {
+        if let Timer::Fed(waker) = self { waker.take().map(Wakeup::of_task) } else { None }
+    }
+
     /// Notes that a receiver is about to park until the channel is due.
     #[inline]
     pub(super) fn note_waiter(&mut self) {
@@ -37,6 +46,7 @@ impl Timer {
         }
         let (message, next) = match self {
             Timer::Expiry => return Err(TryRecvError::Disconnected),
+            Timer::Fed(_) => return Err(TryRecvError::Empty),
             Timer::Once(instant) => (*instant, Time::NEVER),
             Timer::Every { period, awaited } => {
                 // The time that a receiver that is on time takes to wake up must not add up to a drift.

@@ -99,7 +99,7 @@ impl Notes {
         let facts = Facts::of(&seen);
         let GoroutineView { task, place, .. } = seen;
         let stack = match place {
-            Place::Unstarted | Place::OnThread(_) => None,
+            Place::Unstarted | Place::InFuture | Place::OnThread(_) => None,
             // SAFETY: the stack stays as it is during the visit. If a signal stopped it, the handler was ours.
             Place::Suspended { registers, stack } => walker.map(|walker| unsafe { walker.walk(registers, stack) }),
         };

@@ -45,6 +45,8 @@ impl Facts {
     pub(super) const DRAINS: Facts = Facts(4);
     /// A read waits for more than one byte.
     pub(super) const LOW_WATER_MARK: Facts = Facts(8);
+    /// A future may be about to wait for it, and must hear if it is closed.
+    pub(super) const WATCHED: Facts = Facts(256);
     /// It [`blocks`](Self::blocks) in both directions.
     pub(super) const BLOCKS: Facts = Facts(Facts::blocks(Direction::Read).0 | Facts::blocks(Direction::Write).0);
 

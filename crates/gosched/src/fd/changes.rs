@@ -21,7 +21,9 @@ fn forget(fd: c_int, facts: Facts) {
 #[inline]
 pub(crate) fn closing(fd: c_int) {
     if let Some(descriptor) = Descriptor::find(fd) {
-        let may_have_waiters = descriptor.known().contains(Facts::REGISTERED) || descriptor.waiters.any();
+        let known = descriptor.known();
+        let may_have_waiters =
+            known.contains(Facts::REGISTERED) || known.contains(Facts::WATCHED) || descriptor.waiters.any();
         descriptor.forget_file();
         descriptor.history.clear(fd);
         descriptor.mark_cache.clear();

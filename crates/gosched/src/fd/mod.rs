@@ -33,7 +33,7 @@
 //! | [`retry`] | The loop of tries and waits that they share |
 //! | [`partial`] | Finishing a transfer that a try has left half done |
 //! | [`wait`] | One wait, by a goroutine or a plain thread, with or without a context |
-//! | [`waiters`] | Registering with the poller, parking, and waking |
+//! | [`waiters`] | Registering with the poller, parking, and waking; and the same for futures |
 //! | [`line`](mod@line) | Whom an event wakes, and how the turn passes from one waiter to the next |
 //! | [`cache`], [`changes`] | What is remembered about each descriptor number, and keeping that up to date |
 //! | [`class`], [`sets`] | The kinds of descriptor on which a call may park, and the program's own epoll sets |
@@ -69,6 +69,7 @@ mod waiters;
 use std::ffi::c_int;
 
 pub(crate) use partial::{buffer, buffers};
+pub(crate) use waiters::tasks::{Place, Want, Watch};
 
 /// How a raw system call reports `error`.
 pub(crate) const fn failure(error: c_int) -> isize {

@@ -6,6 +6,8 @@
 //!
 //! An event wakes only the first waiter in each [`Line`] that it concerns.
 
+pub(super) mod tasks;
+
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
@@ -23,6 +25,7 @@ use super::query;
 use crate::context::CancelFlag;
 use crate::sched::keeping_errno;
 use crate::sched::netpoll::batch::Reader;
+use crate::sched::netpoll::shared;
 use crate::sched::{G, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, registry};
 use crate::sys::clock::Time;
 use crate::sys::heap;
@@ -91,6 +94,20 @@ impl Waiters {
     #[inline]
     pub(super) fn any(&self) -> bool {
         self.occupied.load(Relaxed) != 0
+    }
+
+    #[inline]
+    fn closings(&self) -> u32 {
+        self.closings.load(Relaxed)
+    }
+
+    /// # Safety
+    /// The node must be in this line or in none.
+    unsafe fn remove(&self, section: &Section, line: Line, node: &WaitNode<WaitData>) {
+        let mut state = self.state.lock(section);
+        // SAFETY: as the caller promises.
+        unsafe { state.lines[line as usize].remove(node) };
+        self.note_who_waits(&state);
     }
 
     #[inline]
@@ -167,12 +184,22 @@ fn on_event(section: &Section, token: u64, flags: EventFlags) -> Option<Reader> 
     Descriptor::find(token as c_int)?.waiters.record_event(section, Some((token >> 32) as u32), flags, ALL_LINES)
 }
 
+/// The number of the poller that the caller's waits go through.
+#[inline]
+fn callers_poller() -> u32 {
+    G::current().scheduler().map_or_else(shared::number, |scheduler| scheduler.number())
+}
+
 /// Takes a descriptor out of every poller, and has those that wait for it register it again.
 pub(super) fn unregister(fd: c_int, descriptor: &Descriptor) {
     descriptor.forget(Facts::REGISTERED);
+    // SAFETY: it is not negative, and the kernel checks that it is open.
+    let fd = unsafe { BorrowedFd::borrow_raw(fd) };
     for scheduler in registry::schedulers() {
-        // SAFETY: it is not negative, and the kernel checks that it is open.
-        scheduler.poller.remove(unsafe { BorrowedFd::borrow_raw(fd) });
+        scheduler.poller.remove(fd);
+    }
+    if let Some(poller) = shared::get() {
+        poller.remove(fd);
     }
     descriptor.waiters.end_all_waits(&Section::enter());
 }
@@ -224,9 +251,13 @@ impl Interest {
     /// `events` are poll(2)'s. None for a number that is out of range.
     #[inline]
     pub(super) fn new(fd: c_int, events: i16, line: Line) -> Option<Interest> {
+        Some(Interest::of(Descriptor::get(fd)?, fd, events, line))
+    }
+
+    #[inline]
+    fn of(descriptor: &'static Descriptor, fd: c_int, events: i16, line: Line) -> Interest {
         let wants = EventFlags::from_bits_retain(events as u16 as u32);
-        let descriptor = Descriptor::get(fd)?;
-        Some(Interest {
+        Interest {
             descriptor,
             fd,
             wants,
@@ -235,7 +266,7 @@ impl Interest {
             has_turn: Cell::new(false),
             used: Used::default(),
             poller_read: None,
-        })
+        }
     }
 
     #[inline]
@@ -294,7 +325,7 @@ impl Interest {
     pub(super) fn seems_registered(&self) -> bool {
         let waiters = &self.descriptor.waiters;
         self.descriptor.known().contains(Facts::REGISTERED)
-            && Some(waiters.runtime.load(Relaxed)) == G::current().scheduler().map(|scheduler| scheduler.number())
+            && waiters.runtime.load(Relaxed) == callers_poller()
             && self.wants.bits() & !waiters.registered_for.load(Relaxed) == 0
     }
 
@@ -333,14 +364,18 @@ impl Interest {
         class.parks(self.events())
     }
 
-    fn add_to_poller(&self, inode: u32) -> rustix::io::Result<()> {
+    fn add_to_poller(&self, inode: u32) -> std::io::Result<()> {
         keeping_errno(|| {
+            let scheduler = G::current().scheduler();
+            let poller = match &scheduler {
+                Some(scheduler) => &*scheduler.poller,
+                None => shared::get_or_start(on_event)?,
+            };
             let section = Section::enter();
             let waiters = &self.descriptor.waiters;
-            let scheduler = G::current().scheduler().ok_or(Errno::INVAL)?;
-            let poller = scheduler.poller.open(&section, on_event)?;
+            let poller = poller.open(&section, on_event)?;
             let state = waiters.state.lock(&section);
-            let registered = self.add_to_set(poller, &state, scheduler.number())?;
+            let registered = self.add_to_set(poller, &state, callers_poller())?;
             waiters.inode.store(inode, Relaxed);
             drop(state);
             if registered == Registered::OverOldWaiters {
@@ -407,7 +442,7 @@ impl Interest {
 
     #[inline]
     fn closings(&self) -> u32 {
-        self.descriptor.waiters.closings.load(Relaxed)
+        self.descriptor.waiters.closings()
     }
 
     #[inline]
@@ -437,10 +472,8 @@ impl Interest {
     /// # Safety
     /// The node must have joined this interest or none.
     unsafe fn leave(&self, section: &Section, node: &WaitNode<WaitData>) {
-        let mut state = self.descriptor.waiters.state.lock(section);
         // SAFETY: as the caller promises.
-        unsafe { self.list(&mut state).remove(node) };
-        self.descriptor.waiters.note_who_waits(&state);
+        unsafe { self.descriptor.waiters.remove(section, self.line, node) };
     }
 }
 

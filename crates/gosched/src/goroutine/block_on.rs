@@ -17,10 +17,14 @@ use crate::sys::clock::Time;
 /// ```
 #[track_caller]
 pub fn block_on<F: IntoFuture>(future: F) -> F::Output {
+    drive(future.into_future(), Wait::new(WaitReason::Future, Time::NEVER))
+}
+
+/// Polls `future` until it is ready, and is in `wait` between two polls.
+pub(super) fn drive<F: Future>(future: F, wait: Wait) -> F::Output {
     let signal = Arc::new(Signal::default());
-    let mut future = pin!(future.into_future());
+    let mut future = pin!(future);
     let waker = Waker::from(signal.clone());
-    let wait = Wait::new(WaitReason::Future, Time::NEVER);
     loop {
         if let Poll::Ready(output) = future.as_mut().poll(&mut Context::from_waker(&waker)) {
             return output;

@@ -3,6 +3,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `spawn`, `scope`, `handle` | Starting a goroutine, and joining it |
+//! | `future` | One that polls a future |
 //! | `packet` | Its one allocation, which holds its closure and then its result |
 //! | `current`, `block_on`, `stack` | What the calling goroutine can ask for |
 //! | `runtime`, `runtime_builder`, `default_runtime` | Handles on runtimes, their settings, and the one that needs no building |
@@ -14,6 +15,7 @@ mod backend;
 mod block_on;
 mod current;
 pub(crate) mod default_runtime;
+mod future;
 mod handle;
 mod packet;
 pub(crate) mod panics;
@@ -32,6 +34,7 @@ pub use current::{
     GoroutineId, PinGuard, blocking, id, num_goroutines, pin_thread, preempt_point, procs, set_procs, sleep, yield_now,
 };
 pub use default_runtime::run;
+pub use future::go_async;
 pub use handle::JoinHandle;
 pub use runtime::Runtime;
 pub(crate) use runtime::expect_started;

@@ -12,18 +12,19 @@ use std::thread::Result;
 
 use super::under_test;
 use crate::contain::{TaskWaker, discard};
-use crate::sched::{self, Options, Section, Task, Wait, WaitReason, Waiter};
+use crate::sched::{self, Body, Options, Section, Task, Wait, WaitReason, Waiter};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 use crate::waitgraph::Local;
 use crate::waitgraph::join::{Handle, Header, Progress, ScopeCount};
 
 #[repr(C)]
-struct Packet<F, T> {
+pub(super) struct Packet<F, T> {
     header: Header,
     payload: UnsafeCell<Payload<F, T>>,
 }
 
+#[repr(C)]
 union Payload<F, T> {
     closure: ManuallyDrop<F>,
     result: ManuallyDrop<Result<T>>,
@@ -32,28 +33,54 @@ union Payload<F, T> {
 impl<F: FnOnce() -> T, T> Packet<F, T> {
     /// The task's body.
     unsafe fn run(task: NonNull<Task>, section: &Section) {
-        let this = task.cast::<Self>();
-        // SAFETY: the packet is valid until `Header::finish`, and the reference is not used after that.
-        let header = unsafe { task.cast::<Header>().as_ref() };
-        // SAFETY: the payload is ours until `Header::finish`.
-        let payload = unsafe { this.as_ref().payload.get() };
-        let panicked = section.outside(|| {
-            // SAFETY: the payload holds the closure, which is taken once.
-            let result = catch_unwind(AssertUnwindSafe(|| unsafe { ManuallyDrop::take(&mut (*payload).closure)() }));
-            if let Err(panic) = &result {
-                super::panics::note_caught(&**panic);
-            }
-            let panicked = result.is_err();
+        // SAFETY: the packet is ours, and holds the closure, which is taken once.
+        unsafe {
+            let call = || Self::closure(task).read()();
+            let panicked = section.outside(|| Self::store(task, catch_unwind(AssertUnwindSafe(call))));
+            Self::finish(task, section, panicked);
+        }
+    }
+}
+
+impl<F, T> Packet<F, T> {
+    /// Where the closure is, and later the result.
+    ///
+    /// # Safety
+    /// The task must be the head of such a packet.
+    #[inline(always)]
+    pub(super) unsafe fn closure(task: NonNull<Task>) -> *mut F {
+        // SAFETY: as the caller promises.
+        UnsafeCell::raw_get(unsafe { &raw const (*task.cast::<Self>().as_ptr()).payload }).cast()
+    }
+
+    /// Puts the result in the closure's place, and says whether it is a panic.
+    ///
+    /// # Safety
+    /// Only the goroutine may call it, outside a section, once the closure has gone.
+    #[inline(always)]
+    pub(super) unsafe fn store(task: NonNull<Task>, result: Result<T>) -> bool {
+        if let Err(panic) = &result {
+            super::panics::note_caught(&**panic);
             // A scope raises the panics of its own goroutines.
-            if let Err(panic) = &result
-                && header.scope.is_none()
-            {
+            // SAFETY: the packet is valid until `Header::finish`.
+            if unsafe { task.cast::<Header>().as_ref() }.scope.is_none() {
                 under_test::note_panic(&**panic);
             }
-            // SAFETY: the closure has left the payload.
-            unsafe { (&raw mut (*payload).result).write(ManuallyDrop::new(result)) };
-            panicked
-        });
+        }
+        let panicked = result.is_err();
+        // SAFETY: as the caller promises.
+        unsafe { Self::closure(task).cast::<Result<T>>().write(result) };
+        panicked
+    }
+
+    /// Ends the calling goroutine.
+    ///
+    /// # Safety
+    /// Only the goroutine may call it, once, after [`store`](Self::store).
+    #[inline(always)]
+    pub(super) unsafe fn finish(task: NonNull<Task>, section: &Section, panicked: bool) {
+        // SAFETY: the packet is valid until `Header::finish`, and the reference is not used after that.
+        let header = unsafe { task.cast::<Header>().as_ref() };
         let scope = header.scope;
         if header.task.is_participant.load(Relaxed) {
             Local::get().leave(section);
@@ -136,7 +163,24 @@ impl<T> Share<T> {
     where
         T: Send,
     {
-        let header = Header::new(Task::new(Packet::<F, T>::run, options), scope);
+        // SAFETY: as the caller promises.
+        unsafe { Share::with_body(Packet::<F, T>::run, closure, options, scope, start) }
+    }
+
+    /// As [`new`](Self::new), with anything in the closure's place.
+    ///
+    /// # Safety
+    /// As for `new`. The body must be made for a `Packet<F, T>`.
+    #[inline]
+    #[track_caller]
+    pub(super) unsafe fn with_body<F: Send, E>(
+        body: Body,
+        closure: F,
+        options: Options,
+        scope: Option<Ref<ScopeCount>>,
+        start: impl FnOnce(Ref<Task>) -> std::result::Result<(), E>,
+    ) -> std::result::Result<Share<T>, E> {
+        let header = Header::new(Task::new(body, options), scope);
         let payload = UnsafeCell::new(Payload::<F, T> { closure: ManuallyDrop::new(closure) });
         let packet = NonNull::from(Box::leak(Box::new(Packet { header, payload })));
         // SAFETY: the packet lasts until both sides have let go. If the task never starts, it is still ours alone.

@@ -115,6 +115,16 @@ impl Runtime {
         super::spawn::expect_spawned(Builder::new().go_on(self, f))
     }
 
+    /// Starts `future` as a goroutine of this runtime, as [`go_async`](crate::go_async) does on the caller's.
+    #[track_caller]
+    pub fn go_async<F>(&self, future: F) -> JoinHandle<F::Output>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
+        super::spawn::expect_spawned(Builder::new().go_async_on(self, future))
+    }
+
     /// Waits until this runtime has no goroutines: those that it has now have ended, and so have all that they start.
     ///
     /// It stops none of them, so first tell them to end, as by cancelling a [`Context`](crate::context::Context). The

@@ -6,7 +6,8 @@ use super::JoinHandle;
 use super::packet::Share;
 use super::runtime::{Runtime, current};
 use super::settings::refusal;
-use crate::sched::{self, MAX_STACK_BYTES, Options, Placement, Priority, StackClass};
+use crate::sched::{self, MAX_STACK_BYTES, Options, Placement, Priority, StackClass, Wait, WaitReason};
+use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 use crate::waitgraph::join::ScopeCount;
 
@@ -115,6 +116,51 @@ impl Builder {
         self.go_on_unchecked(runtime, f)
     }
 
+    /// Starts `future` as [`go_async`](crate::go_async) does, and fails where [`Builder::go`] would.
+    ///
+    /// With an OS thread of its own it keeps that while it is pending, as it does with a stack size on the thread back end.
+    #[track_caller]
+    pub fn go_async<F>(self, future: F) -> io::Result<JoinHandle<F::Output>>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
+        // SAFETY: it is the caller's runtime, or the default one.
+        unsafe { self.spawn_async(current()?, future) }
+    }
+
+    /// Starts `future` as [`Builder::go_async`] does, but on a given runtime.
+    #[track_caller]
+    pub fn go_async_on<F>(self, runtime: &Runtime, future: F) -> io::Result<JoinHandle<F::Output>>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
+        runtime.check_caller_may_spawn()?;
+        // SAFETY: we have a handle.
+        unsafe { self.spawn_async(runtime.scheduler(), future) }
+    }
+
+    /// # Safety
+    /// The caller must be one of the runtime's goroutines or have a handle on it.
+    #[track_caller]
+    unsafe fn spawn_async<F>(self, runtime: &sched::Runtime, future: F) -> io::Result<JoinHandle<F::Output>>
+    where
+        F: Future + Send + 'static,
+        F::Output: Send + 'static,
+    {
+        let needs_own_thread =
+            self.os_thread || self.stack_size.is_some() && (!runtime.has_slots() || sched::is_forked());
+        // A simulation finds leaks and deadlocks by the goroutines that are parked in it.
+        if needs_own_thread || runtime.is_simulated() {
+            let wait = Wait::new(WaitReason::Future, Time::NEVER);
+            // SAFETY: as the caller promises, and it borrows nothing.
+            return unsafe { self.spawn(runtime, None, move || super::block_on::drive(future, wait)) };
+        }
+        // SAFETY: as the caller promises.
+        unsafe { super::future::spawn(runtime, self.options(runtime)?, future) }
+    }
+
     /// Starts a goroutine on any runtime, even a simulation's from outside.
     #[track_caller]
     pub(crate) fn go_on_unchecked<F, T>(self, runtime: &Runtime, f: F) -> io::Result<JoinHandle<T>>
@@ -137,6 +183,15 @@ impl Builder {
         scope: Option<Ref<ScopeCount>>,
         f: impl FnOnce() -> T + Send,
     ) -> io::Result<JoinHandle<T>> {
+        let placement = if self.os_thread { Placement::OwnThread } else { Placement::Shared };
+        let options = self.options(runtime)?;
+        // SAFETY: as the caller promises, and the task is new.
+        let share = unsafe { Share::new(f, options, scope, |task| runtime.spawn(task, placement)) };
+        share.map(JoinHandle::new)
+    }
+
+    #[inline(always)]
+    fn options(self, runtime: &sched::Runtime) -> io::Result<Options> {
         let stack = match self.stack_size {
             None => StackClass::DEFAULT,
             Some(bytes) if bytes <= MAX_STACK_BYTES => StackClass::holding(bytes, runtime.config()),
@@ -145,10 +200,6 @@ impl Builder {
         if self.stack_size.is_some_and(|bytes| bytes >= LARGE_STACK_BYTES) {
             runtime.check_room(stack)?;
         }
-        let options = Options { name: self.name, stack, priority: self.priority };
-        let placement = if self.os_thread { Placement::OwnThread } else { Placement::Shared };
-        // SAFETY: as the caller promises, and the task is new.
-        let share = unsafe { Share::new(f, options, scope, |task| runtime.spawn(task, placement)) };
-        share.map(JoinHandle::new)
+        Ok(Options { name: self.name, stack, priority: self.priority })
     }
 }

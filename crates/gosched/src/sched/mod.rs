@@ -18,6 +18,7 @@ pub(crate) mod priority;
 mod protocol;
 mod runtime;
 pub(crate) mod sim;
+pub(crate) mod stackless;
 mod task;
 mod wait;
 
@@ -27,7 +28,7 @@ pub(crate) use runtime::config::{Config, MAX_PROCS, MAX_STACK_BYTES, MIN_STACK_B
 pub use runtime::config::{OnDeadlock, OnPanic};
 pub(crate) use runtime::handle::RuntimeHandle;
 pub(crate) use runtime::{Placement, Runtime, drain, registry};
-pub(crate) use task::{Options, Task};
+pub(crate) use task::{Body, Options, Task};
 pub(crate) use wait::list::{WaitList, WaitNode, wait_in_list};
 pub(crate) use wait::lock::{Guard, Lock};
 pub(crate) use wait::reason::{Wait, WaitReason};
@@ -92,12 +93,18 @@ pub(crate) use self::{
 };
 #[cfg(goroutines)]
 use self::{
+    os_thread::lineage::Baseline,
     priority::state::run_at,
     run::park::{note_thread_woken, park_goroutine},
     run::submit::{spawn as spawn_on, wake_goroutine},
     runtime::schedulers::Schedulers,
     worker::{Worker, note_contention},
 };
+
+/// Zero, except in a forked child, where its upper half differs from that of every process before it.
+pub(crate) fn process_epoch() -> u64 {
+    if is_forked() { u64::from(std::process::id()) << 32 } else { 0 }
+}
 
 /// Declares an enum that can be kept in an atomic byte.
 macro_rules! byte_enum {

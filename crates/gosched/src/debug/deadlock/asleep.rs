@@ -210,7 +210,7 @@ fn count_sleepers(scheduler: &Scheduler) -> Option<usize> {
     let mut can_run = false;
     while !can_run
         && walk.advance(|seen| {
-            sleepers += 1;
+            sleepers += usize::from(seen.has_stack());
             can_run |= !waits_for_a_waker(&seen);
         })
     {}

@@ -128,7 +128,7 @@ impl Blocked {
             let mut can_run = false;
             let mut walk = GoroutineWalk::new(&scheduler);
             while walk.advance(|seen| {
-                sleepers += 1;
+                sleepers += usize::from(seen.has_stack());
                 can_run |= !waits_for_a_waker(&seen);
                 blocked.may_be_shared |= may_be_shared(&seen);
             }) {

@@ -145,6 +145,43 @@ impl M {
 
 pub(crate) enum Scheduler {}
 
+impl Scheduler {
+    pub(crate) fn number(&self) -> u32 {
+        match *self {}
+    }
+
+    pub(crate) fn runtime(&self) -> &Runtime {
+        match *self {}
+    }
+}
+
+pub(super) mod slots {
+    use super::{Ref, Scheduler, Section, Stable, Task};
+    use crate::sched::stackless::Turn;
+    use crate::sys::clock::Time;
+
+    pub(in crate::sched) fn leave(_: &Section) -> Time {
+        unreachable!("this build has no slots")
+    }
+
+    pub(in crate::sched) unsafe fn push(_: &Section, scheduler: Stable<Scheduler>, _: Ref<Task>, _: Turn) {
+        match *scheduler {}
+    }
+}
+
+/// Without hooks, nothing sees a thread change.
+pub(super) struct Baseline;
+
+impl Baseline {
+    pub(super) fn current() -> Baseline {
+        Baseline
+    }
+
+    pub(super) fn fits_caller(&self) -> bool {
+        true
+    }
+}
+
 pub(crate) enum Schedulers {}
 
 impl Schedulers {

@@ -2,6 +2,7 @@
 //! monitor polls it when neither happens.
 
 pub(crate) mod batch;
+pub(crate) mod shared;
 
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, BorrowedFd};

@@ -94,7 +94,7 @@ impl Gauges {
             stack_bytes: 0,
         };
         dedicated::for_each(|view| {
-            if view.runtime_id == runtime.id() {
+            if view.runtime_id == runtime.id() && view.has_stack() {
                 gauges.dedicated += 1;
                 gauges.dedicated_waiting += usize::from(view.wait.is_some());
             }

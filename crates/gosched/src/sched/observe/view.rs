@@ -26,6 +26,8 @@ pub(crate) struct GoroutineView<'a> {
 /// Where a goroutine's registers are.
 pub(crate) enum Place {
     Unstarted,
+    /// It is between two polls of its future, and has no stack.
+    InFuture,
     /// Its stack, whose bounds may be unknown, stays as it is while it is being looked at.
     Suspended {
         registers: Registers,
@@ -45,6 +47,11 @@ pub(crate) struct OnThread {
 }
 
 impl<'a> GoroutineView<'a> {
+    /// False for one that is between two polls.
+    pub(crate) fn has_stack(&self) -> bool {
+        !matches!(self.place, Place::InFuture)
+    }
+
     pub(in crate::sched) fn unstarted(task: &'a Task, runtime_id: u32) -> GoroutineView<'a> {
         let state = GState::Runnable;
         GoroutineView { task, runtime_id, state, wait: None, pinned: false, tid: None, place: Place::Unstarted }

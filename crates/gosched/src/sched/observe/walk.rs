@@ -9,7 +9,7 @@ use crate::sched::idle::world;
 use crate::sched::queue::Runnable;
 use crate::sched::runtime::stop_the_world::{Stopped, stop_the_world};
 use crate::sched::stacks::pool::KeepSlots;
-use crate::sched::{G, GState, M, Scheduler, Section, Task, sim};
+use crate::sched::{G, GState, M, Scheduler, Section, Task, sim, stackless};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Stable;
 use crate::sys::thread::Tid;
@@ -87,7 +87,12 @@ impl<'a> GoroutineWalk<'a> {
                 let runtime_id = self.scheduler.runtime.id();
                 for_each_unstarted(stopped, |task| visit(GoroutineView::unstarted(task, runtime_id)));
                 let mut slots = heap::vec();
-                self.scheduler.stacks.for_each(|g| slots.push(g));
+                let polling = look_at_stackless(stopped, &mut visit);
+                self.scheduler.stacks.for_each(|g| {
+                    if polling.binary_search(&g.address()).is_err() {
+                        slots.push(g);
+                    }
+                });
                 slots
             });
             let start = Time::real();
@@ -116,6 +121,21 @@ impl<'a> GoroutineWalk<'a> {
             slots.extend(seen.slot);
         }
     }
+}
+
+/// Visits every stackless goroutine at once, since one may have left its slot by a later pause. Returns the addresses of
+/// the Gs that they are on, in order.
+fn look_at_stackless(stopped: &Stopped<'_>, mut visit: impl FnMut(GoroutineView<'_>)) -> heap::Vec<usize> {
+    let mut polling = heap::vec();
+    stackless::list::for_each(&Section::enter(), Some(stopped.scheduler().number()), |view, g| match g {
+        Some(g) => {
+            polling.push(g.address());
+            look_at(stopped, g, &mut visit);
+        }
+        None => visit(view),
+    });
+    polling.sort_unstable();
+    polling
 }
 
 fn for_each_unstarted(stopped: &Stopped<'_>, mut visit: impl FnMut(&Task)) {

@@ -8,7 +8,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use crate::sched::observe::view::{GoroutineView, OnThread, Place};
-use crate::sched::{G, GState, Lock, Runtime, RuntimeHandle, Section, Task, Wait, drain};
+use crate::sched::{G, GState, Lock, Runtime, RuntimeHandle, Section, StackClass, Task, Wait, drain, stackless};
 use crate::sys::arch::Registers;
 use crate::sys::clock::Time;
 use crate::sys::pointer::{Ref, Stable};
@@ -85,17 +85,16 @@ fn count_done(runtime: &Runtime) {
 pub(in crate::sched) unsafe fn start(runtime: &Runtime, pointer: Ref<Task>) -> io::Result<()> {
     // SAFETY: as the caller promises. We use it only until its thread has started.
     let task = unsafe { pointer.get() };
-    let mut thread = std::thread::Builder::new().stack_size(task.stack.bytes(runtime.config()) + STACK_OVERHEAD);
+    let mut thread = thread_builder(runtime, task.stack);
     if let Some(name) = task.name() {
         thread = thread.name(name.replace('\0', "\\0"));
     }
-    task.take_shared_id();
+    admit(runtime, task);
     let id = task.id();
-    runtime.dedicated.started.fetch_add(1, Relaxed);
-    LISTED.lock(&Section::enter()).insert(id, Entry { task: pointer, runtime_id: runtime.id(), thread: None });
+    list(id, runtime, pointer);
     let handle = runtime.handle();
     // SAFETY: as the caller promises.
-    if let Err(error) = thread.spawn(move || unsafe { run(&handle, pointer) }) {
+    if let Err(error) = thread.spawn(move || unsafe { run(&handle, pointer, || false) }) {
         unlist(id, &Section::enter());
         runtime.dedicated.count_end();
         count_done(runtime);
@@ -104,9 +103,35 @@ pub(in crate::sched) unsafe fn start(runtime: &Runtime, pointer: Ref<Task>) -> i
     Ok(())
 }
 
+pub(in crate::sched) fn thread_builder(runtime: &Runtime, stack: StackClass) -> std::thread::Builder {
+    std::thread::Builder::new().stack_size(stack.bytes(runtime.config()) + STACK_OVERHEAD)
+}
+
+/// Gives a new goroutine an id, and counts it.
+pub(in crate::sched) fn admit(runtime: &Runtime, task: &Task) {
+    task.take_shared_id();
+    runtime.dedicated.started.fetch_add(1, Relaxed);
+}
+
+fn list(id: u64, runtime: &Runtime, task: Ref<Task>) {
+    LISTED.lock(&Section::enter()).insert(id, Entry { task, runtime_id: runtime.id(), thread: None });
+}
+
+/// Lends the calling thread to a stackless goroutine for one poll, after which `lives_on` says whether it called [`leave`].
+///
+/// # Safety
+/// The task must have been admitted, and be the caller's to run.
+pub(in crate::sched) unsafe fn run_poll(runtime: &RuntimeHandle, task: Ref<Task>, lives_on: impl FnOnce() -> bool) {
+    // SAFETY: as the caller promises.
+    unsafe {
+        list(task.get().id(), runtime, task);
+        run(runtime, task, lives_on);
+    }
+}
+
 /// # Safety
 /// The task must be listed, stay valid until its body has ended it, and not be run in any other way.
-unsafe fn run(runtime: &RuntimeHandle, task: Ref<Task>) {
+unsafe fn run(runtime: &RuntimeHandle, task: Ref<Task>, lives_on: impl FnOnce() -> bool) {
     /// The thread's own destructors run after the handle has gone, and must find no runtime.
     struct Detach;
     impl Drop for Detach {
@@ -128,20 +153,26 @@ unsafe fn run(runtime: &RuntimeHandle, task: Ref<Task>) {
     }
     // SAFETY: as the caller promises.
     unsafe { body(task.as_ptr(), &Section::enter()) };
-    count_done(runtime);
+    if !lives_on() {
+        count_done(runtime);
+    }
 }
 
 /// Counts the calling goroutine as ended.
 #[cold]
 pub(crate) fn end(section: &Section) {
-    let g = G::current();
+    leave(section);
+    if let Some(runtime) = G::current().runtime() {
+        runtime.dedicated.count_end();
+    }
+}
+
+/// Parts the calling goroutine from its thread.
+pub(in crate::sched) fn leave(section: &Section) {
     if let Some(id) = G::with_own_task(Task::id) {
         unlist(id, section);
     }
-    g.set_task(None);
-    if let Some(runtime) = g.runtime() {
-        runtime.dedicated.count_end();
-    }
+    G::current().set_task(None);
 }
 
 fn unlist(id: u64, section: &Section) {
@@ -165,10 +196,15 @@ pub(in crate::sched) fn show_blocked(wait: Wait, block: impl FnOnce()) {
     show(None);
 }
 
-/// Visits every goroutine that has a thread of its own. `visit` runs inside the runtime.
+/// Visits every goroutine that runs on a plain thread. `visit` runs inside the runtime.
 pub(crate) fn for_each(mut visit: impl FnMut(GoroutineView<'_>)) {
     let section = Section::enter();
     let listed = LISTED.lock(&section);
+    stackless::list::for_each(&section, None, |view, _| {
+        if !listed.contains_key(&view.task.id()) {
+            visit(view);
+        }
+    });
     for entry in listed.values() {
         // SAFETY: a goroutine cannot end, or its thread exit, while it is listed.
         let unstarted = GoroutineView::unstarted(unsafe { entry.task.get() }, entry.runtime_id);

@@ -191,6 +191,11 @@ impl Baseline {
         Baseline { lineage: Lineage::current(), digests: READABLE.map(inherited_digest) }
     }
 
+    /// Whether the caller's thread is like the one that this was taken of.
+    pub(in crate::sched) fn fits_caller(&self) -> bool {
+        self.compare_with_caller(BuildersState::Ignored).is_none()
+    }
+
     /// None if the caller's spawns belong on threads that are like the builder's.
     #[inline]
     pub(in crate::sched) fn compare_with_caller(&self, builders_state: BuildersState) -> Option<Difference> {

@@ -28,6 +28,11 @@ pub(crate) fn is_active() -> bool {
     current().is_some()
 }
 
+/// Tells the runs of the caller's simulation apart. Zero outside one.
+pub(crate) fn run_number() -> u64 {
+    current().map_or(0, Simulation::run_number)
+}
+
 /// Lets a simulation choose another goroutine, in an operation that may never enter the runtime.
 #[inline(always)]
 pub(crate) fn scheduling_point() {

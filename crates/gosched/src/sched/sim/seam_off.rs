@@ -19,6 +19,10 @@ pub(crate) fn scheduling_point() {}
 #[inline(always)]
 pub(crate) fn note_unjoined_panic(_: &(dyn Any + Send)) {}
 
+pub(crate) fn run_number() -> u64 {
+    0
+}
+
 pub(crate) struct Unscheduled;
 
 impl Unscheduled {

@@ -60,6 +60,10 @@ impl Simulation {
         current().is_some_and(|own| std::ptr::eq(own, self))
     }
 
+    pub(super) fn run_number(&self) -> u64 {
+        self.runs.load(Relaxed)
+    }
+
     pub(crate) fn pulse(&self) -> u64 {
         self.pulse.load(Relaxed)
     }

@@ -4,6 +4,7 @@ use std::ptr::NonNull;
 
 use crate::contain::TaskWaker;
 use crate::sched::protocol::claim::Latch;
+use crate::sched::stackless::Rouser;
 use crate::sched::{G, Section, note_thread_woken, wake_goroutine};
 use crate::sys::heap;
 use crate::sys::pointer::Stable;
@@ -23,6 +24,11 @@ pub(crate) struct Wakeup(pub(super) Target);
 unsafe impl Send for Wakeup {}
 
 impl Wakeup {
+    /// For a task that waits with nothing but its waker.
+    pub(crate) fn of_task(waker: TaskWaker) -> Wakeup {
+        Wakeup(Target::Task(waker))
+    }
+
     /// Wakes the waiter, and publishes to it all that the caller wrote. Hold no lock: an async waker is user code,
     /// and runs outside the section. This never unwinds.
     #[inline]
@@ -30,8 +36,16 @@ impl Wakeup {
         match self.0 {
             Target::Goroutine(g) => wake_goroutine(section, g),
             Target::Thread(latch) => wake_thread(section, latch),
-            Target::Task(waker) => section.outside(|| waker.wake()),
+            Target::Task(waker) => wake_task(section, waker),
         }
+    }
+}
+
+#[inline(never)]
+fn wake_task(section: &Section, waker: TaskWaker) {
+    match Rouser::recognise(waker) {
+        Ok(rouser) => rouser.wake(section),
+        Err(waker) => section.outside(|| waker.wake()),
     }
 }
 

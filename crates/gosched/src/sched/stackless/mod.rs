@@ -1,0 +1,214 @@
+//! Goroutines that give their stack back whenever they wait, because all that they need is in a future.
+//!
+//! Such a goroutine's body runs once for each poll. Between two it is only a [`Task`], as it was before it started, and a
+//! wake-up queues that task again.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `waker` | Counted references to one, and the `Waker` that is made of them |
+//! | `list` | Finding them all, for dumps |
+//! | `slots` | Running their polls in slots |
+//! | `pool` | Running their polls on plain threads, where there are no slots |
+
+pub(super) mod list;
+mod pool;
+#[cfg(goroutines)]
+mod slots;
+mod waker;
+
+use std::io;
+use std::sync::atomic::AtomicU64;
+
+use self::pool::Pool;
+pub(crate) use self::waker::Rouser;
+#[cfg(not(goroutines))]
+use super::fallback::slots;
+use super::{G, Lock, Placement, Runtime, Scheduler, Section, Task, Wait, WaitList, WaitReason};
+use super::{is_forked, wait_in_list};
+use crate::sys::clock::Time;
+use crate::sys::pointer::{Ref, Stable};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    Queued,
+    Polling,
+    /// It has been woken during a poll, and so needs another.
+    WokenInPoll,
+    Pending,
+    /// It is pending, but has had to keep its stack and its thread.
+    Staying,
+    Ended,
+}
+
+/// Where its polls run. Either lasts until the goroutine has ended.
+#[derive(Clone, Copy)]
+enum Home {
+    Slots(Stable<Scheduler>),
+    Pool(Stable<Pool>),
+}
+
+struct State {
+    phase: Phase,
+    /// Set while it is listed, which is from its first poll at the latest until it ends.
+    goroutine: Option<(Ref<Task>, Home)>,
+    /// The G of its latest poll.
+    g: Option<Stable<G>>,
+    /// Roughly when it was last left pending.
+    since: Time,
+    staying: WaitList<()>,
+}
+
+/// What a goroutine's wakers share with it. They may outlive it, and its runtime too.
+pub(crate) struct Stackless {
+    /// Counts the [`Rouser`]s. Whoever makes or drops one writes it.
+    references: AtomicU64,
+    state: Lock<State>,
+    place: list::Place,
+}
+
+impl Stackless {
+    fn new() -> Stackless {
+        let state =
+            State { phase: Phase::Queued, goroutine: None, g: None, since: Time::ZERO, staying: WaitList::new() };
+        Stackless { references: AtomicU64::new(0), state: Lock::new(state), place: list::Place::default() }
+    }
+
+    /// Queues the first poll.
+    ///
+    /// # Safety
+    /// As for [`Runtime::spawn`]. The task must own a reference to `this`, and its body must call
+    /// [`begin_poll`](Self::begin_poll) and then [`suspend`](Self::suspend) or [`end`](Self::end).
+    pub(crate) unsafe fn spawn(this: Ref<Stackless>, runtime: &Runtime, task: Ref<Task>) -> io::Result<()> {
+        // SAFETY: as the caller promises. Nothing can end the task before it is queued.
+        unsafe {
+            if runtime.has_slots() && !is_forked() {
+                return runtime.spawn(task, Placement::Shared);
+            }
+            let pool = Pool::admit(runtime, task.get())?;
+            let section = Section::enter();
+            this.get().state.lock(&section).goroutine = Some((task, Home::Pool(pool)));
+            list::add(this, &section);
+            pool.push(&section, task);
+        }
+        Ok(())
+    }
+
+    /// # Safety
+    /// `task` must be the caller's, and own a reference to `this`.
+    #[inline]
+    pub(crate) unsafe fn begin_poll(this: Ref<Stackless>, section: &Section, task: Ref<Task>) {
+        let g = G::current();
+        // SAFETY: as the caller promises.
+        let mut state = unsafe { this.get() }.state.lock(section);
+        state.phase = Phase::Polling;
+        state.g = Some(g);
+        if state.goroutine.is_none() {
+            state.goroutine = g.scheduler().map(|scheduler| (task, Home::Slots(scheduler)));
+            drop(state);
+            // SAFETY: the task keeps it until after `end`.
+            unsafe { list::add(this, section) };
+        }
+    }
+
+    /// Whether the calling goroutine is tied to its thread, as by having changed it, and so must not be suspended.
+    #[inline]
+    pub(crate) fn must_stay() -> bool {
+        let g = G::current();
+        if g.is_slot() { g.is_pinned() || is_forked() } else { pool::has_caller_changed() }
+    }
+
+    /// Blocks the calling goroutine, whose poll has returned `Pending`, until it is to be polled again.
+    #[cold]
+    pub(crate) fn stay(&self, section: &Section, task: &Task) {
+        let mut state = self.state.lock(section);
+        if state.phase == Phase::WokenInPoll {
+            drop(state);
+            super::yield_now(section);
+        } else {
+            state.phase = Phase::Staying;
+            // SAFETY: it is this lock's guard, and its only list.
+            unsafe { wait_in_list(section, &self.state, state, |state| &mut state.staying, self.wait(task), ()) };
+        }
+        self.state.lock(section).phase = Phase::Polling;
+    }
+
+    /// What the goroutine is waiting for while it is pending.
+    fn wait(&self, task: &Task) -> Wait {
+        let reason = if self.is_known_to_poller() { WaitReason::IoPoll } else { WaitReason::Future };
+        Wait { site: task.site, ..Wait::new(reason, Time::NEVER) }
+    }
+
+    /// Parts the calling goroutine, whose poll has returned `Pending`, from its G. Its body must then return without
+    /// touching its task, which may be running elsewhere already.
+    ///
+    /// # Safety
+    /// It must be the caller's own.
+    #[inline]
+    pub(crate) unsafe fn suspend(this: Ref<Stackless>, section: &Section) {
+        let now = if G::current().is_slot() { slots::leave(section) } else { pool::leave(section) };
+        // SAFETY: its task keeps it at least until we unlock.
+        let mut state = unsafe { this.get() }.state.lock(section);
+        if state.phase == Phase::WokenInPoll {
+            state.phase = Phase::Queued;
+            let goroutine = state.goroutine;
+            drop(state);
+            queue(section, goroutine, Turn::Last);
+        } else {
+            state.phase = Phase::Pending;
+            state.since = now;
+        }
+    }
+
+    /// For the goroutine, once its future has gone. Later wake-ups do nothing.
+    pub(crate) fn end(&self, section: &Section) {
+        list::remove(self, section);
+        let mut state = self.state.lock(section);
+        state.phase = Phase::Ended;
+        state.goroutine = None;
+    }
+
+    /// Has the future polled again, and publishes to that poll all that the caller wrote. It runs no user's code.
+    #[inline]
+    fn wake(&self, section: &Section) {
+        let mut state = self.state.lock(section);
+        match state.phase {
+            Phase::Queued | Phase::WokenInPoll | Phase::Ended => {}
+            Phase::Polling => state.phase = Phase::WokenInPoll,
+            Phase::Pending => {
+                state.phase = Phase::Queued;
+                let goroutine = state.goroutine;
+                drop(state);
+                queue(section, goroutine, Turn::Next);
+            }
+            Phase::Staying => {
+                state.phase = Phase::WokenInPoll;
+                let staying = state.staying.claim_first();
+                drop(state);
+                if let Some((wakeup, _)) = staying {
+                    wakeup.wake(section);
+                }
+            }
+        }
+    }
+}
+
+/// Where a poll is queued.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Turn {
+    /// As a woken goroutine is.
+    Next,
+    /// As a yielding one is, since a future that wakes itself is asking to let others run.
+    Last,
+}
+
+/// Only for whoever has just made the phase `Queued`.
+#[inline]
+fn queue(section: &Section, goroutine: Option<(Ref<Task>, Home)>, turn: Turn) {
+    match goroutine {
+        // SAFETY: the task is in no queue and on no G, and cannot end until it is polled.
+        Some((task, Home::Slots(scheduler))) => unsafe { slots::push(section, scheduler, task, turn) },
+        // SAFETY: as above.
+        Some((task, Home::Pool(pool))) => unsafe { pool.push(section, task) },
+        None => {}
+    }
+}

@@ -1,0 +1,203 @@
+//! Running polls on plain threads, for the thread back end and for a forked child.
+//!
+//! A poll may block, so a pool always keeps a thread to spare. Only its own threads make more: one that a waker made
+//! would inherit that waker's sandbox. Spawners whose threads are alike share a pool.
+
+use std::cell::Cell;
+use std::io;
+use std::ptr::NonNull;
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::sched::os_thread::dedicated;
+use crate::sched::{Baseline, Lock, Runtime, RuntimeHandle, Section, StackClass, Task};
+use crate::sched::{Outcome, Wait, WaitList, WaitReason, Wakeups, process_epoch, wait_in_list};
+use crate::sys::clock::Time;
+use crate::sys::futex;
+use crate::sys::heap::{self, Deque};
+use crate::sys::pointer::{Ref, Stable};
+
+/// How long a thread that is not needed is kept.
+const KEEP_IDLE: Duration = Duration::from_millis(100);
+
+/// With a poll under way for each CPU, another starts only if none has for this long.
+const PATIENCE: Duration = Duration::from_micros(100);
+
+/// The pools that have threads.
+static POOLS: Lock<heap::Vec<Arc<Pool>>> = Lock::new(heap::vec());
+
+thread_local! {
+    static OWN_POOL: Cell<Option<Stable<Pool>>> = const { Cell::new(None) };
+    /// Whether the thread's latest poll left its goroutine alive.
+    static HAS_SUSPENDED: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Its threads keep it, and some stay for as long as it has a goroutine.
+pub(super) struct Pool {
+    runtime: RuntimeHandle,
+    baseline: Baseline,
+    epoch: u64,
+    state: Lock<State>,
+}
+
+#[derive(Default)]
+struct State {
+    queue: Deque<Ref<Task>>,
+    /// How many polls have begun.
+    taken: u64,
+    goroutines: usize,
+    polling: usize,
+    /// The threads that are not in a poll, and those of them that sleep.
+    spare: usize,
+    idle: WaitList<()>,
+    is_closed: bool,
+}
+
+impl Pool {
+    /// Counts a new goroutine into a pool whose threads are like the caller's. It must then be pushed.
+    pub(super) fn admit(runtime: &Runtime, task: &Task) -> io::Result<Stable<Pool>> {
+        let pool = match Pool::join_open(runtime) {
+            Some(pool) => pool,
+            None => Pool::start(runtime)?,
+        };
+        dedicated::admit(runtime, task);
+        // SAFETY: it lasts until that goroutine has ended.
+        Ok(unsafe { Stable::new(NonNull::from(&*pool)) })
+    }
+
+    fn join_open(runtime: &Runtime) -> Option<Arc<Pool>> {
+        let epoch = process_epoch();
+        let section = Section::enter();
+        let pools = POOLS.lock(&section);
+        let suits =
+            |pool: &&Arc<Pool>| pool.runtime_id() == runtime.id() && pool.epoch == epoch && pool.baseline.fits_caller();
+        let pool = pools.iter().find(suits)?;
+        pool.state.lock(&section).goroutines += 1;
+        Some(pool.clone())
+    }
+
+    fn start(runtime: &Runtime) -> io::Result<Arc<Pool>> {
+        let state = Lock::new(State { goroutines: 1, spare: 1, ..State::default() });
+        let pool =
+            Arc::new(Pool { runtime: runtime.handle(), baseline: Baseline::current(), epoch: process_epoch(), state });
+        pool.add_thread()?;
+        POOLS.lock(&Section::enter()).push(pool.clone());
+        Ok(pool)
+    }
+
+    pub(super) fn runtime_id(&self) -> u32 {
+        self.runtime.id()
+    }
+
+    /// # Safety
+    /// The task must be this pool's, in no queue and on no thread.
+    pub(super) unsafe fn push(&self, section: &Section, task: Ref<Task>) {
+        let mut state = self.state.lock(section);
+        state.queue.push_back(task);
+        let idle = state.idle.claim_first();
+        drop(state);
+        if let Some((wakeup, _)) = idle {
+            wakeup.wake(section);
+        }
+    }
+
+    /// Starts a thread that has been counted as spare.
+    fn add_thread(self: &Arc<Pool>) -> io::Result<()> {
+        let pool = self.clone();
+        let thread = dedicated::thread_builder(&self.runtime, StackClass::DEFAULT).name("gosched-futures".into());
+        thread.spawn(move || pool.serve()).map(drop)
+    }
+
+    fn serve(self: Arc<Pool>) {
+        // SAFETY: it is withdrawn below.
+        OWN_POOL.set(Some(unsafe { Stable::new(NonNull::from(&*self)) }));
+        while let Some(task) = self.take() {
+            HAS_SUSPENDED.set(false);
+            // SAFETY: it has been admitted, and was queued once.
+            unsafe { dedicated::run_poll(&self.runtime, task, || HAS_SUSPENDED.get()) };
+            let has_changed = has_caller_changed();
+            let section = Section::enter();
+            let mut state = self.state.lock(&section);
+            state.polling -= 1;
+            state.goroutines -= usize::from(!HAS_SUSPENDED.get());
+            if has_changed {
+                // A thread that sleeps may now be free to leave.
+                let idle = state.idle.claim_first();
+                drop(state);
+                if let Some((wakeup, _)) = idle {
+                    wakeup.wake(&section);
+                }
+                break;
+            }
+            state.spare += 1;
+        }
+        OWN_POOL.set(None);
+    }
+
+    /// Waits for a task to poll, as a spare thread. None if the thread is to exit.
+    fn take(self: &Arc<Pool>) -> Option<Ref<Task>> {
+        let section = Section::enter();
+        let mut last_seen = None;
+        let mut outcome = Outcome::Woken(0);
+        loop {
+            let mut state = self.state.lock(&section);
+            if !state.queue.is_empty() && state.polling >= self.runtime.procs() && last_seen != Some(state.taken) {
+                last_seen = Some(state.taken);
+                drop(state);
+                futex::sleep_until(Time::real() + PATIENCE);
+            } else if let Some(task) = state.queue.pop_front() {
+                state.taken += 1;
+                state.polling += 1;
+                let was_last_spare = state.spare == 1;
+                state.spare -= usize::from(!was_last_spare);
+                drop(state);
+                if was_last_spare && section.outside(|| self.add_thread()).is_err() {
+                    // The next poll to begin tries again.
+                    self.state.lock(&section).spare -= 1;
+                }
+                return Some(task);
+            } else if state.is_closed || outcome == Outcome::TimedOut && state.spare > 1 {
+                state.spare -= 1;
+                return None;
+            } else {
+                state.queue.trim();
+                let may_leave = state.spare > 1 || state.goroutines == 0;
+                let wait = Wait::new(WaitReason::Future, if may_leave { Time::after(KEEP_IDLE) } else { Time::NEVER });
+                // SAFETY: it is this lock's guard, and its only list.
+                (outcome, ()) =
+                    unsafe { wait_in_list(&section, &self.state, state, |state| &mut state.idle, wait, ()) };
+                if outcome == Outcome::TimedOut {
+                    self.close_if_unused(&section);
+                }
+            }
+        }
+    }
+
+    /// Takes the pool off the list, and has its threads exit, if it has no goroutines.
+    fn close_if_unused(self: &Arc<Pool>, section: &Section) {
+        let mut pools = POOLS.lock(section);
+        let mut state = self.state.lock(section);
+        if state.goroutines > 0 {
+            return;
+        }
+        state.is_closed = true;
+        pools.retain(|pool| !Arc::ptr_eq(pool, self));
+        let mut wakeups = Wakeups::new();
+        state.idle.claim_many(usize::MAX, &mut wakeups, |_, ()| true);
+        drop((state, pools));
+        wakeups.wake(section);
+    }
+}
+
+/// Whether the caller's thread is no longer like the others of its pool.
+pub(super) fn has_caller_changed() -> bool {
+    OWN_POOL.get().is_some_and(|pool| pool.epoch != process_epoch() || !pool.baseline.fits_caller())
+}
+
+/// Takes the calling goroutine off its thread, and returns the time.
+#[cold]
+pub(super) fn leave(section: &Section) -> Time {
+    dedicated::leave(section);
+    HAS_SUSPENDED.set(true);
+    Time::real()
+}

@@ -1,0 +1,16 @@
+//! Timers that hold no stack.
+//!
+//! | File | Job |
+//! |---|---|
+//! | `clock` | The goroutine that waits for the earliest of many, and calls their wakers |
+//! | `sleep` | The future that they are all made of |
+//! | `after_func` | Calling a function later |
+
+#![forbid(unsafe_code)]
+
+mod after_func;
+mod clock;
+mod sleep;
+
+pub use after_func::{Timer, after_func};
+pub use sleep::Sleep;
