@@ -8,6 +8,7 @@ use super::cache::{Descriptor, Facts};
 use super::interrupt::dead;
 use super::interrupt::history::{History, Origin};
 use super::policy::short_read;
+use super::waiters::tasks;
 use super::{Direction, query};
 use crate::sched::{self, G, Section, as_thread, keeping_errno};
 
@@ -45,7 +46,7 @@ pub(super) fn opened(fd: c_int, origin: Origin) {
 #[inline(never)]
 fn end_waits_on(descriptor: &Descriptor) {
     // A `vfork` child shares our memory but not our descriptors. A signal handler may have interrupted the lock's holder.
-    if sched::is_first_process() && !G::current().is_in_runtime() {
+    if (sched::is_first_process() || tasks::has_watched_here()) && !G::current().is_in_runtime() {
         keeping_errno(|| as_thread(|| descriptor.waiters.end_all_waits(&Section::enter())));
     }
 }

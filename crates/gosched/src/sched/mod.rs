@@ -84,7 +84,7 @@ pub(crate) use self::{
     preempt::request::release_p_to_block,
     run::loops::{drop_result, end_goroutine},
     run::switch::yield_now,
-    runtime::process::{become_child, initialize, is_first_process, is_forked, malloc_is_libcs},
+    runtime::process::{become_child, initialize, is_first_process, is_forked, malloc_is_libcs, process_id},
     runtime::scheduler::{Scheduler, SchedulerRef},
     section::{Section, as_thread, set_as_thread},
     solo::{SoloGuard, SoloLock},
@@ -100,11 +100,6 @@ use self::{
     runtime::schedulers::Schedulers,
     worker::{Worker, note_contention},
 };
-
-/// Zero, except in a forked child, where its upper half differs from that of every process before it.
-pub(crate) fn process_epoch() -> u64 {
-    if is_forked() { u64::from(std::process::id()) << 32 } else { 0 }
-}
 
 /// Declares an enum that can be kept in an atomic byte.
 macro_rules! byte_enum {

@@ -2,14 +2,15 @@
 
 use std::fmt;
 use std::future::poll_fn;
-use std::pin::Pin;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
-use std::task::{Context, Poll, Waker, ready};
-use std::time::{Duration, Instant};
+use std::task::{Context, Poll};
+use std::time::Duration;
 
-use super::Sleep;
+use super::clock::Alarm;
 use super::sleep::deadline_after;
+use crate::contain::TaskWaker;
 use crate::go_async;
+use crate::sys::clock::Time;
 
 /// Runs `f` on a goroutine of its own when `duration` has passed. Until then it holds no stack.
 ///
@@ -31,7 +32,7 @@ use crate::go_async;
 #[track_caller]
 #[doc(alias = "AfterFunc")]
 pub fn after_func(duration: Duration, f: impl FnOnce() + Send + 'static) -> Timer {
-    let waiting = Waiting { sleep: Sleep::new(duration), waker: None, f };
+    let waiting = Waiting { due: deadline_after(duration).into(), alarm: None, f };
     let shared = Arc::new(Shared(Mutex::new(Some(waiting))));
     let timer = Timer(shared.clone());
     go_async(poll_fn(move |context| shared.poll(context)));
@@ -55,7 +56,7 @@ impl Timer {
     /// stopped: unlike Go's, it runs at most once.
     #[doc(alias = "Reset")]
     pub fn reset(&self, duration: Duration) -> bool {
-        self.0.reset(deadline_after(duration))
+        self.0.reset(deadline_after(duration).into())
     }
 }
 
@@ -71,16 +72,16 @@ impl std::panic::RefUnwindSafe for Timer {}
 /// Hides the function's type from a [`Timer`].
 trait Control: Send + Sync {
     fn stop(&self) -> bool;
-    fn reset(&self, deadline: Instant) -> bool;
+    fn reset(&self, due: Time) -> bool;
 }
 
 /// Whoever empties it decides whether the function runs.
 struct Shared<F>(Mutex<Option<Waiting<F>>>);
 
 struct Waiting<F> {
-    sleep: Sleep,
-    /// The goroutine's, from its first poll.
-    waker: Option<Waker>,
+    due: Time,
+    /// It has the goroutine's waker, and is due no later. Without one, a poll is on its way.
+    alarm: Option<Alarm>,
     f: F,
 }
 
@@ -91,14 +92,15 @@ impl<F: FnOnce()> Shared<F> {
 
     fn poll(&self, context: &mut Context<'_>) -> Poll<()> {
         let mut state = self.lock();
-        if let Some(waiting) = &mut *state {
-            waiting.waker.get_or_insert_with(|| context.waker().clone());
-            ready!(Pin::new(&mut waiting.sleep).poll(context));
+        if let Some(waiting) = state.as_mut().filter(|waiting| !waiting.due.has_passed()) {
+            waiting.alarm = Some(Alarm::set(waiting.due, TaskWaker::clone_of(context.waker())));
+            return Poll::Pending;
         }
         let due = state.take();
         drop(state);
-        if let Some(due) = due {
-            (due.f)();
+        if let Some(Waiting { alarm, f, .. }) = due {
+            drop(alarm);
+            f();
         }
         Poll::Ready(())
     }
@@ -107,23 +109,19 @@ impl<F: FnOnce()> Shared<F> {
 impl<F: FnOnce() + Send> Control for Shared<F> {
     fn stop(&self) -> bool {
         let Some(waiting) = self.lock().take() else { return false };
-        if let Some(waker) = waiting.waker {
-            waker.wake();
+        if let Some(alarm) = waiting.alarm {
+            alarm.ring();
         }
         true
     }
 
-    fn reset(&self, deadline: Instant) -> bool {
+    fn reset(&self, due: Time) -> bool {
         let mut state = self.lock();
         let Some(waiting) = &mut *state else { return false };
-        if deadline >= waiting.sleep.deadline() {
-            waiting.sleep.reset(deadline);
-            return true;
-        }
-        // The goroutine sets the alarm itself, so that its own runtime's clock gets it, and not the caller's.
-        waiting.sleep = Sleep::until(deadline);
-        if let Some(waker) = &waiting.waker {
-            waker.wake_by_ref();
+        waiting.due = due;
+        // The goroutine sets the next alarm itself, so that its own runtime's clock gets that, and not the caller's.
+        if let Some(alarm) = waiting.alarm.take_if(|alarm| due < alarm.due()) {
+            alarm.ring();
         }
         true
     }

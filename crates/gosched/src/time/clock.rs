@@ -27,7 +27,7 @@ struct Audience {
     number: u32,
     priority: Priority,
     /// A fork or a failed simulation leaves clocks behind that no longer run.
-    epoch: u64,
+    process_and_run: (u32, u64),
 }
 
 impl Audience {
@@ -35,7 +35,7 @@ impl Audience {
         let g = G::current();
         let number = g.scheduler().map(|scheduler| scheduler.number()).or(g.runtime().map(|runtime| runtime.id()));
         let priority = G::with_own_task(|task| task.priority.own()).unwrap_or(Priority::Normal);
-        Audience { number: number.unwrap_or(0), priority, epoch: sched::process_epoch() + sim::run_number() }
+        Audience { number: number.unwrap_or(0), priority, process_and_run: (sched::process_id(), sim::run_number()) }
     }
 }
 
@@ -87,13 +87,14 @@ impl Alarm {
         }
     }
 
-    pub(super) fn due(&self) -> Time {
-        self.key.0
+    /// Calls the waker now, unless it has been called already.
+    pub(super) fn ring(self) {
+        if let Some(waker) = self.take_waker() {
+            waker.wake();
+        }
     }
-}
 
-impl Drop for Alarm {
-    fn drop(&mut self) {
+    fn take_waker(&self) -> Option<TaskWaker> {
         let mut state = self.clock.lock();
         let waker = state.alarms.remove(&self.key);
         let was_last = waker.is_some() && state.alarms.is_empty();
@@ -101,6 +102,17 @@ impl Drop for Alarm {
         if was_last {
             self.clock.nudge();
         }
+        waker
+    }
+
+    pub(super) fn due(&self) -> Time {
+        self.key.0
+    }
+}
+
+impl Drop for Alarm {
+    fn drop(&mut self) {
+        self.take_waker();
     }
 }
 

@@ -3,7 +3,7 @@
 //! | File | Job |
 //! |---|---|
 //! | `clock` | The goroutine that waits for the earliest of many, and calls their wakers |
-//! | `sleep` | The future that they are all made of |
+//! | `sleep` | A future that is ready at a deadline |
 //! | `after_func` | Calling a function later |
 
 #![forbid(unsafe_code)]

@@ -7,6 +7,8 @@ use std::io::{self, IoSlice};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::ptr::NonNull;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 use std::task::{Poll, Waker};
 
 use super::{Interest, Join, WaitData};
@@ -15,8 +17,16 @@ use crate::fd::line::Line;
 use crate::fd::policy::short_read;
 use crate::fd::{changes, query};
 use crate::sched::stackless::Rouser;
-use crate::sched::{Section, Wait, WaitNode, WaitReason, Waiter, sim};
+use crate::sched::{Section, Wait, WaitNode, WaitReason, Waiter, process_id, sim};
 use crate::sys::clock::Time;
+
+/// The process that last made a [`Watch`], which may have no scheduler or be a forked child. It orders nothing.
+static WATCHER: AtomicU32 = AtomicU32::new(0);
+
+/// Whether this very process has made a [`Watch`]. It costs a system call.
+pub(in crate::fd) fn has_watched_here() -> bool {
+    WATCHER.load(Relaxed) == std::process::id()
+}
 
 /// What a task can wait for.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -54,6 +64,10 @@ impl Watch {
         let descriptor = Descriptor::get(fd).ok_or_else(|| {
             io::Error::other(format!("descriptor {fd} is too high to wait for, or not in the process's shared table"))
         })?;
+        let process = process_id();
+        if WATCHER.load(Relaxed) != process {
+            WATCHER.store(process, Relaxed);
+        }
         // What is known may be of another file, which was closed where no hook saw it.
         descriptor.forget(Facts::REGISTERED | Facts::ASKED_IF_DRAINS | Facts::DRAINS);
         descriptor.emptied_at.clear();

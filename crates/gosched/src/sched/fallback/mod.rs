@@ -26,6 +26,8 @@ pub(crate) fn is_forked() -> bool {
     false
 }
 
+pub(crate) use std::process::id as process_id;
+
 /// Nothing preempts a thread but the kernel, so entering is free.
 pub(crate) struct Section(PhantomData<*const ()>);
 

@@ -7,12 +7,12 @@ use std::sync::{Mutex, PoisonError};
 
 use super::{Events, Handler, Poller};
 use crate::sched::os_thread::helpers;
-use crate::sched::{Lock, Section, process_epoch};
+use crate::sched::{Lock, Section, process_id};
 use crate::sys::clock::Time;
 
 /// Stands where a scheduler's number would.
 pub(crate) fn number() -> u32 {
-    u32::MAX - (process_epoch() >> 32) as u32
+    u32::MAX - process_id()
 }
 
 /// With the [`number`] under which it was started. A forked child needs another.

@@ -127,14 +127,14 @@ fn refile(scheduler: &Scheduler) {
         let is_promoted = |task: Unstarted| task.priority.current() != priority;
         let mut started = heap::vec();
         let mut unstarted = heap::vec();
-        global.extract(&mut started, |g| Runnable::Resume(g).priority() != priority);
+        global.extract(&mut started, |g| g.runnable().priority() != priority);
         global.injected.edit(|tasks| tasks.extract(&mut unstarted, is_promoted));
         for p in scheduler.procs.active() {
             // A goroutine in a ring can be looked at only by taking it.
             started.extend(p.queues[priority].drain_started());
             p.queues[priority].spawns.edit(|tasks| tasks.extract(&mut unstarted, is_promoted));
         }
-        for runnable in started.into_iter().map(Runnable::Resume).chain(unstarted.into_iter().map(Runnable::Start)) {
+        for runnable in started.into_iter().map(|g| g.runnable()).chain(unstarted.into_iter().map(Runnable::Start)) {
             submit::inject(scheduler, runnable);
         }
     }

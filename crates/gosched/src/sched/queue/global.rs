@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicU32, AtomicU64, AtomicUsize};
 
 use crossbeam_utils::CachePadded;
 
-use super::Unstarted;
+use super::{Unstarted, Woken};
 use crate::sched::G;
 use crate::sched::observe::counters::{self, Count};
 use crate::sys::heap::{self, Deque};
@@ -83,7 +83,7 @@ pub(crate) struct GlobalQueue {
     /// drains, so Ps can watch it cheaply.
     occupied: CachePadded<AtomicU32>,
     /// Goroutines that were woken from outside, or left by a P. They are sharded, so that wakers do not share one lock.
-    shards: [CachePadded<Fifo<Stable<G>>>; SHARDS],
+    shards: [CachePadded<Fifo<Woken>>; SHARDS],
     /// Goroutines that were spawned from outside.
     pub(crate) injected: CachePadded<Fifo<Unstarted>>,
     /// How many of those there may be, since a spawner gave up waiting for any to start. Spawners write it.
@@ -123,7 +123,7 @@ impl GlobalQueue {
     }
 
     /// Edits a shard. Numbers past the last wrap round.
-    fn edit_shard<R>(&self, shard: usize, edit: impl FnOnce(&mut Deque<Stable<G>>) -> R) -> R {
+    fn edit_shard<R>(&self, shard: usize, edit: impl FnOnce(&mut Deque<Woken>) -> R) -> R {
         self.shards[shard % SHARDS].edit(|goroutines| {
             let was_empty = goroutines.is_empty();
             let result = edit(goroutines);
@@ -134,7 +134,7 @@ impl GlobalQueue {
         })
     }
 
-    pub(crate) fn push_all(&self, shard: usize, goroutines: impl IntoIterator<Item = Stable<G>>) {
+    pub(crate) fn push_all(&self, shard: usize, goroutines: impl IntoIterator<Item = Woken>) {
         self.edit_shard(shard, |shard| {
             for g in goroutines {
                 shard.push_back(g);
@@ -143,12 +143,12 @@ impl GlobalQueue {
     }
 
     /// Adds a goroutine for a caller that has no P. What one thread adds stays in order.
-    pub(crate) fn push_from_outside(&self, g: Stable<G>) {
+    pub(crate) fn push_from_outside(&self, g: Woken) {
         self.push_all(fastrand::Rng::with_seed(G::current().address() as u64).usize(..SHARDS), [g]);
     }
 
     /// Gives `take` the share of each shard that falls to one of `procs` Ps, beginning with shard `start`.
-    pub(crate) fn fetch(&self, start: usize, procs: usize, mut take: impl FnMut(Stable<G>)) {
+    pub(crate) fn fetch(&self, start: usize, procs: usize, mut take: impl FnMut(Woken)) {
         let mut occupied = self.occupied.load(Relaxed).rotate_right((start % SHARDS) as u32);
         while occupied != 0 {
             self.edit_shard(start + occupied.trailing_zeros() as usize, |shard| {
@@ -163,17 +163,19 @@ impl GlobalQueue {
 
     /// Takes one goroutine from any shard.
     #[cfg_attr(not(feature = "sim"), expect(dead_code))]
-    pub(crate) fn pop_woken(&self) -> Option<Stable<G>> {
+    pub(crate) fn pop_woken(&self) -> Option<Woken> {
         let occupied = self.occupied.load(Relaxed);
         if occupied == 0 { None } else { self.edit_shard(occupied.trailing_zeros() as usize, Deque::pop_front) }
     }
 
     /// Takes out the started goroutines that `leaves` picks.
-    pub(crate) fn extract(&self, into: &mut heap::Vec<Stable<G>>, leaves: impl Fn(Stable<G>) -> bool) {
+    pub(crate) fn extract(&self, into: &mut heap::Vec<Woken>, leaves: impl Fn(Woken) -> bool) {
         for shard in 0..SHARDS {
             self.edit_shard(shard, |goroutines| goroutines.extract(into, &leaves));
         }
-        self.expired.edit(|expired| expired.extract(into, &leaves));
+        let mut expired = heap::vec();
+        self.expired.edit(|goroutines| goroutines.extract(&mut expired, |g| leaves(g.into())));
+        into.extend(expired.into_iter().map(Woken::from));
     }
 
     /// Gives back the memory of a burst that has drained.

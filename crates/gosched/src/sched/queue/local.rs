@@ -3,11 +3,10 @@
 use std::ptr::NonNull;
 
 use super::spawns::SpawnStack;
-use super::{RING_CELLS, RING_SIZES};
+use super::{RING_CELLS, RING_SIZES, Woken};
 use crate::sched::idle::world;
 use crate::sched::protocol::ring::Ring;
 use crate::sched::{G, P, Priority, Scheduler, SoloLock, Worker};
-use crate::sys::pointer::Stable;
 
 /// One P's queues for one priority.
 #[repr(C)]
@@ -40,7 +39,7 @@ impl LocalQueue {
     }
 
     /// Takes `next`, for any caller.
-    pub(crate) fn steal_next(&self) -> Option<Stable<G>> {
+    pub(crate) fn steal_next(&self) -> Option<Woken> {
         if !self.ring.has_next() {
             return None;
         }
@@ -49,7 +48,7 @@ impl LocalQueue {
     }
 
     /// Takes the started goroutines that are here now, for any caller.
-    pub(crate) fn drain_started(&self) -> impl Iterator<Item = Stable<G>> {
+    pub(crate) fn drain_started(&self) -> impl Iterator<Item = Woken> {
         let pop = || {
             let _taking = self.takers.lock_as_anybody();
             self.ring.pop().map(from_ring)
@@ -61,7 +60,7 @@ impl LocalQueue {
 /// What only a P's owner may do with the queues.
 impl Worker<'_> {
     #[inline(always)]
-    pub(crate) fn take_next(&self, priority: Priority) -> Option<Stable<G>> {
+    pub(crate) fn take_next(&self, priority: Priority) -> Option<Woken> {
         let queue = &self.p().queues[priority];
         if !queue.ring.has_next() {
             return None;
@@ -76,7 +75,7 @@ impl Worker<'_> {
 
     /// Takes the oldest goroutine in the ring.
     #[inline(always)]
-    pub(crate) fn pop(&self, priority: Priority) -> Option<Stable<G>> {
+    pub(crate) fn pop(&self, priority: Priority) -> Option<Woken> {
         let queue = &self.p().queues[priority];
         let entry = match queue.takers.lock_as_soloist(self) {
             // SAFETY: every other taker holds that lock.
@@ -110,7 +109,7 @@ pub(crate) fn shrink_rings(scheduler: &Scheduler) {
 
 /// A goroutine that the caller has just taken out of a ring.
 #[inline]
-fn from_ring(g: NonNull<G>) -> Stable<G> {
-    // SAFETY: rings hold only runnable goroutines, and a slot is not released while it has one.
-    unsafe { Stable::new(g) }
+fn from_ring(word: NonNull<G>) -> Woken {
+    // SAFETY: rings hold only such words, and only the caller can let this goroutine run.
+    unsafe { Woken::from_word(word) }
 }

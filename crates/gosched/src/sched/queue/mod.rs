@@ -13,8 +13,8 @@ mod spawns;
 
 pub(super) use global::{Fifo, GlobalQueue};
 pub(super) use local::{LocalQueue, shrink_rings};
-pub(super) use runnable::{Runnable, Unstarted};
+pub(super) use runnable::{Runnable, Unstarted, Woken};
 
-/// The size of a ring at first, and how many sizes it has. The last has more cells than there can be stacks.
+/// The size of a ring at first, and how many sizes it has. The last has more cells than there can be goroutines.
 pub(super) const RING_CELLS: usize = 256;
 pub(super) const RING_SIZES: usize = 24;

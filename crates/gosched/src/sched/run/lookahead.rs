@@ -6,6 +6,7 @@
 
 use crate::sched::policy::Policy;
 use crate::sched::policy::prefetch::GROUP;
+use crate::sched::queue::Woken;
 use crate::sched::{Priority, Worker};
 use crate::slot::Fiber;
 use crate::sys::arch;
@@ -22,7 +23,7 @@ pub(super) fn along_ring(worker: &Worker, depth: usize) {
     if ring.has_group_after(loaded.get(), GROUP / 2) && Policy::Prefetch.is_on() {
         let (guesses, last) = ring.guess_oldest(GROUP);
         loaded.set(last);
-        load(worker, guesses.map(|g| g as usize), depth);
+        load(worker, guesses.map(|g| g as usize).filter(|&word| Woken::has_stack(word)), depth);
     }
 }
 

@@ -25,7 +25,7 @@ use crate::sched::idle::{self, SearchResult};
 use crate::sched::observe::gauges::MState;
 use crate::sched::policy::{Policy, busy_poll, search, spawn_order};
 use crate::sched::protocol::searchers::Queued;
-use crate::sched::queue::Runnable;
+use crate::sched::queue::{Runnable, Woken};
 use crate::sched::{Priority, Section, Worker, sim};
 use crate::sys::clock::Time;
 use crate::sys::cpus;
@@ -212,7 +212,7 @@ fn take_nearby(worker: &Worker, priority: Priority, overdue: Overdue) -> Option<
     if fetch_global(worker, priority)
         && let Some(g) = worker.pop(priority)
     {
-        return Some(Runnable::Resume(g));
+        return Some(g.runnable());
     }
     // 1e. A new goroutine, though it needs a new slot: this P's newest, or else the oldest from outside.
     spawns::take_own(worker, priority).or_else(|| spawns::take_injected(worker, priority))
@@ -233,7 +233,7 @@ fn take_from_anywhere(section: &Section, worker: &Worker, priority: Priority, ov
 fn take_local(worker: &Worker, priority: Priority) -> Option<Runnable> {
     let queue = &worker.p().queues[priority];
     if let Some(g) = worker.take_next(priority) {
-        return Some(Runnable::Resume(g));
+        return Some(g.runnable());
     }
     if queue.spawns.len() > 0
         && is_turn_of_spawns(worker, priority)
@@ -241,7 +241,7 @@ fn take_local(worker: &Worker, priority: Priority) -> Option<Runnable> {
     {
         return Some(task);
     }
-    worker.pop(priority).map(Runnable::Resume)
+    worker.pop(priority).map(Woken::runnable)
 }
 
 /// Starting a goroutine may cost memory, so those that have started go first as a rule.

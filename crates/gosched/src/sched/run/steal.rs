@@ -9,7 +9,7 @@ use crate::sched::idle::SearchResult;
 use crate::sched::observe::counters::{self, Count};
 use crate::sched::observe::events;
 use crate::sched::policy::Policy;
-use crate::sched::queue::Runnable;
+use crate::sched::queue::{Runnable, Woken};
 use crate::sched::{P, Priority, Section, Worker};
 use crate::sys::clock::Time;
 use crate::sys::spin::spin_until;
@@ -63,7 +63,7 @@ fn steal_from(worker: &Worker, victim: &P, priority: Priority, delay: Duration) 
     if theirs.ring.still_holds(newest) {
         let stolen = worker.steal(victim, priority, theirs.ring.backlog().div_ceil(2));
         if stolen > 0 {
-            return worker.pop(priority).map(Runnable::Resume);
+            return worker.pop(priority).map(Woken::runnable);
         }
     }
     let spawns_have_waited = spawns > 0 && theirs.spawns.times_emptied() == times_emptied;
@@ -71,7 +71,7 @@ fn steal_from(worker: &Worker, victim: &P, priority: Priority, delay: Duration) 
     let runnable = if stolen > 0 {
         spawns::take_own(worker, priority)?
     } else if victim.switches() == switches {
-        Runnable::Resume(theirs.steal_next()?)
+        theirs.steal_next()?.runnable()
     } else {
         return None;
     };

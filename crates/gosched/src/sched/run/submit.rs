@@ -4,8 +4,9 @@ use super::backlog;
 use crate::sched::observe::events;
 use crate::sched::policy::lazy_wake::Wake;
 use crate::sched::protocol::searchers::Queued;
-use crate::sched::queue::{Runnable, Unstarted};
+use crate::sched::queue::{Runnable, Unstarted, Woken};
 use crate::sched::sim::{self, Handled};
+use crate::sched::stackless::Turn;
 use crate::sched::{G, GState, Priority, Scheduler, Section, Task, Worker, idle, priority};
 use crate::sys::pointer::{Ref, Stable};
 
@@ -79,6 +80,35 @@ fn wake_slowly(section: &Section, g: Stable<G>) {
     }
 }
 
+/// Queues a stackless goroutine's next poll where a woken or a yielding goroutine would go.
+#[inline]
+pub(crate) fn wake_task(section: &Section, scheduler: Stable<Scheduler>, task: Unstarted, turn: Turn) {
+    let runnable = Runnable::Start(task);
+    match section.worker() {
+        Some(worker) if worker.p().scheduler == scheduler => {
+            let is_plain = is_all_normal(&worker, runnable);
+            let priority = make_runnable(&scheduler, Some(&worker), runnable);
+            match turn {
+                Turn::Last => push_back(&worker, task, priority),
+                Turn::Next => {
+                    push_next(&worker, task, priority);
+                    if !is_plain {
+                        priority::state::give_way_if_outranked(section, &worker, priority);
+                    }
+                }
+            }
+        }
+        _ => {
+            // As in `wake_slowly`.
+            scheduler.lifetime.begin_visit();
+            let priority = make_runnable(&scheduler, None, runnable);
+            scheduler.global[priority].push_from_outside(task.into());
+            announce_injected(&scheduler, priority);
+            scheduler.lifetime.end_visit();
+        }
+    }
+}
+
 /// Queues a new goroutine. The caller may have to let others run before this returns.
 ///
 /// # Safety
@@ -143,9 +173,10 @@ fn push_spawn(section: &Section, worker: Worker, task: Unstarted, priority: Prio
 /// displace the earlier, which in a pipeline leaves each message behind for the sender that has just been released.
 #[inline(always)]
 #[doc(alias = "runqput")]
-pub(crate) fn push_next(worker: &Worker, g: Stable<G>, priority: Priority) {
+pub(crate) fn push_next(worker: &Worker, g: impl Into<Woken>, priority: Priority) {
+    let g = g.into();
     let is_free = !worker.p().queues[priority].ring.has_next();
-    if is_free && worker.local().fairness.take_jump(priority) && worker.producer(priority).put_next(g.as_ptr()) {
+    if is_free && worker.local().fairness.take_jump(priority) && worker.producer(priority).put_next(g.into_word()) {
         announce_lone(worker);
     } else {
         push_back(worker, g, priority);
@@ -171,8 +202,8 @@ fn announce_lone(worker: &Worker) {
 
 /// Queues a runnable goroutine behind the others.
 #[inline(always)]
-pub(super) fn push_back(worker: &Worker, g: Stable<G>, priority: Priority) {
-    worker.producer(priority).push(g.as_ptr());
+pub(super) fn push_back(worker: &Worker, g: impl Into<Woken>, priority: Priority) {
+    worker.producer(priority).push(g.into().into_word());
 }
 
 /// Puts a goroutine on the global queue.
@@ -181,9 +212,13 @@ pub(crate) fn inject(scheduler: &Scheduler, runnable: Runnable) {
     let priority = make_runnable(scheduler, None, runnable);
     let global = &scheduler.global[priority];
     match runnable {
-        Runnable::Resume(g) => global.push_from_outside(g),
+        Runnable::Resume(g) => global.push_from_outside(g.into()),
         Runnable::Start(task) => global.injected.push(task),
     }
+    announce_injected(scheduler, priority);
+}
+
+fn announce_injected(scheduler: &Scheduler, priority: Priority) {
     idle::announce(scheduler, Queued::Globally);
     if scheduler.priorities.are_in_use() && priority > Priority::Low && scheduler.idle.counts().idle() == 0 {
         // It may outrank a running goroutine.

@@ -55,6 +55,12 @@ pub(crate) fn is_first_process() -> bool {
     std::process::id() == PROCESS.load(Relaxed)
 }
 
+/// The caller's process, by which to tell threads that a fork has left behind. Where there are slots it costs nothing.
+pub(crate) fn process_id() -> u32 {
+    let first = PROCESS.load(Relaxed);
+    if first == 0 || is_forked() { std::process::id() } else { first }
+}
+
 /// Whether nothing has replaced `malloc`. glibc's own calls none of our hooks.
 #[inline]
 pub(crate) fn malloc_is_libcs() -> bool {

@@ -256,7 +256,7 @@ fn give_slot(simulation: &'static Simulation, run: &mut Run, who: usize, task: U
 fn take_queued(scheduler: &Scheduler) -> Option<Runnable> {
     scheduler.priorities.in_use().find_map(|priority| {
         let global = &scheduler.global[priority];
-        let started = global.pop_woken().or_else(|| global.expired.pop()).map(Runnable::Resume);
+        let started = global.pop_woken().map(|g| g.runnable()).or_else(|| global.expired.pop().map(Runnable::Resume));
         started.or_else(|| global.injected.pop().map(Runnable::Start))
     })
 }

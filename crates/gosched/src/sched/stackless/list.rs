@@ -69,18 +69,18 @@ pub(in crate::sched) fn for_each(
             if number != scheduler_number {
                 continue;
             }
-            let (phase, g, since) = (state.phase, state.g, state.since);
+            let phase = state.phase;
             drop(state);
             // SAFETY: a goroutine leaves the list before it ends.
             let task = unsafe { task.get() };
             let queued = GoroutineView { place: view::Place::InFuture, ..GoroutineView::unstarted(task, runtime_id) };
             match phase {
-                Phase::Pending => {
+                Phase::Pending(since) => {
                     let wait = Some((stackless.wait(task), now - since));
                     visit(GoroutineView { state: GState::Waiting, wait, ..queued }, None);
                 }
-                Phase::Queued => visit(queued, None),
-                Phase::Polling | Phase::WokenInPoll | Phase::Staying | Phase::Ended => visit(queued, g),
+                Phase::Queued | Phase::Ended => visit(queued, None),
+                Phase::Polling(g) | Phase::WokenInPoll(g) | Phase::Staying(g, _) => visit(queued, Some(g)),
             }
         }
     }

@@ -17,28 +17,32 @@ mod slots;
 mod waker;
 
 use std::io;
+use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 
 use self::pool::Pool;
 pub(crate) use self::waker::Rouser;
 #[cfg(not(goroutines))]
 use super::fallback::slots;
-use super::{G, Lock, Placement, Runtime, Scheduler, Section, Task, Wait, WaitList, WaitReason};
-use super::{is_forked, wait_in_list};
+use super::{G, Lock, Placement, Runtime, Scheduler, Section, Task, Wait, WaitReason, Waiter, is_forked};
 use crate::sys::clock::Time;
 use crate::sys::pointer::{Ref, Stable};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 enum Phase {
     Queued,
-    Polling,
+    Polling(Stable<G>),
     /// It has been woken during a poll, and so needs another.
-    WokenInPoll,
-    Pending,
-    /// It is pending, but has had to keep its stack and its thread.
-    Staying,
+    WokenInPoll(Stable<G>),
+    /// With roughly when it was left so.
+    Pending(Time),
+    /// It is pending, but has had to keep its stack and its thread. Whoever changes the phase must wake the waiter.
+    Staying(Stable<G>, NonNull<Waiter>),
     Ended,
 }
+
+// SAFETY: a waiter may be claimed from any thread.
+unsafe impl Send for Phase {}
 
 /// Where its polls run. Either lasts until the goroutine has ended.
 #[derive(Clone, Copy)]
@@ -51,11 +55,6 @@ struct State {
     phase: Phase,
     /// Set while it is listed, which is from its first poll at the latest until it ends.
     goroutine: Option<(Ref<Task>, Home)>,
-    /// The G of its latest poll.
-    g: Option<Stable<G>>,
-    /// Roughly when it was last left pending.
-    since: Time,
-    staying: WaitList<()>,
 }
 
 /// What a goroutine's wakers share with it. They may outlive it, and its runtime too.
@@ -68,8 +67,7 @@ pub(crate) struct Stackless {
 
 impl Stackless {
     fn new() -> Stackless {
-        let state =
-            State { phase: Phase::Queued, goroutine: None, g: None, since: Time::ZERO, staying: WaitList::new() };
+        let state = State { phase: Phase::Queued, goroutine: None };
         Stackless { references: AtomicU64::new(0), state: Lock::new(state), place: list::Place::default() }
     }
 
@@ -100,8 +98,7 @@ impl Stackless {
         let g = G::current();
         // SAFETY: as the caller promises.
         let mut state = unsafe { this.get() }.state.lock(section);
-        state.phase = Phase::Polling;
-        state.g = Some(g);
+        state.phase = Phase::Polling(g);
         if state.goroutine.is_none() {
             state.goroutine = g.scheduler().map(|scheduler| (task, Home::Slots(scheduler)));
             drop(state);
@@ -121,15 +118,17 @@ impl Stackless {
     #[cold]
     pub(crate) fn stay(&self, section: &Section, task: &Task) {
         let mut state = self.state.lock(section);
-        if state.phase == Phase::WokenInPoll {
+        let g = G::current();
+        if let Phase::WokenInPoll(_) = state.phase {
             drop(state);
             super::yield_now(section);
         } else {
-            state.phase = Phase::Staying;
-            // SAFETY: it is this lock's guard, and its only list.
-            unsafe { wait_in_list(section, &self.state, state, |state| &mut state.staying, self.wait(task), ()) };
+            let waiter = Waiter::sole(section, self.wait(task));
+            state.phase = Phase::Staying(g, NonNull::from(&waiter));
+            drop(state);
+            waiter.park(section);
         }
-        self.state.lock(section).phase = Phase::Polling;
+        self.state.lock(section).phase = Phase::Polling(g);
     }
 
     /// What the goroutine is waiting for while it is pending.
@@ -148,14 +147,13 @@ impl Stackless {
         let now = if G::current().is_slot() { slots::leave(section) } else { pool::leave(section) };
         // SAFETY: its task keeps it at least until we unlock.
         let mut state = unsafe { this.get() }.state.lock(section);
-        if state.phase == Phase::WokenInPoll {
+        if let Phase::WokenInPoll(_) = state.phase {
             state.phase = Phase::Queued;
             let goroutine = state.goroutine;
             drop(state);
             queue(section, goroutine, Turn::Last);
         } else {
-            state.phase = Phase::Pending;
-            state.since = now;
+            state.phase = Phase::Pending(now);
         }
     }
 
@@ -172,19 +170,19 @@ impl Stackless {
     fn wake(&self, section: &Section) {
         let mut state = self.state.lock(section);
         match state.phase {
-            Phase::Queued | Phase::WokenInPoll | Phase::Ended => {}
-            Phase::Polling => state.phase = Phase::WokenInPoll,
-            Phase::Pending => {
+            Phase::Queued | Phase::WokenInPoll(_) | Phase::Ended => {}
+            Phase::Polling(g) => state.phase = Phase::WokenInPoll(g),
+            Phase::Pending(_) => {
                 state.phase = Phase::Queued;
                 let goroutine = state.goroutine;
                 drop(state);
                 queue(section, goroutine, Turn::Next);
             }
-            Phase::Staying => {
-                state.phase = Phase::WokenInPoll;
-                let staying = state.staying.claim_first();
+            Phase::Staying(g, waiter) => {
+                state.phase = Phase::WokenInPoll(g);
                 drop(state);
-                if let Some((wakeup, _)) = staying {
+                // SAFETY: `stay` keeps it until it is woken, which only we can do.
+                if let Some(wakeup) = unsafe { waiter.as_ref() }.claim(0) {
                     wakeup.wake(section);
                 }
             }
@@ -194,7 +192,7 @@ impl Stackless {
 
 /// Where a poll is queued.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Turn {
+pub(crate) enum Turn {
     /// As a woken goroutine is.
     Next,
     /// As a yielding one is, since a future that wakes itself is asking to let others run.

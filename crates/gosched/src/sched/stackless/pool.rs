@@ -11,7 +11,7 @@ use std::time::Duration;
 
 use crate::sched::os_thread::dedicated;
 use crate::sched::{Baseline, Lock, Runtime, RuntimeHandle, Section, StackClass, Task};
-use crate::sched::{Outcome, Wait, WaitList, WaitReason, Wakeups, process_epoch, wait_in_list};
+use crate::sched::{Outcome, Wait, WaitList, WaitReason, Wakeups, process_id, wait_in_list};
 use crate::sys::clock::Time;
 use crate::sys::futex;
 use crate::sys::heap::{self, Deque};
@@ -36,7 +36,7 @@ thread_local! {
 pub(super) struct Pool {
     runtime: RuntimeHandle,
     baseline: Baseline,
-    epoch: u64,
+    process: u32,
     state: Lock<State>,
 }
 
@@ -66,11 +66,12 @@ impl Pool {
     }
 
     fn join_open(runtime: &Runtime) -> Option<Arc<Pool>> {
-        let epoch = process_epoch();
+        let process = process_id();
         let section = Section::enter();
         let pools = POOLS.lock(&section);
-        let suits =
-            |pool: &&Arc<Pool>| pool.runtime_id() == runtime.id() && pool.epoch == epoch && pool.baseline.fits_caller();
+        let suits = |pool: &&Arc<Pool>| {
+            pool.runtime_id() == runtime.id() && pool.process == process && pool.baseline.fits_caller()
+        };
         let pool = pools.iter().find(suits)?;
         pool.state.lock(&section).goroutines += 1;
         Some(pool.clone())
@@ -79,7 +80,7 @@ impl Pool {
     fn start(runtime: &Runtime) -> io::Result<Arc<Pool>> {
         let state = Lock::new(State { goroutines: 1, spare: 1, ..State::default() });
         let pool =
-            Arc::new(Pool { runtime: runtime.handle(), baseline: Baseline::current(), epoch: process_epoch(), state });
+            Arc::new(Pool { runtime: runtime.handle(), baseline: Baseline::current(), process: process_id(), state });
         pool.add_thread()?;
         POOLS.lock(&Section::enter()).push(pool.clone());
         Ok(pool)
@@ -191,7 +192,7 @@ impl Pool {
 
 /// Whether the caller's thread is no longer like the others of its pool.
 pub(super) fn has_caller_changed() -> bool {
-    OWN_POOL.get().is_some_and(|pool| pool.epoch != process_epoch() || !pool.baseline.fits_caller())
+    OWN_POOL.get().is_some_and(|pool| pool.process != process_id() || !pool.baseline.fits_caller())
 }
 
 /// Takes the calling goroutine off its thread, and returns the time.

@@ -1,7 +1,7 @@
 //! Running polls in slots. A woken task stands in the queues of woken goroutines, and gets a slot as a new one does.
 
 use super::Turn;
-use crate::sched::queue::{Runnable, Unstarted};
+use crate::sched::queue::Unstarted;
 use crate::sched::run::submit;
 use crate::sched::{G, Scheduler, Section, Task, is_forked};
 use crate::sys::clock::Time;
@@ -18,12 +18,9 @@ pub(super) fn leave(section: &Section) -> Time {
 /// The task must be this scheduler's, in no queue and on no G.
 #[inline]
 pub(super) unsafe fn push(section: &Section, scheduler: Stable<Scheduler>, task: Ref<Task>, turn: Turn) {
-    // SAFETY: as the caller promises.
-    let runnable = Runnable::Start(unsafe { Unstarted::new(task) });
-    let _ = (section, turn);
+    // In a forked child the scheduler has gone, like the threads of any other goroutine.
     if !is_forked() {
-        scheduler.lifetime.begin_visit();
-        submit::inject(&scheduler, runnable);
-        scheduler.lifetime.end_visit();
+        // SAFETY: as the caller promises.
+        submit::wake_task(section, scheduler, unsafe { Unstarted::new(task) }, turn);
     }
 }
