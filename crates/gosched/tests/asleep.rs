@@ -41,6 +41,8 @@ const CASES: &[Case] = &[
     ("a_thread_wakes_later", || wait_after(|tx| hand_to_thread(tx, drop)), &[]),
     ("a_timer_wakes_later", || wait_after(|tx| drop(go(move || (sleep(LATER), drop(tx))))), &[]),
     ("a_blocked_call_returns", || wait_after(|tx| drop(go(move || (support::block_thread(LATER), drop(tx))))), &[]),
+    ("a_timer_function_wakes_later", || wait_after(|tx| drop(gosched::after_func(LATER, || drop(tx)))), &[]),
+    ("a_future_waits_for_input", || gosched::io::readable(&std::io::stdin()).recv().unwrap(), &[]),
     ("a_pooled_sender_is_trimmed", a_pooled_sender_is_trimmed, &[]),
     ("input_arrives_later", || std::io::stdin().read_exact(&mut [0]).unwrap(), &[]),
     ("a_signal_handler_wakes_later", a_signal_handler_wakes_later, &[]),

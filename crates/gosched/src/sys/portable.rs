@@ -126,6 +126,11 @@ pub(crate) mod thread {
             thread_local!(static OWN: Tid = Tid(NEXT.fetch_add(1, Relaxed)));
             OWN.with(|own| *own)
         }
+
+        /// Always None, because std does not tell.
+        pub(crate) fn is_asleep(self) -> Option<bool> {
+            None
+        }
     }
 
     /// Always None, because std does not tell where a thread's stack is.

@@ -99,7 +99,10 @@ fn dropped_receivers_leave_nothing_behind() {
         abandon_some();
         let before = memory();
         (0..25).for_each(|_| abandon_some());
-        assert!(memory() < before + (4 << 20), "it grew by {} bytes", memory() - before);
+        // Otherwise the figure is mostly of `malloc`'s arenas, one for each thread that the pool has had.
+        if gosched::backend() == gosched::Backend::Goroutines {
+            assert!(memory() < before + (4 << 20), "it grew by {} bytes", memory() - before);
+        }
     });
 }
 

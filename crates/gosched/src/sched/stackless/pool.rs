@@ -16,12 +16,15 @@ use crate::sys::clock::Time;
 use crate::sys::futex;
 use crate::sys::heap::{self, Deque};
 use crate::sys::pointer::{Ref, Stable};
+use crate::sys::thread::Tid;
 
 /// How long a thread that is not needed is kept.
 const KEEP_IDLE: Duration = Duration::from_millis(100);
 
-/// With a poll under way for each CPU, another starts only if none has for this long.
-const PATIENCE: Duration = Duration::from_micros(100);
+/// With a poll under way for each P, another starts only if none has for a while. The while is short if the latest is
+/// asleep. Otherwise that only wants a CPU, and more threads would make things worse.
+const PATIENCE_WHILE_ASLEEP: Duration = Duration::from_micros(100);
+const PATIENCE_WHILE_BUSY: Duration = Duration::from_millis(10);
 
 /// The pools that have threads.
 static POOLS: Lock<heap::Vec<Arc<Pool>>> = Lock::new(heap::vec());
@@ -45,6 +48,7 @@ struct State {
     queue: Deque<Ref<Task>>,
     /// How many polls have begun.
     taken: u64,
+    latest_taker: Option<Tid>,
     goroutines: usize,
     polling: usize,
     /// The threads that are not in a poll, and those of them that sleep.
@@ -144,10 +148,15 @@ impl Pool {
             let mut state = self.state.lock(&section);
             if !state.queue.is_empty() && state.polling >= self.runtime.procs() && last_seen != Some(state.taken) {
                 last_seen = Some(state.taken);
+                let latest_taker = state.latest_taker;
                 drop(state);
-                futex::sleep_until(Time::real() + PATIENCE);
+                futex::sleep_until(Time::real() + PATIENCE_WHILE_ASLEEP);
+                if latest_taker.and_then(Tid::is_asleep) == Some(false) {
+                    futex::sleep_until(Time::real() + PATIENCE_WHILE_BUSY);
+                }
             } else if let Some(task) = state.queue.pop_front() {
                 state.taken += 1;
+                state.latest_taker = Some(Tid::current());
                 state.polling += 1;
                 let was_last_spare = state.spare == 1;
                 state.spare -= usize::from(!was_last_spare);
