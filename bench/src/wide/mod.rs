@@ -1,6 +1,7 @@
 //! The workloads that are compared with Go alone. Each module but `scheduler`, `sim` and `wake_ups` has a twin of its
 //! name in peers/go.
 
+mod futures;
 mod idioms;
 mod locks;
 mod messages;
@@ -23,6 +24,7 @@ pub type Entry = (Workload, fn(u64) -> Round);
 pub fn workloads() -> impl Iterator<Item = &'static Entry> {
     [
         topology::WORKLOADS,
+        futures::WORKLOADS,
         idioms::WORKLOADS,
         messages::WORKLOADS,
         network::WORKLOADS,

@@ -10,7 +10,11 @@ use tokio::sync::{Notify, mpsc};
 use tokio::{spawn, task, time};
 
 fn main() {
-    let args = Args::parse([Workload::once("service_timeouts", 10, "s")]);
+    let args = Args::parse([
+        Workload::once("service_timeouts", 10, "s"),
+        Workload::repeated("async_spawn_join", 200_000, "ns/op"),
+        Workload::repeated("async_yield", 1000, "ns/yield"),
+    ]);
     let (name, procs) = (args.workload.name, args.procs);
     let rt = tokio::runtime::Builder::new_multi_thread().worker_threads(procs).enable_all().build().unwrap();
     args.measure(|n| rt.block_on(rt.spawn(round(name, procs as u64, n))).unwrap());
@@ -19,9 +23,9 @@ fn main() {
 async fn round(name: &str, procs: u64, n: u64) -> Round {
     match name {
         "spawn" => spawn_many(n).await,
-        "spawn_join" => spawn_join(n).await,
+        "spawn_join" | "async_spawn_join" => spawn_join(n).await,
         "skynet" => skynet(n).await,
-        "yield" => yields(n).await,
+        "yield" | "async_yield" => yields(n).await,
         "pingpong" => pingpong(n).await,
         "mpmc" => mpmc(n).await,
         "select" => select(n).await,
