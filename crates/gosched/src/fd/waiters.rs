@@ -487,7 +487,8 @@ pub(super) fn park(
 ) -> WaitEnd {
     keeping_errno(|| {
         let section = Section::enter();
-        let waiter = Waiter::new(&section, Wait::new(reason, deadline));
+        let wait = Wait::new(reason, deadline);
+        let waiter = Waiter::new(&section, if let [only] = interests { wait.on_descriptor(only.fd) } else { wait });
         match interests {
             [only] => park_with(&section, &waiter, interests, &[only.node(&waiter, 0)], cancel_flag),
             _ => park_on_many(&section, &waiter, interests, cancel_flag),

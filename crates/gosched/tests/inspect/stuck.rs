@@ -1,9 +1,12 @@
 //! Long waits by cause, and what they are on.
 
+use std::io::Read;
+use std::net::{TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::sync::{Arc, Barrier, Mutex, RwLock};
 
 use gosched::debug::{self, Cause, Stuck};
-use gosched::{GoroutineId, go, sleep};
+use gosched::{GoroutineId, chan, go, sleep};
 
 use crate::named;
 use crate::support::{TIME_LIMIT, block_thread, eventually, isolated, ms, procs};
@@ -107,5 +110,34 @@ fn a_slow_holder_is_named_whether_it_parks_or_blocks_and_is_no_cycle() {
         for (waiter, holder) in holders {
             assert_eq!(dump.get(waiter).unwrap().probable_holder(), Some(holder), "{dump}");
         }
+    });
+}
+
+#[test]
+fn thousands_of_leaks_and_silent_sockets_make_a_few_entries_that_name_their_peers() {
+    isolated(procs(2), || {
+        let mut senders = Vec::new();
+        for _ in 0..1000 {
+            let (tx, rx) = chan::unbounded();
+            senders.push(go(move || (tx.send(()), tx).1).join().unwrap());
+            go(move || rx.iter().count());
+        }
+        go(|| chan::never::<()>().recv_timeout(TIME_LIMIT));
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let client = TcpStream::connect(address).unwrap();
+        let (mut served, _) = listener.accept().unwrap();
+        let fd = served.as_raw_fd();
+        let reader = go(move || served.read(&mut [0]));
+        go(move || listener.accept());
+
+        let stuck = once_stuck(1002);
+        assert_eq!(sizes(&stuck), [(Cause::Leak, 1000), (Cause::Descriptor, 1), (Cause::Descriptor, 1)], "{stuck}");
+        let peer = client.local_addr().unwrap();
+        let seen = debug::dump().get(reader.id()).unwrap().clone();
+        assert_eq!((seen.descriptor(), seen.peer()), (Some(fd), Some(peer)));
+        let text = stuck.to_string();
+        assert!(text.contains(&format!("descriptor {fd}, peer {peer}")), "{text}");
+        assert!(text.contains(&format!("bound to {address}")) && text.lines().count() < 50, "{text}");
     });
 }
