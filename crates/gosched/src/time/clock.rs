@@ -5,12 +5,12 @@
 //! It lives only while it has an alarm.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::chan::{self, Receiver, Sender};
 use crate::contain::TaskWaker;
 use crate::goroutine::{Builder, expect_spawned};
-use crate::sched::{self, G, Lock, Priority, Section, sim};
+use crate::sched::{self, G, Lock, Priority, Section, as_thread, sim};
 use crate::sys::clock::Time;
 use crate::sys::heap;
 
@@ -67,23 +67,28 @@ pub(super) struct Alarm {
 impl Alarm {
     /// # Panics
     /// If a goroutine is needed and cannot start.
-    pub(super) fn set(due: Time, waker: TaskWaker) -> Alarm {
+    pub(super) fn set(due: Time, mut waker: TaskWaker) -> Alarm {
         let audience = Audience::of_caller();
         loop {
             let running = CLOCKS.lock(&Section::enter()).iter().find(|clock| clock.audience == audience).cloned();
             let Some(clock) = running else { return Clock::start(audience, due, waker) };
-            let mut state = clock.lock();
-            if state.has_stopped {
-                continue;
+            let inserted = clock.with_state(|state| {
+                if state.has_stopped {
+                    return Err(waker);
+                }
+                let is_earliest = due < state.looks_at;
+                state.looks_at = state.looks_at.min(due);
+                Ok((state.insert(due, waker), is_earliest))
+            });
+            match inserted {
+                Err(refused) => waker = refused,
+                Ok((key, is_earliest)) => {
+                    if is_earliest {
+                        clock.nudge();
+                    }
+                    return Alarm { clock, key };
+                }
             }
-            let key = state.insert(due, waker);
-            let is_earliest = due < state.looks_at;
-            state.looks_at = state.looks_at.min(due);
-            drop(state);
-            if is_earliest {
-                clock.nudge();
-            }
-            return Alarm { clock, key };
         }
     }
 
@@ -95,11 +100,9 @@ impl Alarm {
     }
 
     fn take_waker(&self) -> Option<TaskWaker> {
-        let mut state = self.clock.lock();
-        let waker = state.alarms.remove(&self.key);
-        let was_last = waker.is_some() && state.alarms.is_empty();
-        drop(state);
-        if was_last {
+        let (waker, is_empty) =
+            self.clock.with_state(|state| (state.alarms.remove(&self.key), state.alarms.is_empty()));
+        if waker.is_some() && is_empty {
             self.clock.nudge();
         }
         waker
@@ -133,16 +136,17 @@ impl Clock {
         let clock = Arc::new(Clock { audience, state: Mutex::new(state), nudge });
         let own = clock.clone();
         expect_spawned(Builder::new().name("timers").priority(audience.priority).go(move || own.run(&nudged)));
-        let state = clock.lock();
-        if !state.has_stopped {
-            CLOCKS.lock(&Section::enter()).push(clock.clone());
-        }
-        drop(state);
+        clock.with_state(|state| {
+            if !state.has_stopped {
+                CLOCKS.lock(&Section::enter()).push(clock.clone());
+            }
+        });
         Alarm { clock, key }
     }
 
-    fn lock(&self) -> MutexGuard<'_, State> {
-        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    /// If the holder of the lock were preempted, every future that came for it meanwhile would park with a stack.
+    fn with_state<R>(&self, f: impl FnOnce(&mut State) -> R) -> R {
+        as_thread(|| f(&mut self.state.lock().unwrap_or_else(PoisonError::into_inner)))
     }
 
     fn nudge(&self) {
@@ -154,23 +158,24 @@ impl Clock {
         let mut due = Vec::new();
         loop {
             let now = Time::now();
-            let mut state = self.lock();
-            while due.len() < BATCH
-                && let Some(first) = state.alarms.first_entry().filter(|first| first.key().0 <= now)
-            {
-                due.push(first.remove());
-            }
-            let next = state.alarms.first_key_value().map(|(key, _)| key.0);
-            match next {
-                Some(next) => state.looks_at = next,
-                // Those that are about to be woken may well set another alarm.
-                None if !due.is_empty() => state.looks_at = Time::ZERO,
-                None => {
-                    state.has_stopped = true;
-                    return CLOCKS.lock(&Section::enter()).retain(|clock| !Arc::ptr_eq(clock, self));
+            let next = self.with_state(|state| {
+                while due.len() < BATCH
+                    && let Some(first) = state.alarms.first_entry().filter(|first| first.key().0 <= now)
+                {
+                    due.push(first.remove());
                 }
+                let next = state.alarms.first_key_value().map(|(key, _)| key.0);
+                // Those that are about to be woken may well set another alarm, so after them it looks again at once.
+                state.looks_at = next.unwrap_or(Time::ZERO);
+                if next.is_none() && due.is_empty() {
+                    state.has_stopped = true;
+                    CLOCKS.lock(&Section::enter()).retain(|clock| !Arc::ptr_eq(clock, self));
+                }
+                next
+            });
+            if next.is_none() && due.is_empty() {
+                return;
             }
-            drop(state);
             for waker in due.drain(..) {
                 waker.wake();
             }
