@@ -48,7 +48,7 @@ fn a_lock_order_deadlock_on_stds_mutexes_reads_as_a_cycle_among_those_who_pile_u
         let start = |index: usize, barrier: Option<Arc<Barrier>>| {
             let from = accounts[index % 3].clone();
             let to = accounts[(index + 1) % 3].clone();
-            named("teller", move || transfer(&from, &to, || drop(barrier.map(|barrier| barrier.wait())))).id()
+            named("teller", move || transfer(&from, &to, || _ = barrier.map(|barrier| barrier.wait()))).id()
         };
         let deadlocked = Vec::from_iter((0..3).map(|index| start(index, Some(all_hold.clone()))));
         all_hold.wait();
