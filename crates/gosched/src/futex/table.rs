@@ -142,7 +142,7 @@ fn wake_now(word: Word, most: usize, bitset: u32) -> usize {
     drop(queues);
     // SAFETY: a claimed sleeper stays put until it is woken, and the reference is not used after that.
     match owed.map(|sleeper| unsafe { &sleeper.as_ref().ticket }) {
-        Some(ticket) if may_park && ticket.is_of_callers_rank() => {
+        Some(ticket) if may_park && ticket.grant(now) => {
             let waiter = Waiter::sole(&section, Wait::new(WaitReason::Futex, Time::NEVER));
             ticket.leave_waker(&waiter);
             wakeups.wake_ahead(&section);

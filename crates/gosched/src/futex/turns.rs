@@ -25,6 +25,14 @@ pub(super) const PATIENCE: Duration = Duration::from_micros(250);
 /// A turn in a broadcast may wake them all into a lock that the waker holds. So the next is put off by this much for each.
 pub(super) const PATIENCE_PER_SLEEPER: Duration = Duration::from_micros(10);
 
+/// A waker may hand over so many turns at once, and then one in each such time. Without this, one that wakes a crowd with
+/// a word each, as a channel of std's does, would hand over at every wake-up.
+const TURNS_AT_ONCE: u32 = 16;
+const TIME_PER_TURN: Duration = Duration::from_micros(50);
+
+/// A sleeper that has been owed a turn for this long gets it whatever its waker has handed over to others.
+const LONG_OVERDUE: Duration = Duration::from_millis(50);
+
 /// A wait that begins this soon after the last has ended shows that the wake-up was in vain.
 const RETRY: Duration = Duration::from_micros(100);
 
@@ -53,6 +61,9 @@ impl Streak {
 }
 
 thread_local!(static STREAK: Cell<Streak> = const { Cell::new(Streak::beginning(Time::ZERO)) });
+
+// The time by which the caller will have made up for the turns that it has handed over.
+thread_local!(static PAID_OFF: Cell<Time> = const { Cell::new(Time::ZERO) });
 
 /// A sleeper's right to a turn.
 pub(super) struct Ticket {
@@ -94,9 +105,16 @@ impl Ticket {
         self.owed_at != Time::NEVER
     }
 
-    /// Whether the caller may wait for this sleeper to run.
-    pub(super) fn is_of_callers_rank(&self) -> bool {
-        self.rank == callers_rank()
+    /// Whether the caller is to wait for this sleeper to run. If so, the turn counts against the caller's allowance.
+    pub(super) fn grant(&self, now: Time) -> bool {
+        let is_affordable = PAID_OFF.get() - now < TURNS_AT_ONCE * TIME_PER_TURN;
+        if self.rank != callers_rank() || !is_affordable && now - self.owed_at < LONG_OVERDUE {
+            return false;
+        }
+        if is_affordable {
+            PAID_OFF.set(PAID_OFF.get().max(now) + TIME_PER_TURN);
+        }
+        true
     }
 
     /// Leaves the sleeper, which the caller has claimed, the duty to end the caller's wait.
