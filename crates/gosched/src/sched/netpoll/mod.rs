@@ -1,5 +1,8 @@
 //! The network poller, as the scheduler sees it. One idle M sleeps in it, busy Ps poll it between goroutines, and the
 //! monitor polls it when neither happens.
+//!
+//! The kernel gathers events under one mutex, so a second caller could only queue behind the first. Whoever finds
+//! somebody polling goes on to steal or to sleep instead.
 
 pub(crate) mod batch;
 pub(crate) mod shared;
@@ -10,6 +13,7 @@ use std::sync::OnceLock;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 
+use crossbeam_utils::CachePadded;
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::event::{EventfdFlags, Timespec, eventfd};
 use rustix::time::{Itimerspec, TimerfdClockId, TimerfdFlags, TimerfdTimerFlags, timerfd_create, timerfd_settime};
@@ -43,6 +47,13 @@ pub(crate) struct Poller {
     epoll: OnceLock<Epoll>,
     /// Whether an M sleeps in it. Changes under the idle lock.
     is_attended: AtomicBool,
+    /// Every P reads the fields above whenever it looks for work, so what polls write has a line of its own.
+    activity: CachePadded<Activity>,
+}
+
+struct Activity {
+    /// Whether somebody is making a poll that does not sleep. It guards no memory.
+    is_taken: AtomicBool,
     /// When the timer will fire. The M that sleeps here writes it.
     armed_for: AtomicTime,
     /// Whoever polls writes it.
@@ -76,19 +87,22 @@ impl Poller {
         Poller {
             epoll: OnceLock::new(),
             is_attended: AtomicBool::new(false),
-            armed_for: AtomicTime::new(Time::NEVER),
-            last_poll: AtomicTime::default(),
-            has_had_events: AtomicBool::new(false),
+            activity: CachePadded::new(Activity {
+                is_taken: AtomicBool::new(false),
+                armed_for: AtomicTime::new(Time::NEVER),
+                last_poll: AtomicTime::default(),
+                has_had_events: AtomicBool::new(false),
+            }),
         }
     }
 
     pub(super) fn last_poll(&self) -> Time {
-        self.last_poll.get()
+        self.activity.last_poll.get()
     }
 
     /// Whether there has been an event since the last call.
     pub(super) fn take_news_of_events(&self) -> bool {
-        self.has_had_events.load(Relaxed) && self.has_had_events.swap(false, Relaxed)
+        self.activity.has_had_events.load(Relaxed) && self.activity.has_had_events.swap(false, Relaxed)
     }
 
     /// The epoll set, in which to register descriptors whose events are to go to `handler`.
@@ -132,16 +146,22 @@ impl Poller {
     }
 
     pub(super) fn leave(&self) {
-        self.last_poll.set(Time::now());
+        self.activity.last_poll.set(Time::now());
         self.is_attended.store(false, Relaxed);
     }
 
-    /// Handles the events that are ready now, and returns how many there were.
+    /// Handles the events that are ready now, and returns how many there were. It leaves them to anybody who is
+    /// polling already.
     #[doc(alias = "netpoll")]
     pub(super) fn poll(&self, section: &Section, now: Time) -> usize {
+        let is_taken = &self.activity.is_taken;
+        if is_taken.load(Relaxed) || is_taken.swap(true, Relaxed) {
+            return 0;
+        }
         let mut events = Events::new();
-        self.last_poll.set(now);
+        self.activity.last_poll.set(now);
         self.wait(Time::ZERO, &mut events);
+        is_taken.store(false, Relaxed);
         // An M may have gone to sleep here since we looked, and we may have taken the event that was to wake it.
         if events.iter().count() < events.len && self.is_attended() {
             self.interrupt();
@@ -154,11 +174,12 @@ impl Poller {
         let Some(open) = self.epoll.get() else { return };
         let blocks = !deadline.has_passed();
         // A timer left set for earlier costs one needless wake-up, which is cheaper than setting it at every sleep.
-        if blocks && deadline != Time::NEVER && (deadline < self.armed_for.get() || self.armed_for.get().has_passed()) {
+        let armed_for = &self.activity.armed_for;
+        if blocks && deadline != Time::NEVER && (deadline < armed_for.get() || armed_for.get().has_passed()) {
             let libc::timespec { tv_sec, tv_nsec } = deadline.to_timespec();
             let once = Itimerspec { it_interval: Timespec::default(), it_value: Timespec { tv_sec, tv_nsec } };
             let _ = timerfd_settime(&open.timer, TimerfdTimerFlags::ABSTIME, &once);
-            self.armed_for.set(deadline);
+            armed_for.set(deadline);
         }
         let timeout = (!blocks).then(Timespec::default);
         Call::Poll.count();
@@ -169,8 +190,8 @@ impl Poller {
     pub(super) fn dispatch(&self, events: &mut Events, section: &Section) -> usize {
         let Some(open) = self.epoll.get() else { return 0 };
         let count = events.iter().count();
-        if count > 0 && !self.has_had_events.load(Relaxed) {
-            self.has_had_events.store(true, Relaxed);
+        if count > 0 && !self.activity.has_had_events.load(Relaxed) {
+            self.activity.has_had_events.store(true, Relaxed);
         }
         let readers = events.iter().filter_map(|event| (open.handler)(section, { event.data }.u64(), event.flags));
         batch::serve(section, readers);
@@ -184,5 +205,22 @@ impl Poller {
         if let Some(open) = self.epoll.get() {
             open.interrupt.signal();
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_poll_leaves_the_events_to_one_that_is_under_way() {
+        let section = Section::enter();
+        let poller = Poller::new();
+        let set = poller.open(&section, |_, _, _| None).unwrap();
+        let ready = eventfd(1, EventfdFlags::CLOEXEC).unwrap();
+        epoll::add(set, &ready, EventData::new_u64(0), EventFlags::IN).unwrap();
+        assert_eq!([(); 2].map(|()| poller.poll(&section, Time::now())), [1, 1]);
+        poller.activity.is_taken.store(true, Relaxed);
+        assert_eq!(poller.poll(&section, Time::now()), 0);
     }
 }
