@@ -51,7 +51,8 @@ fn try_expand(kind: Kind, arguments: TokenStream, item: TokenStream) -> Result<T
     };
     let (run, setting) = match options {
         Options::Simulation { seeds } => (quote!(sim::__test), seeds),
-        Options::Runtime { builder } => (quote!(__private::#run), builder),
+        Options::Runtime { builder, adopts_threads: true } => (quote!(__private::main_adopting_threads), builder),
+        Options::Runtime { builder, adopts_threads: false } => (quote!(__private::#run), builder),
     };
     let call = quote_spanned!(function.sig.output.span()=> ::gosched::#run(#setting, #name));
 
@@ -123,9 +124,11 @@ mod tests {
     }
 
     #[test]
-    fn a_simulations_options_are_checked() {
+    fn options_that_suit_only_one_macro_are_checked() {
         for (kind, arguments, cause) in [
             (Kind::Main, "sim", "is only for `#[gosched::test]`"),
+            (Kind::Test, "adopt_threads", "is only for `#[gosched::main]`"),
+            (Kind::Main, "adopt_threads = false", "takes no value"),
             (Kind::Test, "sim, procs = 2", "has no place"),
             (Kind::Test, "seeds = 5", "needs `sim`"),
             (Kind::Test, "sim, seeds = 0", "at least 1"),

@@ -22,6 +22,8 @@ use proc_macro::TokenStream;
 /// | `on_deadlock = OnDeadlock::Abort` | What happens to goroutines that wait for each other |
 /// | `on_panic = OnPanic::Abort` | What happens when a panic ends a goroutine |
 ///
+/// The option `adopt_threads` takes no value. It makes the program's threads goroutines, as `gosched::adopt_threads` does.
+///
 /// A policy may also be named alone, as in `on_panic = Abort` or `on_panic = "abort"`.
 ///
 /// The program ends with a message and status 2 if a value is out of bounds, or if there are options and the default

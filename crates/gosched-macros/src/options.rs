@@ -11,9 +11,9 @@ use crate::entry::Kind;
 /// How many seeds `#[gosched::test(sim)]` tries.
 const DEFAULT_SEEDS: u64 = 1000;
 
-/// What the function is to run on. Each field is an expression.
+/// What the function is to run on. Each stream of tokens is an expression.
 pub(crate) enum Options {
-    Runtime { builder: TokenStream },
+    Runtime { builder: TokenStream, adopts_threads: bool },
     Simulation { seeds: TokenStream },
 }
 
@@ -45,6 +45,8 @@ const RUNTIME_SETTINGS: [Setting; 6] = [
     Setting { name: "on_panic", value: Value::Policy("OnPanic", &["Ignore", "Abort"]), example: "Abort" },
 ];
 
+const ADOPT_THREADS: &str = "adopt_threads";
+
 const SEEDS: Setting = Setting { name: "seeds", value: Value::Count, example: "100" };
 
 impl Options {
@@ -59,6 +61,14 @@ impl Options {
             }
             if let Some(setting) = RUNTIME_SETTINGS.iter().find(|setting| setting.name == name) {
                 calls.push((option.path.require_ident()?.clone(), setting.parse(&option)?));
+            } else if name == ADOPT_THREADS {
+                if kind == Kind::Test {
+                    let why = "changes the whole process, so it is only for `#[gosched::main]`";
+                    return Err(option.error(format!("`{name}` {why}. A test can call `gosched::adopt_threads()`")));
+                }
+                if option.input.peek(syn::Token![=]) {
+                    return Err(option.error(format!("`{name}` takes no value, as in `#[gosched::main({name})]`")));
+                }
             } else if name != "sim" && name != "seeds" {
                 return Err(option.error(unknown_option(kind, &name)));
             } else if kind == Kind::Main {
@@ -82,14 +92,16 @@ impl Options {
             return Err(Error::new_spanned(seeds, "`seeds` needs `sim`, as in `#[gosched::test(sim, seeds = 100)]`"));
         }
         let calls = calls.iter().map(|(method, value)| quote!(.#method(#value)));
-        Ok(Options::Runtime { builder: quote!(::gosched::Runtime::builder() #(#calls)*) })
+        let adopts_threads = given.iter().any(|name| name == ADOPT_THREADS);
+        Ok(Options::Runtime { builder: quote!(::gosched::Runtime::builder() #(#calls)*), adopts_threads })
     }
 }
 
 fn unknown_option(kind: Kind, name: &str) -> String {
     let mut names: Vec<_> = RUNTIME_SETTINGS.iter().map(|setting| setting.name).collect();
-    if kind == Kind::Test {
-        names.extend(["sim", "seeds"]);
+    match kind {
+        Kind::Main => names.push(ADOPT_THREADS),
+        Kind::Test => names.extend(["sim", "seeds"]),
     }
     format!("unknown option `{name}`: there are `{}`", names.join("`, `"))
 }

@@ -27,6 +27,15 @@ pub fn main<T: Termination>(settings: RuntimeBuilder, body: impl FnOnce() -> T +
     }
 }
 
+/// As [`main`], with the program's threads adopted.
+#[track_caller]
+pub fn main_adopting_threads<T: Termination>(settings: RuntimeBuilder, body: impl FnOnce() -> T + Send) -> ExitCode {
+    main(settings, || {
+        crate::adopt_threads();
+        body()
+    })
+}
+
 /// Runs `body` on a runtime of its own. Panics if it does, if its goroutines get stuck, or if one of them has panicked
 /// and nobody has joined it.
 #[track_caller]

@@ -85,6 +85,7 @@
 #[doc(hidden)]
 #[path = "entry.rs"]
 pub mod __private;
+mod adoption;
 mod allocator;
 pub mod chan;
 #[cfg(doctest)]
@@ -123,6 +124,7 @@ mod sys;
 mod time;
 mod waitgraph;
 
+pub use adoption::{adopt_threads, with_os_threads};
 pub use allocator::PerThread;
 pub use debug::Deadlock;
 pub use goroutine::{

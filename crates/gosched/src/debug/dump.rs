@@ -61,7 +61,7 @@ impl Dump {
                 GState::Blocking => State::Blocking,
             },
             wait: facts.wait,
-            spawn_site: facts.site,
+            spawn_site: crate::adoption::spawn_site(facts.site),
             priority: facts.priority,
             pinned: facts.pinned,
             started: facts.started,
@@ -243,7 +243,8 @@ impl Goroutine {
         if let Subject::Lock { holder, .. } = **self.subject.as_ref()? { holder } else { None }
     }
 
-    /// Where the goroutine was spawned.
+    /// Where the goroutine was spawned. For an [adopted thread](crate::adopt_threads) it comes from debug information.
+    /// Without that, the file is the name of the function, and the line is zero.
     pub fn spawn_site(&self) -> &'static Location<'static> {
         self.spawn_site
     }

@@ -5,6 +5,7 @@
 use std::panic::{self, PanicHookInfo};
 use std::sync::Mutex;
 
+use crate::adoption::spawn_site;
 use crate::goroutine::slab_panic;
 use crate::sched::G;
 use crate::sys::text;
@@ -23,7 +24,7 @@ static INSTALLED: Mutex<bool> = Mutex::new(false);
 /// # std::io::Result::Ok(())
 /// ```
 pub fn whoami() -> Option<String> {
-    G::with_own_task(|task| format!("{task}, spawned at {}", task.site))
+    G::with_own_task(|task| format!("{task}, spawned at {}", spawn_site(task.site)))
 }
 
 /// Puts our panic hook in front of std's, but leaves a program's own alone.

@@ -37,6 +37,8 @@ pub use default_runtime::run;
 pub use future::go_async;
 pub use handle::JoinHandle;
 pub use runtime::Runtime;
+#[cfg(goroutines)]
+pub(crate) use runtime::current as current_runtime;
 pub(crate) use runtime::expect_started;
 pub use runtime_builder::RuntimeBuilder;
 pub use scope::{Scope, ScopedJoinHandle, scope};

@@ -9,14 +9,16 @@
 //! | `syscall` | `syscall`, which sends some numbers on to other files, and `vfork` |
 //! | `futex`, `pthread_mutex` | The futex call, and `pthread_mutex_lock` |
 //! | `sleep` | Sleeping and yielding |
-//! | `io` | Descriptors, and waiting for a child or a thread |
+//! | `io` | Descriptors, and waiting for a child |
 //! | `lookup` | Name lookups |
 //! | `signal`, `pause` | Installing a handler, jumping out of one, and waiting for one |
 //! | `thread_state`, `pthread`, `ptrace` | Calls that change or name the caller's OS thread |
 //! | `thread_start`, `clone` | Making a thread or a process |
+//! | `adopted` | Joining a thread, and the calls that name an adopted one |
 //! | `phdr` | `dl_iterate_phdr` |
 //! | `sim` | Where a simulation steps in, and its clock and randomness |
 
+mod adopted;
 mod clone;
 mod futex;
 mod io;

@@ -1,23 +1,22 @@
-//! Starting a thread, which inherits its maker's [`Lineage`] as it inherits the sandbox that this stands for.
+//! Starting a thread, which inherits its maker's [`Lineage`] as it inherits the sandbox that this stands for. One of
+//! std's may be adopted instead.
 //!
 //! A sanitizer defines `pthread_create` itself and cannot do without it, so a sanitized build has none of this.
 
 use std::alloc::System;
 use std::ffi::{c_int, c_void};
+use std::io;
 
 use libc::{pthread_attr_t, pthread_t};
 
 use super::real::real;
+use crate::adoption::{self, std_threads};
 use crate::sched::os_thread::kernel_state::Aspect;
 use crate::sched::os_thread::lineage::Lineage;
+use crate::sys::arch::Registers;
 use crate::sys::heap;
 use crate::sys::signal::Mask;
-
-/// The ABI that lets `pthread_exit` through. Under `panic=abort`, that is the one for which the compiler adds no check.
-#[cfg(panic = "unwind")]
-type Routine<T> = unsafe extern "C-unwind" fn(*mut c_void) -> T;
-#[cfg(panic = "abort")]
-type Routine<T> = unsafe extern "C" fn(*mut c_void) -> T;
+use crate::sys::thread::Routine;
 
 /// What a new thread is to run. `T` is a pointer for a POSIX thread, and an `int` for one of C11's.
 struct Start<T> {
@@ -77,7 +76,9 @@ fn aspects_set_by(attributes: &pthread_attr_t) -> impl Iterator<Item = Aspect> {
     .filter_map(|(aspect, is_set)| is_set.then_some(aspect))
 }
 
+/// It keeps a frame of its own, from which the search for an adopted thread's spawn site starts.
 #[unsafe(no_mangle)]
+#[inline(never)]
 unsafe extern "C" fn pthread_create(
     thread: *mut pthread_t,
     attributes: *const pthread_attr_t,
@@ -89,6 +90,19 @@ unsafe extern "C" fn pthread_create(
     }
     // SAFETY: the arguments are the caller's, as libc takes them.
     unsafe {
+        if let Some(std_threads) = std_threads::recognise(routine as usize) {
+            let mut stack_bytes = 0;
+            // It is the only attribute that std sets.
+            libc::pthread_attr_getstacksize(attributes, &mut stack_bytes);
+            let request = adoption::thread::Request { routine, argument, stack_bytes };
+            let registers = Registers::here();
+            let spawn = || adoption::thread::spawn(std_threads, request, &registers, |handle| *thread = handle);
+            if let Some(spawned) = super::keeping_errno(spawn) {
+                let is_forbidden = |error: io::Error| error.kind() == io::ErrorKind::PermissionDenied;
+                return spawned
+                    .map_or_else(|error| if is_forbidden(error) { libc::EPERM } else { libc::EAGAIN }, |()| 0);
+            }
+        }
         let real = real!(pthread_create(*mut pthread_t, *const pthread_attr_t, *const c_void, *mut c_void) -> c_int);
         let lineage = Lineage::for_new_thread(attributes.as_ref().into_iter().flat_map(aspects_set_by));
         with_lineage(routine, argument, lineage, |routine, argument| real(thread, attributes, routine, argument))

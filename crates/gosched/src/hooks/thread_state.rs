@@ -101,6 +101,10 @@ fn prctl_changes_thread(option: c_int, command: c_int) -> bool {
 /// # Safety
 /// The arguments must be valid for it.
 unsafe fn raw_call(number: c_long, arguments: [usize; 6]) -> isize {
+    // SAFETY: as the caller promises.
+    if let Some(result) = unsafe { super::adopted::answer_for_kernel(number, arguments) } {
+        return result;
+    }
     let leaves_table = leaves_shared_descriptors(number, arguments);
     if leaves_table && descriptor_table::prepare_to_leave().is_err() {
         return -ENOMEM as isize;

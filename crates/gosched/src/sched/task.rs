@@ -3,9 +3,9 @@
 use std::cell::Cell;
 use std::fmt;
 use std::panic::Location;
-use std::ptr::NonNull;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicBool, AtomicU16, AtomicU64};
+use std::ptr::{NonNull, null_mut};
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicU16, AtomicU64};
 
 use super::observe::latency::ReadyAt;
 use super::priority::inherit::{BlockedOn, TaskPriority};
@@ -25,9 +25,7 @@ pub(crate) struct Task {
     /// The address of the spawner's G, which may since have gone.
     pub(super) spawner: usize,
     pub(crate) site: &'static Location<'static>,
-    /// Boxed twice to keep the unnamed ones small.
-    #[expect(clippy::box_collection)]
-    pub(super) name: Option<Box<String>>,
+    pub(super) name: TaskName,
     pub(super) stack: StackClass,
     pub(crate) priority: TaskPriority,
     /// Whether it has a record in the wait-for graph, to give up as it ends. Only the goroutine itself writes this.
@@ -40,6 +38,20 @@ pub(crate) struct Task {
 }
 
 const _: () = assert!(size_of::<Task>() == 72, "every queued goroutine has one");
+
+/// Null, or a box that it owns. The text is boxed twice to keep unnamed tasks small.
+#[repr(transparent)]
+pub(super) struct TaskName(AtomicPtr<String>);
+
+impl Drop for TaskName {
+    #[inline]
+    fn drop(&mut self) {
+        if let Some(name) = NonNull::new(*self.0.get_mut()) {
+            // SAFETY: it is our box.
+            drop(unsafe { Box::from_raw(name.as_ptr()) });
+        }
+    }
+}
 
 /// How a goroutine differs from the default.
 #[derive(Default)]
@@ -62,7 +74,7 @@ impl Task {
             parent,
             spawner: G::current().address(),
             site: Location::caller(),
-            name: options.name.map(Box::new),
+            name: TaskName(AtomicPtr::new(options.name.map_or(null_mut(), |name| Box::into_raw(Box::new(name))))),
             stack: options.stack,
             priority: TaskPriority::new(options.priority.unwrap_or(parents_priority)),
             is_participant: AtomicBool::new(false),
@@ -92,7 +104,26 @@ impl Task {
     }
 
     pub(crate) fn name(&self) -> Option<&str> {
-        self.name.as_deref().map(String::as_str)
+        // SAFETY: a name stays until the task is dropped, or `take_name` is called. Acquire pairs with `name_once`.
+        unsafe { self.name.0.load(Acquire).as_ref() }.map(String::as_str)
+    }
+
+    /// Names a task that has been spawned, unless it has a name.
+    pub(crate) fn name_once(&self, name: String) {
+        let name = Box::into_raw(Box::new(name));
+        // Release pairs with the acquire in `name`.
+        if self.name.0.compare_exchange(null_mut(), name, Release, Relaxed).is_err() {
+            drop(TaskName(AtomicPtr::new(name)));
+        }
+    }
+
+    /// Takes the name away, to be freed when the result is dropped. The task then needs no global allocator.
+    ///
+    /// # Safety
+    /// Nobody may be using the name, or ask for it meanwhile.
+    pub(crate) unsafe fn take_name(&self) -> Option<impl Sized + use<>> {
+        self.name()?;
+        Some(TaskName(AtomicPtr::new(self.name.0.swap(null_mut(), Relaxed))))
     }
 }
 

@@ -145,7 +145,9 @@ impl Arena {
     /// It must have run its destructors and be off every CPU, and nobody else may use it or its fiber meanwhile.
     pub(crate) unsafe fn rebuild(&self, slot: Slot, entry: extern "C" fn() -> !) -> io::Result<Slot> {
         let left = ledger::forget(self.place(slot));
-        let guards = if left == Left::Gap { Guards::InPlace } else { Guards::Missing };
+        // Marks and write protection outlast the slot.
+        let is_guarded = left == Left::Gap || left == Left::AsItWas && !self.fiber(slot).occupancy.is_unguarded();
+        let guards = if is_guarded { Guards::InPlace } else { Guards::Missing };
         // SAFETY: as the caller promises.
         unsafe { self.finish(slot, self.template.rebuild(self.thread_pointer(slot)), entry, guards) }?;
         if left == Left::Gap {

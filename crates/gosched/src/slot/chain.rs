@@ -24,12 +24,39 @@ const WORD: usize = size_of::<usize>();
 
 /// How to get from a frame to its caller's.
 #[derive(Clone, Copy)]
-struct Step {
+pub(crate) struct Step {
     /// The frame ends at this register's value plus `end_offset`.
     end_register: u16,
     end_offset: isize,
     /// Where each of [`Registers::FOLLOWED`] is saved, from the frame's end. None if it is still in its register.
     saved_at: [Option<isize>; Registers::FOLLOWED.len()],
+}
+
+impl Step {
+    /// The step from the frame that `address` returns to. None if the tables say anything unusual.
+    ///
+    /// # Safety
+    /// The object that holds `address`, if there is one, must stay loaded meanwhile.
+    pub(crate) unsafe fn before(objects: &ObjectFinder, address: usize) -> Option<Step> {
+        let call = address.checked_sub(1)?;
+        // SAFETY: as the caller promises.
+        unsafe { objects.with_object_at(call, |object| step_at(&object, call)) }?
+    }
+
+    /// Moves `registers` to the caller's frame, and returns its stack pointer. None unless that lies higher.
+    #[inline]
+    pub(crate) fn take(&self, registers: &mut Registers, read: impl Fn(usize) -> Option<usize>) -> Option<usize> {
+        let end = registers.get(self.end_register)?.wrapping_add_signed(self.end_offset);
+        if end <= registers.get(Registers::STACK_POINTER)? {
+            return None;
+        }
+        let restore = |index: usize| match self.saved_at[index] {
+            Some(offset) => read(end.wrapping_add_signed(offset)),
+            None => registers.get(Registers::FOLLOWED[index]),
+        };
+        registers.ascend(end, std::array::from_fn(restore));
+        Some(end)
+    }
 }
 
 struct OnStack;
@@ -68,16 +95,7 @@ impl ChainProver {
         while sp < root.sp {
             // SAFETY: the slot is to return to that address.
             let Some(step) = (unsafe { self.step_before(registers.pc) }) else { return false };
-            let Some(base) = registers.get(step.end_register) else { return false };
-            let end = base.wrapping_add_signed(step.end_offset);
-            if end <= sp {
-                return false;
-            }
-            let restore = |index: usize| match step.saved_at[index] {
-                Some(offset) => read(end.wrapping_add_signed(offset)),
-                None => registers.get(Registers::FOLLOWED[index]),
-            };
-            registers.ascend(end, std::array::from_fn(restore));
+            let Some(end) = step.take(&mut registers, read) else { return false };
             sp = end;
         }
         sp == root.sp && root.code.contains(&registers.pc)
@@ -93,10 +111,9 @@ impl ChainProver {
         {
             return Some(step);
         }
-        let call = address.checked_sub(1)?;
         // SAFETY: as the caller promises.
-        let step = unsafe { self.objects.with_object_at(call, |object| step_at(&object, call)) }??;
-        if self.objects.is_in_executable(call) {
+        let step = unsafe { Step::before(self.objects, address) }?;
+        if self.objects.is_in_executable(address - 1) {
             *cached = Some((address, step));
         }
         Some(step)

@@ -212,13 +212,16 @@ pub(super) unsafe fn move_guard_to(place: Place) -> io::Result<()> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Left {
     Gap,
-    Memory,
+    /// A moving guard was there until now.
+    Lifted,
+    /// The ledger had nothing there.
+    AsItWas,
 }
 
 /// Stops looking at a slot. A gap stays until the slot's memory is cleared.
 pub(super) fn forget(place: Place) -> Left {
     let mut ledger = LEDGER.lock();
-    let Ok(position) = ledger.find(place.grid) else { return Left::Memory };
+    let Ok(position) = ledger.find(place.grid) else { return Left::AsItWas };
     let account = &mut ledger.accounts[position];
     let gap = account.gaps & 1 << place.index;
     let cut = account.cut & gap;
@@ -238,7 +241,11 @@ pub(super) fn forget(place: Place) -> Left {
         ledger.allowance = ledger.limit / 2;
         ledger.review_at = Time::ZERO;
     }
-    if gap == 0 { Left::Memory } else { Left::Gap }
+    match (gap, moving) {
+        (0, 0) => Left::AsItWas,
+        (0, _) => Left::Lifted,
+        _ => Left::Gap,
+    }
 }
 
 /// Undoes [`forget`] for a slot that has been built again above its gap.

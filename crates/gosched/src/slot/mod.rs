@@ -37,7 +37,7 @@ mod segment;
 mod template;
 
 pub(crate) use arena::{Arena, Slot};
-pub(crate) use chain::ChainProver;
+pub(crate) use chain::{ChainProver, Step};
 pub(crate) use choice::GuardChoice;
 pub(crate) use fiber::{Fiber, Rest};
 pub(crate) use guard::{GUARD_BYTES, choose_guards, guards_may_raise_sigbus};

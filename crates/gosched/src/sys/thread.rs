@@ -14,6 +14,12 @@ use super::text::{Line, read_file};
 
 pub(crate) type Entry = extern "C" fn(*mut c_void) -> *mut c_void;
 
+/// The ABI that lets `pthread_exit` through. Under `panic=abort`, that is the one for which the compiler adds no check.
+#[cfg(panic = "unwind")]
+pub(crate) type Routine<T> = unsafe extern "C-unwind" fn(*mut c_void) -> T;
+#[cfg(panic = "abort")]
+pub(crate) type Routine<T> = unsafe extern "C" fn(*mut c_void) -> T;
+
 pub(crate) enum Stack {
     Sized(usize),
     Given(Range<usize>),
@@ -103,9 +109,23 @@ pub(crate) fn set_timer_slack(slack: Duration) {
 
 /// A thread's name in the kernel, padded with zeros.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(transparent)]
 pub(crate) struct Name([u8; 16]);
 
 impl Name {
+    /// As much of `text` as the kernel would keep.
+    pub(crate) fn new(text: &CStr) -> Name {
+        let mut name = [0; 16];
+        let len = text.count_bytes().min(name.len() - 1);
+        name[..len].copy_from_slice(&text.to_bytes()[..len]);
+        Name(name)
+    }
+
+    pub(crate) fn apply(self) {
+        // SAFETY: the kernel reads at most sixteen bytes.
+        unsafe { syscall(libc::SYS_prctl, [libc::PR_SET_NAME as usize, &raw const self.0 as usize]) };
+    }
+
     pub(crate) fn current() -> Name {
         let mut name = [0; 16];
         // SAFETY: the kernel writes sixteen bytes.
@@ -131,8 +151,7 @@ impl InheritedAttrs {
     }
 
     pub(crate) fn apply(self) {
-        // SAFETY: the kernel reads at most sixteen bytes.
-        unsafe { syscall(libc::SYS_prctl, [libc::PR_SET_NAME as usize, &raw const self.name.0 as usize]) };
+        self.name.apply();
         set_timer_slack(self.timer_slack);
     }
 }
@@ -174,7 +193,7 @@ impl Tid {
     }
 
     /// The kernel's encoding of "this thread's scheduler clock".
-    fn cpu_clock(self) -> c_int {
+    pub(crate) fn cpu_clock(self) -> c_int {
         !self.0 << 3 | 6
     }
 

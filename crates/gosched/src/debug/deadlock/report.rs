@@ -78,7 +78,7 @@ impl Deadlock {
             let task = task_of(&member.who);
             Entry {
                 who: name_of(&member.who),
-                spawned_at: task.map(|task| task.site),
+                spawned_at: task.map(|task| crate::adoption::spawn_site(task.site)),
                 need: member.need,
                 site: member.site,
                 holders: member.holders.iter().map(name_of).collect(),

@@ -34,7 +34,8 @@ impl Collection {
     fn add(&mut self, kind: ProfileKind, mut sample: Sample, addresses: &[usize]) {
         let name = sample.name.filter(|_| self.stacks.len() < MAX_NAMED);
         let name = name.map(|name| printable(&String::from_utf8_lossy(name.as_bytes())));
-        let labels = Labels { name, site: sample.goroutine.map(|(_, site)| site), reason: sample.reason };
+        let site = sample.goroutine.map(|(_, site)| crate::adoption::spawn_site(site));
+        let labels = Labels { name, site, reason: sample.reason };
         if kind == ProfileKind::Cpu {
             sample.duration = CPU_PERIOD * sample.count as u32;
             if let Some((id, _)) = sample.goroutine

@@ -13,6 +13,9 @@ use crate::sched::{Lock, Section};
 #[cfg(goroutines)]
 use crate::sys::loader::generation;
 
+/// The modules in which a goroutine's own code begins.
+const BODIES: [&str; 2] = ["goroutine/packet", "adoption/thread"];
+
 /// One call on a stack. An inlined call is a frame too, if the build has debug information.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Frame {
@@ -209,8 +212,8 @@ impl Symbols {
         }
         if addresses.len() == MAX_DEPTH {
             frames.push(Frame::note("outer frames left out"));
-        } else if let Some(start) = frames.iter().rposition(|frame| frame.is_in(&["goroutine/packet"])) {
-            let is_startup = |frame: &Frame| frame.is_library() || frame.is_in(&["goroutine/packet", "sched/"]);
+        } else if let Some(start) = frames.iter().rposition(|frame| frame.is_in(&BODIES)) {
+            let is_startup = |frame: &Frame| frame.is_library() || frame.is_in(&BODIES) || frame.is_in(&["sched/"]);
             // Without debug information, the goroutine's closure may have been inlined into what starts it.
             let is_closure = |frame: &Frame| frame.file.is_none() && frame.is_in(&["goroutine/packet"]);
             let outermost = frames[..start].iter().rposition(|frame| !is_startup(frame));

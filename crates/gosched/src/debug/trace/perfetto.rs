@@ -136,6 +136,7 @@ impl Encoder {
 
     fn site(&mut self, site: &'static Location<'static>) -> Bytes {
         let name = || {
+            let site = crate::adoption::spawn_site(site);
             let file = site.file().rsplit('/').next().unwrap_or_default();
             format!("{file}:{}", site.line()).into()
         };

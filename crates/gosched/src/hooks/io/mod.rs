@@ -1,8 +1,8 @@
-//! The hooks for descriptors, child processes and threads.
+//! The hooks for descriptors and child processes.
 //!
 //! | On a goroutine | Calls |
 //! |---|---|
-//! | Parks | On the descriptors that `fd::class` lists: `accept`, `connect`, the send and receive calls, `read`, `write`, `readv`, `writev`, `sendfile`, `splice`, `poll`, `ppoll`, `select`, `pselect`, `epoll_wait` and the fortified forms. Also waiting for one child to exit, and `pthread_join` |
+//! | Parks | On the descriptors that `fd::class` lists: `accept`, `connect`, the send and receive calls, `read`, `write`, `readv`, `writev`, `sendfile`, `splice`, `poll`, `ppoll`, `select`, `pselect`, `epoll_wait` and the fortified forms. Also waiting for one child to exit |
 //! | Hands its P off first | Those calls when they must wait for any other descriptor; `fsync` and its kin; a contended `flock` or `F_SETLKW`; waiting for any child, or for one to stop |
 //! | Is marked, so that the monitor can take the P cheaply if it blocks | Reads and writes of files, and the calls in `files` |
 //! | Is the real call, from which the monitor takes the P if it blocks | Other calls on files; a wait that swaps the signal mask; a send or receive with a flag that `fd::calls::sockets` does not list; `SO_RCVLOWAT`; a terminal whose `VMIN` is not 1 |

@@ -1,11 +1,11 @@
-//! The calls that wait for a child process or a thread to end.
+//! The calls that wait for a child process to end.
 
-use std::ffi::{c_int, c_void};
+use std::ffi::c_int;
 use std::ptr::null_mut;
 
-use libc::{id_t, idtype_t, pid_t, pthread_t, rusage, siginfo_t};
+use libc::{id_t, idtype_t, pid_t, rusage, siginfo_t};
 
-use crate::fd::calls::exits::{join_thread, wait_by_id, wait_for_child};
+use crate::fd::calls::exits::{wait_by_id, wait_for_child};
 
 hooks! {
     fn wait(status: *mut c_int) -> pid_t = wait_for_child(-1, status, 0, null_mut());
@@ -13,5 +13,4 @@ hooks! {
     fn wait4(pid: pid_t, status: *mut c_int, options: c_int, usage: *mut rusage) -> pid_t =
         wait_for_child(pid, status, options, usage);
     fn waitid(kind: idtype_t, id: id_t, info: *mut siginfo_t, options: c_int) -> c_int = wait_by_id(kind, id, info, options);
-    fn pthread_join(thread: pthread_t, value: *mut *mut c_void) -> c_int = join_thread(thread, value);
 }

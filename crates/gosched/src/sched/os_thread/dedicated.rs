@@ -7,6 +7,7 @@ use std::ptr::NonNull;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
+use super::exemption::with_real_threads;
 use crate::sched::observe::view::{GoroutineView, OnThread, Place};
 use crate::sched::{G, GState, Lock, Runtime, RuntimeHandle, Section, StackClass, Task, Wait, drain, stackless};
 use crate::sys::arch::Registers;
@@ -94,7 +95,7 @@ pub(in crate::sched) unsafe fn start(runtime: &Runtime, pointer: Ref<Task>) -> i
     list(id, runtime, pointer);
     let handle = runtime.handle();
     // SAFETY: as the caller promises.
-    if let Err(error) = thread.spawn(move || unsafe { run(&handle, pointer, || false) }) {
+    if let Err(error) = with_real_threads(|| thread.spawn(move || unsafe { run(&handle, pointer, || false) })) {
         unlist(id, &Section::enter());
         runtime.dedicated.count_end();
         count_done(runtime);

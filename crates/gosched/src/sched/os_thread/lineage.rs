@@ -166,6 +166,10 @@ pub(crate) fn sandbox_id() -> u64 {
     Lineage::current().sandbox
 }
 
+pub(crate) fn is_sandboxed() -> bool {
+    sandbox_id() != ORIGINAL
+}
+
 /// The state of the thread that built a runtime, against which its spawners' are measured.
 pub(in crate::sched) struct Baseline {
     lineage: Lineage,

@@ -10,9 +10,11 @@
 //! | `handlers` | Running the application's signal handlers as a plain thread would |
 //! | `setxid`, `remote` | glibc's own signal, and having another thread make a call by way of it |
 //! | `locals` | Lending a goroutine its M's thread-locals |
+//! | `exemption` | Threads that must not be adopted |
 //! | `helpers` | Our own threads that run no goroutines |
 
 pub(crate) mod dedicated;
+pub(crate) mod exemption;
 pub(crate) mod helpers;
 
 #[cfg(goroutines)]

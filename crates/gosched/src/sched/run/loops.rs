@@ -81,7 +81,7 @@ pub(crate) fn drop_result(section: &Section, drop: impl FnOnce()) {
 }
 
 #[inline(always)]
-fn own_worker(section: &Section) -> Worker<'_> {
+pub(in crate::sched) fn own_worker(section: &Section) -> Worker<'_> {
     section.worker().unwrap_or_else(|| process::end_forked_goroutine())
 }
 
@@ -103,16 +103,12 @@ fn stop_after_shortage(section: &Section) -> ! {
 #[cold]
 fn retire_slot(section: &Section) -> ! {
     let template = own_worker(section).scheduler().stacks.template();
-    let place = || (own_worker(section).p_pointer(), own_worker(section).p().switches());
-    let mut started_at = place();
+    let started_at = place(section);
     // SAFETY: the slot never runs a goroutine after this.
     section.outside(|| unsafe { template.run_destructors() });
-    // A `malloc` other than glibc's keeps state in each thread that calls it, which only its destructor lets go of. A
-    // switch may allocate, so the destructors must have had a turn after the last one.
-    while started_at != place() {
-        started_at = place();
+    if started_at != place(section) {
         // SAFETY: as above.
-        section.outside(|| unsafe { template.run_late_destructors() });
+        unsafe { run_late_destructors(section) };
     }
     let worker = own_worker(section);
     let g = free_own_slot(&worker);
@@ -120,6 +116,42 @@ fn retire_slot(section: &Section) -> ! {
     unsafe { with_thread_locals(|| worker.scheduler().stacks.release_later(g)) };
     switch::to_scheduler_loop(worker);
     unreachable!("a retired slot was resumed")
+}
+
+/// Changes whenever the caller has been switched out.
+fn place(section: &Section) -> impl PartialEq + use<> {
+    (own_worker(section).p_pointer(), own_worker(section).p().switches())
+}
+
+/// A `malloc` other than glibc's keeps state in each thread that calls it, which only its destructor lets go of. A switch
+/// may allocate, so this gives the destructors turns until they have had one after the last switch.
+///
+/// # Safety
+/// The calling slot must have run its destructors, and never run a goroutine again.
+pub(in crate::sched) unsafe fn run_late_destructors(section: &Section) {
+    let template = own_worker(section).scheduler().stacks.template();
+    loop {
+        let started_at = place(section);
+        // SAFETY: as the caller promises.
+        section.outside(|| unsafe { template.run_late_destructors() });
+        if started_at == place(section) {
+            return;
+        }
+    }
+}
+
+/// Switches away from a slot that has run its destructors, once `release` has passed it on.
+pub(in crate::sched) fn leave_slot_for_good(worker: Worker, release: impl FnOnce()) -> ! {
+    // A pinned slot's thread is to exit, and choosing a successor may call `malloc`.
+    let may_choose = !G::current().is_pinned() && process::malloc_is_libcs();
+    free_own_slot(&worker);
+    release();
+    if may_choose {
+        switch::switch_away(worker);
+    } else {
+        switch::to_scheduler_loop(worker);
+    }
+    unreachable!("a slot was resumed after its end")
 }
 
 fn free_own_slot(worker: &Worker) -> Stable<G> {

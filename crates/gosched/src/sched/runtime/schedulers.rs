@@ -70,24 +70,30 @@ impl Schedulers {
     /// # Safety
     /// As for [`Runtime::spawn`].
     pub(super) unsafe fn spawn(&self, runtime: &Runtime, task: Ref<Task>) -> io::Result<()> {
+        // SAFETY: as the caller promises, and the scheduler stays open during the call.
+        self.with_one_like_caller(runtime, |scheduler| unsafe { submit::spawn(&Section::enter(), scheduler, task) })
+    }
+
+    /// Lets `spawn` use the scheduler whose threads are like the caller's. Fails if that has to be started, and cannot be.
+    #[inline]
+    pub(in crate::sched) fn with_one_like_caller<R>(
+        &self,
+        runtime: &Runtime,
+        spawn: impl FnOnce(&Scheduler) -> R,
+    ) -> io::Result<R> {
         let is_outsider = G::current().runtime().is_none_or(|own| own.id() != runtime.id());
         // Any thread may happen to start the default runtime, but one that is built on purpose is set up on purpose.
         let keeps = is_outsider && !runtime.config().is_default;
         let builders_state = if keeps { BuildersState::Kept } else { BuildersState::Ignored };
         let difference = self.baseline.compare_with_caller(builders_state).filter(|_| !self.is_simulated());
-        let Some(difference) = difference else {
-            // SAFETY: as the caller promises.
-            unsafe { submit::spawn(&Section::enter(), &self.primary, task) };
-            return Ok(());
-        };
+        let Some(difference) = difference else { return Ok(spawn(&self.primary)) };
         let secondary = match self.visit_secondary(difference) {
             Some(secondary) => secondary,
             None => self.start_secondary(runtime, difference)?,
         };
-        // SAFETY: as the caller promises, and the visit keeps the scheduler open.
-        unsafe { submit::spawn(&Section::enter(), &secondary, task) };
+        let spawned = spawn(&secondary);
         secondary.lifetime.end_visit();
-        Ok(())
+        Ok(spawned)
     }
 
     /// Begins a visit to the open scheduler for this difference, if there is one.

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use crate::sched::os_thread::dedicated;
+use crate::sched::os_thread::exemption::with_real_threads;
 use crate::sched::{Baseline, Lock, Runtime, RuntimeHandle, Section, StackClass, Task};
 use crate::sched::{Outcome, Wait, WaitList, WaitReason, Wakeups, process_id, wait_in_list};
 use crate::sys::clock::Time;
@@ -110,7 +111,7 @@ impl Pool {
     fn add_thread(self: &Arc<Pool>) -> io::Result<()> {
         let pool = self.clone();
         let thread = dedicated::thread_builder(&self.runtime, StackClass::DEFAULT).name("gosched-futures".into());
-        thread.spawn(move || pool.serve()).map(drop)
+        with_real_threads(|| thread.spawn(move || pool.serve())).map(drop)
     }
 
     fn serve(self: Arc<Pool>) {

@@ -36,13 +36,33 @@ const RETRY: Duration = Duration::from_millis(10);
 /// The slots of one size.
 struct Class {
     arena: Arena,
+    /// Slots that keep their thread-locals for the next goroutine.
+    reusable: Shelf,
+    /// Slots that have no destructors to run, and must be built again before use. See [`fresh`](super::fresh).
+    spent: Shelf,
+}
+
+struct Shelf {
     /// Each has the time that it came. They are reused from the back, and grow old at the front.
     free: Fifo<(Stable<G>, Time)>,
     /// Free slots that wait to be retired, in the order of their addresses, so that neighbours go back together.
     old: Fifo<Stable<G>>,
 }
 
-impl Class {
+impl Shelf {
+    fn new() -> Shelf {
+        Shelf { free: Fifo::new(Count::PoolLocks), old: Fifo::new(Count::PoolLocks) }
+    }
+
+    fn len(&self) -> usize {
+        self.free.len() + self.old.len()
+    }
+
+    fn trim(&self) {
+        self.free.edit(|free| free.trim());
+        self.old.edit(|old| old.trim());
+    }
+
     /// The next slot to retire, of those that have been free since before `cutoff`.
     fn take_old(&self, cutoff: Time) -> Option<Stable<G>> {
         if self.old.len() == 0 && self.free.len() > 0 {
@@ -76,6 +96,10 @@ pub(in crate::sched) struct SlotPool {
     postponed: Fifo<Runnable>,
     /// How many [`KeepSlots`] there are.
     keepers: AtomicUsize,
+    /// How many slots have ended with their goroutines, and have yet to be given back. It orders nothing.
+    unjoined: AtomicUsize,
+    /// Whether the steward has been told of a spent slot since it last tended the pool. The shelves' locks order it.
+    has_announced_spent: AtomicBool,
     retry_at: AtomicTime,
     has_reported_shortage: AtomicBool,
 }
@@ -117,8 +141,8 @@ impl SlotPool {
     pub(in crate::sched) fn new(template: &'static Template, config: &Config) -> SlotPool {
         let class = |index| Class {
             arena: Arena::new(template, StackClass::from_index(index).bytes(config)),
-            free: Fifo::new(Count::PoolLocks),
-            old: Fifo::new(Count::PoolLocks),
+            reusable: Shelf::new(),
+            spent: Shelf::new(),
         };
         SlotPool {
             template,
@@ -127,6 +151,8 @@ impl SlotPool {
             set_aside: Fifo::new(Count::PoolLocks),
             postponed: Fifo::new(Count::PoolLocks),
             keepers: AtomicUsize::new(0),
+            unjoined: AtomicUsize::new(0),
+            has_announced_spent: AtomicBool::new(false),
             retry_at: AtomicTime::default(),
             has_reported_shortage: AtomicBool::new(false),
         }
@@ -171,7 +197,7 @@ impl SlotPool {
         cache: &SlotCache,
         stack: StackClass,
     ) -> io::Result<Stable<G>> {
-        let free = &self.class(stack).free;
+        let free = &self.class(stack).reusable.free;
         let reused = if stack == StackClass::DEFAULT {
             if cache.is_empty() && free.len() > 0 {
                 free.edit(|free| {
@@ -184,7 +210,7 @@ impl SlotPool {
         } else {
             free.edit(|free| free.pop_back()).map(|(g, _)| g)
         };
-        match reused.or_else(|| self.class(stack).old.pop()) {
+        match reused.or_else(|| self.class(stack).reusable.old.pop()) {
             Some(g) => Ok(g),
             None => self.build(scheduler, cache, stack),
         }
@@ -238,6 +264,51 @@ impl SlotPool {
         }
     }
 
+    /// A slot in which no code has run since it was built.
+    ///
+    /// # Safety
+    /// The caller must hold the upkeep lock, which keeps out the trimmer and those who visit every slot.
+    pub(super) unsafe fn take_fresh(&self, scheduler: &Scheduler, stack: StackClass) -> io::Result<Stable<G>> {
+        let Class { arena, spent, .. } = self.class(stack);
+        let latest = spent.free.edit(|free| free.pop_back()).map(|(g, _)| g).or_else(|| spent.old.pop());
+        let slot = match latest.and_then(|g| Some((g, g.home.get()?))) {
+            Some((g, slot)) => {
+                wait_until_off_cpu(&g);
+                // SAFETY: it has no destructors to run, is off its CPU and on no list, and the caller excludes the rest.
+                unsafe { arena.rebuild(slot, slot_loop) }?
+            }
+            None => {
+                arena.build(slot_loop, |spare| self.shelve_spent(scheduler, self.set_up(scheduler, spare, stack)))?
+            }
+        };
+        Ok(self.set_up(scheduler, slot, stack))
+    }
+
+    /// Counts a slot that has ended with its goroutine, until [`give_back_spent`](Self::give_back_spent).
+    pub(super) fn count_unjoined(&self) {
+        self.unjoined.fetch_add(1, Relaxed);
+    }
+
+    pub(super) fn give_back_spent(&self, scheduler: &Scheduler, g: Stable<G>) {
+        self.unjoined.fetch_sub(1, Relaxed);
+        self.shelve_spent(scheduler, g);
+    }
+
+    fn shelve_spent(&self, scheduler: &Scheduler, g: Stable<G>) {
+        self.class(g.stack_class.get()).spent.free.push((g, Time::real()));
+        // The caller may be a plain thread, and the steward at rest.
+        if !self.has_announced_spent.load(Relaxed) {
+            self.has_announced_spent.store(true, Relaxed);
+            scheduler.steward.wake();
+        }
+    }
+
+    /// Whether it has slots, and all are those of adopted threads that have ended and wait to be joined.
+    pub(in crate::sched) fn has_only_unjoined(&self) -> bool {
+        let unjoined = self.unjoined.load(Relaxed);
+        unjoined > 0 && unjoined == self.slots()
+    }
+
     /// Takes a goroutine's fiber in order to run it, however long that takes.
     pub(in crate::sched) fn take_fiber(&self, g: Stable<G>) -> io::Result<()> {
         if g.fiber.try_take() {
@@ -261,7 +332,7 @@ impl SlotPool {
             self.spill(cache, cache::CAPACITY / 2, now);
             cache.push(g);
         } else {
-            self.class(g.stack_class.get()).free.push((g, now));
+            self.class(g.stack_class.get()).reusable.free.push((g, now));
         }
     }
 
@@ -273,7 +344,10 @@ impl SlotPool {
     }
 
     fn spill(&self, cache: &SlotCache, count: usize, now: Time) {
-        self.class(StackClass::DEFAULT).free.edit(|free| cache.remove_oldest(count, |g| free.push_back((g, now))));
+        self.class(StackClass::DEFAULT)
+            .reusable
+            .free
+            .edit(|free| cache.remove_oldest(count, |g| free.push_back((g, now))));
     }
 
     /// Has a goroutine wait until others have ended.
@@ -336,7 +410,7 @@ impl SlotPool {
 
     /// Whether there are slots that [`tend`](Self::tend) will retire when they are old.
     pub(in crate::sched) fn has_free_slots(&self) -> bool {
-        self.classes.iter().any(|class| class.free.len() + class.old.len() > 0)
+        self.classes.iter().any(|class| class.reusable.len() + class.spent.len() > 0)
     }
 
     /// Whether [`tend`](Self::tend) has work that should not wait.
@@ -350,21 +424,27 @@ impl SlotPool {
         for runnable in std::iter::from_fn(|| self.postponed.pop()).take(PER_ROUND) {
             submit::inject(scheduler, runnable);
         }
-        let has_retired = self.retired.len() > 0;
+        let mut has_retired = self.retired.len() > 0;
         self.release_retired();
         let mut retiring = 0;
         if let Some(cutoff) = cutoff(now, retire, is_short) {
             let set_aside = || if retire == Retire::All { self.set_aside.pop() } else { None };
-            let next = || set_aside().or_else(|| self.classes.iter().find_map(|class| class.take_old(cutoff)));
+            let next = || set_aside().or_else(|| self.classes.iter().find_map(|class| class.reusable.take_old(cutoff)));
             for g in std::iter::from_fn(next).take(PER_ROUND.saturating_sub(self.retired.len())) {
                 // A slot that is resumed with no goroutine runs its destructors.
                 submit::inject(scheduler, Runnable::Resume(g));
                 retiring += 1;
             }
+            let next_spent = || self.classes.iter().find_map(|class| class.spent.take_old(cutoff));
+            for g in std::iter::from_fn(next_spent).take(PER_ROUND.saturating_sub(self.retired.len())) {
+                self.retired.push(g);
+                has_retired = true;
+            }
         }
+        self.has_announced_spent.store(false, Relaxed);
         for class in &self.classes {
-            class.free.edit(|free| free.trim());
-            class.old.edit(|old| old.trim());
+            class.reusable.trim();
+            class.spent.trim();
         }
         Tended {
             backlog: if is_short || has_retired || retiring > 0 { Backlog::Some } else { Backlog::None },
@@ -378,10 +458,7 @@ impl SlotPool {
             return;
         }
         for g in std::iter::from_fn(|| self.retired.pop()).take(PER_ROUND) {
-            let mut backoff = Backoff::default();
-            while g.fiber.is_on_cpu() {
-                backoff.wait();
-            }
+            wait_until_off_cpu(&g);
             if let Some(slot) = g.home.get() {
                 // SAFETY: it is off its CPU and on no list, and the upkeep lock keeps out those who visit every slot.
                 unsafe { self.arena_of(&g).release(slot) };
@@ -390,6 +467,13 @@ impl SlotPool {
         for class in &self.classes {
             class.arena.sweep();
         }
+    }
+}
+
+fn wait_until_off_cpu(g: &G) {
+    let mut backoff = Backoff::default();
+    while g.fiber.is_on_cpu() {
+        backoff.wait();
     }
 }
 
@@ -407,9 +491,9 @@ fn cutoff(now: Time, retire: Retire, is_short: bool) -> Option<Time> {
     }
 }
 
-/// How many of a scheduler's slots hold memory.
+/// How many of a scheduler's slots are free or have a goroutine.
 pub(crate) fn slots(scheduler: &Scheduler) -> usize {
-    scheduler.stacks.slots()
+    scheduler.stacks.slots().saturating_sub(scheduler.stacks.unjoined.load(Relaxed))
 }
 
 /// Has some of a scheduler's free slots run their destructors now, and not when they are old.

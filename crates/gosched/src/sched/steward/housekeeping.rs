@@ -49,7 +49,8 @@ impl Housekeeping {
         if !sim::is_simulated(scheduler) {
             visit.again_by(self.trimmer.tend(scheduler, visit.now));
         }
-        if !is_abandoned {
+        // Joining an adopted thread wakes us.
+        if !is_abandoned || scheduler.stacks.has_only_unjoined() {
             return Life::GoesOn;
         }
         visit.again_by(visit.now + SOON);
