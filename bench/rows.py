@@ -239,6 +239,13 @@ SCHEDULER = [
       for row in COMMON if row.name in NINE),
 ]
 
+ADOPTED = [
+    Row("thread_spawn_join", 10_000, "ns/op", triangle, peers=["threads"]),
+    Row("thread_pingpong", 20_000, "ns/roundtrip", lambda n: triangle(n) + n, peers=["threads"]),
+    Row("thread_parked", 10_000, "bytes/task", triangle, "thread_parked_10k", peers=["threads"]),
+    Row("thread_parked", 100_000, "bytes/task", triangle, "thread_parked_100k", peers=[]),
+]
+
 SIM = [
     Row("sim_runs", 1000, "runs/s", lambda n: n * triangle(10), peers=[], sim=True),
     Row("clock", 1_000_000, "ns/op", itself, "clock_without_sim", peers=[]),
@@ -246,7 +253,7 @@ SIM = [
 ]
 
 GROUPS = {"common": COMMON, "wide": WIDE, "idioms": IDIOMS, "network": NETWORK, "service": SERVICE, "scale": SCALE,
-          "sync": SYNC, "scheduler": SCHEDULER, "sim": SIM}
+          "sync": SYNC, "scheduler": SCHEDULER, "adopted": ADOPTED, "sim": SIM}
 ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
 for group, rows in GROUPS.items():
     for row in rows:

@@ -2,12 +2,13 @@
 
 mod counts;
 mod stackful;
+mod std_threads;
 mod wide;
 
 use bench_harness::Args;
 
 fn main() -> std::io::Result<()> {
-    let args = Args::parse(wide::workloads().map(|&(workload, _)| workload));
+    let args = Args::parse(wide::workloads().map(|&(workload, _)| workload).chain(std_threads::workloads()));
     let runtime = gosched::Runtime::builder().procs(args.procs).build()?;
     if std::env::var_os("BENCH_WITH_LOW").is_some() {
         let sleep_for_ever = || gosched::sleep(std::time::Duration::MAX);
@@ -18,7 +19,13 @@ fn main() -> std::io::Result<()> {
     }
     runtime.run(|| match wide::workloads().find(|(workload, _)| workload.name == args.workload.name) {
         Some(&(_, round)) => args.measure(|n| gosched::go(move || round(n)).join().unwrap()),
-        None => stackful::run(&args),
+        None => match std_threads::find(args.workload.name) {
+            Some(round) => {
+                gosched::adopt_threads();
+                args.measure(round);
+            }
+            None => stackful::run(&args),
+        },
     });
     if counts::are_wanted() {
         counts::print();

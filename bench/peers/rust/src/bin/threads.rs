@@ -3,13 +3,15 @@
 
 #[path = "../../../../src/stackful.rs"]
 mod stackful;
+#[path = "../../../../src/std_threads.rs"]
+mod std_threads;
 
 use bench_harness::{Args, fib_serial, skip};
 
 fn main() {
-    let args = Args::parse([]);
+    let args = Args::parse(std_threads::workloads());
     let live_threads = match args.workload.name {
-        "skynet" | "sleep" | "parked" | "sieve" => args.n,
+        "skynet" | "sleep" | "parked" | "thread_parked" | "sieve" => args.n,
         "fib" => 2 * fib_serial(args.n.clamp(8, 40) - 8),
         _ => 0,
     };
@@ -19,7 +21,10 @@ fn main() {
     if matches!(args.workload.name, "spawn" | "spawn_join") && args.n > 100_000 {
         skip("more than 100,000 thread creations take too long");
     }
-    stackful::run(&args);
+    match std_threads::find(args.workload.name) {
+        Some(round) => args.measure(round),
+        None => stackful::run(&args),
+    }
 }
 
 mod rt {
