@@ -1,6 +1,7 @@
 //! Blocking crates, unmodified, on goroutines. Hand-off hides a call that holds its thread, so each test runs in a
 //! process of its own and counts OS threads. `.ci/compat` starts the servers that `databases` needs.
 
+mod adopted;
 mod databases;
 mod interrupted;
 mod local;

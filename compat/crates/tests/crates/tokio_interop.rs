@@ -80,7 +80,7 @@ fn goroutines_park_on_tokios_tasks_timers_and_channels() {
             block_on(tx.send(number)).unwrap();
         });
         drop(tx);
-        assert_eq!(total.join().unwrap(), (0..2000).sum());
+        assert_eq!(total.join().unwrap(), (0..2000).sum::<usize>());
     });
 }
 

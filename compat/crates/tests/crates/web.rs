@@ -14,7 +14,7 @@ use crate::support::procs;
 use crate::{FEW_THREADS, at_once, preempted, within_threads};
 
 /// Serves `clients` connections on loopback. They share a barrier, so as to answer only when all are waiting.
-fn serve(clients: usize, handle: impl Fn(TcpStream, &Barrier) + Send + Sync + 'static) -> SocketAddr {
+pub fn serve(clients: usize, handle: impl Fn(TcpStream, &Barrier) + Send + Sync + 'static) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     // std asks for a queue of 128, and a client that finds it full waits a second.
     rustix::net::listen(&listener, clients as i32).unwrap();
@@ -24,7 +24,7 @@ fn serve(clients: usize, handle: impl Fn(TcpStream, &Barrier) + Send + Sync + 's
 }
 
 /// Answers one HTTP request with its own path.
-fn echo_path(mut stream: impl Read + Write, everyone: &Barrier) {
+pub fn echo_path(mut stream: impl Read + Write, everyone: &Barrier) {
     let head: Vec<_> = BufReader::new(&mut stream).lines().map(Result::unwrap).take_while(|l| !l.is_empty()).collect();
     let path = head[0].split(' ').nth(1).unwrap();
     everyone.wait();
