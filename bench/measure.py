@@ -3,15 +3,18 @@
 import argparse
 import contextlib
 import dataclasses
+import http.client
 import json
 import os
 import re
 import select
 import signal
 import socket
+import ssl
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -146,12 +149,12 @@ def cpu_ns(pid):
 
 
 @contextlib.contextmanager
-def serving(run):
+def serving(run, check=check_server):
     """A server that has answered correctly, and its port."""
     with program(run, run.n + int(run.timeout)) as server:
         line = select.select([server.stdout], [], [], run.timeout)[0] and server.stdout.readline()
         port = int(field_of(line or output_of(server, run), "port", {}))
-        check_server(port, run.timeout)
+        check(port, run.timeout)
         yield server, port
 
 
@@ -169,11 +172,12 @@ def wrk_beside(run):
     return load_server(run, [])[:2]
 
 
-def load_server(run, spare):
+def load_server(run, spare, check=check_server, path="/", connections=100):
     """Runs wrk for N seconds."""
-    with serving(run) as (server, port):
+    with serving(run, check) as (server, port):
         threads = max(1, min(run.procs, len(spare)))
-        command = ["wrk", f"-t{threads}", "-c100", f"-d{run.n}s", "--latency", f"http://127.0.0.1:{port}/"]
+        command = ["wrk", f"-t{threads}", f"-c{connections}", f"-d{run.n}s", "--timeout", f"{run.timeout}s", "--latency",
+                   f"http://127.0.0.1:{port}{path}"]
         with started(command, spare or run.cpus) as load:
             report = output_of(load, run)
         cpu = cpu_ns(server.pid)
@@ -184,6 +188,54 @@ def load_server(run, spare):
         raise Failure("WRONG", "no request was answered")
     p99, unit = re.search(r"^ +99% +([\d.]+)(\w+)", report, re.MULTILINE).groups()
     return [float(re.search(r"Requests/sec: +([\d.]+)", report)[1]), float(p99) * MICROSECONDS[unit], cpu / requests]
+
+
+def fetch(client, path):
+    """Checks the answer of a web server, whose header fields may be in any order."""
+    expected = b'{"message":"Hello, world"}' if path == "/json" else b"Hello, world\n"
+    try:
+        client.request("GET", path)
+        if (body := client.getresponse().read()) != expected:
+            raise Failure("WRONG", f"the body is {body!r}")
+    except (OSError, http.client.HTTPException) as error:
+        raise Failure("WRONG", f"no response: {error}")
+
+
+def web_load(run):
+    def check(port, timeout):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout)) as client:
+            fetch(client, run.row.load["path"])
+
+    return load_server(run, spare_cpus(run), check, **run.row.load)
+
+
+def resident(pid):
+    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) * 1024
+
+
+def web_idle(run):
+    """The growth in resident memory for each of N connections, 2 s after the last has had its answer."""
+    with contextlib.ExitStack() as stack:
+        pem = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "both.pem"
+        subprocess.run(["openssl", "req", "-x509", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", "-nodes",
+                        "-subj", "/CN=localhost", "-addext", "subjectAltName=IP:127.0.0.1", "-keyout", pem, "-out", pem],
+                       check=True, capture_output=True)
+        trust = ssl.create_default_context(cafile=pem)
+
+        def connect(port, timeout):
+            if run.row.workload == "web_tls":
+                client = http.client.HTTPSConnection("127.0.0.1", port, timeout=timeout, context=trust)
+            else:
+                client = http.client.HTTPConnection("127.0.0.1", port, timeout)
+            fetch(stack.enter_context(contextlib.closing(client)), "/")
+
+        row = dataclasses.replace(run.row, env={"WEB_PEM": str(pem)})
+        with serving(dataclasses.replace(run, row=row), connect) as (server, port):
+            before = resident(server.pid)
+            for _ in range(run.n):
+                connect(port, run.timeout)
+            time.sleep(2)
+            return [(resident(server.pid) - before) / run.n]
 
 
 def generate(options, cpus, counts):
@@ -229,9 +281,11 @@ def below_gos_peak(run):
     return fixed_rate(run, rate=round(PEAK_SHARE * GOS_PEAKS[key]))
 
 
-METHODS = {method.__name__: method for method in (rounds, whole_process, wrk, wrk_beside, fixed_rate, below_gos_peak)}
+METHODS = {method.__name__: method for method in (rounds, whole_process, wrk, wrk_beside, fixed_rate, below_gos_peak,
+                                                  web_load, web_idle)}
 
 
 def helpers_of(row):
     """The other programs that a sample of this row runs, as setup.sh names them."""
-    return {"fixed_rate": ["tools"], "below_gos_peak": ["tools", "go"]}.get(row.method, []) + ["gosched-sim"] * row.sim
+    of_method = {"fixed_rate": ["tools"], "below_gos_peak": ["tools", "go"]}.get(row.method, [])
+    return of_method + ["gosched-sim"] * row.sim + ["web"] * row.web

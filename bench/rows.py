@@ -24,6 +24,7 @@ class Row:
     method: str = "rounds"  # a key of measure.METHODS
     more_units: tuple = ()  # of the further values that the method gives
     sim: bool = False  # whether it needs the build of gosched that has the feature `sim`
+    web: bool = False  # whether it runs the programs that have a real HTTP server, such as go-web
     load: dict = field(default_factory=dict)  # options for the load generator
 
     def __post_init__(self):
@@ -246,6 +247,22 @@ ADOPTED = [
     Row("thread_parked", 100_000, "bytes/task", triangle, "thread_parked_100k", peers=[]),
 ]
 
+def web(workload, name, path, connections):
+    return Row(workload, 3, "requests/s", None, name, peers=["go", "tokio"], method="web_load", web=True,
+               more_units=("us-p99", "cpu-ns/request"), load={"path": path, "connections": connections})
+
+
+WEB = [
+    web("web", "web_text", "/", 100),
+    web("web", "web_json", "/json", 100),
+    web("web_axum", "web_axum_text", "/", 100),
+    web("web_axum", "web_axum_json", "/json", 100),
+    web("web", "web_block_2k", "/block", 2000),
+    web("web", "web_block_10k", "/block", 10_000),
+    Row("web", 10_000, "bytes/connection", None, "web_idle", peers=["go", "tokio"], method="web_idle", web=True),
+    Row("web_tls", 2000, "bytes/connection", None, "web_idle_tls", peers=["go", "tokio"], method="web_idle", web=True),
+]
+
 SIM = [
     Row("sim_runs", 1000, "runs/s", lambda n: n * triangle(10), peers=[], sim=True),
     Row("clock", 1_000_000, "ns/op", itself, "clock_without_sim", peers=[]),
@@ -253,7 +270,7 @@ SIM = [
 ]
 
 GROUPS = {"common": COMMON, "wide": WIDE, "idioms": IDIOMS, "network": NETWORK, "service": SERVICE, "scale": SCALE,
-          "sync": SYNC, "scheduler": SCHEDULER, "adopted": ADOPTED, "sim": SIM}
+          "sync": SYNC, "scheduler": SCHEDULER, "adopted": ADOPTED, "web": WEB, "sim": SIM}
 ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
 for group, rows in GROUPS.items():
     for row in rows:

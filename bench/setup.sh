@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: setup.sh [gosched|gosched-sim|tools|go|tokio|may|threads|java]...
+# usage: setup.sh [gosched|gosched-sim|web|tools|go|tokio|may|threads|java]...
 # Builds the named programs, or all of them, into target/bench. Safe to run again.
 # Go and a JDK are installed with micromamba into $PEERS_DIR, which also holds the peers' build caches.
 set -euo pipefail
@@ -23,10 +23,18 @@ build_tools() {
     install "$cache"/tools/release/{load,probe} "$out/"
 }
 
-build_go() {
+go_program() { # its name, then its folder in peers/go
     [ -x "$cache/go/bin/go" ] || micromamba create -y -q -p "$cache/go" -c conda-forge go=1.26
     env -u GOROOT CGO_ENABLED=0 GOTOOLCHAIN=local GOCACHE="$cache/gocache" GOPATH="$cache/gopath" \
-        "$cache/go/bin/go" build -C peers/go -buildvcs=false -o "$out/go" .
+        "$cache/go/bin/go" build -C peers/go -buildvcs=false -o "$out/$1" "$2"
+}
+
+build_go() { go_program go .; }
+
+build_web() {
+    cargo build --quiet --profile measure --package bench-web --target-dir ../target
+    ln -sf ../measure/{gosched,tokio}-web "$out/"
+    go_program go-web ./web
 }
 
 build_rust_peer() {
@@ -45,11 +53,11 @@ END
     chmod +x "$out/java"
 }
 
-[ $# -gt 0 ] || set -- gosched gosched-sim tools go tokio may threads java
+[ $# -gt 0 ] || set -- gosched gosched-sim web tools go tokio may threads java
 for program; do
     case $program in
-        gosched | gosched-sim | tools | go | java) "build_$program" ;;
+        gosched | gosched-sim | web | tools | go | java) "build_$program" ;;
         tokio | may | threads) build_rust_peer "$program" ;;
-        *) echo "setup.sh: unknown program '$program': expected gosched, gosched-sim, tools, go, tokio, may, threads or java" >&2; exit 2 ;;
+        *) echo "setup.sh: unknown program '$program': expected gosched, gosched-sim, web, tools, go, tokio, may, threads or java" >&2; exit 2 ;;
     esac
 done

@@ -23,7 +23,8 @@ use crate::{BoxError, Response, lock};
 /// The body of a request or a response: bytes in memory, or a stream.
 ///
 /// Read it as a file, from any goroutine or thread. A body that ends early gives an error, never a clean end. Nothing
-/// limits its size, so use [`take`](Read::take) on one that comes from a stranger.
+/// limits its size, so use [`take`](Read::take) on one that comes from a stranger. `Context::interrupt` does not end a
+/// read of it, but a client that leaves or [stalls](crate::Server::stall_timeout) does.
 ///
 /// ```
 /// use gosched_http::{Body, Request, Response};
