@@ -241,10 +241,10 @@ SCHEDULER = [
 ]
 
 ADOPTED = [
-    Row("thread_spawn_join", 10_000, "ns/op", triangle, peers=["threads"]),
-    Row("thread_pingpong", 20_000, "ns/roundtrip", lambda n: triangle(n) + n, peers=["threads"]),
-    Row("thread_parked", 10_000, "bytes/task", triangle, "thread_parked_10k", peers=["threads"]),
-    Row("thread_parked", 100_000, "bytes/task", triangle, "thread_parked_100k", peers=[]),
+    Row("std_thread_spawn_join", 10_000, "ns/op", triangle, peers=["threads"]),
+    Row("std_thread_pingpong", 20_000, "ns/roundtrip", lambda n: triangle(n) + n, peers=["threads"]),
+    Row("std_thread_parked", 10_000, "bytes/task", triangle, "std_thread_parked_10k", peers=["threads"]),
+    Row("std_thread_parked", 100_000, "bytes/task", triangle, "std_thread_parked_100k", peers=[]),
 ]
 
 def web(workload, name, path, connections):

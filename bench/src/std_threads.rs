@@ -9,9 +9,9 @@ use std::time::Instant;
 type Entry = (Workload, fn(u64) -> Round);
 
 const WORKLOADS: [Entry; 3] = [
-    (Workload::repeated("thread_spawn_join", 10_000, "ns/op"), spawn_join),
-    (Workload::repeated("thread_pingpong", 20_000, "ns/roundtrip"), pingpong),
-    (Workload::once("thread_parked", 10_000, "bytes/task"), parked),
+    (Workload::repeated("std_thread_spawn_join", 10_000, "ns/op"), spawn_join),
+    (Workload::repeated("std_thread_pingpong", 20_000, "ns/roundtrip"), pingpong),
+    (Workload::once("std_thread_parked", 10_000, "bytes/task"), parked),
 ];
 
 pub fn workloads() -> impl Iterator<Item = Workload> {

@@ -11,7 +11,7 @@ use bench_harness::{Args, fib_serial, skip};
 fn main() {
     let args = Args::parse(std_threads::workloads());
     let live_threads = match args.workload.name {
-        "skynet" | "sleep" | "parked" | "thread_parked" | "sieve" => args.n,
+        "skynet" | "sleep" | "parked" | "std_thread_parked" | "sieve" => args.n,
         "fib" => 2 * fib_serial(args.n.clamp(8, 40) - 8),
         _ => 0,
     };
