@@ -143,9 +143,13 @@ fn wake_now(word: Word, most: usize, bitset: u32) -> usize {
     // SAFETY: a claimed sleeper stays put until it is woken, and the reference is not used after that.
     match owed.map(|sleeper| unsafe { &sleeper.as_ref().ticket }) {
         Some(ticket) if may_park && ticket.grant(now) => {
-            let waiter = Waiter::sole(&section, Wait::new(WaitReason::Futex, Time::NEVER));
-            ticket.leave_waker(&waiter);
-            wakeups.wake_ahead(&section);
+            let priority = ticket.priority();
+            let deadline = ticket.turn_ends();
+            let waiter = Waiter::sole(&section, Wait::new(WaitReason::Futex, deadline));
+            ticket.hand_turn(&waiter, deadline);
+            // The first to run wins, and in the queue's order that can be the same two for ever.
+            wakeups.put_first(fastrand::Rng::with_seed(now.0).usize(..woken));
+            wakeups.wake_ahead(&section, priority);
             waiter.park(&section);
         }
         _ => wakeups.wake(&section),

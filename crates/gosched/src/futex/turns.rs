@@ -7,6 +7,8 @@
 //! We cannot see locks, but we can see a goroutine wait again as soon as it is woken. Once that has gone on for
 //! [`PATIENCE`], it is *owed* a turn: its next waker parks, it runs at once, and it wakes the waker to run after it.
 //! That serves any lock, condition variable or pool that is built on futexes. To the waker it is only a preemption.
+//!
+//! A more urgent waker must not wait for a less urgent goroutine to be chosen. It naps for a moment instead, and seldom.
 
 #![forbid(unsafe_code)]
 
@@ -32,6 +34,10 @@ const TIME_PER_TURN: Duration = Duration::from_micros(50);
 
 /// A sleeper that has been owed a turn for this long gets it whatever its waker has handed over to others.
 const LONG_OVERDUE: Duration = Duration::from_millis(50);
+
+/// How much longer a waiter may be overtaken by more urgent goroutines, and how long one of those then stands aside.
+const PATIENCE_WHEN_OUTRANKED: Duration = Duration::from_millis(5);
+const NAP: Duration = Duration::from_micros(50);
 
 /// A wait that begins this soon after the last has ended shows that the wake-up was in vain.
 const RETRY: Duration = Duration::from_micros(100);
@@ -68,16 +74,15 @@ thread_local!(static PAID_OFF: Cell<Time> = const { Cell::new(Time::ZERO) });
 /// A sleeper's right to a turn.
 pub(super) struct Ticket {
     pub(super) owed_at: Time,
-    /// The number of its scheduler, and its priority. A waker waits for it only if its own are the same.
-    rank: Rank,
-    /// The waker that has handed it the turn writes this, between claiming it and waking it.
+    scheduler: Option<u32>,
+    priority: Priority,
+    /// The waker that has handed it the turn writes these, between claiming it and waking it.
+    turn: Cell<Turn>,
     waker: Cell<Option<Wakeup>>,
 }
 
-type Rank = (Option<u32>, Priority);
-
-fn callers_rank() -> Rank {
-    (G::current().scheduler().map(|scheduler| scheduler.number()), callers_priority())
+fn callers_scheduler() -> Option<u32> {
+    G::current().scheduler().map(|scheduler| scheduler.number())
 }
 
 /// Whether a sleeper was handed a turn.
@@ -98,7 +103,13 @@ impl Ticket {
         // A first wait is most often for work, which takes nothing from its waker. One for a mutex has already lost.
         let has_lost = is_retry || std_hints::may_be_for_mutex(expected, deadline);
         let owed_at = if has_lost { STREAK.get().since + PATIENCE } else { Time::NEVER };
-        Ticket { owed_at, rank: callers_rank(), waker: Cell::new(None) }
+        Ticket {
+            owed_at,
+            scheduler: callers_scheduler(),
+            priority: callers_priority(),
+            turn: Cell::new(Turn::NotHanded),
+            waker: Cell::new(None),
+        }
     }
 
     pub(super) fn has_lost(&self) -> bool {
@@ -107,8 +118,15 @@ impl Ticket {
 
     /// Whether the caller is to wait for this sleeper to run. If so, the turn counts against the caller's allowance.
     pub(super) fn grant(&self, now: Time) -> bool {
+        // A more urgent sleeper runs at once anyway, and so does another scheduler's.
+        if self.scheduler != callers_scheduler() || self.priority > callers_priority() {
+            return false;
+        }
+        if self.priority < callers_priority() && now - self.owed_at < PATIENCE_WHEN_OUTRANKED {
+            return false;
+        }
         let is_affordable = PAID_OFF.get() - now < TURNS_AT_ONCE * TIME_PER_TURN;
-        if self.rank != callers_rank() || !is_affordable && now - self.owed_at < LONG_OVERDUE {
+        if !is_affordable && now - self.owed_at < LONG_OVERDUE {
             return false;
         }
         if is_affordable {
@@ -117,17 +135,30 @@ impl Ticket {
         true
     }
 
-    /// Leaves the sleeper, which the caller has claimed, the duty to end the caller's wait.
-    pub(super) fn leave_waker(&self, waiter: &Waiter) {
-        self.waker.set(waiter.claim(0));
+    pub(super) fn priority(&self) -> Priority {
+        self.priority
+    }
+
+    /// Until when the caller is to stand aside for this sleeper, if that does not wake it first.
+    pub(super) fn turn_ends(&self) -> Time {
+        if self.priority < callers_priority() { Time::after(NAP) } else { Time::NEVER }
+    }
+
+    /// Gives the turn to the sleeper, which the caller has claimed, with the duty to end a wait that has no deadline.
+    pub(super) fn hand_turn(&self, waiter: &Waiter, deadline: Time) {
+        self.turn.set(Turn::Handed);
+        if deadline == Time::NEVER {
+            self.waker.set(waiter.claim(0));
+        }
     }
 
     /// The sleeper calls this as soon as it has been woken.
     #[inline]
     pub(super) fn release_waker(&self, section: &Section) -> Turn {
-        let Some(waker) = self.waker.take() else { return Turn::NotHanded };
-        waker.wake(section);
-        Turn::Handed
+        if let Some(waker) = self.waker.take() {
+            waker.wake(section);
+        }
+        self.turn.get()
     }
 }
 

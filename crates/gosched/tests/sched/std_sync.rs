@@ -6,7 +6,7 @@ use std::sync::{Barrier, Condvar, LazyLock, Mutex, RwLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use gosched::{go, scope};
+use gosched::{Builder, Priority, go, scope};
 
 use crate::all;
 use crate::support::{isolated, ms, on_both_back_ends, procs, run, threads};
@@ -235,6 +235,54 @@ fn a_busy_user_of_a_pool_does_not_starve_a_waiter() {
         };
         assert_gets_turns(borrow, || borrow(&|| ()));
     });
+}
+
+/// Goroutines of the `holders`' priorities keep borrowing the one thing in a pool. Asserts that a `Low` one gets it too.
+fn assert_pool_is_shared(holders: &[Priority], notify: fn(&Condvar)) {
+    const TAKES: usize = 10;
+    const MOST_ROUNDS: usize = 100 * TAKES;
+    let is_free = Mutex::new(true);
+    let freed = Condvar::new();
+    let rounds = AtomicUsize::new(0);
+    let taken = AtomicUsize::new(0);
+    let borrow = || {
+        *freed.wait_while(is_free.lock().unwrap(), |is_free| !*is_free).unwrap() = false;
+        thread::sleep(ms(1));
+        let mut is_free = is_free.lock().unwrap();
+        *is_free = true;
+        notify(&freed);
+    };
+    let hold = || {
+        while taken.load(SeqCst) < TAKES && rounds.fetch_add(1, SeqCst) < MOST_ROUNDS {
+            borrow();
+        }
+    };
+    let take = || {
+        while taken.fetch_add(1, SeqCst) < TAKES {
+            thread::sleep(ms(3));
+            borrow();
+        }
+    };
+    scope(|s| {
+        for &priority in holders {
+            Builder::new().priority(priority).go_scoped(s, hold).unwrap();
+        }
+        Builder::new().priority(Priority::Low).go_scoped(s, take).unwrap();
+    });
+    assert!(rounds.into_inner() < MOST_ROUNDS, "{holders:?}");
+}
+
+#[test]
+fn a_more_urgent_holder_does_not_starve_a_waiter() {
+    isolated(procs(1), || {
+        assert_pool_is_shared(&[Priority::Normal], Condvar::notify_one);
+        assert_pool_is_shared(&[Priority::High], Condvar::notify_all);
+    });
+}
+
+#[test]
+fn a_broadcast_does_not_always_favour_the_same_waiters() {
+    isolated(procs(1), || assert_pool_is_shared(&[Priority::Low; 4], Condvar::notify_all));
 }
 
 #[test]

@@ -92,11 +92,18 @@ impl Wakeups {
         }
     }
 
-    /// As [`wake`](Self::wake), and goes ahead of whichever goroutine of the caller's priority was to run next.
+    /// Has the one at `index` change places with the first.
     #[cfg(goroutines)]
-    pub(crate) fn wake_ahead(self, section: &Section) {
+    pub(crate) fn put_first(&mut self, index: usize) {
+        if let (Some(first), Some(index)) = (&mut self.first, index.checked_sub(1)) {
+            std::mem::swap(first, &mut self.rest[index]);
+        }
+    }
+
+    /// As [`wake`](Self::wake), and goes ahead of whichever goroutine of `priority` was to run next.
+    #[cfg(goroutines)]
+    pub(crate) fn wake_ahead(self, section: &Section, priority: crate::sched::Priority) {
         let Some(worker) = section.worker() else { return self.wake(section) };
-        let priority = crate::sched::priority::inherit::callers_priority();
         let displaced = worker.take_next(priority);
         self.wake(section);
         if let Some(g) = displaced {
