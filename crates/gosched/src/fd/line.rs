@@ -15,14 +15,17 @@ pub(super) const TROUBLE: EventFlags = EventFlags::ERR.union(EventFlags::HUP);
 /// The events at which a read can stop short.
 pub(super) const MORE_THAN_DATA: EventFlags = TROUBLE.union(EventFlags::RDHUP).union(EventFlags::PRI);
 
+/// The events that a poll for data may ask for too. Not all in its line have, so these wake all that they concern.
+const RARE: EventFlags = MORE_THAN_DATA.union(EventFlags::RDBAND);
+
 /// Polls have lines of their own, because a call and a poll can disagree on whether a descriptor is ready.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Line {
     Readers,
     Writers,
-    /// In `poll`, `select` or `epoll_wait`, for `POLLIN` alone.
+    /// In `poll`, `select` or `epoll_wait`, for `POLLIN`, and perhaps for rarer events.
     ReadPolls,
-    /// The same, for `POLLOUT` alone.
+    /// The same, for `POLLOUT`.
     WritePolls,
     /// Those for whom no other's try can speak. An event wakes all that it concerns.
     Others,
@@ -41,10 +44,13 @@ impl Line {
 
     /// `events` are poll(2)'s.
     pub(super) fn of_poll(events: i16) -> Line {
-        match events {
-            libc::POLLIN => Line::ReadPolls,
-            libc::POLLOUT => Line::WritePolls,
-            _ => Line::Others,
+        let wants = EventFlags::from_bits_retain((events & !libc::POLLNVAL) as u16 as u32);
+        if wants - RARE - EventFlags::RDNORM == EventFlags::IN {
+            Line::ReadPolls
+        } else if wants - TROUBLE - EventFlags::WRNORM == EventFlags::OUT {
+            Line::WritePolls
+        } else {
+            Line::Others
         }
     }
 
@@ -62,7 +68,8 @@ impl Line {
             Line::Readers => first_if(EventFlags::IN | MORE_THAN_DATA),
             Line::Writers => first_if(EventFlags::OUT | TROUBLE),
             // `poll` reports some trouble that `select` does not.
-            Line::ReadPolls | Line::WritePolls if flags.intersects(TROUBLE) => Wakes::AllConcerned,
+            Line::ReadPolls if flags.intersects(RARE) => Wakes::AllConcerned,
+            Line::WritePolls if flags.intersects(TROUBLE) => Wakes::AllConcerned,
             Line::ReadPolls => first_if(EventFlags::IN),
             Line::WritePolls => first_if(EventFlags::OUT),
             Line::Others => Wakes::AllConcerned,

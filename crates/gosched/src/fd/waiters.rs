@@ -291,7 +291,7 @@ impl Interest {
     #[inline]
     pub(super) fn wake_next_in_line(&self) {
         self.has_turn.set(false);
-        self.descriptor.waiters.wake_next(self.events(), self.line.bit());
+        self.descriptor.waiters.wake_next(self.events() & (libc::POLLIN | libc::POLLOUT), self.line.bit());
     }
 
     /// Lets the poller make this receive when it wakes the caller.

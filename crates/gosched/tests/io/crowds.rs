@@ -1,7 +1,7 @@
 //! Many waiters on one descriptor: an event wakes few of them, and none is left behind.
 
 use std::io::{Read, Write, pipe};
-use std::net::Shutdown;
+use std::net::{Shutdown, TcpListener, TcpStream};
 use std::os::fd::AsRawFd;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::AtomicUsize;
@@ -81,8 +81,9 @@ fn an_event_wakes_few_of_those_in_poll_or_epoll_wait() {
         let add = |count: usize| assert_eq!(rustix::io::write(&counter, &(count as u64).to_ne_bytes()), Ok(8));
         let take = || rustix::io::read(&counter, &mut [0; 8]).is_ok();
         let in_poll = || _ = poll([(counter.as_raw_fd(), libc::POLLIN)], -1);
+        let in_mixed_poll = || _ = poll([(counter.as_raw_fd(), libc::POLLIN | libc::POLLPRI | libc::POLLERR)], -1);
         let in_epoll = || _ = unsafe { libc::epoll_wait(set.as_raw_fd(), &mut std::mem::zeroed(), 1, -1) };
-        for wait in [&in_poll as &(dyn Fn() + Sync), &in_epoll] {
+        for wait in [&in_poll as &(dyn Fn() + Sync), &in_mixed_poll, &in_epoll] {
             let take_one = || {
                 while !take() {
                     wait();
@@ -107,6 +108,26 @@ fn one_event_reaches_every_poll_while_nobody_takes_the_data() {
             }
             sleep(ms(20));
             writer.write_all(b"x").unwrap();
+        });
+    });
+}
+
+#[test]
+fn urgent_data_reaches_a_poll_behind_those_that_do_not_ask_for_it() {
+    isolated(procs(1), || {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let mut near = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let (far, _) = listener.accept().unwrap();
+        scope(|s| {
+            for _ in 0..CROWD {
+                s.go(|| poll([(far.as_raw_fd(), libc::POLLIN)], -1));
+            }
+            settle();
+            let last = s.go(|| poll([(far.as_raw_fd(), libc::POLLIN | libc::POLLPRI)], -1));
+            settle();
+            assert_eq!(unsafe { libc::send(near.as_raw_fd(), b"!".as_ptr().cast(), 1, libc::MSG_OOB) }, 1);
+            last.join().unwrap();
+            near.write_all(b"x").unwrap();
         });
     });
 }
