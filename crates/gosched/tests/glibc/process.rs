@@ -100,9 +100,22 @@ fn hundreds_of_runtimes_leave_nothing_behind() {
             in_slots(10, |_| ());
         });
     }
-    let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
+    // Each shard of the process's table of futexes allocates when it is first used, and keeps that.
+    fn use_every_futex_shard() {
+        let mutex = std::sync::Mutex::new(());
+        let condvars: Vec<_> = (0..2048).map(|_| std::sync::Condvar::new()).collect();
+        scope(|s| {
+            for condvar in &condvars {
+                s.go(|| drop(condvar.wait_timeout(mutex.lock().unwrap(), ms(1))));
+            }
+        });
+    }
+    // `mallinfo` counts what is in a thread's cache as in use.
+    let child = Child::new().env("GOSCHED_BACKEND", "goroutines").env("GLIBC_TUNABLES", "glibc.malloc.tcache_count=0");
+    let output = child.run(|| {
         let usage = || (threads(), count("/proc/self/fd"), std::fs::read_to_string("/proc/self/timers").ok());
         let before = usage();
+        procs(1).build().unwrap().run(use_every_futex_shard);
         let round = || {
             let runtimes: Vec<_> = (0..RUNTIMES).map(|_| procs(2).build().unwrap()).collect();
             for runtime in &runtimes {
