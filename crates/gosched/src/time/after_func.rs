@@ -53,7 +53,9 @@ impl Timer {
     }
 
     /// Has the function run when `duration` has passed from now, instead. False if it has already started, or been
-    /// stopped: unlike Go's, it runs at most once.
+    /// stopped: unlike Go's, it runs at most once. So call this with no `stop` before it, and if it is too late, call
+    /// [`after_func`] again.
+    #[must_use = "a timer that has run or been stopped does not start again"]
     #[doc(alias = "Reset")]
     pub fn reset(&self, duration: Duration) -> bool {
         self.0.reset(deadline_after(duration).into())

@@ -17,8 +17,12 @@ use crate::sys::heap;
 /// The most wakers that are taken out under one hold of the lock.
 const BATCH: usize = 64;
 
-/// The clocks that are running.
-static CLOCKS: Lock<heap::Vec<Arc<Clock>>> = Lock::new(heap::vec());
+/// The clocks that are running. A forked child has a list of its own, since its parent's may be locked for ever.
+fn clocks() -> &'static Lock<heap::Vec<Arc<Clock>>> {
+    static ORIGINAL: Lock<heap::Vec<Arc<Clock>>> = Lock::new(heap::vec());
+    static FORKED: Lock<heap::Vec<Arc<Clock>>> = Lock::new(heap::vec());
+    if sched::is_forked() { &FORKED } else { &ORIGINAL }
+}
 
 /// Callers share a clock if they agree in all of this.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,7 +74,7 @@ impl Alarm {
     pub(super) fn set(due: Time, mut waker: TaskWaker) -> Alarm {
         let audience = Audience::of_caller();
         loop {
-            let running = CLOCKS.lock(&Section::enter()).iter().find(|clock| clock.audience == audience).cloned();
+            let running = clocks().lock(&Section::enter()).iter().find(|clock| clock.audience == audience).cloned();
             let Some(clock) = running else { return Clock::start(audience, due, waker) };
             let inserted = clock.with_state(|state| {
                 if state.has_stopped {
@@ -100,6 +104,10 @@ impl Alarm {
     }
 
     fn take_waker(&self) -> Option<TaskWaker> {
+        // A clock that a fork has left behind may be locked, or be waiting on a stack that another thread now has.
+        if self.clock.audience.process_and_run.0 != sched::process_id() {
+            return None;
+        }
         let (waker, is_empty) =
             self.clock.with_state(|state| (state.alarms.remove(&self.key), state.alarms.is_empty()));
         if waker.is_some() && is_empty {
@@ -138,7 +146,7 @@ impl Clock {
         expect_spawned(Builder::new().name("timers").priority(audience.priority).go(move || own.run(&nudged)));
         clock.with_state(|state| {
             if !state.has_stopped {
-                CLOCKS.lock(&Section::enter()).push(clock.clone());
+                clocks().lock(&Section::enter()).push(clock.clone());
             }
         });
         Alarm { clock, key }
@@ -169,7 +177,7 @@ impl Clock {
                 state.looks_at = next.unwrap_or(Time::ZERO);
                 if next.is_none() && due.is_empty() {
                     state.has_stopped = true;
-                    CLOCKS.lock(&Section::enter()).retain(|clock| !Arc::ptr_eq(clock, self));
+                    clocks().lock(&Section::enter()).retain(|clock| !Arc::ptr_eq(clock, self));
                 }
                 next
             });

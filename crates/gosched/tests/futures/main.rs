@@ -4,6 +4,7 @@
 mod support;
 
 mod descriptors;
+mod forking;
 mod polling;
 mod timers;
 

@@ -1,5 +1,6 @@
 //! The process's stackless goroutines. Between two polls, nothing else leads a dump to one.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicU8, AtomicU32};
 
@@ -7,14 +8,21 @@ use crossbeam_utils::CachePadded;
 
 use super::{Home, Phase, Stackless};
 use crate::sched::observe::view::{self, GoroutineView};
-use crate::sched::{G, GState, Lock, Section};
+use crate::sched::{G, GState, Lock, Section, is_forked};
 use crate::sys::clock::Time;
 use crate::sys::heap;
 use crate::sys::pointer::{Ref, Stable};
 
 /// A goroutine is listed by the number of the P that it starts on, so that Ps seldom share a lock.
-static SHARDS: [CachePadded<Lock<heap::Vec<Ref<Stackless>>>>; 64] =
+static SHARDS: [CachePadded<Lock<heap::Vec<Ref<Stackless>>>>; FORKED_SHARD + 1] =
     [const { CachePadded::new(Lock::new(heap::vec())) }; _];
+
+/// The only shard of a forked child, in which the others may be locked for ever.
+const FORKED_SHARD: usize = 64;
+
+fn usable_shards() -> Range<usize> {
+    if is_forked() { FORKED_SHARD..SHARDS.len() } else { 0..FORKED_SHARD }
+}
 
 /// Where one is listed. Both are written under that shard's lock.
 #[derive(Default)]
@@ -26,7 +34,7 @@ pub(super) struct Place {
 /// # Safety
 /// It must stay alive until it has been given to [`remove`].
 pub(super) unsafe fn add(stackless: Ref<Stackless>, section: &Section) {
-    let shard = G::current().last_proc().unwrap_or(0) % SHARDS.len();
+    let shard = if is_forked() { FORKED_SHARD } else { G::current().last_proc().unwrap_or(0) % FORKED_SHARD };
     let mut listed = SHARDS[shard].lock(section);
     // SAFETY: as the caller promises.
     let place = unsafe { &stackless.get().place };
@@ -36,7 +44,11 @@ pub(super) unsafe fn add(stackless: Ref<Stackless>, section: &Section) {
 }
 
 pub(super) fn remove(stackless: &Stackless, section: &Section) {
-    let mut listed = SHARDS[usize::from(stackless.place.shard.load(Relaxed))].lock(section);
+    let shard = usize::from(stackless.place.shard.load(Relaxed));
+    if !usable_shards().contains(&shard) {
+        return;
+    }
+    let mut listed = SHARDS[shard].lock(section);
     let index = stackless.place.index.load(Relaxed);
     listed.swap_remove(index as usize);
     if let Some(moved) = listed.get(index as usize) {
@@ -56,7 +68,7 @@ pub(in crate::sched) fn for_each(
     mut visit: impl FnMut(GoroutineView<'_>, Option<Stable<G>>),
 ) {
     let now = Time::real();
-    for shard in &SHARDS {
+    for shard in &SHARDS[usable_shards()] {
         for stackless in shard.lock(section).iter() {
             // SAFETY: it is listed.
             let stackless = unsafe { stackless.get() };

@@ -98,6 +98,10 @@ impl Pool {
     /// # Safety
     /// The task must be this pool's, in no queue and on no thread.
     pub(super) unsafe fn push(&self, section: &Section, task: Ref<Task>) {
+        // In a forked child its threads have gone, and new ones may have the stacks on which they were waiting.
+        if self.process != process_id() {
+            return;
+        }
         let mut state = self.state.lock(section);
         state.queue.push_back(task);
         let idle = state.idle.claim_first();
