@@ -38,6 +38,16 @@
 #![cfg_attr(docsrs, feature(doc_cfg))]
 #![deny(unsafe_code)]
 
+#[cfg(not(all(
+    target_os = "linux",
+    target_env = "gnu",
+    any(target_arch = "x86_64", target_arch = "aarch64"),
+    not(target_feature = "crt-static")
+)))]
+compile_error!(
+    "gosched-http needs Linux on x86-64 or aarch64, with glibc linked dynamically: only that has `gosched::io`"
+);
+
 // `server` accepts sockets and starts a `connection` for each. That drives hyper, which calls `handler` for each
 // request. `link` is what the two share, and `body` is what flows between them.
 mod body;

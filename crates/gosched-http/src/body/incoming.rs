@@ -17,7 +17,7 @@ use crate::link::{Count, Hold, Link};
 use crate::lock;
 
 /// An HTTP/1 connection discards this much of an unread body, so as to serve another request. With more, it closes.
-const MAX_LEFTOVER: u64 = 256 << 10;
+pub(crate) const MAX_LEFTOVER: u64 = 256 << 10;
 
 pub(crate) struct Arriving {
     /// `None` once it has ended or failed.
@@ -62,8 +62,7 @@ impl Arriving {
         let link = busy.link.clone();
         if link.is_http2.get() || body.is_end_stream() {
             drop(body);
-        } else if unread == Unread::DiscardIfSmall && body.size_hint().exact().is_some_and(|left| left <= MAX_LEFTOVER)
-        {
+        } else if unread == Unread::DiscardIfSmall && body.size_hint().lower() <= MAX_LEFTOVER {
             *lock(&link.leftover) = Some(body);
             link.has_leftover.set();
         } else {

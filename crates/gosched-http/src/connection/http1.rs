@@ -13,7 +13,7 @@ use hyper::server::conn::http1::{Builder, UpgradeableConnection};
 use super::transport::Transport;
 use super::watchdog::Wait;
 use super::{Connection, Ending, Socket};
-use crate::body::incoming::{Arriving, Unread};
+use crate::body::incoming::{Arriving, MAX_LEFTOVER, Unread};
 use crate::handler::dispatch::Dispatch;
 use crate::link::{Count, Link};
 use crate::lock;
@@ -33,6 +33,8 @@ struct Burst {
     hyper: UpgradeableConnection<Transport, Dispatch>,
     /// An unread body that is being discarded.
     leftover: Option<Arriving>,
+    /// How much of that has gone. A chunked body does not say beforehand that it is too long.
+    discarded: u64,
     /// How long hyper waits for another request.
     patience: Duration,
     is_draining: bool,
@@ -65,7 +67,11 @@ impl Connection {
                 Stop::Finished(_) if self.link.has_unread_body.get() || !transport.unread().is_empty() => {
                     return Ending::Linger;
                 }
-                Stop::Finished(_) => return Ending::Close,
+                Stop::Finished(_) => {
+                    // hyper reads nothing while it writes its last response, so a pipelined request may be waiting.
+                    let has_more = poll_fn(|cx| Poll::Ready(transport.poll_read_ahead(cx) == Poll::Ready(true))).await;
+                    return if has_more { Ending::Linger } else { Ending::Close };
+                }
             }
             if transport.unread().is_empty()
                 && self.before_request(|cx| transport.poll_read_ahead(cx)).await != Some(true)
@@ -87,7 +93,7 @@ impl Connection {
             .serve_connection(transport, dispatch)
             .with_upgrades();
         let _buffers = self.link.place.roster.buffers.take();
-        Box::new(Burst { hyper, leftover: None, patience, is_draining: false, _buffers })
+        Box::new(Burst { hyper, leftover: None, discarded: 0, patience, is_draining: false, _buffers })
     }
 
     fn poll_burst(&mut self, cx: &mut Context<'_>, burst: &mut Burst) -> Poll<Stop> {
@@ -117,10 +123,13 @@ impl Connection {
             && let Some(body) = lock(&self.link.leftover).take()
         {
             burst.leftover = Some(Arriving::new(body, &self.link, Unread::Refuse));
+            burst.discarded = 0;
         }
         while let Some(body) = &mut burst.leftover {
             match Pin::new(body).poll_frame(cx) {
-                Poll::Ready(Some(Ok(_))) => {}
+                Poll::Ready(Some(Ok(frame))) if burst.discarded <= MAX_LEFTOVER => {
+                    burst.discarded += frame.data_ref().map_or(0, |data| data.len() as u64);
+                }
                 Poll::Pending if !burst.is_draining => break,
                 _ => burst.leftover = None,
             }

@@ -7,6 +7,10 @@ use std::time::{Duration, Instant};
 use gosched::Sleep;
 
 use crate::link::{Count, Link};
+use crate::roster::Phase;
+
+/// How long a head may take during a shutdown. One that is on its way needs less, and a silent client holds nobody up.
+const LAST_HEAD_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// What a connection is waiting for.
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +53,7 @@ impl Watchdog {
     pub(super) fn poll(&mut self, cx: &mut Context<'_>, link: &Link, idle_limit: Duration) -> Poll<Wait> {
         self.observe(link);
         let limit = match self.wait {
+            Wait::Head if link.has_reached(Phase::Draining) => link.settings().head_timeout.min(LAST_HEAD_TIMEOUT),
             Wait::Head => link.settings().head_timeout,
             Wait::Request => idle_limit,
             Wait::Reader => link.settings().stall_timeout,

@@ -129,8 +129,8 @@ impl Future for Reply {
             }
         } else if is_upgrade(&method, response.status()) {
             link.keep_upgrader(exchange.cancel.take());
-        } else if link.has_reached(Phase::Draining) {
-            // If the shutdown began while the handler ran here, then hyper has not been told.
+        } else if link.has_reached(Phase::Draining) || link.has_unread_body.get() {
+            // hyper may not know yet that this response is the last. A client that is not told loses its next request.
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         Poll::Ready(Ok(response.map(|content| Outgoing::new(content, exchange))))

@@ -29,10 +29,15 @@ const PAUSE: Duration = Duration::from_millis(20);
 /// A client that vanishes without a word is found by TCP's probes, which begin after this long and repeat at it.
 const PROBE_INTERVAL: Duration = Duration::from_secs(15);
 
+/// The most that the kernel holds back for a client that is behind. Without a limit it holds megabytes, and takes more only
+/// when a third of them have gone, so that a slow client looks like a stalled one.
+const MAX_UNSENT: u32 = 128 << 10;
+
 /// Sets the options that accepted sockets inherit, and the backlog.
 pub(super) fn prepare(listener: &TcpListener, backlog: u32) -> io::Result<()> {
     let socket = SockRef::from(listener);
     socket.set_tcp_nodelay(true)?;
+    socket.set_tcp_notsent_lowat(MAX_UNSENT)?;
     socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(PROBE_INTERVAL).with_interval(PROBE_INTERVAL))?;
     socket.listen(i32::try_from(backlog).unwrap_or(i32::MAX))
 }

@@ -197,3 +197,48 @@ fn a_writer_hears_that_its_client_has_gone() {
         assert_eq!(endings.recv(), Ok(ErrorKind::BrokenPipe));
     });
 }
+
+#[test]
+fn an_ignored_chunked_body_costs_the_connection_only_if_it_is_large() {
+    test(|| {
+        const HEAD: &str = "PUT /ignored HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\n";
+        let running = start(server(), say_path);
+        let mut client = running.connect();
+        assert_eq!(client.send(HEAD).reply().body, "/ignored");
+        assert_eq!(client.send("3\r\nabc\r\n0\r\n\r\n").get("/next").body, "/next");
+        assert_eq!(client.send(HEAD).reply().body, "/ignored");
+        client.send("200000\r\n").send(vec![0; 1 << 20]).assert_closed();
+    });
+}
+
+#[test]
+fn an_ignored_body_that_costs_the_connection_says_so() {
+    test(|| {
+        let running = start(server(), say_path);
+        for framing in ["Content-Length: 400000\r\n\r\nabc", "Content-Length: 3\r\nExpect: 100-continue\r\n\r\n"] {
+            let mut client = running.connect();
+            let reply = client.send(format!("PUT / HTTP/1.1\r\n{framing}")).reply();
+            assert!(reply.head.contains("connection: close"), "{}", reply.head);
+            client.assert_closed();
+        }
+    });
+}
+
+#[test]
+fn bytes_that_come_during_the_last_response_do_not_cut_it_short() {
+    test(|| {
+        const LENGTH: usize = 8 << 20;
+        let running = start(server(), |_| text(vec![b'x'; LENGTH]));
+        let mut client = running.connect();
+        client.ask("/").head();
+        running.cancel.cancel();
+        client.ask("/unanswered").ask("/unanswered");
+        let mut piece = vec![0; LENGTH / 64];
+        for _ in 0..64 {
+            client.0.read_exact(&mut piece).unwrap();
+            gosched::sleep(ms(1));
+        }
+        drop(client);
+        running.stop();
+    });
+}

@@ -85,3 +85,14 @@ fn a_plain_thread_can_serve() {
         serving.join().unwrap().unwrap();
     });
 }
+
+#[test]
+fn a_shutdown_does_not_wait_for_the_rest_of_a_head() {
+    test(|| {
+        let running = start(server().head_timeout(Duration::MAX).grace_period(Duration::MAX), say_path);
+        let mut client = running.connect();
+        assert_eq!(client.send("GET /whole HTTP/1.1\r\n\r\nGET /half HT").reply().body, "/whole");
+        running.stop();
+        client.assert_closed();
+    });
+}
