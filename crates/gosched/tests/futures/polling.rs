@@ -273,3 +273,24 @@ fn a_cycle_through_the_join_of_a_future_is_found() {
         assert!(holder.join().unwrap_err().is::<gosched::Deadlock>());
     });
 }
+
+#[test]
+fn a_poll_that_blocks_does_not_slow_the_others() {
+    on_both_back_ends(procs(1), || {
+        let (release, released) = chan::bounded::<()>(0);
+        let blocked = go_async(async move {
+            released.recv().unwrap();
+            released.recv().unwrap();
+        });
+        release.send(()).unwrap();
+        // A wait of 10 ms before each of these polls would outlast the time limit.
+        let busy = go_async(async {
+            for _ in 0..20_000 {
+                pend_once(Waker::wake).await;
+            }
+        });
+        busy.join().unwrap();
+        release.send(()).unwrap();
+        blocked.join().unwrap();
+    });
+}

@@ -121,7 +121,9 @@ impl Pool {
     fn serve(self: Arc<Pool>) {
         // SAFETY: it is withdrawn below.
         OWN_POOL.set(Some(unsafe { Stable::new(NonNull::from(&*self)) }));
-        while let Some(task) = self.take() {
+        let mut has_polled = false;
+        while let Some(task) = self.take(has_polled) {
+            has_polled = true;
             HAS_SUSPENDED.set(false);
             // SAFETY: it has been admitted, and was queued once.
             unsafe { dedicated::run_poll(&self.runtime, task, || HAS_SUSPENDED.get()) };
@@ -145,15 +147,18 @@ impl Pool {
     }
 
     /// Waits for a task to poll, as a spare thread. None if the thread is to exit.
-    fn take(self: &Arc<Pool>) -> Option<Ref<Task>> {
+    ///
+    /// One that has just polled needs no patience for a task that is waiting, since it adds nothing to the polls under way.
+    fn take(self: &Arc<Pool>, mut has_just_polled: bool) -> Option<Ref<Task>> {
         let section = Section::enter();
         let mut last_seen = None;
         let mut outcome = Outcome::Woken(0);
         loop {
             let mut state = self.state.lock(&section);
-            if !state.queue.is_empty() && state.polling >= self.runtime.procs() && last_seen != Some(state.taken) {
+            let is_crowded = !std::mem::take(&mut has_just_polled) && state.polling >= self.runtime.procs();
+            if !state.queue.is_empty() && is_crowded && last_seen != Some(state.taken) {
                 last_seen = Some(state.taken);
-                let latest_taker = state.latest_taker;
+                let latest_taker = state.latest_taker.filter(|&taker| taker != Tid::current());
                 drop(state);
                 futex::sleep_until(Time::real() + PATIENCE_WHILE_ASLEEP);
                 if latest_taker.and_then(Tid::is_asleep) == Some(false) {
