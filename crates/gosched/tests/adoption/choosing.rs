@@ -39,6 +39,7 @@ fn the_thread_back_end_adopts_none() {
     output.assert_success();
 }
 
+#[cfg(panic = "unwind")]
 #[test]
 fn with_os_threads_nests_unwinds_and_is_not_inherited() {
     adopted(|| {
@@ -49,7 +50,7 @@ fn with_os_threads_nests_unwinds_and_is_not_inherited() {
                 assert!(thread::spawn(is_next_adopted).join().unwrap());
                 assert!(go(is_next_adopted).join().unwrap());
             });
-            assert!(catch_unwind(|| with_os_threads(|| resume_unwind(Box::new(())))).map(|()| ()).is_err());
+            assert!(catch_unwind(|| with_os_threads(|| resume_unwind(Box::new(())))).is_err());
             assert!(is_next_adopted());
         };
         check();
@@ -78,6 +79,7 @@ fn a_c_librarys_threads_and_a_goroutines_own_stay_real() {
 }
 
 #[cfg(feature = "sim")]
+#[cfg(panic = "unwind")]
 #[test]
 fn a_simulation_still_fails_if_it_starts_a_thread() {
     adopted(|| {

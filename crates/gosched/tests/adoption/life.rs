@@ -71,12 +71,13 @@ fn a_destructor_that_blocks_is_done_before_join_returns() {
     });
 }
 
+#[cfg(panic = "unwind")]
 #[test]
 fn parking_panics_and_is_finished() {
     as_on_real_threads(|| {
         let is_released = Arc::new(AtomicBool::new(false));
         let seen = is_released.clone();
-        let parked = thread::spawn(move || {
+        let parked: thread::JoinHandle<()> = thread::spawn(move || {
             thread::park_timeout(ms(1));
             while !seen.load(SeqCst) {
                 thread::park();
@@ -87,7 +88,7 @@ fn parking_panics_and_is_finished() {
         is_released.store(true, SeqCst);
         parked.thread().unpark();
         eventually(|| parked.is_finished());
-        assert_eq!(parked.join().map(|()| ()).unwrap_err().downcast_ref(), Some(&42));
+        assert_eq!(parked.join().unwrap_err().downcast_ref(), Some(&42));
     });
 }
 

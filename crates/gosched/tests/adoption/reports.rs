@@ -51,7 +51,7 @@ fn a_dump_has_the_name_and_the_line_of_each_spawn() {
 #[cfg(panic = "unwind")]
 #[test]
 fn a_panic_has_them() {
-    let output = run_adopted(|| assert!(named().spawn(|| panic!("on purpose")).unwrap().join().map(|()| ()).is_err()));
+    let output = run_adopted(|| assert!(named().spawn(|| panic!("on purpose")).unwrap().join().is_err()));
     assert!(output.stderr.contains(&format!("thread '{NAME}'")), "{}", output.stderr);
     assert_shown(&output.assert_success().stderr);
 }
@@ -61,7 +61,7 @@ fn a_panic_has_them() {
 fn a_panic_in_a_sandbox_does_not_look_its_site_up() {
     let output = run_adopted(|| {
         unsafe { libc::prctl(libc::PR_SET_NO_NEW_PRIVS, 1usize, 0usize, 0usize, 0usize) };
-        assert!(named().spawn(|| panic!("on purpose")).unwrap().join().map(|()| ()).is_err());
+        assert!(named().spawn(|| panic!("on purpose")).unwrap().join().is_err());
     });
     assert!(output.stderr.contains(&format!("{NAME:?}, spawned at (unknown)")), "{}", output.stderr);
 }
