@@ -183,7 +183,8 @@ fn a_client_that_never_reads_holds_the_writer_back_and_is_then_dropped() {
         let mut client = running.connect();
         client.ask("/");
         assert_eq!(endings.recv(), Ok(ErrorKind::BrokenPipe));
-        assert!(written.load(SeqCst) < 32 << 20, "{written:?}");
+        // If the kernel took megabytes, a slow reader would look stalled while it worked through them.
+        assert!(written.load(SeqCst) < 2 << 20, "{written:?}");
         assert_eq!(client.rest().err(), Some(ErrorKind::ConnectionReset));
     });
 }
