@@ -60,7 +60,8 @@ fn a_timer_runs_once_even_if_it_is_dropped_and_a_stopped_one_never() {
         assert!(!hastened.stop() && !hastened.reset(ms(1)));
         assert!(stopped.reset(2 * HOUR) && stopped.stop() && !stopped.stop() && !stopped.reset(ms(1)));
         drop(tx);
-        assert!(rx.try_recv().is_err_and(|error| error == chan::TryRecvError::Disconnected));
+        // The function that ran may still have its sender, and the one that was stopped must have dropped its own.
+        assert!(rx.recv().is_err());
         eventually_alone();
     });
 }
