@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use super::clock::Alarm;
 use super::sleep::deadline_after;
-use crate::contain::TaskWaker;
 use crate::go_async;
+use crate::sched::stackless::AlarmWaker;
 use crate::sys::clock::Time;
 
 /// Runs `f` on a goroutine of its own when `duration` has passed. Until then it holds no stack.
@@ -95,7 +95,7 @@ impl<F: FnOnce()> Shared<F> {
     fn poll(&self, context: &mut Context<'_>) -> Poll<()> {
         let mut state = self.lock();
         if let Some(waiting) = state.as_mut().filter(|waiting| !waiting.due.has_passed()) {
-            waiting.alarm = Some(Alarm::set(waiting.due, TaskWaker::clone_of(context.waker())));
+            waiting.alarm = Some(Alarm::set(waiting.due, AlarmWaker::clone_of(context.waker())));
             return Poll::Pending;
         }
         let due = state.take();

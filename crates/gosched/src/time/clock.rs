@@ -8,8 +8,8 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::chan::{self, Receiver, Sender};
-use crate::contain::TaskWaker;
 use crate::goroutine::{Builder, expect_spawned};
+use crate::sched::stackless::AlarmWaker;
 use crate::sched::{self, G, Lock, Priority, Section, as_thread, sim};
 use crate::sys::clock::Time;
 use crate::sys::heap;
@@ -55,7 +55,7 @@ type Key = (Time, u64);
 
 #[derive(Default)]
 struct State {
-    alarms: BTreeMap<Key, TaskWaker>,
+    alarms: BTreeMap<Key, AlarmWaker>,
     set_so_far: u64,
     /// The goroutine looks again by this time.
     looks_at: Time,
@@ -71,7 +71,7 @@ pub(super) struct Alarm {
 impl Alarm {
     /// # Panics
     /// If a goroutine is needed and cannot start.
-    pub(super) fn set(due: Time, mut waker: TaskWaker) -> Alarm {
+    pub(super) fn set(due: Time, mut waker: AlarmWaker) -> Alarm {
         let audience = Audience::of_caller();
         loop {
             let running = clocks().lock(&Section::enter()).iter().find(|clock| clock.audience == audience).cloned();
@@ -103,7 +103,7 @@ impl Alarm {
         }
     }
 
-    fn take_waker(&self) -> Option<TaskWaker> {
+    fn take_waker(&self) -> Option<AlarmWaker> {
         // A clock that a fork has left behind may be locked, or be waiting on a stack that another thread now has.
         if self.clock.audience.process_and_run.0 != sched::process_id() {
             return None;
@@ -128,7 +128,7 @@ impl Drop for Alarm {
 }
 
 impl State {
-    fn insert(&mut self, due: Time, waker: TaskWaker) -> Key {
+    fn insert(&mut self, due: Time, waker: AlarmWaker) -> Key {
         self.set_so_far += 1;
         self.alarms.insert((due, self.set_so_far), waker);
         (due, self.set_so_far)
@@ -137,7 +137,7 @@ impl State {
 
 impl Clock {
     /// Starts a clock with its first alarm.
-    fn start(audience: Audience, due: Time, waker: TaskWaker) -> Alarm {
+    fn start(audience: Audience, due: Time, waker: AlarmWaker) -> Alarm {
         let (nudge, nudged) = chan::bounded(1);
         let mut state = State::default();
         let key = state.insert(due, waker);

@@ -6,7 +6,7 @@ use std::task::{Context, Poll, Waker};
 use std::time::{Duration, Instant};
 
 use super::clock::Alarm;
-use crate::contain::TaskWaker;
+use crate::sched::stackless::AlarmWaker;
 use crate::sys::clock::Time;
 
 /// Stands for any longer sleep, which an `Instant` may be unable to express.
@@ -59,7 +59,7 @@ impl Sleep {
         if let Some((alarm, waker)) = &mut self.set
             && Time::from(deadline) < alarm.due()
         {
-            *alarm = Alarm::set(deadline.into(), TaskWaker::clone_of(waker));
+            *alarm = Alarm::set(deadline.into(), AlarmWaker::clone_of(waker));
         }
     }
 }
@@ -77,7 +77,7 @@ impl Future for Sleep {
         let waker = context.waker();
         if !self.set.as_ref().is_some_and(|(alarm, known)| now < alarm.due() && known.will_wake(waker)) {
             let own_copy = waker.clone();
-            self.set = Some((Alarm::set(deadline, TaskWaker::clone_of(waker)), own_copy));
+            self.set = Some((Alarm::set(deadline, AlarmWaker::clone_of(waker)), own_copy));
         }
         Poll::Pending
     }

@@ -141,3 +141,23 @@ fn thousands_of_leaks_and_silent_sockets_make_a_few_entries_that_name_their_peer
         assert!(text.contains(&format!("bound to {address}")) && text.lines().count() < 50, "{text}");
     });
 }
+
+#[test]
+fn a_future_shows_its_socket_and_is_not_stuck_while_it_has_a_timer() {
+    isolated(procs(2), || {
+        let _timer = gosched::after_func(TIME_LIMIT, || ());
+        let after_its_sleep = gosched::go_async(async {
+            gosched::Sleep::new(ms(1)).await;
+            std::future::pending::<()>().await;
+        });
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+        let _readable = gosched::io::readable(&client);
+
+        let stuck = once_stuck(2);
+        assert_eq!(sizes(&stuck), [(Cause::Unknown, 1), (Cause::Descriptor, 1)], "{stuck}");
+        assert_eq!(stuck.groups()[0].goroutines()[0].id(), after_its_sleep.id());
+        let waiter = &stuck.groups()[1].goroutines()[0];
+        assert_eq!((waiter.descriptor(), waiter.peer()), (Some(client.as_raw_fd()), client.peer_addr().ok()));
+    });
+}

@@ -171,7 +171,7 @@ impl Place {
         if !interest.seems_registered() {
             register(&interest)?;
         }
-        let waker = Rouser::for_poller(waker).expect("only a stackless goroutine waits in a place");
+        let waker = Rouser::for_poller(waker, watch.fd).expect("only a stackless goroutine waits in a place");
         let entry = *self.entry.get_or_insert_with(|| NonNull::from(Box::leak(Box::<Entry>::new_uninit())).cast());
         let section = Section::enter();
         self.leave_in(&section);

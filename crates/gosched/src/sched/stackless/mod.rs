@@ -18,10 +18,11 @@ mod waker;
 
 use std::io;
 use std::ptr::NonNull;
-use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicI32, AtomicU32, AtomicU64};
 
 use self::pool::Pool;
-pub(crate) use self::waker::Rouser;
+pub(crate) use self::waker::{AlarmWaker, Rouser};
 #[cfg(not(goroutines))]
 use super::fallback::slots;
 use super::{G, Lock, Placement, Runtime, Scheduler, Section, Task, Wait, WaitReason, Waiter, is_forked};
@@ -63,12 +64,21 @@ pub(crate) struct Stackless {
     references: AtomicU64,
     state: Lock<State>,
     place: list::Place,
+    /// For reports, and they order nothing: the descriptor that it last waited for, and how many alarms have its waker.
+    descriptor: AtomicI32,
+    alarms: AtomicU32,
 }
 
 impl Stackless {
     fn new() -> Stackless {
         let state = State { phase: Phase::Queued, goroutine: None };
-        Stackless { references: AtomicU64::new(0), state: Lock::new(state), place: list::Place::default() }
+        Stackless {
+            references: AtomicU64::new(0),
+            state: Lock::new(state),
+            place: list::Place::default(),
+            descriptor: AtomicI32::new(0),
+            alarms: AtomicU32::new(0),
+        }
     }
 
     /// Queues the first poll.
@@ -123,7 +133,7 @@ impl Stackless {
             drop(state);
             super::yield_now(section);
         } else {
-            let waiter = Waiter::sole(section, self.wait(task));
+            let waiter = Waiter::sole(section, Wait { deadline: Time::NEVER, ..self.wait(task) });
             state.phase = Phase::Staying(g, NonNull::from(&waiter));
             drop(state);
             waiter.park(section);
@@ -133,8 +143,14 @@ impl Stackless {
 
     /// What the goroutine is waiting for while it is pending.
     fn wait(&self, task: &Task) -> Wait {
-        let reason = if self.is_known_to_poller() { WaitReason::IoPoll } else { WaitReason::Future };
-        Wait { site: task.site, ..Wait::new(reason, Time::NEVER) }
+        // Only the clock knows when an alarm is due. Reports ask only whether there is one.
+        let deadline = if self.alarms.load(Relaxed) > 0 { Time::ZERO } else { Time::NEVER };
+        let wait = Wait { site: task.site, ..Wait::new(WaitReason::Future, deadline) };
+        if self.is_known_to_poller() {
+            Wait { reason: WaitReason::IoPoll, ..wait }.on_descriptor(self.descriptor.load(Relaxed))
+        } else {
+            wait
+        }
     }
 
     /// Parts the calling goroutine, whose poll has returned `Pending`, from its G. Its body must then return without

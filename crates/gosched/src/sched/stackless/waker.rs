@@ -51,12 +51,20 @@ impl Rouser {
         if Rouser::is_behind(waker.get()) { Ok(Rouser(ManuallyDrop::new(waker).get().data())) } else { Err(waker) }
     }
 
-    /// A copy of `waker` that the poller may keep and call. None if it is not a stackless goroutine's.
+    /// The stackless goroutine that `waker` wakes, if it is one's.
     #[inline]
-    pub(crate) fn for_poller(waker: &Waker) -> Option<TaskWaker> {
+    fn behind(waker: &Waker) -> Option<&Stackless> {
+        // SAFETY: the data is a reference's, which the waker keeps for as long as it is borrowed.
+        Rouser::is_behind(waker).then(|| unsafe { ManuallyDrop::new(Rouser(waker.data())).stackless().get() })
+    }
+
+    /// A copy of `waker` that the poller may keep, and call for `descriptor`. None if it is not a stackless goroutine's.
+    #[inline]
+    pub(crate) fn for_poller(waker: &Waker, descriptor: i32) -> Option<TaskWaker> {
+        Rouser::behind(waker)?.descriptor.store(descriptor, Relaxed);
         let tagged = waker.data().map_addr(|address| address | POLLERS_TAG);
         // SAFETY: the data is a reference's, which the waker keeps alive meanwhile.
-        Rouser::is_behind(waker).then(|| TaskWaker::new(unsafe { Waker::from_raw(clone(tagged)) }))
+        Some(TaskWaker::new(unsafe { Waker::from_raw(clone(tagged)) }))
     }
 
     #[inline]
@@ -98,6 +106,36 @@ impl Drop for Rouser {
             // SAFETY: it is the box that `new` made, and this was the last reference.
             drop(unsafe { heap::Box::from_raw_in(self.stackless().as_ptr().as_ptr(), std::alloc::System) });
         }
+    }
+}
+
+/// A waker that a timer keeps. While a stackless goroutine has one, reports do not take it for stuck.
+pub(crate) struct AlarmWaker(TaskWaker);
+
+impl AlarmWaker {
+    /// It may panic as [`TaskWaker::clone_of`] does.
+    pub(crate) fn clone_of(waker: &Waker) -> AlarmWaker {
+        if let Some(stackless) = Rouser::behind(waker) {
+            stackless.alarms.fetch_add(1, Relaxed);
+        }
+        AlarmWaker(TaskWaker::clone_of(waker))
+    }
+
+    pub(crate) fn wake(mut self) {
+        self.count_out();
+        std::mem::replace(&mut self.0, TaskWaker::clone_of(Waker::noop())).wake();
+    }
+
+    fn count_out(&self) {
+        if let Some(stackless) = Rouser::behind(self.0.get()) {
+            stackless.alarms.fetch_sub(1, Relaxed);
+        }
+    }
+}
+
+impl Drop for AlarmWaker {
+    fn drop(&mut self) {
+        self.count_out();
     }
 }
 
