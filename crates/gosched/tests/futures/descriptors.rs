@@ -96,13 +96,14 @@ fn dropped_receivers_leave_nothing_behind() {
             drop(receivers);
             eventually_alone();
         };
+        // Resident memory would include what has been freed, in the arena of each thread that has run a poll.
+        // SAFETY: it only reads `malloc`'s counts.
+        let allocated = || unsafe { libc::mallinfo() }.uordblks;
         abandon_some();
-        let before = memory();
+        let before = allocated();
         (0..25).for_each(|_| abandon_some());
-        // Otherwise the figure is mostly of `malloc`'s arenas, one for each thread that the pool has had.
-        if gosched::backend() == gosched::Backend::Goroutines {
-            assert!(memory() < before + (4 << 20), "it grew by {} bytes", memory() - before);
-        }
+        let growth = allocated() - before;
+        assert!(growth < 1 << 20, "it grew by {growth} bytes");
     });
 }
 
