@@ -2,6 +2,7 @@
 //!
 //! Those in one line all wait for the same thing. So an event wakes only the first, which then has the *turn*. If its
 //! try finds nothing, neither would the others', and the turn is spent. If it leaves in any other way, it wakes the next.
+//! One that is woken in vain keeps its place at the front.
 
 #![forbid(unsafe_code)]
 
@@ -39,6 +40,15 @@ impl Line {
         match direction {
             Direction::Read => Line::Readers,
             Direction::Write => Line::Writers,
+        }
+    }
+
+    /// The lines of those that a call in this direction could overtake.
+    #[inline]
+    pub(super) fn rivals_of_call(direction: Direction) -> [Line; 2] {
+        match direction {
+            Direction::Read => [Line::Readers, Line::ReadPolls],
+            Direction::Write => [Line::Writers, Line::WritePolls],
         }
     }
 

@@ -194,6 +194,9 @@ impl Call {
         if_non_blocking: Stop,
         mut system_call: impl FnMut(Mode) -> isize,
     ) -> isize {
+        if step == Step::Try && !self.has_waited() {
+            self.interest.give_way(self.direction);
+        }
         let stop = loop {
             if step == Step::Try {
                 let result = if let Some(result) = batchable.and_then(Batchable::take_pollers_result) {
@@ -295,6 +298,7 @@ impl Call {
         }
 
         self.interest.line = self.line();
+        self.interest.waits_since = self.started;
         self.was_lookout = self.become_lookout();
         let trusts_cache = !self.checked.contains(needed);
         let deadline = self.next_deadline(now, trusts_cache);

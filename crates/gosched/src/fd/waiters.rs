@@ -6,6 +6,7 @@
 //!
 //! An event wakes only the first waiter in each [`Line`] that it concerns.
 
+mod overtaking;
 pub(super) mod tasks;
 
 use std::cell::Cell;
@@ -26,6 +27,7 @@ use crate::context::CancelFlag;
 use crate::sched::keeping_errno;
 use crate::sched::netpoll::batch::Reader;
 use crate::sched::netpoll::shared;
+use crate::sched::turns::Ticket;
 use crate::sched::{G, Lock, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, registry};
 use crate::sys::clock::Time;
 use crate::sys::heap;
@@ -49,6 +51,8 @@ struct WaitData {
     poller_read: Option<PollerRead>,
     /// The count of closings when it began to wait.
     closings: u32,
+    /// None in [`Line::Others`].
+    ticket: Option<Ticket>,
 }
 
 struct State {
@@ -243,6 +247,8 @@ pub(super) struct Interest {
     pub(super) line: Line,
     /// Whether an event has woken the caller in place of the others in its line.
     has_turn: Cell<bool>,
+    /// When the caller first had to wait.
+    pub(super) waits_since: Time,
     pub(super) used: Used,
     poller_read: Option<PollerRead>,
 }
@@ -264,6 +270,7 @@ impl Interest {
             seen: 0,
             line,
             has_turn: Cell::new(false),
+            waits_since: Time::NEVER,
             used: Used::default(),
             poller_read: None,
         }
@@ -433,10 +440,11 @@ impl Interest {
 
     #[inline]
     fn node(&self, waiter: &Waiter, index: usize) -> WaitNode<WaitData> {
+        let ticket = (self.line != Line::Others).then(|| Ticket::waiting_since(self.waits_since));
         WaitNode::new(
             waiter,
             index as u32,
-            WaitData { wants: self.wants, poller_read: self.poller_read, closings: self.closings() },
+            WaitData { wants: self.wants, poller_read: self.poller_read, closings: self.closings(), ticket },
         )
     }
 
@@ -462,7 +470,10 @@ impl Interest {
             return Join::MissedEvent;
         }
         // SAFETY: as the caller promises.
-        unsafe { self.list(&mut state).push_back(node) };
+        unsafe {
+            let list = self.list(&mut state);
+            if self.has_turn.get() { list.push_front(node) } else { list.push_back(node) }
+        }
         waiters.occupied.store(waiters.occupied.load(Relaxed) | self.line.bit(), Relaxed);
         drop(state);
         self.used.count(section);
@@ -532,6 +543,8 @@ fn park_with(
         if !has_woken_us {
             // SAFETY: it is this interest's node.
             unsafe { interest.leave(section, node) };
+        } else if let Some(ticket) = &node.data.ticket {
+            ticket.release_waker(section);
         }
     }
     if interests.iter().zip(nodes).any(|(interest, node)| interest.closings() != node.data.closings) {

@@ -8,7 +8,6 @@
 //! | `word` | A word's address and hash, and comparing it in the kernel |
 //! | `shard` | The table's data: a queue of goroutines for each word, in locked shards |
 //! | `table` | Waiting, waking and requeueing |
-//! | `turns` | Handing the P to a waiter that keeps losing |
 //! | `threads` | Sharing wake-ups with the plain threads that wait in the kernel |
 //! | `deferred` | Wake-ups by a signal handler, which the monitor finishes |
 //! | `recheck` | Noticing wake-ups that went straight to the kernel |
@@ -30,7 +29,6 @@ mod sleepers;
 pub(crate) mod std_hints;
 mod table;
 pub(crate) mod threads;
-mod turns;
 pub(crate) mod wake_op;
 mod word;
 

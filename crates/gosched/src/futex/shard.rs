@@ -12,8 +12,8 @@ use hashbrown::HashTable;
 use hashbrown::hash_table::Entry;
 
 use super::protocol::notices::{Unfinished, WordCount};
-use super::turns::{PATIENCE, Ticket};
 use super::word::Word;
+use crate::sched::turns::{PATIENCE, Ticket};
 use crate::sched::{Lock, WaitList, Wakeups};
 use crate::sys::clock::Time;
 
@@ -50,6 +50,8 @@ pub(super) struct Queues {
     pub(super) chosen: WaitList<Sleeper>,
     /// No broadcast hands over a turn before this. A word's own queue would not last from one broadcast to the next.
     pub(super) next_broadcast_turn: Time,
+    /// The same, for turns that more urgent sleepers cede.
+    pub(super) next_ceded_turn: Time,
     /// For `reader_nap`.
     pub(super) last_nap_ends: Time,
 }
@@ -68,6 +70,7 @@ pub(super) static SHARDS: [CachePadded<Shard>; 256] = [const {
             by_word: HashTable::new_in(System),
             chosen: WaitList::new(),
             next_broadcast_turn: Time::ZERO,
+            next_ceded_turn: Time::ZERO,
             last_nap_ends: Time::ZERO,
         }),
         words: WordCount(AtomicUsize::new(0)),
@@ -129,6 +132,31 @@ impl Queue {
     pub(super) fn note_wake(&mut self) {
         self.has_changed = false;
         self.wakes = self.wakes.wrapping_add(1);
+    }
+
+    /// Begins a broadcast. Claims the sleeper that has waited longest, of those that are owed a turn and would lose it to
+    /// more urgent ones in the same broadcast, and has those cede.
+    #[inline(never)]
+    pub(super) fn claim_outranked(
+        &mut self,
+        bitset: u32,
+        now: Time,
+        wakeups: &mut Wakeups,
+    ) -> Option<NonNull<Sleeper>> {
+        let tickets = || {
+            let meant =
+                self.sleepers.iter().filter(|(waiter, sleeper)| sleeper.bitset & bitset != 0 && !waiter.is_simulated());
+            meant.map(|(_, sleeper)| &sleeper.ticket)
+        };
+        let most_urgent = tickets().map(Ticket::priority).max()?;
+        let outranked =
+            tickets().filter(|ticket| ticket.priority() < most_urgent && ticket.is_owed_by_more_urgent(now));
+        let chosen = outranked.min_by_key(|ticket| ticket.owed_at)?;
+        tickets().filter(|ticket| ticket.priority() > chosen.priority()).for_each(Ticket::cede);
+        let chosen = std::ptr::from_ref(chosen);
+        let (wakeup, sleeper) = self.sleepers.claim_where(|_, sleeper| std::ptr::eq(&sleeper.ticket, chosen))?;
+        wakeups.push(wakeup);
+        Some(sleeper)
     }
 
     /// Claims up to `most` sleepers whose bitsets meet `bitset`. If one of them is owed a turn by `now`, returns the last,

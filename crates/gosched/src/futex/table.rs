@@ -5,14 +5,17 @@ use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::shard::{Queues, SHARDS, Shard, Sleeper};
-use super::turns::{self, Ticket, Turn};
 use super::word::{Comparison, Word};
 use super::{deferred, mutex_yield, reader_nap, recheck, std_hints};
+use crate::sched::turns::{self, Ticket, Turn};
 use crate::sched::{G, Guard, Outcome, Section, Wait, WaitList, WaitNode, WaitReason, Waiter, Wakeups, keeping_errno};
 use crate::sys::clock::Time;
 
 /// The bitset that matches every other.
 pub(crate) const ANY: u32 = u32::MAX;
+
+/// A wake-up for at least so many is meant for all, though plain threads may have had their share of it.
+const ALL: usize = 1 << 30;
 
 /// How a [`wait`] ended.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -49,7 +52,7 @@ pub(crate) fn seems_to_have_waiters(word: Word) -> bool {
 pub(crate) unsafe fn wait(word: Word, expected: u32, bitset: u32, deadline: Time) -> WaitEnd {
     let section = Section::enter();
     recheck::start(&section);
-    let ticket = Ticket::new(&section, expected, deadline);
+    let ticket = Ticket::new(&section, std_hints::may_be_for_mutex(expected, deadline));
     let mut queues = Shard::of(word).queues.lock(&section);
     let queue = queues.entry(word);
     // SAFETY: as the caller promises.
@@ -79,7 +82,9 @@ pub(crate) unsafe fn wait(word: Word, expected: u32, bitset: u32, deadline: Time
         return leave_after_deadline(&section, &node);
     }
     let turn = node.data.ticket.release_waker(&section);
-    if turn == Turn::NotHanded && !waiter.is_simulated() {
+    if turn == Turn::Ceded {
+        turns::stand_aside(&section);
+    } else if turn == Turn::NotHanded && !waiter.is_simulated() {
         if std_hints::may_be_for_mutex(expected, deadline) {
             mutex_yield::yield_to_holder(&section, word);
         } else if node.data.is_one_of_many.get()
@@ -132,26 +137,28 @@ fn wake_now(word: Word, most: usize, bitset: u32) -> usize {
     let mut wakeups = Wakeups::new();
     let mut queues = Shard::of(word).queues.lock(&section);
     let now = section.rough_time();
+    let mut outranked = None;
+    if most >= ALL && may_park && now >= queues.next_ceded_turn {
+        outranked = queues.edit(word, |queue| queue.claim_outranked(bitset, now, &mut wakeups)).flatten();
+    }
     let mut owed = queues.edit(word, |queue| queue.claim(most, bitset, now, &mut wakeups)).flatten();
     let woken = wakeups.len();
-    if woken > 1 && now < queues.next_broadcast_turn {
+    if outranked.is_some() {
+        owed = outranked;
+        queues.next_ceded_turn = now + turns::PATIENCE_WHEN_OUTRANKED;
+    } else if woken > 1 && now < queues.next_broadcast_turn {
         owed = None;
     } else if woken > 1 && owed.is_some() {
         queues.next_broadcast_turn = now + turns::PATIENCE + turns::PATIENCE_PER_SLEEPER * woken as u32;
+        // The first to run wins, and in the queue's order that can be the same two for ever.
+        wakeups.put_first(fastrand::Rng::with_seed(now.0).usize(..woken));
     }
     drop(queues);
-    // SAFETY: a claimed sleeper stays put until it is woken, and the reference is not used after that.
-    match owed.map(|sleeper| unsafe { &sleeper.as_ref().ticket }) {
-        Some(ticket) if may_park && ticket.grant(now) => {
-            let priority = ticket.priority();
-            let deadline = ticket.turn_ends();
-            let waiter = Waiter::sole(&section, Wait::new(WaitReason::Futex, deadline));
-            ticket.hand_turn(&waiter, deadline);
-            // The first to run wins, and in the queue's order that can be the same two for ever.
-            wakeups.put_first(fastrand::Rng::with_seed(now.0).usize(..woken));
-            wakeups.wake_ahead(&section, priority);
-            waiter.park(&section);
-        }
+    match owed {
+        // SAFETY: it is a sleeper that we have claimed, and so stays put until it is woken.
+        Some(sleeper) if may_park => unsafe {
+            turns::hand_over(&section, (&sleeper.as_ref().ticket).into(), wakeups, now, WaitReason::Futex);
+        },
         _ => wakeups.wake(&section),
     }
     woken

@@ -89,6 +89,7 @@ pub(crate) use self::{
     section::{Section, as_thread, set_as_thread},
     solo::{SoloGuard, SoloLock},
     wait::in_libc::{handing_off, keeping_errno},
+    wait::turns,
     worker::own_proc_load,
 };
 #[cfg(goroutines)]

@@ -166,3 +166,49 @@ fn a_writer_that_times_out_leaves_another_to_look_for_a_shutdown() {
         });
     });
 }
+
+/// Each of some goroutines keeps taking the one token, and parks only while it has it. Asserts that all get their share.
+fn assert_token_goes_round(take: impl Fn() + Sync, give_back: impl Fn() + Sync) {
+    const ROUNDS: usize = 120;
+    for users in [2, 3, 6] {
+        let rounds = AtomicUsize::new(0);
+        let work = || {
+            let mut own = 0;
+            while rounds.fetch_add(1, Relaxed) < ROUNDS {
+                take();
+                sleep(ms(1));
+                give_back();
+                own += 1;
+            }
+            own
+        };
+        let shares: Vec<usize> = scope(|s| {
+            let users: Vec<_> = (0..users).map(|_| s.go(work)).collect();
+            users.into_iter().map(|user| user.join().unwrap()).collect()
+        });
+        assert!(shares.iter().all(|&share| share >= ROUNDS / users / 4), "{shares:?}");
+    }
+}
+
+#[test]
+fn a_token_in_a_pipe_or_a_socket_reaches_every_reader() {
+    isolated(procs(1), || {
+        let (reader, writer) = pipe().unwrap();
+        let give_back = || (&writer).write_all(b"x").unwrap();
+        give_back();
+        assert_token_goes_round(|| (&reader).read_exact(&mut [0]).unwrap(), give_back);
+
+        unsafe { libc::fcntl(reader.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) };
+        let take_by_polling = || {
+            while (&reader).read(&mut [0]).is_err() {
+                poll([(reader.as_raw_fd(), libc::POLLIN)], -1);
+            }
+        };
+        assert_token_goes_round(take_by_polling, give_back);
+
+        let (near, far) = UnixStream::pair().unwrap();
+        let give_back = || (&far).write_all(b"x").unwrap();
+        give_back();
+        assert_token_goes_round(|| (&near).read_exact(&mut [0]).unwrap(), give_back);
+    });
+}

@@ -281,6 +281,14 @@ fn a_more_urgent_holder_does_not_starve_a_waiter() {
 }
 
 #[test]
+fn the_more_urgent_in_a_broadcast_do_not_starve_a_waiter() {
+    isolated(procs(1), || {
+        assert_pool_is_shared(&[Priority::High; 4], Condvar::notify_all);
+        assert_pool_is_shared(&[Priority::High, Priority::Normal, Priority::Normal], Condvar::notify_all);
+    });
+}
+
+#[test]
 fn a_broadcast_does_not_always_favour_the_same_waiters() {
     isolated(procs(1), || assert_pool_is_shared(&[Priority::Low; 4], Condvar::notify_all));
 }

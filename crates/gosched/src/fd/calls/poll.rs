@@ -37,14 +37,17 @@ fn ask_until<I: Iterator<Item = (c_int, i16)>>(
         return Some(first);
     }
     let mut interests = heap::vec();
+    let now = Time::now();
     for (fd, events) in wanted().filter(|&(fd, _)| fd >= 0) {
-        interests.push(Interest::new(fd, events, Line::of_poll(events))?);
+        let mut interest = Interest::new(fd, events, Line::of_poll(events))?;
+        interest.waits_since = now;
+        interests.push(interest);
     }
     let interruptible = if has_written { Interruptible::Yes } else { Interruptible::No };
     let mut waiting = Waiting { interests, reason, deadline, interruptible };
     let answer = waiting.park(&mut ask);
     for interest in waiting.interests.iter() {
-        interest.pass_turn();
+        interest.end_poll();
     }
     Some(answer.unwrap_or_else(|CannotPark| waiting.block(&mut ask)))
 }

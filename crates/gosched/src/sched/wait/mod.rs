@@ -6,12 +6,15 @@
 //! instant after.
 //!
 //! Most waiters are published in a [`WaitList`](list::WaitList), behind a [`Lock`](lock::Lock). `reason` names the
-//! kinds of wait, and `in_libc` has what a hook needs in order to wait inside a call to libc.
+//! kinds of wait, and `in_libc` has what a hook needs in order to wait inside a call to libc. `turns` lets
+//! a waiter that keeps losing run before its waker.
 
 #[cfg(goroutines)]
 pub(super) mod in_libc;
 pub(super) mod list;
 pub(super) mod lock;
 pub(super) mod reason;
+#[cfg(goroutines)]
+pub(crate) mod turns;
 pub(super) mod waiter;
 pub(super) mod wakeup;
