@@ -20,6 +20,7 @@ use super::preempt::sender::{self, SignalTimer};
 use super::protocol::lease::Lease;
 use super::queue::Runnable;
 use super::run::loops;
+use super::run::submit::Unannounced;
 use super::{G, P, Scheduler, SchedulerRef, Section, ThreadIndex, idle};
 use crate::sys::arch::stack_pointer;
 use crate::sys::pointer::{AtomicStable, Stable};
@@ -65,6 +66,7 @@ pub(super) struct ThreadOnly {
     pub(super) own_g: Cell<Option<Stable<G>>>,
     /// What a goroutine chose to run next, but left to the scheduler loop to switch to.
     pub(super) deferred: Cell<Option<Runnable>>,
+    pub(super) unannounced: Cell<Option<Unannounced>>,
     /// The only goroutine that it may run.
     pub(super) pinned: Cell<Option<Stable<G>>>,
     /// Set when a goroutine ended while pinned, and may have left the thread changed.
@@ -93,6 +95,7 @@ impl M {
             local: ThreadOnly {
                 own_g: Cell::new(None),
                 deferred: Cell::new(None),
+                unannounced: Cell::new(None),
                 pinned: Cell::new(None),
                 must_exit: Cell::new(false),
                 index: Cell::new(None),

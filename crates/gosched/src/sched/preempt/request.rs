@@ -83,7 +83,7 @@ fn find_another_p(section: &Section, m: Stable<M>) {
 }
 
 fn wait_with_the_woken(section: &Section, m: Stable<M>) {
-    submit::inject(&m.scheduler, Runnable::Resume(G::current()));
+    submit::inject_self(&m);
     switch::to_scheduler_loop_without_p(section);
 }
 
@@ -93,7 +93,7 @@ fn wait_after_preemption(section: &Section, m: Stable<M>, account: Account, slic
     match slice {
         Slice::Left => scheduler.monitor.interrupted.count_during(|| wait_with_the_woken(section, m)),
         Slice::UsedUp => {
-            submit::inject_expired(&scheduler, G::current());
+            submit::inject_self_expired(&m);
             switch::to_scheduler_loop_without_p(section);
         }
     }

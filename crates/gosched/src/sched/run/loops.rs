@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Release;
 use std::sync::atomic::fence;
 
-use super::pick;
 use super::switch::{self, Expect};
+use super::{pick, submit};
 use crate::sched::idle::park::{self, Woken};
 use crate::sched::observe::events;
 use crate::sched::observe::gauges::MState;
@@ -223,6 +223,8 @@ fn resume(worker: Worker, g: Stable<G>) {
         return scheduler.stacks.postpone(Runnable::Resume(g), &error);
     }
     let priority = scheduler.priorities.priority_of(g);
+    let m = worker.m();
     // SAFETY: we have just taken its fiber.
     unsafe { switch::run(worker, g, priority) };
+    submit::announce_departed(&m);
 }

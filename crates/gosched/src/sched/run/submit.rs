@@ -7,7 +7,7 @@ use crate::sched::protocol::searchers::Queued;
 use crate::sched::queue::{Runnable, Unstarted, Woken};
 use crate::sched::sim::{self, Handled};
 use crate::sched::stackless::Turn;
-use crate::sched::{G, GState, Priority, Scheduler, Section, Task, Worker, idle, priority};
+use crate::sched::{G, GState, M, Priority, Scheduler, Section, Task, Worker, idle, priority};
 use crate::sys::pointer::{Ref, Stable};
 
 /// Sets a goroutine's state, tells those who watch, and counts it in at its priority, which it returns. The caller must
@@ -226,9 +226,36 @@ fn announce_injected(scheduler: &Scheduler, priority: Priority) {
     }
 }
 
-/// Queues a goroutine that has used up its slice behind all that have not.
-pub(crate) fn inject_expired(scheduler: &Scheduler, g: Stable<G>) {
-    let priority = make_runnable(scheduler, None, Runnable::Resume(g));
-    scheduler.global[priority].expired.push(g);
-    idle::announce(scheduler, Queued::Globally);
+/// What a goroutine that has queued itself leaves its M to announce, once the M is back on its own stack.
+///
+/// A thread that it woke earlier could take its CPU, choose it, and then have to wait for it to leave that CPU.
+#[derive(Clone, Copy)]
+pub(in crate::sched) enum Unannounced {
+    Woken(Priority),
+    Expired,
+}
+
+/// Puts the caller on the global queue. It must switch to the scheduler loop next.
+pub(in crate::sched) fn inject_self(m: &M) {
+    let g = G::current();
+    let priority = make_runnable(&m.scheduler, None, Runnable::Resume(g));
+    m.scheduler.global[priority].push_from_outside(g.into());
+    m.local().unannounced.set(Some(Unannounced::Woken(priority)));
+}
+
+/// As [`inject_self`], for a caller that has used up its slice. It goes behind all that have not.
+pub(in crate::sched) fn inject_self_expired(m: &M) {
+    let g = G::current();
+    let priority = make_runnable(&m.scheduler, None, Runnable::Resume(g));
+    m.scheduler.global[priority].expired.push(g);
+    m.local().unannounced.set(Some(Unannounced::Expired));
+}
+
+/// For the scheduler loop, whenever a goroutine has switched to it.
+pub(super) fn announce_departed(m: &M) {
+    match m.local().unannounced.take() {
+        Some(Unannounced::Woken(priority)) => announce_injected(&m.scheduler, priority),
+        Some(Unannounced::Expired) => idle::announce(&m.scheduler, Queued::Globally),
+        None => {}
+    }
 }
