@@ -17,7 +17,7 @@ use libc::pthread_t;
 
 use super::origin;
 use super::std_threads::{self, StdThreads};
-use crate::goroutine::current_runtime;
+use crate::goroutine::{current_runtime, current_runtime_if_started};
 use crate::sched::os_thread::exemption::with_real_threads;
 use crate::sched::stacks::fresh;
 use crate::sched::{
@@ -96,7 +96,8 @@ fn handle_of(g: Stable<G>) -> pthread_t {
 /// The runtime for the caller's threads. None if they have to be real.
 fn runtime_for_threads<'a>() -> Option<&'a Runtime> {
     static REPORTED: Once = Once::new();
-    match with_real_threads(current_runtime) {
+    let start = || fresh::on_starting_stack(|| with_real_threads(current_runtime));
+    match current_runtime_if_started().map_or_else(start, Ok) {
         Ok(runtime) => Some(runtime).filter(|runtime| runtime.has_slots() && !runtime.is_simulated()),
         Err(error) => {
             REPORTED.call_once(|| report(format_args!("threads are not adopted, since no runtime can start: {error}")));

@@ -37,9 +37,9 @@ pub use default_runtime::run;
 pub use future::go_async;
 pub use handle::JoinHandle;
 pub use runtime::Runtime;
-#[cfg(goroutines)]
-pub(crate) use runtime::current as current_runtime;
 pub(crate) use runtime::expect_started;
+#[cfg(goroutines)]
+pub(crate) use runtime::{current as current_runtime, current_if_started as current_runtime_if_started};
 pub use runtime_builder::RuntimeBuilder;
 pub use scope::{Scope, ScopedJoinHandle, scope};
 pub(crate) use spawn::expect_spawned;

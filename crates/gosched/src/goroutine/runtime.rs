@@ -237,7 +237,7 @@ pub(crate) fn current<'a>() -> io::Result<&'a sched::Runtime> {
 }
 
 /// The caller's runtime, or on a plain thread the default one if that has started. Use it only on the caller's stack.
-pub(super) fn current_if_started<'a>() -> Option<&'a sched::Runtime> {
+pub(crate) fn current_if_started<'a>() -> Option<&'a sched::Runtime> {
     own().or_else(|| default_runtime::get().map(Runtime::scheduler))
 }
 

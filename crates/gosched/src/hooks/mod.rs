@@ -11,7 +11,7 @@
 //! | `sleep` | Sleeping and yielding |
 //! | `io` | Descriptors, and waiting for a child |
 //! | `lookup` | Name lookups |
-//! | `signal`, `pause` | Installing a handler, jumping out of one, and waiting for one |
+//! | `signal`, `pause` | Installing a handler, raising a signal, jumping out of a handler, and waiting for one |
 //! | `thread_state`, `pthread`, `ptrace` | Calls that change or name the caller's OS thread |
 //! | `thread_start`, `clone` | Making a thread or a process |
 //! | `adopted` | Joining a thread, and the calls that name an adopted one |

@@ -1,4 +1,4 @@
-//! Installing a signal handler, and jumping out of one.
+//! Installing a signal handler, raising a signal, and jumping out of a handler.
 
 use std::ffi::c_int;
 use std::sync::atomic::AtomicU64;
@@ -91,6 +91,14 @@ extern "C" fn siginterrupt(signal: c_int, interrupts: c_int) -> c_int {
         }
         if exchange(signal, Some(&action)).is_some() { 0 } else { -1 }
     }
+}
+
+/// A sanitizer delivers signals from its own.
+#[cfg(not(sanitized))]
+#[unsafe(no_mangle)]
+extern "C-unwind" fn raise(signal: c_int) -> c_int {
+    // SAFETY: that is its signature.
+    crate::sched::os_thread::pending_signals::send_to_self(signal, || unsafe { real!(raise(c_int) -> c_int)(signal) })
 }
 
 /// The start of `jmp_buf`, as `<setjmp.h>` gives it.

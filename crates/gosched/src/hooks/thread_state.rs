@@ -9,8 +9,8 @@ use libc::*;
 use super::io::by_number;
 use super::real::real;
 use super::to_libc;
-use crate::sched::os_thread::descriptor_table;
 use crate::sched::os_thread::kernel_state::{self, Aspect};
+use crate::sched::os_thread::{descriptor_table, pending_signals};
 use crate::sys::signal::Mask;
 use crate::sys::thread::Tid;
 use crate::sys::{raw, seccomp};
@@ -185,8 +185,17 @@ unsafe extern "C-unwind" fn pthread_sigmask(how: c_int, new: *const sigset_t, ol
     // SAFETY: the pointers are the caller's, as libc takes them.
     unsafe {
         let new = new.as_ref().map(|new| Mask::from(new).0 & Mask::ALL.0);
+        let has_sigpipe = new.map(|new| new & Mask::of(SIGPIPE).0 != 0);
         let new = new.as_ref().map_or(0, |new| std::ptr::from_ref(new) as usize);
-        -raw_call(SYS_rt_sigprocmask, [how as usize, new, old as usize, 8, 0, 0]) as c_int
+        let arguments = [how as usize, new, old as usize, 8, 0, 0];
+        if !matches!((how, has_sigpipe), (SIG_UNBLOCK, Some(true)) | (SIG_SETMASK, Some(false))) {
+            return -raw_call(SYS_rt_sigprocmask, arguments) as c_int;
+        }
+        let unblock = || {
+            pending_signals::drop_sigpipe_of_others();
+            raw::syscall(SYS_rt_sigprocmask, arguments)
+        };
+        -kernel_state::change(Aspect::SignalMask, |result| result >= 0, unblock) as c_int
     }
 }
 

@@ -8,6 +8,7 @@ mod handles;
 mod inheritance;
 mod life;
 mod reports;
+mod small_and_scarce;
 #[path = "../support/mod.rs"]
 mod support;
 

@@ -38,10 +38,14 @@ macro_rules! hooks {
                             let refused = $crate::hooks::sim::refuses_io(stringify!($name), first);
                             return if refused { $crate::sys::errno::fail(libc::EPERM) } else { libc_own($($argument),*) };
                         }
-                        match (|| -> Option<isize> { $body })() {
+                        let result = match (|| -> Option<isize> { $body })() {
                             Some(result) => $crate::sys::errno::to_libc(result) as $result,
                             None => libc_own($($argument),*),
+                        };
+                        if result == -1 {
+                            $crate::sched::os_thread::pending_signals::note_failed_call();
                         }
+                        result
                     }
                 }
                 $name

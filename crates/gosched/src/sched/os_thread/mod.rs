@@ -7,6 +7,7 @@
 //! | `lineage` | What a new thread would inherit, and whether two threads agree in it |
 //! | `descriptor_table` | Threads that have a table of descriptors of their own |
 //! | `signal_masks` | Keeping our threads from taking a signal that the application has blocked |
+//! | `pending_signals` | Keeping one goroutine's blocked signal from reaching another |
 //! | `handlers` | Running the application's signal handlers as a plain thread would |
 //! | `setxid`, `remote` | glibc's own signal, and having another thread make a call by way of it |
 //! | `locals` | Lending a goroutine its M's thread-locals |
@@ -27,6 +28,8 @@ pub(crate) mod kernel_state;
 pub(crate) mod lineage;
 #[cfg(goroutines)]
 pub(crate) mod locals;
+#[cfg(goroutines)]
+pub(crate) mod pending_signals;
 #[cfg(goroutines)]
 pub(super) mod pin;
 #[cfg(goroutines)]

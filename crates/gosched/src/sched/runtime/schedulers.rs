@@ -26,7 +26,7 @@ use crate::sched::{
     G, Lock, MAX_PROCS, Priority, Runtime, RuntimeHandle, Scheduler, SchedulerRef, Section, StackClass, Task,
     as_thread, is_forked, monitor, sim, steward,
 };
-use crate::slot::Template;
+use crate::slot::{Segment, Template};
 use crate::sys::clock::Time;
 use crate::sys::pointer::Ref;
 use crate::sys::signal::Mask;
@@ -89,7 +89,7 @@ impl Schedulers {
         let Some(difference) = difference else { return Ok(spawn(&self.primary)) };
         let secondary = match self.visit_secondary(difference) {
             Some(secondary) => secondary,
-            None => self.start_secondary(runtime, difference)?,
+            None => on_starting_stack(|| self.start_secondary(runtime, difference))?,
         };
         let spawned = spawn(&secondary);
         secondary.lifetime.end_visit();
@@ -307,4 +307,11 @@ pub(crate) fn follow_cpus(scheduler: &Scheduler) {
             runtime.procs.store(scheduler.procs.count(), Relaxed);
         }
     });
+}
+
+/// Calls `start`, which starts a scheduler, on a stack of its own. It needs more than a spawner has to allow for a spawn.
+#[cold]
+pub(crate) fn on_starting_stack<T>(start: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    const BYTES: usize = 512 << 10;
+    Segment::new(BYTES)?.run(|_| start()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }

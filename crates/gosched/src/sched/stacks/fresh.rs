@@ -9,9 +9,14 @@ use std::time::Duration;
 
 use crate::sched::observe::gauges::MState;
 use crate::sched::run::{loops, submit};
+pub(crate) use crate::sched::runtime::schedulers::on_starting_stack;
 use crate::sched::{G, Runtime, Scheduler, Section, Task, as_thread, malloc_is_libcs, with_thread_locals};
+use crate::sys::clock::Time;
 use crate::sys::pointer::{Ref, Stable};
 use crate::sys::thread::Tid;
+
+/// How long a spawn that finds no room waits for spent slots of other sizes to be released. A dump can hold that up.
+const LONGEST_WAIT_FOR_ROOM: Duration = Duration::from_secs(2);
 
 /// Starts a goroutine in a fresh slot, which `prepare` is shown first. Fails if there is no room, or if the caller's
 /// thread has been changed and cannot start another.
@@ -35,15 +40,29 @@ pub(crate) unsafe fn spawn(runtime: &Runtime, task: Ref<Task>, prepare: impl FnO
 unsafe fn start_on(scheduler: &Scheduler, pointer: Ref<Task>, prepare: impl FnOnce(Stable<G>)) -> io::Result<()> {
     // SAFETY: as the caller promises. We use it only until it is queued.
     let task = unsafe { pointer.get() };
-    // Not in a section, since the lock's holder may be stopping the world and need our P.
-    let g = as_thread(|| {
-        let _upkeep = scheduler.upkeep.lock();
-        // SAFETY: we hold the upkeep lock.
-        let g = unsafe { scheduler.stacks.take_fresh(scheduler, task.stack) }?;
-        scheduler.lifetime.admit(task);
-        g.set_task(Some(pointer));
-        io::Result::Ok(g)
-    })?;
+    let mut give_up = None;
+    let g = loop {
+        // Not in a section, since the lock's holder may be stopping the world and need our P.
+        let taken = as_thread(|| {
+            let _upkeep = scheduler.upkeep.lock();
+            // SAFETY: we hold the upkeep lock.
+            let g = unsafe { scheduler.stacks.take_fresh(scheduler, task.stack) }
+                .map_err(|error| (error, scheduler.stacks.retire_spent()))?;
+            scheduler.lifetime.admit(task);
+            g.set_task(Some(pointer));
+            Ok(g)
+        });
+        match taken {
+            Ok(g) => break g,
+            Err((error, retiring)) => {
+                if retiring == 0 || give_up.get_or_insert_with(|| Time::after(LONGEST_WAIT_FOR_ROOM)).has_passed() {
+                    return Err(error);
+                }
+                scheduler.steward.wake();
+                std::thread::sleep(Duration::from_millis(1));
+            }
+        }
+    };
     prepare(g);
     let section = Section::enter();
     scheduler.priorities.notice(task.priority.current());

@@ -284,6 +284,17 @@ impl SlotPool {
         Ok(self.set_up(scheduler, slot, stack))
     }
 
+    /// Has the steward release every spent slot, whatever its age. Returns how many slots it has yet to release.
+    #[cold]
+    pub(super) fn retire_spent(&self) -> usize {
+        for Class { spent, .. } in &self.classes {
+            for g in std::iter::from_fn(|| spent.take_old(Time::NEVER)) {
+                self.retired.push(g);
+            }
+        }
+        self.retired.len()
+    }
+
     /// Counts a slot that has ended with its goroutine, until [`give_back_spent`](Self::give_back_spent).
     pub(super) fn count_unjoined(&self) {
         self.unjoined.fetch_add(1, Relaxed);
