@@ -139,3 +139,18 @@ fn a_profile_has_them() {
         assert!(profile.contains(NAME) && !profile.contains("adoption/origin.rs:"));
     });
 }
+
+#[cfg(panic = "unwind")]
+#[test]
+fn a_join_on_a_cycle_is_not_put_down_to_our_source() {
+    let output = run_adopted(|| {
+        static LOCK: gosched::sync::Mutex<()> = gosched::sync::Mutex::new(());
+        let hold_and_join = || {
+            let _held = LOCK.lock();
+            assert!(thread::spawn(|| drop(LOCK.lock())).join().is_err());
+        };
+        thread::spawn(hold_and_join).join().unwrap();
+    });
+    assert!(output.stderr.contains("waits in a join\n"), "{}", output.stderr);
+    output.assert_success();
+}

@@ -9,6 +9,7 @@ use crate::GoroutineId;
 use crate::debug::Dump;
 use crate::debug::Frame;
 use crate::debug::gather::Stacks;
+use crate::debug::stack::is_our_source;
 use crate::sched::Task;
 use crate::sys::thread::Tid;
 use crate::waitgraph::{Cycle, Fate, Member, Need, Who};
@@ -144,7 +145,11 @@ impl fmt::Display for Entry {
             Need::Join => ("waits in a join", "of", None),
             Need::Scope => ("waits for a scope", "which includes", None),
         };
-        write!(f, "{} {action} at {}", self.who, self.site)?;
+        write!(f, "{} {action}", self.who)?;
+        // std's `join` does not say who called it.
+        if !is_our_source(self.site.file()) {
+            write!(f, " at {}", self.site)?;
+        }
         for holder in &self.holders {
             write!(f, "\n    {relation} {holder}")?;
             if let Some(at) = locked_at {
