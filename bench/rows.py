@@ -234,6 +234,7 @@ SYNC = [
 SCHEDULER = [
     Row("heartbeat", 1000, "us-p99", itself, peers=[]),
     *(Row(f"woken_by_{kind}", 500, "us-p99", itself, peers=[]) for kind in ["thread", "socket", "call", "channel", "lock"]),
+    Row("woken_beside_low", 500, "us-p99", itself, peers=[]),
     *(Row(f"sharing_{row.name}", row.n, "shared-ops/1k-switches", row.checksum, peers=[])
       for row in COMMON if row.name in NINE),
     *(Row(row.workload, row.n, row.unit, row.checksum, f"{row.name}_with_low", env={"BENCH_WITH_LOW": "1"}, peers=[])

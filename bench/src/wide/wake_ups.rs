@@ -2,7 +2,7 @@
 
 use super::Entry;
 use bench_harness::{Round, Workload, block_for, leak, ns_per, percentile};
-use gosched::{chan, go, sync};
+use gosched::{Builder, Priority, chan, go, sync};
 use std::io::{Read, Write};
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
@@ -10,11 +10,12 @@ use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
 pub const WORKLOADS: &[Entry] = &[
-    (Workload::once("woken_by_thread", 500, "us-p99"), by_thread),
+    (Workload::once("woken_by_thread", 500, "us-p99"), |n| thread_wakes(n, Priority::Normal)),
     (Workload::once("woken_by_socket", 500, "us-p99"), by_socket),
     (Workload::once("woken_by_call", 500, "us-p99"), by_call),
     (Workload::once("woken_by_channel", 500, "us-p99"), by_channel),
     (Workload::once("woken_by_lock", 500, "us-p99"), by_lock),
+    (Workload::once("woken_beside_low", 500, "us-p99"), |n| thread_wakes(n, Priority::Low)),
 ];
 
 /// The time before each wake-up. It varies, so as not to fall in step with the kernel's tick.
@@ -28,9 +29,10 @@ fn compute_for(time: Duration) {
 }
 
 /// `start` starts the waker, and returns a function that waits for it and gives the time of the wake-up.
-fn beside_busy_loops<W: FnMut(u64) -> Instant>(n: u64, start: impl FnOnce() -> W) -> Round {
+fn beside_busy_loops<W: FnMut(u64) -> Instant>(n: u64, priority: Priority, start: impl FnOnce() -> W) -> Round {
     let stop = leak(AtomicBool::new(false));
-    let loops: Vec<_> = (0..2 * gosched::procs()).map(|_| go(|| while !stop.load(SeqCst) {})).collect();
+    let start_loop = |_| Builder::new().priority(priority).go(|| while !stop.load(SeqCst) {}).unwrap();
+    let loops: Vec<_> = (0..2 * gosched::procs()).map(start_loop).collect();
     gosched::sleep(Duration::from_millis(50));
     let mut wait = start();
     let late = (0..n).map(|index| ns_per(wait(index), 1000)).collect();
@@ -41,8 +43,8 @@ fn beside_busy_loops<W: FnMut(u64) -> Instant>(n: u64, start: impl FnOnce() -> W
     percentile(99, late)
 }
 
-fn by_thread(n: u64) -> Round {
-    beside_busy_loops(n, || {
+fn thread_wakes(n: u64, loops: Priority) -> Round {
+    beside_busy_loops(n, loops, || {
         let (tx, rx) = mpsc::channel();
         std::thread::spawn(move || {
             for index in 0..n {
@@ -55,7 +57,7 @@ fn by_thread(n: u64) -> Round {
 }
 
 fn by_socket(n: u64) -> Round {
-    beside_busy_loops(n, || {
+    beside_busy_loops(n, Priority::Normal, || {
         let (mut near, mut far) = UnixStream::pair().unwrap();
         let epoch = Instant::now();
         std::thread::spawn(move || {
@@ -77,12 +79,12 @@ fn by_call(n: u64) -> Round {
         block_for(gap(index));
         Instant::now()
     };
-    beside_busy_loops(n, || move |index| gosched::blocking(|| call(index)))
+    beside_busy_loops(n, Priority::Normal, || move |index| gosched::blocking(|| call(index)))
 }
 
 /// The sender is one more busy loop.
 fn by_channel(n: u64) -> Round {
-    beside_busy_loops(n, || {
+    beside_busy_loops(n, Priority::Normal, || {
         let (tx, rx) = chan::unbounded();
         go(move || {
             for index in 0..n {
@@ -96,7 +98,7 @@ fn by_channel(n: u64) -> Round {
 
 /// The holder is one more busy loop. It has a lock for each wake-up, and holds them all to begin with.
 fn by_lock(n: u64) -> Round {
-    beside_busy_loops(n, || {
+    beside_busy_loops(n, Priority::Normal, || {
         let locks: &Vec<_> = leak((0..n).map(|_| sync::Mutex::new(Instant::now())).collect());
         let (tx, all_are_held) = chan::bounded(1);
         go(move || {

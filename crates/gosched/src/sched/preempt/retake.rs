@@ -5,13 +5,13 @@
 //! using the CPU until its signal comes, and meanwhile the P starts no other long computation.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU32, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU32, AtomicU64};
 use std::time::Duration;
 
 use super::sender;
 use crate::sched::observe::events;
 use crate::sched::protocol::lease::{Fence, Found, Requests};
-use crate::sched::{M, P, idle};
+use crate::sched::{M, P, Priority, idle};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::heap;
 use crate::sys::pointer::{AtomicStable, Stable};
@@ -30,6 +30,8 @@ pub(crate) struct Stall {
     overruns: AtomicU32,
     /// When the monitor expects them to have stopped.
     overrun_ends: AtomicTime,
+    /// The priority of the latest of them. Only the monitor uses it.
+    overrun_at: AtomicU8,
 }
 
 impl Stall {
@@ -39,6 +41,7 @@ impl Stall {
             long_run: AtomicU64::new(u64::MAX),
             overruns: AtomicU32::new(0),
             overrun_ends: AtomicTime::default(),
+            overrun_at: AtomicU8::new(0),
         }
     }
 
@@ -69,6 +72,10 @@ impl Stall {
 
     pub(in crate::sched) fn is_overrun(&self, now: Time) -> bool {
         self.overrun_ends(now).is_some()
+    }
+
+    pub(in crate::sched) fn is_overrun_at(&self, priority: Priority, now: Time) -> bool {
+        self.is_overrun(now) && self.overrun_at.load(Relaxed) == priority as u8
     }
 }
 
@@ -101,6 +108,7 @@ impl PreemptionState {
 
     fn begin_overrun(&self, p: Stable<P>) {
         p.stall.overruns.fetch_add(1, Relaxed);
+        p.stall.overrun_at.store(p.priority.running_at() as u8, Relaxed);
         self.overrunning.set(Some(p));
     }
 

@@ -77,7 +77,9 @@ impl Ageing {
                 *entry = Some(Backlog { since: now, served: Duration::ZERO });
                 continue;
             };
-            if running(scheduler).any(|p| p.priority.running_at() == priority) {
+            // One that overruns has no P, but it has a CPU. Boosting it would hold up the more urgent for nothing.
+            let is_overrunning = scheduler.procs.active().any(|p| p.stall.is_overrun_at(priority, now));
+            if is_overrunning || running(scheduler).any(|p| p.priority.running_at() == priority) {
                 *entry = Some(Backlog { served: backlog.served + elapsed, ..backlog });
             } else if now - backlog.since >= STARVATION
                 && self.boosted.is_none()
