@@ -25,8 +25,9 @@ use crate::sys::thread::Tid;
 use crate::sys::{futex, heap, signal};
 
 const EXIT_STATUS: i32 = 2;
-/// How often the process is checked.
+/// How often the process is checked. A steward waits longer once it has been still for longer, up to the second bound.
 const INTERVAL: Duration = Duration::from_secs(1);
+const LONGEST_INTERVAL: Duration = Duration::from_secs(60);
 
 /// Long enough for a runtime to go back to sleep after we have disturbed it.
 const SETTLING: Duration = Duration::from_millis(50);
@@ -90,6 +91,7 @@ fn check_from_steward(section: &Section, now: Time) -> Time {
     static DUE: AtomicTime = AtomicTime::new(Time::ZERO);
     static LAST_ACTIVITY: AtomicU64 = AtomicU64::new(u64::MAX);
     static LAST_GLANCE: AtomicU64 = AtomicU64::new(u64::MAX);
+    static STILL_SINCE: AtomicTime = AtomicTime::new(Time::ZERO);
     if now < DUE.get() {
         return DUE.get();
     }
@@ -100,6 +102,9 @@ fn check_from_steward(section: &Section, now: Time) -> Time {
         return Time::NEVER;
     }
     let has_been_still = LAST_ACTIVITY.swap(activity, Relaxed) == activity;
+    if !has_been_still {
+        STILL_SINCE.set(now);
+    }
     let was_ever_wakeable = WAKEABLE_AT.load(Relaxed) != u64::MAX;
     if (has_been_still || !was_ever_wakeable) && Snapshot::take().is_some() {
         // If there is no thread to be had, the next check tries again.
@@ -109,7 +114,8 @@ fn check_from_steward(section: &Section, now: Time) -> Time {
         WAKEABLE_AT.store(activity, Relaxed);
         return Time::NEVER;
     }
-    now + INTERVAL
+    // A plain thread that could wake somebody may exit without our hearing of it.
+    now + (now - STILL_SINCE.get()).clamp(INTERVAL, LONGEST_INTERVAL)
 }
 
 /// Whether one short stop of each scheduler finds a goroutine that the outside world can wake.
