@@ -15,7 +15,7 @@
 //!
 //! A P that is one too many passes its goroutines on and goes idle.
 //!
-//! Gain, at two Ps: 2.1 on `select` and 1.4 on `mpmc`.
+//! Gain, at two Ps: 2.0 on `select` and 1.5 on `mpmc`.
 
 use std::cmp::Ordering;
 use std::sync::atomic::Ordering::Relaxed;
