@@ -5,9 +5,7 @@ use crate::service::Service;
 use crate::telemetry::Exporters;
 use crate::{DEFAULT_ADDRESS, Failure, parse_address, tcp, udp};
 use gosched::Builder;
-use gosched::context::{Cancel, Context};
-use signal_hook::consts::{SIGINT, SIGTERM};
-use signal_hook::iterator::Signals;
+use gosched::context::Context;
 use std::io::{self, ErrorKind};
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::PathBuf;
@@ -37,12 +35,11 @@ pub fn run(options: Options) -> Result<(), Failure> {
     let exporters = options.telemetry.then(Exporters::install);
     let service = Service::new(Duration::from_millis(options.timeout_ms.into()), journal);
 
-    let (running, stop) = Context::background().with_cancel();
-    let signals = Signals::new([SIGTERM, SIGINT])?;
-    Builder::new().name("signals").go(move || stop_on_signal(signals, stop))?;
+    let (running, _cancel) = Context::background().with_shutdown_signals();
     eprintln!("packet_service: listening on {} (TCP and UDP)", listener.local_addr()?);
     gosched::scope(|scope| {
         Builder::new().name("udp listener").go_scoped(scope, || udp::serve(&running, &socket, &service))?;
+        scope.go(|| announce_shutdown(&running));
         tcp::serve(&running, listener, &service);
         io::Result::Ok(())
     })?;
@@ -66,12 +63,7 @@ fn bind(address: SocketAddr) -> io::Result<(TcpListener, UdpSocket)> {
     }
 }
 
-fn stop_on_signal(mut signals: Signals, stop: Cancel) {
-    let mut signals = signals.forever();
-    signals.next();
+fn announce_shutdown(running: &Context) {
+    _ = running.done().recv();
     eprintln!("packet_service: finishing the requests in progress; a second signal abandons them");
-    stop.cancel();
-    if let Some(signal) = signals.next() {
-        std::process::exit(128 + signal);
-    }
 }

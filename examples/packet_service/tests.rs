@@ -7,6 +7,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream, UdpSocket};
+use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, ChildStderr, Stdio};
 use std::time::Duration;
 use std::{env, fs, process, thread};
@@ -277,7 +278,7 @@ fn a_second_signal_abandons_the_requests() {
     service.signal();
     wait_for(&mut service.log, "a second signal");
     service.signal();
-    assert_eq!(service.child.wait().unwrap().code(), Some(143));
+    assert_eq!(service.child.wait().unwrap().signal(), Some(Signal::TERM.as_raw()));
 }
 
 #[test]
