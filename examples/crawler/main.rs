@@ -1,7 +1,7 @@
 //! Finds every page of a site, with `ureq` as it comes and one goroutine for each request. It prints each page's status
 //! and URL, and fails if a link is broken. It never leaves the host and port that it is given, not even for a proxy.
 //!
-//! `cargo run --release --example crawler 127.0.0.1:8080` crawls `http_server`.
+//! `cargo run --release --example crawler 127.0.0.1:8080` crawls `web_service`.
 
 #[cfg(test)]
 mod tests;

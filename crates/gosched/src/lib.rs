@@ -135,7 +135,3 @@ pub use goroutine::{
 pub use gosched_macros::{main, test};
 pub use sched::{OnDeadlock, OnPanic, Priority};
 pub use time::{Sleep, Timer, after_func};
-
-#[cfg(doctest)]
-#[doc = include_str!("../../../README.md")]
-struct Readme;

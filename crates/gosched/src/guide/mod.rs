@@ -17,6 +17,11 @@ pub mod tutorial {}
 #[doc = include_str!("from-go.md")]
 pub mod from_go {}
 
+// Its samples need `gosched-http` and axum, so `examples/web_service` runs them instead.
+#[cfg_attr(not(doctest), doc = include_str!("links.md"))]
+#[cfg_attr(not(doctest), doc = include_str!("services.md"))]
+pub mod services {}
+
 #[cfg_attr(not(doctest), doc = include_str!("links.md"))]
 #[doc = include_str!("compatibility.md")]
 pub mod compatibility {}
