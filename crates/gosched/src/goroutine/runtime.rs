@@ -64,7 +64,7 @@ impl Runtime {
 
     /// The calling goroutine's runtime, or None on a plain thread. It never starts one.
     ///
-    /// ```
+    /// ```standalone_crate
     /// assert!(gosched::Runtime::try_current().is_none());
     /// assert!(gosched::run(gosched::Runtime::try_current).is_some());
     /// ```

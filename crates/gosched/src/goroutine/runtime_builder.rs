@@ -87,7 +87,7 @@ impl RuntimeBuilder {
     /// [`go`](crate::go) on a plain thread. Call this before any of them, or give the settings to
     /// [`#[gosched::main]`](crate::main).
     ///
-    /// ```
+    /// ```standalone_crate
     /// gosched::Runtime::builder().procs(3).build_default()?;
     /// assert_eq!(gosched::go(gosched::procs).join().unwrap(), 3);
     /// # std::io::Result::Ok(())
