@@ -47,6 +47,8 @@ impl Facts {
     pub(super) const LOW_WATER_MARK: Facts = Facts(8);
     /// A future may be about to wait for it, and must hear if it is closed.
     pub(super) const WATCHED: Facts = Facts(256);
+    /// A call on it may be waiting in one of the [`queues`](super::waiters::queues), and must hear if it is closed.
+    pub(super) const QUEUED: Facts = Facts(512);
     /// It [`blocks`](Self::blocks) in both directions.
     pub(super) const BLOCKS: Facts = Facts(Facts::blocks(Direction::Read).0 | Facts::blocks(Direction::Write).0);
 

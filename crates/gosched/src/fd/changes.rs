@@ -7,8 +7,9 @@ use std::ffi::c_int;
 use super::cache::{Descriptor, Facts};
 use super::interrupt::dead;
 use super::interrupt::history::{History, Origin};
+use super::line::Line;
 use super::policy::short_read;
-use super::waiters::tasks;
+use super::waiters::{queues, tasks};
 use super::{Direction, query};
 use crate::sched::{self, G, Section, as_thread, keeping_errno};
 
@@ -23,13 +24,21 @@ fn forget(fd: c_int, facts: Facts) {
 pub(crate) fn closing(fd: c_int) {
     if let Some(descriptor) = Descriptor::find(fd) {
         let known = descriptor.known();
-        let may_have_waiters =
-            known.contains(Facts::REGISTERED) || known.contains(Facts::WATCHED) || descriptor.waiters.any();
+        let is_queued = known.contains(Facts::QUEUED);
+        let may_have_waiters = known.contains(Facts::REGISTERED)
+            || known.contains(Facts::WATCHED)
+            || is_queued
+            || descriptor.waiters.any();
         descriptor.forget_file();
         descriptor.history.clear(fd);
         descriptor.mark_cache.clear();
         if may_have_waiters {
-            end_waits_on(descriptor);
+            wake_if_safe(|section| {
+                descriptor.waiters.end_all_waits(section);
+                if is_queued {
+                    queues::end_waits_on(section, fd);
+                }
+            });
         }
     }
 }
@@ -44,10 +53,10 @@ pub(super) fn opened(fd: c_int, origin: Origin) {
 }
 
 #[inline(never)]
-fn end_waits_on(descriptor: &Descriptor) {
+fn wake_if_safe(wake: impl FnOnce(&Section)) {
     // A `vfork` child shares our memory but not our descriptors. A signal handler may have interrupted the lock's holder.
     if (sched::is_first_process() || tasks::has_watched_here()) && !G::current().is_in_runtime() {
-        keeping_errno(|| as_thread(|| descriptor.waiters.end_all_waits(&Section::enter())));
+        keeping_errno(|| as_thread(|| wake(&Section::enter())));
     }
 }
 
@@ -72,7 +81,13 @@ pub(super) fn inherit_low_water_mark(from: c_int, to: c_int) {
 /// A call that duplicates `from` to a new number has returned `result`, which is passed on.
 pub(crate) fn duplicated(from: c_int, result: c_int) -> c_int {
     if result >= 0 {
+        let original = Descriptor::find(from).filter(|original| !original.history.is_duplicated());
         History::note_duplicate(from, result);
+        if let Some(original) = original.filter(|original| original.waiters.any()) {
+            // Those that wait already must move to the queue in which calls on the copy will look for them.
+            let lines = Line::Readers.bit() | Line::Writers.bit();
+            wake_if_safe(|_| original.waiters.wake_next(libc::POLLIN | libc::POLLOUT, lines));
+        }
         dead::note_duplicate(from, result);
         inherit_low_water_mark(from, result);
     }

@@ -35,6 +35,7 @@
 //! | [`wait`] | One wait, by a goroutine or a plain thread, with or without a context |
 //! | [`waiters`] | Registering with the poller, parking, and waking; and the same for futures |
 //! | [`line`](mod@line) | Whom an event wakes, and how the turn passes from one waiter to the next |
+//! | [`goal`], [`waiters::queues`] | Letting one call wait for all that wait for the same thing, on whichever descriptors |
 //! | [`cache`], [`changes`] | What is remembered about each descriptor number, and keeping that up to date |
 //! | [`class`], [`sets`] | The kinds of descriptor on which a call may park, and the program's own epoll sets |
 //! | [`query`] | Questions for the kernel |
@@ -56,6 +57,7 @@ mod cache;
 pub(crate) mod calls;
 pub(crate) mod changes;
 mod class;
+mod goal;
 pub(crate) mod interrupt;
 mod line;
 mod partial;
@@ -79,7 +81,7 @@ pub(crate) const fn failure(error: c_int) -> isize {
 /// What a try gives if the call would have to wait.
 pub(crate) const WOULD_BLOCK: isize = failure(libc::EAGAIN);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) enum Direction {
     Read,
     Write,

@@ -1,12 +1,13 @@
 //! Questions for the kernel about a descriptor. None blocks, changes anything or touches `errno`.
 
-use std::ffi::c_int;
+use std::ffi::{CStr, c_int};
 use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use libc::{SOL_SOCKET, pollfd, timespec};
 
 use super::{Direction, failure};
+use crate::sched::keeping_errno;
 use crate::sys::heap;
 use crate::sys::raw::syscall;
 use crate::sys::text::{Line, read_file};
@@ -120,9 +121,22 @@ pub(super) fn is_blocking(fd: c_int) -> bool {
     flags(fd).is_some_and(|flags| flags & libc::O_NONBLOCK == 0)
 }
 
-/// The device and inode, which two descriptors share if they name one socket.
-pub(super) fn identity(fd: c_int) -> Option<(libc::dev_t, libc::ino_t)> {
+/// A device and an inode, which two descriptors share if they name one socket or pipe.
+pub(super) type Identity = (libc::dev_t, libc::ino_t);
+
+pub(super) fn identity(fd: c_int) -> Option<Identity> {
     status(fd).map(|status| (status.st_dev, status.st_ino))
+}
+
+pub(super) fn identity_at(path: &CStr) -> Option<Identity> {
+    keeping_errno(|| rustix::fs::stat(path).ok()).map(|status| (status.st_dev, status.st_ino))
+}
+
+/// A number that only sockets in the same network namespace share. None before Linux 5.14.
+pub(super) fn network_namespace(fd: c_int) -> Option<u64> {
+    const SO_NETNS_COOKIE: c_int = 71;
+    // SAFETY: it is an integer.
+    unsafe { option(fd, SOL_SOCKET, SO_NETNS_COOKIE) }
 }
 
 /// None for what is no socket. The kernel numbers sockets from a counter of 32 bits.

@@ -7,9 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use super::batched::Batchable;
 use super::cache::{Descriptor, Facts, Kind};
 use super::class::Class;
+use super::goal::{Address, Goal};
 use super::line::Line;
 use super::policy::{fd_cache, short_read};
-use super::wait::{Interruptible, Intervals, wait_for_event, wait_in_kernel};
+use super::wait::{Interruptible, Intervals, wait_for_event, wait_in_kernel, wait_in_queue};
+use super::waiters::queues::{self, Behind, Entry, Lead};
 use super::waiters::{Interest, WaitEnd};
 use super::{Direction, WOULD_BLOCK, failure, interrupt, query};
 use crate::context::Interrupt;
@@ -53,12 +55,26 @@ enum Stop {
     Failed(c_int),
 }
 
+/// What is to wake a call for its next try.
+#[derive(Clone, Copy)]
+enum Awaits {
+    Event,
+    /// Another call waits for the same thing, and will hand on the lead.
+    Lead(Behind),
+    /// It has the lead for something that sends no event. Its socket's events would only echo its own tries.
+    Interval,
+}
+
 /// One blocking call on one descriptor. It may take several system calls, which share its timeout.
 pub(super) struct Call {
     interest: Interest,
     direction: Direction,
     /// Whether it can become possible with no event to say so.
     may_lack_event: bool,
+    /// Where the datagram that it sends is to go.
+    address: Option<Address>,
+    /// Its place at the head of a queue.
+    lead: Option<Lead>,
     /// What the kernel has told this very call. As on a thread, later changes do not affect it.
     checked: Facts,
     /// Whether it has trusted the cache for as long as it may.
@@ -83,6 +99,8 @@ impl Call {
             interest: Interest::new(fd, direction.event(), Line::of_call(direction))?,
             direction,
             may_lack_event: false,
+            address: None,
+            lead: None,
             checked: Facts::NONE,
             cache_has_expired: false,
             holds_thread: false,
@@ -96,6 +114,11 @@ impl Call {
     /// If `may_lack_event`, the call is also tried at intervals, since what it waits for may come with no event.
     pub(super) fn may_lack_event(self, may_lack_event: bool) -> Call {
         Call { may_lack_event, ..self }
+    }
+
+    #[inline]
+    pub(super) fn set_address(&mut self, address: Option<Address>) {
+        self.address = address;
     }
 
     #[inline]
@@ -208,7 +231,7 @@ impl Call {
                     system_call(Mode::Try)
                 };
                 if result != WOULD_BLOCK {
-                    self.pass_turn();
+                    self.stop_waiting();
                     return result;
                 }
             }
@@ -221,12 +244,21 @@ impl Call {
             }
             step = Step::Try;
         };
-        self.pass_turn();
+        self.stop_waiting();
         match stop {
             Stop::NonBlocking => WOULD_BLOCK,
             Stop::Failed(error) => failure(error),
             Stop::NeverWaits => system_call(Mode::AsWritten),
             Stop::CannotPark => block_in_kernel(system_call),
+        }
+    }
+
+    /// Follows every way out of the loop.
+    #[inline]
+    fn stop_waiting(&mut self) {
+        self.pass_turn();
+        if let Some(lead) = self.lead.take() {
+            lead.hand_on(&self.interest);
         }
     }
 
@@ -277,6 +309,43 @@ impl Call {
         may_be && self.direction == Direction::Read && query::ready(self.fd(), libc::POLLRDHUP) & libc::POLLRDHUP != 0
     }
 
+    /// Whether calls on other descriptors, or in no line, may be waiting for the same thing.
+    #[inline]
+    fn may_queue(&self) -> bool {
+        self.lead.is_some() || self.address.is_some() || self.descriptor().history.shared_inode().is_some()
+    }
+
+    /// None if it is to wait by itself.
+    fn goal(&self) -> Option<Goal> {
+        let class = self.descriptor().class(self.fd());
+        if !self.stands_in_line() || !class.parks(self.direction.event()) {
+            return None;
+        }
+        if class == Class::Unix && self.may_lack_event {
+            return self.address?.goal(self.fd());
+        }
+        Some(Goal::File { inode: self.descriptor().history.shared_inode()?, direction: self.direction })
+    }
+
+    /// Finds the call's place in the queue for its goal, which may have changed since its last wait.
+    #[inline(never)]
+    fn queue(&mut self, now: Time) -> Awaits {
+        let fd = self.fd();
+        let goal = self.goal();
+        if let Some(lead) = self.lead.take_if(|lead| !goal.is_some_and(|goal| lead.is_for(goal, fd))) {
+            lead.hand_on(&self.interest);
+        }
+        let Some(goal) = goal else { return Awaits::Event };
+        if self.lead.is_none() {
+            match queues::enter(goal, fd, now) {
+                Entry::First(lead) => self.lead = Some(lead),
+                Entry::Behind(behind) => return Awaits::Lead(behind),
+                Entry::Refused => return Awaits::Event,
+            }
+        }
+        if matches!(goal, Goal::Room(_)) { Awaits::Interval } else { Awaits::Event }
+    }
+
     /// Waits until another try is worth making. `step` is how this pass of the loop began.
     #[inline(never)]
     fn wait(&mut self, step: Step, batchable: Option<&Batchable>) -> Result<(), Stop> {
@@ -285,9 +354,19 @@ impl Call {
         if !fd_cache::applies() {
             self.cache_has_expired = true;
         }
-        let needed = Facts::REGISTERED | Facts::blocks(self.direction) | Facts::timeout(self.direction);
-        if self.cache_has_expired || !self.descriptor().known().contains(needed) || !self.interest.seems_registered() {
-            self.check(needed)?;
+        let mut needed = Facts::blocks(self.direction) | Facts::timeout(self.direction);
+        let mut awaits = Awaits::Event;
+        if self.may_queue() {
+            if self.must_check(needed) {
+                self.check(needed)?;
+            }
+            awaits = self.queue(now);
+        }
+        if matches!(awaits, Awaits::Event) {
+            needed = needed | Facts::REGISTERED;
+            if self.must_check(needed) || !self.interest.seems_registered() {
+                self.check(needed)?;
+            }
         }
         let interruptible = if Interrupt::is_active() { self.check_context()? } else { Interruptible::No };
         if self.reads_past_shutdown() {
@@ -297,14 +376,54 @@ impl Call {
             return Err(Stop::Failed(libc::EAGAIN));
         }
 
+        let trusts_cache = !self.checked.contains(needed);
+        self.interest.used.fd_cache = trusts_cache;
+        self.interest.used.short_read = step == Step::Wait;
+        let deadline = self.deadline(trusts_cache);
+        let end = match awaits {
+            Awaits::Event => self.wait_in_line(now, deadline, batchable, interruptible),
+            Awaits::Lead(behind) => Ok(self.wait_out_of_line(Some(behind), deadline, interruptible)),
+            Awaits::Interval => Ok(self.wait_out_of_line(None, deadline.min(self.next_try(now)), interruptible)),
+        };
+        match end.map_err(Stop::Failed)? {
+            // Data that the poller has taken must reach the caller, whatever has happened since.
+            _ if batchable.is_some_and(|batchable| batchable.transfer().is_settled()) => {}
+            WaitEnd::Closed => return Err(Stop::Failed(libc::EBADF)),
+            WaitEnd::Event if self.is_on_another_file() => return Err(Stop::Failed(libc::EBADF)),
+            WaitEnd::Event => {}
+            WaitEnd::Deadline => self.cache_has_expired = true,
+        }
+        Ok(())
+    }
+
+    #[inline]
+    fn reason(&self) -> WaitReason {
+        if self.direction == Direction::Read { WaitReason::IoRead } else { WaitReason::IoWrite }
+    }
+
+    #[inline(never)]
+    fn wait_out_of_line(&mut self, behind: Option<Behind>, deadline: Time, interruptible: Interruptible) -> WaitEnd {
+        self.pass_turn();
+        let (end, handed) = wait_in_queue(&self.interest, behind, self.reason(), deadline, interruptible);
+        if handed.is_some() {
+            self.lead = handed;
+        }
+        end
+    }
+
+    #[inline(always)]
+    fn wait_in_line(
+        &mut self,
+        now: Time,
+        deadline: Time,
+        batchable: Option<&Batchable>,
+        interruptible: Interruptible,
+    ) -> Result<WaitEnd, c_int> {
         self.interest.line = self.line();
         self.interest.waits_since = self.started;
         self.was_lookout = self.become_lookout();
-        let trusts_cache = !self.checked.contains(needed);
-        let deadline = self.next_deadline(now, trusts_cache);
-        let reason = if self.direction == Direction::Read { WaitReason::IoRead } else { WaitReason::IoWrite };
-        self.interest.used.fd_cache = trusts_cache;
-        self.interest.used.short_read = step == Step::Wait;
+        let deadline = deadline.min(self.next_try(now));
+        let reason = self.reason();
         if let Some(batchable) = batchable
             && Policy::IoBatch.is_on()
             && !self.is_on_another_file()
@@ -323,21 +442,12 @@ impl Call {
         if self.was_lookout {
             self.descriptor().has_lookout.store(false, Relaxed);
         }
-
-        match end.map_err(Stop::Failed)? {
-            // Data that the poller has taken must reach the caller, whatever has happened since.
-            _ if batchable.is_some_and(|batchable| batchable.transfer().is_settled()) => {}
-            WaitEnd::Closed => return Err(Stop::Failed(libc::EBADF)),
-            WaitEnd::Event if self.is_on_another_file() => return Err(Stop::Failed(libc::EBADF)),
-            WaitEnd::Event => {}
-            WaitEnd::Deadline => self.cache_has_expired = true,
-        }
-        Ok(())
+        end
     }
 
-    /// When the call must stop waiting, either to time out or to check something that sends no event.
+    /// When the call must stop waiting, either to time out or to check what the cache told it.
     #[inline(always)]
-    fn next_deadline(&self, now: Time, trusts_cache: bool) -> Time {
+    fn deadline(&self, trusts_cache: bool) -> Time {
         let descriptor = self.descriptor();
         let mut deadline = self.expires;
         if trusts_cache {
@@ -345,12 +455,20 @@ impl Call {
             let ttl = descriptor.ttl.get();
             deadline = deadline.min(self.started + if timeout.is_zero() { ttl } else { ttl.min(timeout) });
         }
-        if self.may_lack_event {
-            deadline = deadline.min(Intervals::NO_EVENT.next_check(self.started, now));
-        } else if self.was_lookout || self.writes_to_unix_socket() && !self.stands_in_line() {
-            deadline = deadline.min(Intervals::RARE_ENDING.next_check(self.started, now));
-        }
         deadline
+    }
+
+    /// When the call must look for something that sends no event.
+    #[inline(always)]
+    fn next_try(&self, now: Time) -> Time {
+        if self.may_lack_event {
+            // One that has just been handed the lead follows a call that got through, and may soon do so too.
+            Intervals::NO_EVENT.next_check(self.lead.as_ref().map_or(self.started, |lead| lead.since), now)
+        } else if self.was_lookout || self.writes_to_unix_socket() && !self.stands_in_line() {
+            Intervals::RARE_ENDING.next_check(self.started, now)
+        } else {
+            Time::NEVER
+        }
     }
 
     /// Fails the call if a context has ended and this is a call that it fails.
@@ -378,12 +496,20 @@ impl Call {
             && G::current().can_park()
     }
 
+    #[inline]
+    fn must_check(&self, needed: Facts) -> bool {
+        self.cache_has_expired || !self.descriptor().known().contains(needed)
+    }
+
     /// Asks the kernel what the cache does not know, or once the cache has expired, all that this call has not asked.
     #[inline(never)]
     fn check(&mut self, needed: Facts) -> Result<(), Stop> {
         let fd = self.fd();
         let direction = self.direction;
         let descriptor = self.descriptor();
+        if self.interest.has_left_poller() && self.stands_in_line() {
+            self.checked = self.checked.without(Facts::REGISTERED);
+        }
         let trusted = if self.cache_has_expired || !G::current().can_park() {
             Facts::NONE
         } else if self.interest.seems_registered() {

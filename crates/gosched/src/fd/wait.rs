@@ -5,9 +5,10 @@ use std::os::fd::AsRawFd;
 use std::time::Duration;
 
 use super::failure;
+use super::waiters::queues::{self, Behind, Lead};
 use super::waiters::{self, Interest, WaitEnd};
 use crate::context::Interrupt;
-use crate::sched::{G, WaitReason, handing_off, keeping_errno};
+use crate::sched::{G, Wait, WaitReason, handing_off, keeping_errno};
 use crate::sys::clock::Time;
 use crate::sys::heap;
 
@@ -77,6 +78,23 @@ fn wait_under_context(interests: &[Interest], reason: WaitReason, deadline: Time
                     return Ok(end);
                 }
             }
+        })
+    })
+}
+
+/// Parks a goroutine that no event is to wake: see [`queues::park`].
+pub(super) fn wait_in_queue(
+    interest: &Interest,
+    behind: Option<Behind>,
+    reason: WaitReason,
+    deadline: Time,
+    interruptible: Interruptible,
+) -> (WaitEnd, Option<Lead>) {
+    keeping_errno(|| {
+        Interrupt::with_current(|interrupt| {
+            let interrupt = interrupt.filter(|_| interruptible == Interruptible::Yes);
+            let deadline = deadline.min(interrupt.map_or(Time::NEVER, Interrupt::deadline));
+            queues::park(interest, behind, Wait::new(reason, deadline), interrupt.map(Interrupt::cancel_flag))
         })
     })
 }

@@ -1,19 +1,20 @@
 //! Parking until the poller has an event for a descriptor.
 //!
-//! Registration is edge-triggered, and lasts until the file is closed. Each event adds one to the descriptor's count. A
-//! caller reads the count, tries its system call, and parks only if the count, read again under the lock, has not
-//! moved: so no event falls between the try and the wait.
+//! Registration is edge-triggered, and as a rule lasts until the file is closed. Each event adds one to the descriptor's
+//! count. A caller reads the count, tries its system call, and parks only if the count, read again under the lock, has
+//! not moved: so no event falls between the try and the wait.
 //!
 //! An event wakes only the first waiter in each [`Line`] that it concerns.
 
 mod overtaking;
+pub(super) mod queues;
 pub(super) mod tasks;
 
 use std::cell::Cell;
 use std::ffi::c_int;
 use std::os::fd::BorrowedFd;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU32};
+use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU16, AtomicU32};
 
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
@@ -37,6 +38,9 @@ use crate::sys::uring::Transfer;
 
 /// A set that has every [`Line`].
 const ALL_LINES: u8 = u8::MAX;
+
+/// Stands for the runtime of a descriptor that [has left its poller](Interest::leave_poller).
+const HAS_LEFT: u32 = u32::MAX;
 
 /// A receive that the poller may make for a reader, as long as the number names the same file.
 #[derive(Clone, Copy)]
@@ -76,6 +80,8 @@ pub(super) struct Waiters {
     closings: AtomicU32,
     /// The inode of the socket that was last registered, or zero if that was no socket.
     inode: AtomicU32,
+    /// Counts the times that it has left a poller.
+    departures: AtomicU16,
     /// The set of lines that have a waiter.
     occupied: AtomicU8,
     /// Whether there has been an event of [`MORE_THAN_DATA`].
@@ -221,6 +227,19 @@ pub(super) enum WaitEnd {
     Closed,
 }
 
+impl WaitEnd {
+    #[inline]
+    fn of(outcome: Option<Outcome>, is_closed: bool) -> WaitEnd {
+        if is_closed {
+            WaitEnd::Closed
+        } else if outcome == Some(Outcome::TimedOut) {
+            WaitEnd::Deadline
+        } else {
+            WaitEnd::Event
+        }
+    }
+}
+
 /// What registering a descriptor found.
 #[derive(PartialEq, Eq)]
 enum Registered {
@@ -247,6 +266,8 @@ pub(super) struct Interest {
     pub(super) line: Line,
     /// Whether an event has woken the caller in place of the others in its line.
     has_turn: Cell<bool>,
+    /// The count of departures when the caller began, or last registered it.
+    departures: Cell<u16>,
     /// When the caller first had to wait.
     pub(super) waits_since: Time,
     pub(super) used: Used,
@@ -270,6 +291,7 @@ impl Interest {
             seen: 0,
             line,
             has_turn: Cell::new(false),
+            departures: Cell::new(descriptor.waiters.departures.load(Relaxed)),
             waits_since: Time::NEVER,
             used: Used::default(),
             poller_read: None,
@@ -336,9 +358,44 @@ impl Interest {
             && self.wants.bits() & !waiters.registered_for.load(Relaxed) == 0
     }
 
+    /// Whether it must be registered again, even by a caller that has done so. Ask after reading the count of events.
+    #[inline]
+    pub(super) fn has_left_poller(&self) -> bool {
+        let waiters = &self.descriptor.waiters;
+        waiters.departures.load(Relaxed) != self.departures.get() || waiters.runtime.load(Relaxed) == HAS_LEFT
+    }
+
+    /// Takes the descriptor out of the caller's poller, if it is still a copy of this inode and nobody waits for it. That
+    /// counts as an event, so one that is about to wait looks again.
+    fn leave_poller(&self, section: &Section, inode: u32) {
+        let waiters = &self.descriptor.waiters;
+        let Some(scheduler) = G::current().scheduler() else { return };
+        let Ok(poller) = scheduler.poller.open(section, on_event) else { return };
+        let _locked = waiters.state.lock(section);
+        let is_same_file = self.descriptor.history.shared_inode() == Some(inode);
+        if !is_same_file || waiters.any() || waiters.runtime.load(Relaxed) != scheduler.number() {
+            return;
+        }
+        Call::PollerChange.count();
+        // SAFETY: it is not negative, and the kernel checks that it is open.
+        if epoll::delete(poller, unsafe { BorrowedFd::borrow_raw(self.fd) }).is_ok() {
+            waiters.runtime.store(HAS_LEFT, Relaxed);
+            // Pairs with the acquire in `register`.
+            waiters.departures.fetch_add(1, Release);
+            // Pairs with the acquire in `events`.
+            waiters.events.store(waiters.events.load(Relaxed).wrapping_add(1), Release);
+        }
+    }
+
     /// Makes sure that the caller's runtime will hear of the events, and of any since the caller's last try.
     #[inline(never)]
     pub(super) fn register(&self) -> Result<(), CannotPark> {
+        // Pairs with the release in `leave_poller`.
+        self.departures.set(self.descriptor.waiters.departures.load(Acquire));
+        if self.descriptor.waiters.runtime.load(Relaxed) == HAS_LEFT {
+            // The poller can no longer tell whether the number names a new file.
+            self.descriptor.look_up_class(self.fd);
+        }
         if !self.parks() {
             return Err(CannotPark);
         }
@@ -530,13 +587,7 @@ fn park_with(
     // SAFETY: the nodes are new, and all but the one that wakes us leave below.
     let has_joined_all =
         interests.iter().zip(nodes).all(|(interest, node)| unsafe { interest.join(section, node) } == Join::Joined);
-    let outcome = if !has_joined_all && waiter.withdraw() {
-        None
-    } else if let Some(cancel_flag) = cancel_flag {
-        Some(cancel_flag.park(section, waiter, u32::MAX))
-    } else {
-        Some(waiter.park(section))
-    };
+    let outcome = park_unless(!has_joined_all, section, waiter, cancel_flag);
     for (index, (interest, node)) in interests.iter().zip(nodes).enumerate() {
         let has_woken_us = outcome == Some(Outcome::Woken(index));
         interest.has_turn.set(has_woken_us && interest.line != Line::Others);
@@ -547,11 +598,22 @@ fn park_with(
             ticket.release_waker(section);
         }
     }
-    if interests.iter().zip(nodes).any(|(interest, node)| interest.closings() != node.data.closings) {
-        WaitEnd::Closed
-    } else if outcome == Some(Outcome::TimedOut) {
-        WaitEnd::Deadline
+    WaitEnd::of(outcome, interests.iter().zip(nodes).any(|(interest, node)| interest.closings() != node.data.closings))
+}
+
+/// Parks, unless the wait `is_needless` and nobody has claimed the waiter yet.
+#[inline(always)]
+fn park_unless(
+    is_needless: bool,
+    section: &Section,
+    waiter: &Waiter,
+    cancel_flag: Option<&CancelFlag>,
+) -> Option<Outcome> {
+    if is_needless && waiter.withdraw() {
+        None
+    } else if let Some(cancel_flag) = cancel_flag {
+        Some(cancel_flag.park(section, waiter, u32::MAX))
     } else {
-        WaitEnd::Event
+        Some(waiter.park(section))
     }
 }

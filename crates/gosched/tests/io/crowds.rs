@@ -1,9 +1,10 @@
 //! Many waiters on one descriptor: an event wakes few of them, and none is left behind.
 
 use std::io::{Read, Write, pipe};
-use std::net::{Shutdown, TcpListener, TcpStream};
+use std::net::{Shutdown, TcpListener, TcpStream, UdpSocket};
 use std::os::fd::AsRawFd;
-use std::os::unix::net::UnixStream;
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram, UnixListener, UnixStream};
 use std::sync::atomic::AtomicUsize;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -11,11 +12,14 @@ use gosched::metrics::snapshot;
 use gosched::{scope, sleep};
 use rustix::event::{EventfdFlags, epoll, eventfd};
 
+use crate::interrupt::cancelled;
 use crate::oracle::*;
 use crate::readiness::poll;
+use crate::sockets::udp_pair;
 use crate::support::{eventually, isolated, ms, procs, run};
 
 const CROWD: usize = 300;
+const EVENTS: usize = 10;
 
 /// Waits until the crowd is parked for good, which is once it has checked what the cache told it.
 fn settle() {
@@ -29,7 +33,6 @@ fn settle() {
 
 /// Has each of a crowd call `wait` once. Each `event` must let one of them return, and wake only a few.
 fn assert_no_herd(wait: impl Fn() + Sync, mut event: impl FnMut(), release_all: impl FnOnce()) {
-    const EVENTS: usize = 10;
     let (done, finished) = gosched::chan::unbounded();
     let switches = scope(|s| {
         for _ in 0..CROWD {
@@ -210,5 +213,151 @@ fn a_token_in_a_pipe_or_a_socket_reaches_every_reader() {
         let give_back = || (&far).write_all(b"x").unwrap();
         give_back();
         assert_token_goes_round(|| (&near).read_exact(&mut [0]).unwrap(), give_back);
+    });
+}
+
+#[test]
+fn an_event_wakes_few_of_those_on_copies_of_a_pipe_or_a_listener() {
+    isolated(procs(1), || {
+        let (reader, writer) = pipe().unwrap();
+        let write = |count: usize| (&writer).write_all(&vec![0; count]).unwrap();
+        assert_no_herd(|| reader.try_clone().unwrap().read_exact(&mut [0]).unwrap(), || write(1), || write(CROWD));
+
+        let name = abstract_name("copies");
+        let listener = UnixListener::bind_addr(&name).unwrap();
+        let connect = || drop(UnixStream::connect_addr(&name).unwrap());
+        let connect_the_rest = || (EVENTS..CROWD).for_each(|_| connect());
+        assert_no_herd(|| drop(listener.try_clone().unwrap().accept().unwrap()), connect, connect_the_rest);
+    });
+}
+
+fn abstract_name(purpose: &str) -> SocketAddr {
+    SocketAddr::from_abstract_name(format!("gosched-{purpose}-{}", std::process::id())).unwrap()
+}
+
+#[test]
+fn a_token_reaches_the_readers_on_every_copy() {
+    isolated(procs(1), || {
+        let (reader, writer) = pipe().unwrap();
+        let give_back = || (&writer).write_all(b"x").unwrap();
+        give_back();
+        assert_token_goes_round(|| reader.try_clone().unwrap().read_exact(&mut [0]).unwrap(), give_back);
+    });
+}
+
+#[test]
+fn a_wait_on_a_copy_ends_by_itself_and_leaves_the_others_waiting() {
+    isolated(procs(1), || {
+        let (near, far) = udp_pair();
+        let receive = |socket: &UdpSocket| socket.recv(&mut [0]).map_err(|error| error.raw_os_error());
+        let copies = [(); 4].map(|()| far.try_clone().unwrap());
+        let (idle, _) = udp_pair();
+        let replace = |copy: &UdpSocket| unsafe { libc::dup2(idle.as_raw_fd(), copy.as_raw_fd()) };
+        scope(|s| {
+            let [first, second, third, fourth] = copies.each_ref().map(|copy| {
+                let waiting = snapshot().goroutines.waiting;
+                let reader = s.go(move || receive(copy));
+                eventually(|| snapshot().goroutines.waiting > waiting);
+                reader
+            });
+            assert_eq!(cancelled(|| receive(&far)), Err(Some(libc::ECANCELED)));
+            replace(&copies[2]);
+            assert_eq!(third.join().unwrap(), Err(Some(libc::EBADF)));
+            replace(&copies[0]);
+            assert_eq!(first.join().unwrap(), Err(Some(libc::EBADF)));
+            far.set_read_timeout(Some(ms(5))).unwrap();
+            assert_eq!(receive(&far), Err(Some(libc::EAGAIN)));
+            far.set_read_timeout(None).unwrap();
+            near.send(b"x").unwrap();
+            near.send(b"y").unwrap();
+            assert_eq!([second.join().unwrap(), fourth.join().unwrap()], [Ok(1); 2]);
+        });
+    });
+}
+
+#[test]
+fn no_byte_is_left_behind_while_copies_enter_and_leave_the_poller() {
+    run(procs(2), || {
+        const BYTES: usize = 2000;
+        let (reader, mut writer) = pipe().unwrap();
+        let copies = [(); 4].map(|()| reader.try_clone().unwrap());
+        let (taken, receipts) = gosched::chan::unbounded();
+        scope(|s| {
+            for index in 0..7 {
+                let mut copy = &copies[index % copies.len()];
+                let taken = &taken;
+                s.go(move || {
+                    loop {
+                        if index % 3 == 0 {
+                            poll([(copy.as_raw_fd(), libc::POLLIN)], -1);
+                        }
+                        if copy.read(&mut [0]).unwrap() == 0 {
+                            return;
+                        }
+                        taken.send(()).unwrap();
+                    }
+                });
+            }
+            for _ in 0..BYTES {
+                writer.write_all(b"x").unwrap();
+                receipts.recv().unwrap();
+            }
+            drop(writer);
+        });
+    });
+}
+
+/// Sends until `sender` has to wait, and returns how many went.
+fn send_until_full(sender: &UnixDatagram, to: &SocketAddr) -> usize {
+    sender.set_nonblocking(true).unwrap();
+    let sent = std::iter::from_fn(|| sender.send_to_addr(b"x", to).ok()).count();
+    sender.set_nonblocking(false).unwrap();
+    sent
+}
+
+fn full_receiver(address: &SocketAddr) -> UnixDatagram {
+    let receiver = UnixDatagram::bind_addr(address).unwrap();
+    // One sender's own buffer may fill first.
+    while send_until_full(&UnixDatagram::unbound().unwrap(), address) > 0 {}
+    receiver
+}
+
+#[test]
+fn room_at_a_unix_socket_wakes_few_of_those_that_send_to_it() {
+    isolated(procs(1), || {
+        let directory = directory_in_memory();
+        let shared = UnixDatagram::unbound().unwrap();
+        let on_shared = |to: &SocketAddr| shared.send_to_addr(b"x", to);
+        let on_own = |to: &SocketAddr| UnixDatagram::unbound()?.send_to_addr(b"x", to);
+        let path = SocketAddr::from_pathname(directory.path().join("socket")).unwrap();
+        for (send, to) in [(&on_shared as &(dyn Fn(&_) -> _ + Sync), abstract_name("room")), (&on_own, path)] {
+            let receiver = full_receiver(&to);
+            let take = || assert_eq!(receiver.recv(&mut [0]).unwrap(), 1);
+            assert_no_herd(|| assert_eq!(send(&to).unwrap(), 1), take, || (0..CROWD).for_each(|_| take()));
+        }
+    });
+}
+
+#[test]
+fn a_sender_holds_up_nobody_who_has_room() {
+    isolated(procs(1), || {
+        let [stuck, moving, sink] = ["stuck", "moving", "sink"].map(abstract_name);
+        let [stuck_receiver, moving_receiver] = [&stuck, &moving].map(full_receiver);
+        let sink_receiver = UnixDatagram::bind_addr(&sink).unwrap();
+        let [roomy, cramped] = [(); 2].map(|()| UnixDatagram::unbound().unwrap());
+        set_option(&cramped, libc::SO_SNDBUF, 1);
+        let in_buffer = send_until_full(&cramped, &sink);
+        scope(|s| {
+            s.go(|| roomy.send_to_addr(b"x", &stuck).unwrap());
+            s.go(|| cramped.send_to_addr(b"x", &moving).unwrap());
+            pause();
+            let last = s.go(|| roomy.send_to_addr(b"x", &moving).unwrap());
+            pause();
+            moving_receiver.recv(&mut [0]).unwrap();
+            assert_eq!(last.join().unwrap(), 1);
+            for receiver in std::iter::repeat_n(&sink_receiver, in_buffer).chain([&stuck_receiver, &moving_receiver]) {
+                receiver.recv(&mut [0]).unwrap();
+            }
+        });
     });
 }

@@ -49,7 +49,7 @@ fn reset(socket: TcpStream) {
     set_option(&socket, libc::SO_LINGER, libc::linger { l_onoff: 1, l_linger: 0 });
 }
 
-fn udp_pair() -> (UdpSocket, UdpSocket) {
+pub fn udp_pair() -> (UdpSocket, UdpSocket) {
     let [a, b] = [(); 2].map(|()| UdpSocket::bind("127.0.0.1:0").unwrap());
     a.connect(b.local_addr().unwrap()).unwrap();
     (a, b)

@@ -80,6 +80,9 @@ impl Waiting {
             if answer != 0 || self.deadline.has_passed() {
                 return Ok(answer);
             }
+            for interest in self.interests.iter().filter(|interest| interest.has_left_poller()) {
+                interest.register()?;
+            }
             match wait_for_event(&self.interests, self.reason, self.deadline.min(trusted_until), self.interruptible) {
                 Err(error) => return Ok(failure(error)),
                 Ok(WaitEnd::Event) => {}

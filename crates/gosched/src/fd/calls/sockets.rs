@@ -9,6 +9,7 @@ use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL, cmsghdr, iovec, mmsghdr, msghdr,
 use super::wait_all::receive_all;
 use crate::fd::batched::Batchable;
 use crate::fd::cache::Facts;
+use crate::fd::goal::Address;
 use crate::fd::partial::{self, buffer, buffers, finish_on_socket, is_broken};
 use crate::fd::retry::{Call, Mode};
 use crate::fd::{Direction, WOULD_BLOCK, failure, query};
@@ -181,6 +182,7 @@ pub(crate) unsafe fn send_to(
     let mut call = sending(fd, flags, !peer.is_null())?;
     // SAFETY: they are the caller's arguments.
     unsafe {
+        call.set_address(Address::new(peer, peer_len));
         let batchable = Batchable::new(fd, Direction::Write, buffer(from, len), flags).filter(|_| peer.is_null());
         let once = |mode: Mode| match batchable.as_ref().and_then(|batchable| batchable.attempt(mode)) {
             Some(result) => result,
@@ -198,10 +200,18 @@ pub(crate) unsafe fn send_message(fd: c_int, message: *const msghdr, flags: c_in
         if !can_be_split(fd, &*message) {
             return None;
         }
+        call.set_address(address_of(&*message));
         let once = |mode: Mode| kernel!(SYS_sendmsg, fd, message, flags | mode.flag(MSG_DONTWAIT));
         let first = call.run(|mode| still_connecting_would_block(once(mode)));
         Some(finish_message(&mut call, &*message, first, flags).result)
     }
+}
+
+/// # Safety
+/// The message's address must outlast the result.
+unsafe fn address_of(message: &msghdr) -> Option<Address> {
+    // SAFETY: as the caller promises.
+    unsafe { Address::new(message.msg_name.cast(), message.msg_namelen) }
 }
 
 struct Sent {
@@ -238,6 +248,7 @@ pub(crate) unsafe fn send_messages(fd: c_int, messages: *mut mmsghdr, count: c_u
             return 0;
         }
         let rest = messages.wrapping_add(done as usize);
+        call.set_address(if done < count { address_of(&(*rest).msg_hdr) } else { None });
         let sent = call.run(|mode| kernel!(SYS_sendmmsg, fd, rest, count - done, flags | mode.flag(MSG_DONTWAIT)));
         if sent > 0 {
             // On a stream, the last may have gone in part.

@@ -29,8 +29,9 @@ pub(in crate::fd) struct History {
     is_duplicated: AtomicBool,
     /// One more than the number that it was last duplicated from or to.
     duplicate: AtomicI32,
-    /// The low bits of a duplicated socket's inode, by which its numbers share a [`LastWrite`]. Zero for all else.
+    /// The low bits of the inode of a duplicated socket or pipe. Zero for all else.
     inode: AtomicU32,
+    is_socket: AtomicBool,
     last_write: LastWrite,
 }
 
@@ -54,27 +55,43 @@ impl History {
         Some(self.duplicate.load(Relaxed) - 1).filter(|&duplicate| duplicate >= 0)
     }
 
+    /// The low bits of its inode, if it is a socket or a pipe that has been duplicated.
+    #[inline]
+    pub(in crate::fd) fn shared_inode(&self) -> Option<u32> {
+        Some(self.inode.load(Relaxed)).filter(|&inode| inode != 0)
+    }
+
+    /// That by which a socket's numbers share a [`LastWrite`]. Zero for all else.
+    #[inline]
+    fn socket_inode(&self) -> u32 {
+        if self.is_socket.load(Relaxed) { self.inode.load(Relaxed) } else { 0 }
+    }
+
     /// The record that its duplicates share, or else this number's own.
     #[inline]
     fn best_record(&self) -> &LastWrite {
-        last_write::shared(self.inode.load(Relaxed)).unwrap_or(&self.last_write)
+        last_write::shared(self.socket_inode()).unwrap_or(&self.last_write)
     }
 
     /// `from` has been duplicated as `to`.
     pub(in crate::fd) fn note_duplicate(from: c_int, to: c_int) {
         let Some(Descriptor { history: original, .. }) = Descriptor::get(from) else { return };
         let Some(Descriptor { history: copy, .. }) = Descriptor::get(to) else { return };
-        let inode = match query::status(to) {
-            Some(status) if status.st_mode & libc::S_IFMT == libc::S_IFSOCK => status.st_ino as u32,
-            _ => 0,
+        let (inode, is_socket) = match query::status(to).map(|status| (status.st_ino, status.st_mode & libc::S_IFMT)) {
+            Some((inode, libc::S_IFSOCK)) => (inode as u32, true),
+            Some((inode, libc::S_IFIFO)) => (inode as u32, false),
+            _ => (0, false),
         };
-        last_write::share(inode, &original.last_write);
+        if is_socket {
+            last_write::share(inode, &original.last_write);
+        }
         copy.set_origin(original.origin());
         copy.last_write.clear();
         for (history, duplicate) in [(original, to), (copy, from)] {
             history.is_duplicated.store(true, Relaxed);
             history.duplicate.store(duplicate + 1, Relaxed);
             history.inode.store(inode, Relaxed);
+            history.is_socket.store(is_socket, Relaxed);
         }
     }
 
@@ -93,7 +110,7 @@ impl History {
 
     pub(in crate::fd) fn note_write_by(&self, activity: &Activity) {
         let step = activity.next_step();
-        last_write::share(self.inode.load(Relaxed), &self.last_write);
+        last_write::share(self.socket_inode(), &self.last_write);
         self.best_record().set(activity, step);
         self.last_write.set(activity, step);
     }

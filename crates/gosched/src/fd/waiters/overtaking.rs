@@ -7,7 +7,9 @@ use std::cell::Cell;
 use std::ffi::c_int;
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::Interest;
+use super::{Interest, Waiters, queues};
+use crate::fd::cache::Descriptor;
+use crate::fd::goal::Goal;
 use crate::fd::line::Line;
 use crate::fd::{Direction, query};
 use crate::sched::{G, Section, WaitReason, Wakeups, keeping_errno, turns};
@@ -29,7 +31,8 @@ impl Interest {
     #[inline]
     pub(in crate::fd) fn give_way(&self, direction: Direction) {
         let [calls, polls] = Line::rivals_of_call(direction);
-        if self.descriptor.waiters.occupied.load(Relaxed) & (calls.bit() | polls.bit()) != 0 {
+        let has_rivals = self.descriptor.waiters.occupied.load(Relaxed) & (calls.bit() | polls.bit()) != 0;
+        if has_rivals || self.descriptor.history.shared_inode().is_some() {
             self.give_way_to_longest_waiter(direction);
         }
     }
@@ -40,18 +43,25 @@ impl Interest {
             return;
         }
         keeping_errno(|| {
-            let now = Time::now();
-            if let Some(line) = self.line_owed_a_turn(direction, now)
-                && query::ready(self.fd, direction.event()) & direction.event() != 0
-            {
-                self.hand_turn(line, now);
+            let goal = self.descriptor.history.shared_inode().map(|inode| Goal::File { inode, direction });
+            let copy = goal.and_then(queues::first).filter(|&first| first != self.fd).and_then(Descriptor::find);
+            let rivals = copy.into_iter().chain([self.descriptor]).map(|descriptor| &descriptor.waiters);
+            for waiters in rivals.filter(|waiters| waiters.any()) {
+                let now = Time::now();
+                if let Some(line) = waiters.line_owed_a_turn(direction, now)
+                    && query::ready(self.fd, direction.event()) & direction.event() != 0
+                {
+                    waiters.hand_turn(line, now);
+                }
             }
         });
     }
+}
 
+impl Waiters {
     fn line_owed_a_turn(&self, direction: Direction, now: Time) -> Option<Line> {
         let section = Section::enter();
-        let state = self.descriptor.waiters.state.lock(&section);
+        let state = self.state.lock(&section);
         let owed_at = |line: Line| {
             let ticket = state.lines[line as usize].front().and_then(|first| first.ticket.as_ref());
             ticket.map_or(Time::NEVER, |ticket| ticket.owed_at)
@@ -65,10 +75,9 @@ impl Interest {
     /// To the first in line this is like any event: it tries, and wakes the next unless it finds nothing.
     fn hand_turn(&self, line: Line, now: Time) {
         let section = Section::enter();
-        let waiters = &self.descriptor.waiters;
-        let mut state = waiters.state.lock(&section);
+        let mut state = self.state.lock(&section);
         let first = state.lines[line as usize].claim_first();
-        waiters.note_who_waits(&state);
+        self.note_who_waits(&state);
         drop(state);
         let Some((wakeup, data)) = first else { return };
         let mut wakeups = Wakeups::new();
