@@ -26,7 +26,7 @@ fn blocked_threads_give_up_their_p_and_later_retire() {
         let (announced, unannounced) = (AtomicUsize::new(0), AtomicUsize::new(0));
         all(30, |_| blocking(|| block_until_all_arrive(&announced, 30)));
         all(40, |_| block_until_all_arrive(&unannounced, 40));
-        assert!(threads() >= before + 39);
+        assert!(gosched::metrics::snapshot().threads >= 40);
         eventually(|| threads() <= before + 1);
     });
 }
