@@ -22,12 +22,17 @@ use support::{Child, ms};
 /// The runtime's threads, the harness's, a crate's own few, and spares that a loaded machine provokes.
 const FEW_THREADS: usize = 24;
 
+/// Has `malloc` take its memory in large steps. Mapping each of ureq's buffers would put threads to sleep on the kernel's
+/// lock for the address space, and those that took over their Ps would be blamed on the crate's waits.
+const FEW_MAPPINGS: &str =
+    "glibc.malloc.mmap_threshold=0x2000000:glibc.malloc.top_pad=0x4000000:glibc.malloc.trim_threshold=0x40000000";
+
 static MOST_THREADS: AtomicUsize = AtomicUsize::new(0);
 
 /// Runs `f` as a main goroutine in a new process, which must never have more than `limit` threads. It must be the whole
 /// of its test.
 fn within_threads(limit: usize, settings: RuntimeBuilder, f: fn()) {
-    let output = Child::new().env("GOSCHED_BACKEND", "goroutines").run(|| {
+    let output = Child::new().env("GOSCHED_BACKEND", "goroutines").env("GLIBC_TUNABLES", FEW_MAPPINGS).run(|| {
         let count = || MOST_THREADS.fetch_max(support::threads(), Relaxed);
         thread::spawn(move || std::iter::repeat_with(count).for_each(|_| thread::sleep(ms(1))));
         let start = Instant::now();
