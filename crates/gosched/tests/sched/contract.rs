@@ -43,7 +43,11 @@ const KINDS: [(Kind, usize); 8] = [
 
 struct Mix {
     began: Instant,
+    procs: usize,
+    lap: usize,
     turns: AtomicUsize,
+    /// The turns of this lap, by a hash of the thread that ran them.
+    turns_by_thread: [AtomicUsize; 31],
     /// When each of the last three laps' turns was taken.
     times: Vec<AtomicU64>,
     unfinished: AtomicUsize,
@@ -59,10 +63,25 @@ impl Mix {
         self.began.elapsed().as_nanos() as u64
     }
 
+    /// The contract holds while the kernel runs each P's thread. So a thread adds only its P's share of turns to a lap,
+    /// which then cannot end while another is stopped.
+    fn is_within_share(&self) -> bool {
+        let thread = rustix::thread::gettid().as_raw_nonzero().get() as usize;
+        let taken = self.turns_by_thread[thread % self.turns_by_thread.len()].fetch_add(1, SeqCst);
+        self.procs == 1 || taken < self.lap.div_ceil(self.procs)
+    }
+
     /// Counts a turn of a goroutine that has been entitled to one since `due`.
     fn take_turn(&self, kind: Kind, due: u64) {
-        let turn = self.turns.fetch_add(1, SeqCst);
-        let three_laps_ago = self.times[turn % self.times.len()].swap(self.now(), SeqCst);
+        let three_laps_ago = if self.is_within_share() {
+            let turn = self.turns.fetch_add(1, SeqCst);
+            if (turn + 1).is_multiple_of(self.lap) {
+                self.turns_by_thread.iter().for_each(|turns| turns.store(0, SeqCst));
+            }
+            self.times[turn % self.times.len()].swap(self.now(), SeqCst)
+        } else {
+            self.times[self.turns.load(SeqCst) % self.times.len()].load(SeqCst)
+        };
         self.waits[kind as usize].fetch_add(1, SeqCst);
         self.late[kind as usize].fetch_add(usize::from(three_laps_ago > due), SeqCst);
     }
@@ -154,10 +173,14 @@ fn run_mix(seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
     let mut members: Vec<_> = KINDS.iter().flat_map(|&(kind, most)| vec![kind; random.usize(1..=most)]).collect();
     random.shuffle(&mut members);
+    let lap = members.len().max(SHORTEST_LAP);
     let mix = Mix {
         began: Instant::now(),
+        procs: gosched::procs(),
+        lap,
         turns: AtomicUsize::new(0),
-        times: (0..3 * members.len().max(SHORTEST_LAP)).map(|_| AtomicU64::new(0)).collect(),
+        turns_by_thread: Default::default(),
+        times: (0..3 * lap).map(|_| AtomicU64::new(0)).collect(),
         unfinished: AtomicUsize::new(members.len()),
         waits: Default::default(),
         late: Default::default(),
@@ -171,9 +194,9 @@ fn run_mix(seed: u64) {
     for (kind, _) in KINDS {
         let waits = mix.waits[kind as usize].load(SeqCst);
         let late = mix.late[kind as usize].load(SeqCst);
-        // On a busy machine any goroutine may seem to use up its slice. And the kernel may stop one thread while another
-        // goes on taking turns, which only a lone P's own goroutines are safe from.
-        let is_exact = gosched::procs() == 1 && matches!(kind, Kind::Yielder | Kind::Pair);
+        // On a busy machine any goroutine may seem to use up its slice. And the kernel may stop a thread that has no P, or
+        // one whose P then moves, which only a lone P's own goroutines are safe from.
+        let is_exact = mix.procs == 1 && matches!(kind, Kind::Yielder | Kind::Pair);
         let excused = preempted + if is_exact { 0 } else { ROUNDS + waits / 4 };
         assert!(late <= excused, "seed {seed}: {late} of {waits} waits of kind {kind:?} took over three laps");
     }
