@@ -122,15 +122,17 @@ fn each_of_a_hundred_reqwest_clients_has_a_thread() {
 fn ureq_times_out() {
     within_threads(FEW_THREADS, procs(2), || {
         gosched::adopt_threads();
-        let address = crate::web::serve(CLIENTS, |mut socket, _| drop(socket.read_to_end(&mut Vec::new())));
+        // Nobody accepts, so the only goroutines to count are the clients' own.
+        let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+        rustix::net::listen(&listener, CLIENTS as i32).unwrap();
+        let address = listener.local_addr().unwrap();
         let agent = ureq::Agent::config_builder().proxy(None).timeout_global(Some(ms(500))).build().new_agent();
         let spawned = || gosched::metrics::snapshot().spawned;
         let before = spawned();
         at_once(CLIENTS, |_| {
             assert!(matches!(agent.get(format!("http://{address}")).call(), Err(ureq::Error::Timeout(_))));
         });
-        // The clients and their threads, and the server's goroutines. The first of those may have started earlier.
-        assert!(spawned() - before > 2 * CLIENTS as u64);
+        assert_eq!(spawned() - before, 2 * CLIENTS as u64, "each client and its thread");
     });
 }
 

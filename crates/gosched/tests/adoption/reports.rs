@@ -14,7 +14,8 @@ fn named() -> Builder {
     Builder::new().name(NAME.into())
 }
 
-/// Checks that `text` has the name, and a spawn site in this file. A build without debug information gives the module.
+/// Checks that `text` has the name, and a spawn site in this file. A build without debug information gives the
+/// function, so the closure that spawns must not be inlined into another module's.
 #[track_caller]
 fn assert_shown(text: &str) {
     assert!(text.contains(&format!("{NAME:?}")), "{text}");
@@ -24,34 +25,40 @@ fn assert_shown(text: &str) {
 
 #[test]
 fn a_dump_has_the_name_and_the_line_of_each_spawn() {
-    adopted(|| {
-        let everyone = Barrier::new(3);
-        let wait = || {
-            everyone.wait();
-            everyone.wait();
-        };
-        let (dump, line) = thread::scope(|scope| {
-            let line = line!();
-            named().spawn_scoped(scope, wait).unwrap();
-            scope.spawn(wait);
-            everyone.wait();
-            let dump = gosched::debug::dump();
-            everyone.wait();
-            (dump, line)
-        });
-        let [first, second] = dump.goroutines() else { panic!("{dump}") };
-        assert_eq!((first.name(), second.name()), (Some(NAME), None));
-        assert_shown(&format!("{dump:#}"));
-        if first.spawn_site().line() != 0 {
-            assert_eq!([first, second].map(|thread| thread.spawn_site().line()), [line + 1, line + 2]);
-        }
-    });
+    adopted(
+        #[inline(never)]
+        || {
+            let everyone = Barrier::new(3);
+            let wait = || {
+                everyone.wait();
+                everyone.wait();
+            };
+            let (dump, line) = thread::scope(|scope| {
+                let line = line!();
+                named().spawn_scoped(scope, wait).unwrap();
+                scope.spawn(wait);
+                everyone.wait();
+                let dump = gosched::debug::dump();
+                everyone.wait();
+                (dump, line)
+            });
+            let [first, second] = dump.goroutines() else { panic!("{dump}") };
+            assert_eq!((first.name(), second.name()), (Some(NAME), None));
+            assert_shown(&format!("{dump:#}"));
+            if first.spawn_site().line() != 0 {
+                assert_eq!([first, second].map(|thread| thread.spawn_site().line()), [line + 1, line + 2]);
+            }
+        },
+    );
 }
 
 #[cfg(panic = "unwind")]
 #[test]
 fn a_panic_has_them() {
-    let output = run_adopted(|| assert!(named().spawn(|| panic!("on purpose")).unwrap().join().is_err()));
+    let output = run_adopted(
+        #[inline(never)]
+        || assert!(named().spawn(|| panic!("on purpose")).unwrap().join().is_err()),
+    );
     assert!(output.stderr.contains(&format!("thread '{NAME}'")), "{}", output.stderr);
     assert_shown(&output.assert_success().stderr);
 }
@@ -71,12 +78,15 @@ fn an_overflow_has_them_in_a_slot_that_has_been_used_before() {
     fn descend(depth: usize) -> usize {
         if black_box(depth) == usize::MAX { 0 } else { black_box(descend(depth + 1)) + 1 }
     }
-    let output = run_adopted(|| {
-        for _ in 0..100 {
-            thread::spawn(|| ()).join().unwrap();
-        }
-        named().spawn(|| descend(0)).unwrap().join().unwrap();
-    });
+    let output = run_adopted(
+        #[inline(never)]
+        || {
+            for _ in 0..100 {
+                thread::spawn(|| ()).join().unwrap();
+            }
+            named().spawn(|| descend(0)).unwrap().join().unwrap();
+        },
+    );
     assert_eq!(output.status.signal(), Some(libc::SIGABRT));
     assert!(output.stderr.contains("has overflowed its stack of 2048 KiB"), "{}", output.stderr);
     assert_shown(&output.stderr);
@@ -85,19 +95,22 @@ fn an_overflow_has_them_in_a_slot_that_has_been_used_before() {
 #[cfg(panic = "unwind")]
 #[test]
 fn a_deadlock_report_has_them() {
-    let output = run_adopted(|| {
-        let locks = [(); 2].map(gosched::sync::Mutex::new);
-        let both = Barrier::new(2);
-        let lock = |first: usize| {
-            let _first = locks[first].lock();
-            both.wait();
-            drop(locks[1 - first].lock());
-        };
-        thread::scope(|scope| {
-            let threads = [named().spawn_scoped(scope, || lock(0)).unwrap(), scope.spawn(|| lock(1))];
-            assert!(threads.map(|thread| thread.join().is_err()).contains(&true));
-        });
-    });
+    let output = run_adopted(
+        #[inline(never)]
+        || {
+            let locks = [(); 2].map(gosched::sync::Mutex::new);
+            let both = Barrier::new(2);
+            let lock = |first: usize| {
+                let _first = locks[first].lock();
+                both.wait();
+                drop(locks[1 - first].lock());
+            };
+            thread::scope(|scope| {
+                let threads = [named().spawn_scoped(scope, || lock(0)).unwrap(), scope.spawn(|| lock(1))];
+                assert!(threads.map(|thread| thread.join().is_err()).contains(&true));
+            });
+        },
+    );
     assert_shown(&output.assert_success().stderr);
 }
 

@@ -210,12 +210,13 @@ fn out_of_descriptors_sockets_timers_and_hand_offs_go_on() {
 #[cfg_attr(panic = "abort", ignore = "it needs unwinding")]
 fn a_member_whose_spawn_failed_is_still_seen_to_wait_for_its_own_group() {
     let output = Child::new().env("GOSCHED_BACKEND", "threads").run(|| {
-        procs(1).stack_size(256 << 20).build().unwrap().run(|| {
+        procs(1).stack_size(1 << 30).build().unwrap().run(|| {
             let group = WaitGroup::new();
             let (report, reported) = gosched::chan::bounded(1);
             let own = group.clone();
             group.go(move || {
-                limit(libc::RLIMIT_AS, (status("VmSize") << 10) + (200 << 20));
+                // Too little for a stack, but enough for every other thread to give `malloc` an arena of 64 MiB.
+                limit(libc::RLIMIT_AS, (status("VmSize") << 10) + (900 << 20));
                 let refused = catch_unwind(AssertUnwindSafe(|| own.go(|| ()))).is_err();
                 let ending = catch_unwind(AssertUnwindSafe(|| own.wait())).unwrap_err();
                 report.send((refused, ending.is::<Deadlock>())).unwrap();
