@@ -10,8 +10,8 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use super::last_look;
-use super::lists::{Spare, lock};
+use super::lists::{Locked, Spare, lock};
+use super::{last_look, world};
 use crate::sched::{M, Scheduler, SchedulerRef, Worker};
 use crate::sys::clock::Time;
 use crate::sys::heap;
@@ -70,7 +70,20 @@ pub(crate) fn free_m(scheduler: &Scheduler, m: Stable<M>) {
 
 /// Has every thread exit.
 pub(crate) fn dismiss_all(scheduler: &Scheduler) {
+    close(&mut lock(scheduler));
+}
+
+/// Has every thread exit, if all are idle. It is one step, since an M whose nap ended after the look would be missed.
+pub(crate) fn dismiss_all_if_idle(scheduler: &Scheduler) -> bool {
     let mut lists = lock(scheduler);
+    let is_idle = world::is_all_idle(scheduler, &lists);
+    if is_idle {
+        close(&mut lists);
+    }
+    is_idle
+}
+
+fn close(lists: &mut Locked<'_>) {
     lists.is_closed = true;
     while let Some(m) = lists.take_sleeper() {
         lists.dismiss(m);

@@ -2,7 +2,7 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
-use super::lists::{Usage, lock};
+use super::lists::{Locked, Usage, lock};
 use crate::sched::observe::gauges::{MState, PState};
 use crate::sched::{M, P, Scheduler};
 use crate::sys::clock::Time;
@@ -67,11 +67,12 @@ pub(crate) fn flush_slots(scheduler: &Scheduler, now: Time) {
 /// If every P is idle and no M has a goroutine, calls `look`, during which that stays so.
 pub(crate) fn if_all_idle<R>(scheduler: &Scheduler, look: impl FnOnce() -> R) -> Option<R> {
     let lists = lock(scheduler);
+    is_all_idle(scheduler, &lists).then(look)
+}
+
+pub(super) fn is_all_idle(scheduler: &Scheduler, lists: &Locked<'_>) -> bool {
     let has_goroutine = |m: Stable<M>| m.state() != MState::Unused && m.current.get().is_some();
-    if lists.procs.len() != scheduler.procs.count() || lists.all_ms().any(has_goroutine) {
-        return None;
-    }
-    Some(look())
+    lists.procs.len() == scheduler.procs.count() && !lists.all_ms().any(has_goroutine)
 }
 
 /// Visits every M that the scheduler has had, with or without a thread now. `visit` runs under the idle lock.

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::{INTERVAL, Visit};
-use crate::sched::idle::world;
+use crate::sched::idle::{threads, world};
 use crate::sched::runtime::{lifetime, schedulers};
 use crate::sched::stacks::pace::{Pace, Turn};
 use crate::sched::stacks::pool::{Backlog, Retire};
@@ -17,7 +17,7 @@ const SOON: Duration = Duration::from_millis(1);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Life {
     GoesOn,
-    /// The scheduler has finished, and nothing can spawn on it or wake in it any more.
+    /// The scheduler has finished: nothing can spawn on it or wake in it any more, and its Ms have been dismissed.
     Over,
 }
 
@@ -58,7 +58,7 @@ impl Housekeeping {
         let is_over = scheduler.stacks.slots() == 0
             && lifetime::is_abandoned(scheduler)
             && !scheduler.lifetime.has_visitors()
-            && world::if_all_idle(scheduler, || ()).is_some();
+            && threads::dismiss_all_if_idle(scheduler);
         if is_over { Life::Over } else { Life::GoesOn }
     }
 

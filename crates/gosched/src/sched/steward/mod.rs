@@ -23,7 +23,7 @@ use std::time::Duration;
 use self::housekeeping::{Housekeeping, Life};
 use self::jobs::PeriodicJobs;
 pub(crate) use self::jobs::run_periodically;
-use super::idle::threads::{self, ThreadSupply};
+use super::idle::threads::ThreadSupply;
 use super::idle::world;
 use super::protocol::claim::Latch;
 use super::runtime::lifetime;
@@ -108,7 +108,6 @@ fn run(scheduler: &SchedulerRef) {
 
 fn shut_down(scheduler: &Scheduler, section: &Section) {
     lifetime::unlist(scheduler, section);
-    threads::dismiss_all(scheduler);
     scheduler.monitor.dismiss();
     // The jobs are the whole process's, and the other stewards may have left one of them to us.
     for other in registry::schedulers() {
