@@ -6,7 +6,8 @@ from functools import reduce
 from operator import xor
 from typing import Callable
 
-PEERS = ["go", "tokio", "may", "threads", "java"]
+SCHEDULERS = ["go", "tokio", "may", "threads", "java"]
+PEERS = [*SCHEDULERS, "turmoil"]
 NINE = ["spawn", "spawn_join", "skynet", "yield", "pingpong", "select", "sieve", "fib", "mpmc"]
 OPS = 100_000  # operations in a round, where N is the number of tasks that share them
 MICROSECOND = 600  # steps of churn
@@ -266,6 +267,8 @@ WEB = [
 
 SIM = [
     Row("sim_runs", 1000, "runs/s", lambda n: n * triangle(10), peers=[], sim=True),
+    *(Row(f"sim_echo_{clients}", 20_000 // clients, "roundtrips/s", lambda n, clients=clients: clients * triangle(n),
+          peers=["turmoil"], sim=True) for clients in [1, 10, 100]),
     Row("clock", 1_000_000, "ns/op", itself, "clock_without_sim", peers=[]),
     Row("clock", 1_000_000, "ns/op", itself, "clock_with_sim", peers=[], sim=True),
 ]
@@ -276,7 +279,7 @@ ROWS = {row.name: row for rows in GROUPS.values() for row in rows}
 for group, rows in GROUPS.items():
     for row in rows:
         if row.peers is None:
-            row.peers = PEERS if group == "common" else ["go"]
+            row.peers = SCHEDULERS if group == "common" else ["go"]
 
 # Sizes to fall back on when the full size fails. Such cells are marked and never count as best.
 REDUCED = {

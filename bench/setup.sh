@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# usage: setup.sh [gosched|gosched-sim|web|tools|go|tokio|may|threads|java]...
+# usage: setup.sh [gosched|gosched-sim|web|tools|go|tokio|may|threads|java|turmoil]...
 # Builds the named programs, or all of them, into target/bench. Safe to run again.
 # Go and a JDK are installed with micromamba into $PEERS_DIR, which also holds the peers' build caches.
 set -euo pipefail
@@ -53,11 +53,11 @@ END
     chmod +x "$out/java"
 }
 
-[ $# -gt 0 ] || set -- gosched gosched-sim web tools go tokio may threads java
+[ $# -gt 0 ] || set -- gosched gosched-sim web tools go tokio may threads java turmoil
 for program; do
     case $program in
         gosched | gosched-sim | web | tools | go | java) "build_$program" ;;
-        tokio | may | threads) build_rust_peer "$program" ;;
-        *) echo "setup.sh: unknown program '$program': expected gosched, gosched-sim, web, tools, go, tokio, may, threads or java" >&2; exit 2 ;;
+        tokio | may | threads | turmoil) build_rust_peer "$program" ;;
+        *) echo "setup.sh: unknown program '$program': expected gosched, gosched-sim, web, tools, go, tokio, may, threads, java or turmoil" >&2; exit 2 ;;
     esac
 done

@@ -9,6 +9,12 @@ pub const WORKLOADS: &[Entry] = &[
     (Workload::repeated("clock", 1_000_000, "ns/op"), clock),
     #[cfg(feature = "sim")]
     (Workload::repeated("sim_runs", 1000, "runs/s"), sim_runs),
+    #[cfg(feature = "sim")]
+    (Workload::repeated("sim_echo_1", 20_000, "roundtrips/s"), |n| sim_echo(1, n)),
+    #[cfg(feature = "sim")]
+    (Workload::repeated("sim_echo_10", 2000, "roundtrips/s"), |n| sim_echo(10, n)),
+    #[cfg(feature = "sim")]
+    (Workload::repeated("sim_echo_100", 200, "roundtrips/s"), |n| sim_echo(100, n)),
 ];
 
 fn clock(n: u64) -> Round {
@@ -40,4 +46,40 @@ fn sim_runs(n: u64) -> Round {
     let start = Instant::now();
     let sum = (0..n).map(|seed| gosched::sim::run(seed, test)).sum();
     (1e9 / ns_per(start, n), sum)
+}
+
+#[cfg(feature = "sim")]
+fn sim_echo(clients: u64, n: u64) -> Round {
+    use bench_harness::{message, message_number, millis};
+    use gosched::sim::{self, Host};
+    use std::io::{Read, Write};
+    use std::net::{TcpListener, TcpStream};
+
+    let serve = move || {
+        for stream in TcpListener::bind("0.0.0.0:7").unwrap().incoming().take(clients as usize) {
+            let (mut stream, mut buf) = (stream.unwrap(), [0; 64]);
+            gosched::go(move || {
+                while stream.read_exact(&mut buf).is_ok() {
+                    stream.write_all(&buf).unwrap();
+                }
+            });
+        }
+    };
+    let ask = move || {
+        let (mut stream, mut buf) = (TcpStream::connect("server:7").unwrap(), [0; 64]);
+        let round_trip = |i| {
+            stream.write_all(&message(i)).unwrap();
+            stream.read_exact(&mut buf).unwrap();
+            message_number(&buf)
+        };
+        (0..n).map(round_trip).sum::<u64>()
+    };
+    let scenario = move || {
+        Host::new("server").go(serve);
+        let clients: Vec<_> = (0..clients).map(|i| Host::new(&format!("client-{i}")).go(ask)).collect();
+        clients.into_iter().map(|client| client.join().unwrap()).sum()
+    };
+    let start = Instant::now();
+    let sum = sim::Builder::new().latency(millis(1)..=millis(1)).short_reads(0.0).run(0, scenario);
+    (1e9 / ns_per(start, clients * n), sum)
 }

@@ -43,7 +43,8 @@ pub(crate) struct InUse(Arc<Buffers>);
 impl Drop for InUse {
     fn drop(&mut self) {
         self.0.in_use.fetch_sub(1, Relaxed);
-        if self.0.is_lull() && !self.0.is_waiting.swap(true, Relaxed) {
+        // A simulation would take the goroutine that waits for a leak.
+        if self.0.is_lull() && !gosched::is_simulated() && !self.0.is_waiting.swap(true, Relaxed) {
             let buffers = self.0.clone();
             let _ = gosched::Builder::new().go_async(async move {
                 gosched::Sleep::new(LULL).await;

@@ -50,7 +50,7 @@ fn try_expand(kind: Kind, arguments: TokenStream, item: TokenStream) -> Result<T
         Kind::Test => (Some(quote!(#[::core::prelude::v1::test])), quote!(test)),
     };
     let (run, setting) = match options {
-        Options::Simulation { seeds } => (quote!(sim::__test), seeds),
+        Options::Simulation { seeds, twice } => (quote!(sim::__test), quote!((#seeds, #twice))),
         Options::Runtime { builder, adopts_threads: true } => (quote!(__private::main_adopting_threads), builder),
         Options::Runtime { builder, adopts_threads: false } => (quote!(__private::#run), builder),
     };
@@ -131,6 +131,8 @@ mod tests {
             (Kind::Main, "adopt_threads = false", "takes no value"),
             (Kind::Test, "sim, procs = 2", "has no place"),
             (Kind::Test, "seeds = 5", "needs `sim`"),
+            (Kind::Test, "twice", "needs `sim`"),
+            (Kind::Test, "sim, twice = true", "takes no value"),
             (Kind::Test, "sim, seeds = 0", "at least 1"),
             (Kind::Test, "sim, sim", "given twice"),
         ] {

@@ -41,7 +41,8 @@ pub fn main(arguments: TokenStream, item: TokenStream) -> TokenStream {
 /// The test also fails if one of its goroutines panics and nobody joins it, and with a dump if they are all stuck.
 ///
 /// With the feature `sim`, `#[gosched::test(sim)]` runs it as a simulation under each of 1,000 seeds, as
-/// `gosched::sim::explore` does. `#[gosched::test(sim, seeds = N)]` sets how many.
+/// `gosched::sim::explore` does. `#[gosched::test(sim, seeds = N)]` sets how many, and `twice` runs each seed twice
+/// to check that the test is deterministic.
 #[proc_macro_attribute]
 pub fn test(arguments: TokenStream, item: TokenStream) -> TokenStream {
     entry::expand(entry::Kind::Test, arguments.into(), item.into()).into()

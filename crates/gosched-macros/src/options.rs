@@ -14,7 +14,7 @@ const DEFAULT_SEEDS: u64 = 1000;
 /// What the function is to run on. Each stream of tokens is an expression.
 pub(crate) enum Options {
     Runtime { builder: TokenStream, adopts_threads: bool },
-    Simulation { seeds: TokenStream },
+    Simulation { seeds: TokenStream, twice: bool },
 }
 
 /// An option that takes a value.
@@ -47,6 +47,8 @@ const RUNTIME_SETTINGS: [Setting; 6] = [
 
 const ADOPT_THREADS: &str = "adopt_threads";
 
+const SIMULATION_OPTIONS: [&str; 3] = ["sim", "seeds", "twice"];
+
 const SEEDS: Setting = Setting { name: "seeds", value: Value::Count, example: "100" };
 
 impl Options {
@@ -54,6 +56,7 @@ impl Options {
         let mut given = Vec::new();
         let mut calls: Vec<(Ident, TokenStream)> = Vec::new();
         let mut seeds = None;
+        let mut twice = None;
         let parser = syn::meta::parser(|option| {
             let name = option.path.to_token_stream().to_string();
             if given.contains(&name) {
@@ -69,12 +72,17 @@ impl Options {
                 if option.input.peek(syn::Token![=]) {
                     return Err(option.error(format!("`{name}` takes no value, as in `#[gosched::main({name})]`")));
                 }
-            } else if name != "sim" && name != "seeds" {
+            } else if !SIMULATION_OPTIONS.contains(&name.as_str()) {
                 return Err(option.error(unknown_option(kind, &name)));
             } else if kind == Kind::Main {
                 return Err(option.error(format!("`{name}` is only for `#[gosched::test]`")));
             } else if name == "seeds" {
                 seeds = Some(SEEDS.parse(&option)?);
+            } else if name == "twice" {
+                if option.input.peek(syn::Token![=]) {
+                    return Err(option.error("`twice` takes no value, as in `#[gosched::test(sim, twice)]`"));
+                }
+                twice = Some(option.path.clone());
             }
             given.push(name);
             Ok(())
@@ -86,10 +94,13 @@ impl Options {
                 let message = format!("a simulation has its own runtime, so `{name}` has no place in it");
                 return Err(Error::new_spanned(name, message));
             }
-            return Ok(Options::Simulation { seeds: seeds.unwrap_or(quote!(#DEFAULT_SEEDS)) });
+            return Ok(Options::Simulation { seeds: seeds.unwrap_or(quote!(#DEFAULT_SEEDS)), twice: twice.is_some() });
         }
         if let Some(seeds) = seeds {
             return Err(Error::new_spanned(seeds, "`seeds` needs `sim`, as in `#[gosched::test(sim, seeds = 100)]`"));
+        }
+        if let Some(twice) = twice {
+            return Err(Error::new_spanned(twice, "`twice` needs `sim`, as in `#[gosched::test(sim, twice)]`"));
         }
         let calls = calls.iter().map(|(method, value)| quote!(.#method(#value)));
         let adopts_threads = given.iter().any(|name| name == ADOPT_THREADS);
@@ -101,7 +112,7 @@ fn unknown_option(kind: Kind, name: &str) -> String {
     let mut names: Vec<_> = RUNTIME_SETTINGS.iter().map(|setting| setting.name).collect();
     match kind {
         Kind::Main => names.push(ADOPT_THREADS),
-        Kind::Test => names.extend(["sim", "seeds"]),
+        Kind::Test => names.extend(SIMULATION_OPTIONS),
     }
     format!("unknown option `{name}`: there are `{}`", names.join("`, `"))
 }

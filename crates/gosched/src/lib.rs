@@ -129,8 +129,8 @@ pub use allocator::PerThread;
 pub use debug::Deadlock;
 pub use goroutine::{
     Backend, Builder, GoroutineId, JoinHandle, PinGuard, Runtime, RuntimeBuilder, Scope, ScopedJoinHandle, backend,
-    block_on, blocking, go, go_async, grow_stack, id, num_goroutines, pin_thread, preempt_point, procs, run, scope,
-    set_procs, sleep, yield_now,
+    block_on, blocking, go, go_async, grow_stack, id, is_simulated, num_goroutines, pin_thread, preempt_point, procs,
+    run, scope, set_procs, sleep, yield_now,
 };
 pub use gosched_macros::{main, test};
 pub use sched::{OnDeadlock, OnPanic, Priority};

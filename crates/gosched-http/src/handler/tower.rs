@@ -26,9 +26,12 @@ pub(crate) fn helper_runtime() -> io::Result<Handle> {
     if let Some(runtime) = &*helper {
         return Ok(runtime.handle().clone());
     }
+    Ok(helper.insert(new_helper_runtime()?).handle().clone())
+}
+
+pub(crate) fn new_helper_runtime() -> io::Result<Runtime> {
     let threads = gosched::procs().min(MAX_HELPER_THREADS);
-    let runtime = Builder::new_multi_thread().worker_threads(threads).thread_name("http-tokio").enable_all().build()?;
-    Ok(helper.insert(runtime).handle().clone())
+    Builder::new_multi_thread().worker_threads(threads).thread_name("http-tokio").enable_all().build()
 }
 
 /// Lets `future` find the server's Tokio runtime, if there is one, whenever it is polled and when it is dropped.

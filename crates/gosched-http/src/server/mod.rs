@@ -13,7 +13,7 @@ use tower_service::Service;
 
 use crate::handler::Application;
 use crate::handler::blocking::Function;
-use crate::handler::tower::{Cloner, Maker, helper_runtime};
+use crate::handler::tower::{Cloner, Maker, helper_runtime, new_helper_runtime};
 use crate::settings::{Settings, addable};
 use crate::{BoxError, Request, Response};
 
@@ -112,7 +112,7 @@ impl Server {
         S: Service<Request, Response = http::Response<B>, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
         B: HttpBody<Error: Into<BoxError>> + Send + 'static,
     {
-        self.with_some_tokio_runtime()?.run(ctx, Arc::new(Cloner(Mutex::new(service))))
+        self.run_with_tokio(ctx, Arc::new(Cloner(Mutex::new(service))))
     }
 
     /// As [`serve_tower`](Self::serve_tower), with a service for each connection, which `maker` makes from the client's
@@ -134,11 +134,19 @@ impl Server {
         S: Service<Request, Response = http::Response<B>, Error: Into<BoxError>, Future: Send> + Clone + Send + 'static,
         B: HttpBody<Error: Into<BoxError>> + Send + 'static,
     {
-        self.with_some_tokio_runtime()?.run(ctx, Arc::new(Maker(Mutex::new(maker))))
+        self.run_with_tokio(ctx, Arc::new(Maker(Mutex::new(maker))))
     }
 
-    fn with_some_tokio_runtime(self) -> io::Result<Server> {
-        if self.settings.tokio.is_some() { Ok(self) } else { Ok(self.tokio_runtime(helper_runtime()?)) }
+    fn run_with_tokio(self, ctx: &Context, application: Arc<dyn Application>) -> io::Result<()> {
+        if self.settings.tokio.is_some() {
+            return self.run(ctx, application);
+        }
+        if gosched::is_simulated() {
+            // Its threads must be on the server's host, and end with the run.
+            let runtime = new_helper_runtime()?;
+            return self.tokio_runtime(runtime.handle().clone()).run(ctx, application);
+        }
+        self.tokio_runtime(helper_runtime()?).run(ctx, application)
     }
 
     /// On a goroutine, so that connections are spawned from inside the runtime whoever the caller is.

@@ -2,7 +2,7 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::net::{TcpListener, TcpStream};
+use std::net::{TcpListener, TcpStream, UdpSocket};
 use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicU32};
@@ -103,7 +103,7 @@ fn the_attribute_names_the_seed() {
 
 #[test]
 fn an_error_that_a_test_returns_fails_it() {
-    assert_says(&failure(|| sim::__test(5, || "x".parse::<u8>().map(drop))), "returned a failure");
+    assert_says(&failure(|| sim::__test((5, false), || "x".parse::<u8>().map(drop))), "returned a failure");
 }
 
 #[test]
@@ -147,8 +147,9 @@ fn a_call_that_blocks_the_thread_is_named() {
 }
 
 #[test]
-fn threads_and_other_runtimes_are_refused() {
-    assert_says(&failure(|| sim::run(0, || drop(thread::spawn(|| ())))), "start an OS thread");
+fn real_threads_and_other_runtimes_are_refused() {
+    let real = || gosched::with_os_threads(|| drop(thread::spawn(|| ())));
+    assert_says(&failure(|| sim::run(0, real)), "start an OS thread");
     assert_says(&failure(|| sim::run(0, || gosched::Builder::new().os_thread().go(|| ()).is_ok())), "an OS thread");
     let other = support::procs(1).build().unwrap();
     assert_says(&failure(|| sim::run(0, move || other.run(|| ()))), "on another runtime");
@@ -198,16 +199,19 @@ fn its_channels_are_its_own_until_it_ends() {
 
 #[test]
 fn real_io_is_refused_even_if_it_would_not_block() {
-    let attempts: [(&str, fn()); 6] = [
-        ("accept4", || drop(TcpListener::bind("127.0.0.1:0").unwrap().accept())),
-        ("connect", || {
-            let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-            TcpStream::connect(listener.local_addr().unwrap()).unwrap();
-        }),
-        ("write", || drop(UnixDatagram::pair().unwrap().0.send(b"x"))),
-        ("read", || drop(std::io::pipe().unwrap().0.read(&mut [0]))),
-        ("read", || drop(File::open("/dev/urandom").unwrap().read(&mut [0]))),
-        ("wait", || drop(std::process::Command::new("true").status())),
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let _waiting = TcpStream::connect(address).unwrap();
+    let (unbound, (socket, _peer)) = (UdpSocket::bind("127.0.0.1:0").unwrap(), UnixDatagram::pair().unwrap());
+    let mut pipe = std::io::pipe().unwrap().0;
+    type Attempt = Box<dyn FnOnce() + Send>;
+    let attempts: [(&str, Attempt); 6] = [
+        ("accept4", Box::new(move || drop(listener.accept()))),
+        ("connect", Box::new(move || drop(unbound.connect(address)))),
+        ("write", Box::new(move || drop(socket.send(b"x")))),
+        ("read", Box::new(move || drop(pipe.read(&mut [0])))),
+        ("read", Box::new(|| drop(File::open("/dev/urandom").unwrap().read(&mut [0])))),
+        ("wait", Box::new(|| drop(std::process::Command::new("true").status()))),
     ];
     for (function, attempt) in attempts {
         assert_says(&failure(|| sim::run(0, attempt)), &format!("tried real I/O (`{function}"));

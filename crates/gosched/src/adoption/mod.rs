@@ -52,7 +52,7 @@ use crate::sched::os_thread::exemption;
 pub fn adopt_threads() {
     if backend() == Backend::Goroutines {
         #[cfg(goroutines)]
-        std_threads::learn();
+        std_threads::turn_on();
     }
 }
 

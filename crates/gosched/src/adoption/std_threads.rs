@@ -6,10 +6,12 @@
 
 use std::cell::Cell;
 use std::sync::OnceLock;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use crate::sched::os_thread::exemption;
 use crate::sched::stacks::overflow;
-use crate::sched::{as_thread, is_forked};
+use crate::sched::{G, as_thread, is_forked, sim};
 
 /// How std starts a thread in this process.
 pub(crate) struct StdThreads {
@@ -19,16 +21,24 @@ pub(crate) struct StdThreads {
     pub(super) watches_for_overflow: bool,
 }
 
-/// Adoption is on once this is set.
+/// Set before any thread is adopted.
 static LEARNED: OnceLock<StdThreads> = OnceLock::new();
+
+/// Whether threads are adopted outside simulations too. It orders nothing.
+static IS_ON: AtomicBool = AtomicBool::new(false);
 
 thread_local! {
     static LATEST_ROUTINE: Cell<usize> = const { Cell::new(0) };
     static HAS_ASKED_FOR_ATTRIBUTES: Cell<bool> = const { Cell::new(false) };
 }
 
-/// Turns adoption on.
-pub(super) fn learn() {
+pub(super) fn turn_on() {
+    learn();
+    IS_ON.store(true, Relaxed);
+}
+
+/// Prepares for adoption. A simulation needs no more, since it always adopts.
+pub(crate) fn learn() {
     // As a thread, so that a simulation neither refuses the thread nor schedules the join.
     LEARNED.get_or_init(|| as_thread(watch_one_start));
     overflow::find_sites_with(super::spawn_site);
@@ -48,7 +58,8 @@ pub(crate) fn recognise(routine: usize) -> Option<&'static StdThreads> {
         LATEST_ROUTINE.set(routine);
         return None;
     };
-    (routine == learned.routine && !exemption::wants_real_threads() && !is_forked()).then_some(learned)
+    let is_wanted = if sim::is_active() { !G::current().is_in_runtime() } else { IS_ON.load(Relaxed) };
+    (is_wanted && routine == learned.routine && !exemption::wants_real_threads() && !is_forked()).then_some(learned)
 }
 
 /// For `pthread_getattr_np`.
@@ -57,6 +68,6 @@ pub(crate) fn note_attributes_asked_for() {
 }
 
 #[inline]
-pub(super) fn are_adopted() -> bool {
+pub(super) fn may_be_adopted() -> bool {
     LEARNED.get().is_some()
 }

@@ -98,7 +98,7 @@ fn runtime_for_threads<'a>() -> Option<&'a Runtime> {
     static REPORTED: Once = Once::new();
     let start = || fresh::on_starting_stack(|| with_real_threads(current_runtime));
     match current_runtime_if_started().map_or_else(start, Ok) {
-        Ok(runtime) => Some(runtime).filter(|runtime| runtime.has_slots() && !runtime.is_simulated()),
+        Ok(runtime) => Some(runtime).filter(|runtime| runtime.has_slots()),
         Err(error) => {
             REPORTED.call_once(|| report(format_args!("threads are not adopted, since no runtime can start: {error}")));
             None
@@ -180,7 +180,7 @@ impl Adopted {
     /// `thread` must be a handle that libc would accept, and stay one while the result is used.
     #[inline]
     pub(crate) unsafe fn of(thread: pthread_t) -> Option<Adopted> {
-        if !std_threads::are_adopted() {
+        if !std_threads::may_be_adopted() {
             return None;
         }
         // SAFETY: we are in the executable, so every thread has our thread-locals at the same distance from its handle.

@@ -41,13 +41,14 @@
 //! | [`query`] | Questions for the kernel |
 //! | [`interrupt`] | What an ended context does to calls and streams |
 //! | [`policy`], [`batched`] | `short_read` and `fd_cache`, and our side of `io_batch` |
+//! | [`sim`] | The simulated network, which takes the place of the kernel and the poller beneath all of the above |
 //!
 //! Results here are raw: a count, or a negated error number. The hook turns them into libc's.
 
-/// A raw system call, whose arguments may be any mixture of integers and pointers.
+/// A raw system call, whose arguments may be any mixture of integers and pointers. In a simulation, [`sim`] answers it.
 macro_rules! kernel {
     ($number:ident $(, $argument:expr)*) => {
-        $crate::sys::raw::syscall(libc::$number, [$($argument as usize),*])
+        $crate::fd::sim::system_call(libc::$number, [$($argument as usize),*])
     };
 }
 pub(crate) use kernel;
@@ -65,6 +66,7 @@ mod policy;
 pub(crate) mod query;
 mod retry;
 pub(crate) mod sets;
+pub(crate) mod sim;
 mod wait;
 mod waiters;
 

@@ -6,10 +6,9 @@ use std::time::Duration;
 
 use libc::{SOL_SOCKET, pollfd, timespec};
 
-use super::{Direction, failure};
+use super::{Direction, failure, sim};
 use crate::sched::keeping_errno;
 use crate::sys::heap;
-use crate::sys::raw::syscall;
 use crate::sys::text::{Line, read_file};
 
 /// Which of `events` hold now, along with any error or hang-up.
@@ -150,13 +149,16 @@ pub(super) fn is_unnamed_pair(fd: c_int) -> bool {
         let mut family: libc::sa_family_t = 0;
         let mut len = size_of_val(&family) as libc::socklen_t;
         // SAFETY: the kernel writes at most `len` bytes, and then the address's whole length.
-        let result = unsafe { syscall(call, [fd as usize, &raw mut family as usize, &raw mut len as usize]) };
+        let result = unsafe { sim::system_call(call, [fd as usize, &raw mut family as usize, &raw mut len as usize]) };
         result == 0 && c_int::from(family) == libc::AF_UNIX && len as usize == size_of_val(&family)
     })
 }
 
 /// The numbers under which descriptors were added to an epoll set. None if `/proc` cannot be read.
 pub(super) fn members(set: c_int) -> Option<heap::Vec<c_int>> {
+    if let Some(members) = sim::members(set) {
+        return Some(members);
+    }
     let text = read_file(Line::<48>::new(format_args!("/proc/thread-self/fdinfo/{set}")).as_c_str())?;
     let number = |line: &str| line.strip_prefix("tfd:")?.split_whitespace().next()?.parse::<c_int>().ok();
     let mut members = heap::vec();

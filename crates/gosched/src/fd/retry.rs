@@ -16,7 +16,7 @@ use super::waiters::{Interest, WaitEnd};
 use super::{Direction, WOULD_BLOCK, failure, interrupt, query};
 use crate::context::Interrupt;
 use crate::sched::policy::Policy;
-use crate::sched::{G, WaitReason, as_thread, handing_off};
+use crate::sched::{G, WaitReason, as_thread, handing_off, sim};
 use crate::sys::clock::Time;
 
 /// How a system call is to be made.
@@ -296,10 +296,10 @@ impl Call {
         self.interest.line == Line::Writers && self.descriptor().known_class() == Some(Class::Unix)
     }
 
-    /// False if it waits in the kernel.
+    /// False if it waits in the kernel, or in a simulation's.
     #[inline]
     fn stands_in_line(&self) -> bool {
-        G::current().can_park() && !self.holds_thread
+        G::current().can_park() && !self.holds_thread && !sim::is_active()
     }
 
     /// Whether it reads a socket that has been shut down. A try at a datagram socket does not report that.
@@ -461,7 +461,10 @@ impl Call {
     /// When the call must look for something that sends no event.
     #[inline(always)]
     fn next_try(&self, now: Time) -> Time {
-        if self.may_lack_event {
+        if sim::is_active() {
+            // Simulated sockets send an event for everything.
+            Time::NEVER
+        } else if self.may_lack_event {
             // One that has just been handed the lead follows a call that got through, and may soon do so too.
             Intervals::NO_EVENT.next_check(self.lead.as_ref().map_or(self.started, |lead| lead.since), now)
         } else if self.was_lookout || self.writes_to_unix_socket() && !self.stands_in_line() {

@@ -23,7 +23,7 @@ use super::cache::{Descriptor, Facts};
 use super::class::Class;
 use super::line::{Line, MORE_THAN_DATA, TROUBLE, Wakes};
 use super::policy::Used;
-use super::query;
+use super::{query, sim};
 use crate::context::CancelFlag;
 use crate::sched::keeping_errno;
 use crate::sched::netpoll::batch::Reader;
@@ -346,7 +346,7 @@ impl Interest {
     /// Reads the count of events. It must be called before each try.
     #[inline]
     pub(super) fn note_event_count(&mut self) {
-        self.seen = self.descriptor.waiters.events();
+        self.seen = sim::events(self.fd).unwrap_or_else(|| self.descriptor.waiters.events());
     }
 
     /// Whether, as far as the cache knows, the caller's runtime will hear of its events.
@@ -390,6 +390,9 @@ impl Interest {
     /// Makes sure that the caller's runtime will hear of the events, and of any since the caller's last try.
     #[inline(never)]
     pub(super) fn register(&self) -> Result<(), CannotPark> {
+        if crate::sched::sim::is_active() {
+            return Ok(());
+        }
         // Pairs with the release in `leave_poller`.
         self.departures.set(self.descriptor.waiters.departures.load(Acquire));
         if self.descriptor.waiters.runtime.load(Relaxed) == HAS_LEFT {
@@ -554,9 +557,13 @@ pub(super) fn park(
     cancel_flag: Option<&CancelFlag>,
 ) -> WaitEnd {
     keeping_errno(|| {
-        let section = Section::enter();
         let wait = Wait::new(reason, deadline);
-        let waiter = Waiter::new(&section, if let [only] = interests { wait.on_descriptor(only.fd) } else { wait });
+        let wait = if let [only] = interests { wait.on_descriptor(only.fd) } else { wait };
+        if let Some(end) = sim::park(interests, wait, cancel_flag) {
+            return end;
+        }
+        let section = Section::enter();
+        let waiter = Waiter::new(&section, wait);
         match interests {
             [only] => park_with(&section, &waiter, interests, &[only.node(&waiter, 0)], cancel_flag),
             _ => park_on_many(&section, &waiter, interests, cancel_flag),

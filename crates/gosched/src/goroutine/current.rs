@@ -37,6 +37,14 @@ impl fmt::Display for GoroutineId {
     }
 }
 
+/// Whether the caller is in a simulation, which it never is without the feature `sim`.
+///
+/// A library needs this only for what it would otherwise share with the whole process, such as a background thread.
+#[inline]
+pub fn is_simulated() -> bool {
+    sched::sim::is_active()
+}
+
 /// The calling goroutine's id, or None on a plain thread.
 #[inline]
 #[doc(alias = "goid")]

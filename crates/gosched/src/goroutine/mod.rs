@@ -31,7 +31,8 @@ pub(crate) mod under_test;
 pub use backend::{Backend, backend};
 pub use block_on::block_on;
 pub use current::{
-    GoroutineId, PinGuard, blocking, id, num_goroutines, pin_thread, preempt_point, procs, set_procs, sleep, yield_now,
+    GoroutineId, PinGuard, blocking, id, is_simulated, num_goroutines, pin_thread, preempt_point, procs, set_procs,
+    sleep, yield_now,
 };
 pub use default_runtime::run;
 pub use future::go_async;

@@ -97,7 +97,7 @@ impl<F, T> Packet<F, T> {
             }
             Handle::Dropped => {
                 // SAFETY: the handle has gone, so the packet is ours.
-                let drop_packet = || discard_unjoined(unsafe { Self::into_result(task) }, scope);
+                let drop_packet = || unsafe { discard_unjoined(task.as_ref().id(), Self::into_result(task), scope) };
                 if std::mem::needs_drop::<T>() || panicked {
                     sched::drop_result(section, drop_packet);
                     // The result's destructor may have used a lock.
@@ -123,9 +123,9 @@ impl<F, T> Packet<F, T> {
 
 /// Drops a result that nobody has joined. A panic in it fails a simulation, unless a scope will raise it.
 #[inline(always)]
-fn discard_unjoined<T>(result: Result<T>, scope: Option<Ref<ScopeCount>>) {
+fn discard_unjoined<T>(id: u64, result: Result<T>, scope: Option<Ref<ScopeCount>>) {
     if let (Err(panic), None) = (&result, scope) {
-        crate::sched::sim::note_unjoined_panic(&**panic);
+        crate::sched::sim::note_unjoined_panic(id, &**panic);
     }
     match result {
         Ok(value) => discard(value),
@@ -262,8 +262,9 @@ impl<T> Drop for Share<T> {
         self.replace_polled(None);
         if progress == Progress::Finished {
             let scope = self.header().scope;
+            let id = self.header().task.id();
             // SAFETY: the goroutine has let go, and this was the only share.
-            discard_unjoined(unsafe { (self.into_result)(self.header.as_ptr().cast()) }, scope);
+            discard_unjoined(id, unsafe { (self.into_result)(self.header.as_ptr().cast()) }, scope);
         }
     }
 }

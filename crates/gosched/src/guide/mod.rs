@@ -26,7 +26,7 @@ pub mod services {}
 #[doc = include_str!("compatibility.md")]
 pub mod compatibility {}
 
-// Its sample needs the feature `sim`, so `gosched-sim-tests` runs that instead.
+// Its samples need the feature `sim`, so `gosched-sim-tests` runs those instead.
 #[cfg_attr(not(doctest), doc = include_str!("links.md"))]
 #[cfg_attr(not(doctest), doc = include_str!("testing.md"))]
 pub mod testing {}

@@ -47,14 +47,14 @@ unsafe fn join(thread: Adopted, value: *mut *mut c_void, deadline: Option<Deadli
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn pthread_join(thread: pthread_t, value: *mut *mut c_void) -> c_int {
-    let is_simulated = sched::sim::is_active() && !G::current().is_in_runtime();
-    if is_simulated && sim::refuses_io("pthread_join", thread as usize) {
-        return libc::EPERM;
-    }
     // SAFETY: the arguments are the caller's, as libc takes them.
     unsafe {
         if let Some(adopted) = Adopted::of(thread) {
             return join(adopted, value, Some(Deadline::Monotonic(Time::NEVER)), libc::ETIMEDOUT);
+        }
+        let is_simulated = sched::sim::is_active() && !G::current().is_in_runtime();
+        if is_simulated && sim::refuses_io("pthread_join", thread as usize) {
+            return libc::EPERM;
         }
         match if is_simulated { None } else { join_thread(thread, value) } {
             Some(error) => error as c_int,

@@ -85,9 +85,6 @@ unsafe extern "C" fn pthread_create(
     routine: Routine<*mut c_void>,
     argument: *mut c_void,
 ) -> c_int {
-    if super::sim::refuses_thread() {
-        return libc::EPERM;
-    }
     // SAFETY: the arguments are the caller's, as libc takes them.
     unsafe {
         if let Some(std_threads) = std_threads::recognise(routine as usize) {
@@ -103,6 +100,9 @@ unsafe extern "C" fn pthread_create(
                     .map_or_else(|error| if is_forbidden(error) { libc::EPERM } else { libc::EAGAIN }, |()| 0);
             }
         }
+        if super::sim::refuses_thread() {
+            return libc::EPERM;
+        }
         let real = real!(pthread_create(*mut pthread_t, *const pthread_attr_t, *const c_void, *mut c_void) -> c_int);
         let lineage = Lineage::for_new_thread(attributes.as_ref().into_iter().flat_map(aspects_set_by));
         with_lineage(routine, argument, lineage, |routine, argument| real(thread, attributes, routine, argument))
@@ -111,6 +111,10 @@ unsafe extern "C" fn pthread_create(
 
 #[unsafe(no_mangle)]
 unsafe extern "C" fn thrd_create(thread: *mut pthread_t, routine: Routine<c_int>, argument: *mut c_void) -> c_int {
+    const THRD_ERROR: c_int = 2;
+    if super::sim::refuses_thread() {
+        return THRD_ERROR;
+    }
     // SAFETY: the arguments are the caller's, as libc takes them.
     unsafe {
         let real = real!(thrd_create(*mut pthread_t, *const c_void, *mut c_void) -> c_int);

@@ -8,7 +8,7 @@ use libc::*;
 
 use super::io::by_number;
 use super::real::real;
-use super::to_libc;
+use super::{sim, to_libc};
 use crate::sched::os_thread::kernel_state::{self, Aspect};
 use crate::sched::os_thread::{descriptor_table, pending_signals};
 use crate::sys::signal::Mask;
@@ -28,7 +28,7 @@ pub(super) static CONCERNED: [u64; 8] = {
         SYS_setuid, SYS_setgid, SYS_setreuid, SYS_setregid, SYS_setresuid, SYS_setresgid, SYS_setgroups,
         SYS_ptrace, SYS_LSM_SET_SELF_ATTR, SYS_close_range,
     ];
-    with_bits(with_bits([0; _], &numbers), &by_number::NUMBERS)
+    with_bits(with_bits(with_bits([0; _], &numbers), &by_number::NUMBERS), sim::NUMBERS)
 };
 
 const fn with_bits(mut bits: [u64; 8], numbers: &[c_long]) -> [u64; 8] {
@@ -135,6 +135,10 @@ pub(super) unsafe extern "C" fn kernel_call(
     e: usize,
     f: usize,
 ) -> isize {
+    // SAFETY: the arguments are the caller's.
+    if let Some(result) = unsafe { sim::call_by_number(number, [a, b, c, d, e, f]) } {
+        return result;
+    }
     if by_number::NUMBERS.contains(&number) {
         // SAFETY: the arguments are the caller's.
         return unsafe { by_number::transfer(number, [a, b, c, d, e, f]) };

@@ -31,7 +31,8 @@ use crate::go_async;
 /// ```
 ///
 /// # Panics
-/// Where [`go_async`] would, in a simulation, and on a thread that has its own table of descriptors.
+/// Where [`go_async`] would, on a thread that has its own table of descriptors, and in a simulation if the descriptor was
+/// made outside it.
 #[track_caller]
 #[must_use = "dropping the receiver calls the wait off"]
 pub fn readable(descriptor: &impl AsFd) -> Receiver<()> {

@@ -13,7 +13,6 @@ use std::task::{Poll, Waker};
 use crate::Builder;
 use crate::contain::TaskWaker;
 use crate::fd::{Place, Want, Watch};
-use crate::sched::stackless::Rouser;
 
 pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
@@ -30,7 +29,7 @@ impl Waiting {
     /// As [`Place::wait`], for any waker. It may call the waker for no reason.
     #[inline]
     pub(super) fn wait(&mut self, watch: &Watch, want: Want, seen: u32, waker: &Waker) -> Poll<io::Result<()>> {
-        if Rouser::is_behind(waker) {
+        if Place::accepts(waker) {
             self.relay = None;
             self.place.wait(watch, want, seen, waker)
         } else {

@@ -33,7 +33,7 @@ use crate::sys::errno::fail;
 const STALE_AGE: Duration = Duration::from_millis(250);
 
 unsafe extern "C" {
-    safe fn __h_errno_location() -> *mut c_int;
+    pub(crate) safe fn __h_errno_location() -> *mut c_int;
 }
 
 /// The arguments of a call, copied so that they outlive a caller that leaves.
@@ -128,9 +128,6 @@ enum Unanswered {
 
 /// Whether a lookup thread should make the caller's call. A plain thread needs one only to be interrupted.
 fn wants_a_thread() -> bool {
-    if sched::sim::is_active() {
-        return false;
-    }
     let g = G::current();
     g.can_park() || (Interrupt::is_active() && !g.is_in_runtime())
 }

@@ -1,7 +1,5 @@
 //! Saying why a run failed.
 
-#![forbid(unsafe_code)]
-
 use crate::debug::Dump;
 use crate::sched::Runtime;
 use crate::sched::sim::{Escape, Failure, Outcome};
@@ -45,12 +43,18 @@ pub(super) fn explain(failure: Failure, outcome: &Outcome, runtime: &Runtime) ->
             )
         }
         Failure::Escaped(Escape::Thread) => {
-            format!("goroutine {culprit} tried to start an OS thread, which no seed controls. Use `gosched::go`")
+            format!(
+                "goroutine {culprit} tried to start an OS thread, or a C library did, which no seed controls. Only a thread \
+                 that `std::thread` starts outside `with_os_threads` is simulated"
+            )
         }
         Failure::Escaped(Escape::Io(function)) => format!(
-            "goroutine {culprit} tried real I/O (`{function}`), which no seed controls. Put a channel or a fake in place \
-             of the socket, pipe, device or process"
+            "goroutine {culprit} tried real I/O (`{function}`), which no seed controls. Only sockets, pipes and eventfds \
+             that are made inside the run, and through libc, are simulated. Put a fake in place of a device or a process"
         ),
+        Failure::Escaped(Escape::NotSimulated(what)) => {
+            format!("goroutine {culprit} tried to use {what}, which a simulation does not have")
+        }
         Failure::Escaped(Escape::ParkingLot(problem)) => format!(
             "goroutine {culprit} waited in what seems to be parking_lot. A seed replays that only if parking_lot's \
              functions can be found, but {problem}"

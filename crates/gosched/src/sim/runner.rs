@@ -1,11 +1,13 @@
 //! Carrying out one run, as its caller sees it: finding a runtime, waiting, and watching for a goroutine that is stuck.
 
-#![forbid(unsafe_code)]
-
 use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
-use super::{Builder, Failed, report};
+use super::history::{self, History};
+use super::{Builder, Cause, Failed, report};
+use crate::adoption::std_threads;
+use crate::fd::sim::kernel;
+use crate::fd::sim::net::Overrides;
 use crate::goroutine::expect_started;
 pub(super) use crate::sched::sim::settle;
 use crate::sched::sim::{self, Failure, Simulation};
@@ -37,6 +39,8 @@ fn take_runtime() -> Runtime {
          which the kernel schedules. Unset GOSCHED_BACKEND, or see the reason that was printed at start-up",
     );
     hooks::sim::find_parking_lot();
+    std_threads::learn();
+    sim::study_fastrand();
     let mut unused = UNUSED.lock().unwrap_or_else(PoisonError::into_inner);
     if let Some(runtime) = unused.pop() {
         return runtime;
@@ -47,35 +51,73 @@ fn take_runtime() -> Runtime {
 
 #[track_caller]
 pub(super) fn run_once<T: Send + 'static>(
-    limits: Builder,
+    builder: Builder,
     seed: u64,
     f: impl FnOnce() -> T + Send + 'static,
 ) -> Result<T, Failed> {
+    run(builder, seed, f, None)
+}
+
+/// Fails if either run does, or if they differ.
+#[track_caller]
+pub(super) fn run_twice(builder: Builder, seed: u64, f: impl FnOnce() + Clone + Send + 'static) -> Result<(), Failed> {
+    let [mut first, mut second] = [History::default(), History::default()];
+    run(builder, seed, f.clone(), Some(&mut first))?;
+    let result = run(builder, seed, f, Some(&mut second));
+    let text = match (history::explain_difference([&first, &second]), result) {
+        (None, Ok(())) => return Ok(()),
+        (Some(difference), Ok(())) => difference,
+        (Some(difference), Err(failed)) => format!("{difference}\n\nOnly the second run failed: {failed}"),
+        (None, Err(failed)) => format!("it is not deterministic. Of two runs, only the second failed: {failed}"),
+    };
+    Err(Failed { cause: Cause::Other(text), events: None })
+}
+
+#[track_caller]
+fn run<T: Send + 'static>(
+    builder: Builder,
+    seed: u64,
+    f: impl FnOnce() -> T + Send + 'static,
+    history: Option<&mut History>,
+) -> Result<T, Failed> {
+    let Builder { max_steps, watchdog, latency, loss, duplication, short_reads, .. } = builder;
     let owned = take_runtime();
     let runtime = owned.scheduler();
     let simulation = sim::attach(runtime).expect("the back end has goroutines");
-    simulation.begin(seed, limits.max_steps);
+    simulation.begin(seed, max_steps);
+    kernel::install(simulation, seed, Overrides { latency, loss, duplication, short_reads }, history.is_some());
+    if history.is_some() {
+        simulation.record_steps();
+    }
     let main = owned.main_builder().priority(Priority::Normal);
     let main = expect_started(main.go_on_unchecked(&owned, f));
-    let watched = crate::blocking(|| watch(simulation, limits.watchdog));
+    let watched = crate::blocking(|| watch(simulation, watchdog));
 
     let outcome = simulation.outcome();
     let unjoined_panic = simulation.take_unjoined_panic();
     let returned = if main.is_finished() { Some(main.join()) } else { None };
-    let explained = |failure| Err(Failed::Other(report::explain(failure, &outcome, runtime)));
+    let explained = |failure| Err(Cause::Other(report::explain(failure, &outcome, runtime)));
     // In the order in which one is likely to have caused the next.
     let result = match (outcome.failure, returned, unjoined_panic) {
         (Some(refusal @ Failure::Escaped(_)), ..) => explained(refusal),
-        (_, Some(Err(payload)), _) => Err(Failed::Panicked(payload)),
-        (.., Some(text)) => Err(Failed::Other(format!("a goroutine panicked, and nobody joined it: {text}"))),
+        (_, Some(Err(payload)), _) => Err(Cause::Panicked(payload)),
+        (.., Some(text)) => Err(Cause::Other(format!("a goroutine panicked, and nobody joined it: {text}"))),
         (Some(failure), ..) => explained(failure),
-        (None, returned, None) => returned.expect("a run ends well only after its closure").map_err(Failed::Panicked),
+        (None, returned, None) => returned.expect("a run ends well only after its closure").map_err(Cause::Panicked),
     };
     if outcome.failure == Some(Failure::WokenFromOutside) {
         hooks::sim::forget_static_locks();
     }
-    if outcome.failure.is_some() {
+    let kernel = kernel::remove(simulation).expect("the run was given a kernel");
+    let result = result.map_err(|cause| Failed { cause, events: kernel.net.recent_events() });
+    if let Some(history) = history {
+        *history = History { steps: simulation.take_steps().to_vec(), events: kernel.net.events().collect() };
+    }
+    if outcome.failure.is_some() || outcome.has_leftovers {
         abandon(simulation, runtime);
+        kernel.abandon();
+    } else {
+        drop(kernel);
     }
     if watched == Watched::Ended {
         let mut unused = UNUSED.lock().unwrap_or_else(PoisonError::into_inner);

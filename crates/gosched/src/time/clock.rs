@@ -30,8 +30,10 @@ struct Audience {
     /// The number of their scheduler, or else of their runtime. Zero for plain threads.
     number: u32,
     priority: Priority,
-    /// A fork or a failed simulation leaves clocks behind that no longer run.
-    process_and_run: (u32, u64),
+    /// A fork leaves clocks behind that no longer run.
+    process: u32,
+    /// So does a simulation that fails, or in which a host crashes.
+    run_and_place: (u64, u32),
 }
 
 impl Audience {
@@ -39,7 +41,12 @@ impl Audience {
         let g = G::current();
         let number = g.scheduler().map(|scheduler| scheduler.number()).or(g.runtime().map(|runtime| runtime.id()));
         let priority = G::with_own_task(|task| task.priority.own()).unwrap_or(Priority::Normal);
-        Audience { number: number.unwrap_or(0), priority, process_and_run: (sched::process_id(), sim::run_number()) }
+        Audience {
+            number: number.unwrap_or(0),
+            priority,
+            process: sched::process_id(),
+            run_and_place: sim::run_and_place(),
+        }
     }
 }
 
@@ -105,7 +112,7 @@ impl Alarm {
 
     fn take_waker(&self) -> Option<AlarmWaker> {
         // A clock that a fork has left behind may be locked, or be waiting on a stack that another thread now has.
-        if self.clock.audience.process_and_run.0 != sched::process_id() {
+        if self.clock.audience.process != sched::process_id() {
             return None;
         }
         let (waker, is_empty) =

@@ -35,12 +35,14 @@ fn waitall_around_urgent_data(near: OwnedFd, far: OwnedFd) -> [Vec<u8>; 2] {
 }
 
 scenarios! {
+    #[needs = "urgent data"]
     parks fn waitall_stops_at_urgent_data() {
         let tcp = tcp_pair();
         let unix = UnixStream::pair().unwrap();
         [waitall_around_urgent_data(tcp.0.into(), tcp.1.into()), waitall_around_urgent_data(unix.0.into(), unix.1.into())]
     }
 
+    #[needs = "ancillary data"]
     parks fn waitall_stops_at_descriptors_that_it_has_no_room_for() {
         let (near, far) = UnixStream::pair().unwrap();
         send(&near, b"a", 0);
@@ -55,6 +57,7 @@ scenarios! {
         [recv(&far, 6, MSG_WAITALL), recv(&far, 6, MSG_WAITALL)]
     }
 
+    #[needs = "a child"]
     agrees fn waitall_keeps_the_bytes_of_two_processes_apart() {
         let (near, far) = UnixStream::pair().unwrap();
         set_option(&far, libc::SO_PASSCRED, 1);
@@ -91,6 +94,7 @@ scenarios! {
         (outcome(|| unsafe { libc::recvmsg(far.as_raw_fd(), &mut message, MSG_WAITALL) }), bytes)
     }
 
+    #[needs = "timestamps"]
     agrees fn recvmmsg_does_not_take_a_queued_timestamp_for_an_error() {
         let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
         socket.connect(socket.local_addr().unwrap()).unwrap();
@@ -104,6 +108,7 @@ scenarios! {
         (outcome(|| unsafe { libc::recvmmsg(socket.as_raw_fd(), messages.as_mut_ptr(), 2, 0, null_mut()) }), bytes)
     }
 
+    #[needs = "a terminal"]
     agrees fn a_read_that_waits_when_the_terminal_is_closed_fails() {
         let mut ends = [0; 2];
         assert_eq!(unsafe { libc::openpty(&mut ends[0], &mut ends[1], null_mut(), null(), null()) }, 0);

@@ -10,7 +10,7 @@ use crate::oracle::*;
 use crate::pipes::read;
 use crate::readiness::poll;
 use crate::sockets::recv;
-use crate::support::{isolated, ms, procs};
+use crate::support::{eventually, isolated, ms, procs};
 
 /// A connection whose second end the cache knows all about, and has reason to trust.
 fn well_known_pair() -> (TcpStream, TcpStream) {
@@ -110,27 +110,38 @@ fn a_waiter_on_the_old_file_never_takes_the_new_files_data() {
     });
 }
 
+/// Wakes a reader and a goroutine that replaces its descriptor, in one poll. False if the reader got in first, as it may.
+fn replace_a_woken_readers_file() -> bool {
+    let (mut old_peer, old) = well_known_pair();
+    let (mut near, new) = tcp_pair();
+    let number = old.as_raw_fd();
+    near.write_all(b"new").unwrap();
+    let (gate, mut open_gate) = pipe().unwrap();
+    let replacer = go(move || {
+        poll([(gate.as_raw_fd(), libc::POLLIN)], -1);
+        assert_eq!(unsafe { libc::dup2(new.as_raw_fd(), number) }, number);
+    });
+    let reader = go(move || recv(&number, 8, 0));
+    eventually(|| {
+        gosched::debug::dump()
+            .goroutines()
+            .iter()
+            .filter(|goroutine| goroutine.wait_reason().is_some_and(|why| why.starts_with("io ")))
+            .count()
+            == 2
+    });
+    open_gate.write_all(b"x").unwrap();
+    old_peer.write_all(b"old").unwrap();
+    replacer.join().unwrap();
+    let (result, bytes) = reader.join().unwrap();
+    assert!(result == (-1, libc::EBADF) || bytes == b"old", "{result:?} {bytes:?}");
+    assert_eq!(recv(&number, 8, 0).1, b"new");
+    bytes.is_empty()
+}
+
 #[test]
 fn a_reader_that_has_been_woken_but_has_not_run_never_takes_the_new_files_data() {
-    isolated(procs(1), || {
-        let (mut old_peer, old) = well_known_pair();
-        let (mut near, new) = tcp_pair();
-        let number = old.as_raw_fd();
-        near.write_all(b"new").unwrap();
-        // One poll wakes both. The replacer's event comes first, so it runs first.
-        let (gate, mut open_gate) = pipe().unwrap();
-        let replacer = go(move || {
-            poll([(gate.as_raw_fd(), libc::POLLIN)], -1);
-            assert_eq!(unsafe { libc::dup2(new.as_raw_fd(), number) }, number);
-        });
-        let reader = go(move || recv(&number, 8, 0).0);
-        pause();
-        open_gate.write_all(b"x").unwrap();
-        old_peer.write_all(b"old").unwrap();
-        replacer.join().unwrap();
-        assert_eq!(reader.join().unwrap(), (-1, libc::EBADF));
-        assert_eq!(recv(&number, 8, 0).1, b"new");
-    });
+    isolated(procs(1), || eventually(replace_a_woken_readers_file));
 }
 
 #[test]

@@ -85,6 +85,7 @@ impl Sampler {
 }
 
 scenarios! {
+    #[needs = "other kinds of descriptor"]
     parks fn a_timerfd_a_pidfd_and_an_inotify_queue_park() {
         let timer = timerfd_create(TimerfdClockId::Monotonic, TimerfdFlags::CLOEXEC).unwrap();
         let soon = Itimerspec { it_interval: Default::default(), it_value: ms(30).try_into().unwrap() };
@@ -104,6 +105,7 @@ scenarios! {
         seen
     }
 
+    #[needs = "netlink"]
     parks fn a_netlink_socket_waits_for_a_message() {
         let (socket, address) = netlink_socket();
         let _ = later(move || unsafe {
@@ -114,6 +116,7 @@ scenarios! {
         recv(&socket, 64, 0)
     }
 
+    #[needs = "a performance counter"]
     agrees fn an_event_that_is_reported_once_reaches_poll_and_epoll_wait() {
         let sampler = Sampler::new()?;
         sampler.sample_later();
@@ -133,6 +136,7 @@ scenarios! {
         Some((polled, waited))
     }
 
+    #[needs = "the limit on descriptors"]
     agrees fn sets_that_have_been_waited_for_can_all_share_one_member() {
         setrlimit(Resource::Nofile, Rlimit { current: Some(1024), maximum: Some(1024) }).unwrap();
         let shared = eventfd(0, EventfdFlags::CLOEXEC).unwrap();
@@ -144,6 +148,7 @@ scenarios! {
         (results, epoll_wait(sets[549].as_raw_fd(), 1, -1))
     }
 
+    #[needs = "the error queue"]
     agrees fn a_send_without_copying_takes_one_number() {
         let (near, far) = narrow_tcp_pair();
         let on = 1;
@@ -174,11 +179,13 @@ scenarios! {
         code(std::io::copy(&mut from, &mut to))
     }
 
+    #[needs = "a named pipe"]
     parks fn small_writes_that_fit_in_a_named_pipe_need_no_reader() {
         let (_reader, mut writer) = named_pipe();
         (0..1024).all(|_| writer.write(&[0; 64]).unwrap() == 64)
     }
 
+    #[needs = "ancillary data"]
     parks fn waitall_keeps_a_descriptor_that_comes_with_a_later_piece() {
         use rustix::net::{SendAncillaryBuffer, SendAncillaryMessage, SendFlags};
         let (mut near, far) = UnixStream::pair().unwrap();

@@ -199,6 +199,7 @@ scenarios! {
         )
     }
 
+    #[needs = "calls that bypass libc"]
     parks fn a_waker_that_goes_straight_to_the_kernel_is_heard() {
         let word = word(0);
         let all = waiters(word, [ANY; 2]);
@@ -207,6 +208,7 @@ scenarios! {
         all.map(|waiter| waiter())
     }
 
+    #[needs = "calls that bypass libc"]
     agrees fn a_waiter_that_goes_straight_to_the_kernel_is_counted_after_many_wakes_of_nobody() {
         let word = word(0);
         let (go_on, may_wait) = std::sync::mpsc::channel();
@@ -222,6 +224,7 @@ scenarios! {
         (wake(word, 1), waiter.join().unwrap())
     }
 
+    #[needs = "other processes"]
     agrees fn a_futex_that_is_shared_between_processes_works() {
         let word = word(0);
         let shared = move |how: c_int, value: u32| outcome(|| unsafe { syscall(SYS_futex, word.as_ptr(), how, value, 0usize) });

@@ -78,6 +78,7 @@ fn a_ticker_keeps_going_beside_a_slow_name_lookup() {
 }
 
 scenarios! {
+    #[needs = "file locks"]
     agrees fn file_locks_wait_for_their_holder() {
         let path = tempfile::NamedTempFile::new().unwrap();
         let open = || File::options().write(true).open(&path).unwrap();

@@ -12,8 +12,8 @@ use std::time::Instant;
 
 use gosched::context::Context;
 use libc::POLLIN;
-use rustix::event::epoll;
 
+use crate::fds::{epoll_set, eventfd};
 use crate::oracle::*;
 use crate::pipes::read;
 use crate::readiness::{epoll_wait, poll, select};
@@ -45,9 +45,10 @@ fn streams() -> [(OwnedFd, OwnedFd); 2] {
     [(tcp.0.into(), tcp.1.into()), (unix.0.into(), unix.1.into())]
 }
 
-/// Declares tests that run on a goroutine and on a plain thread, on both back ends.
+/// Declares tests that run on a goroutine and on a plain thread, on both back ends, and in simulations unless
+/// `#[needs = ".."]` says what those lack.
 macro_rules! everywhere {
-    ($(fn $name:ident() $body:block)*) => {$(
+    ($($(#[needs = $lack:literal])? fn $name:ident() $body:block)*) => {$(
         #[test]
         fn $name() {
             fn test() $body
@@ -55,6 +56,7 @@ macro_rules! everywhere {
                 test();
                 thread::spawn(test).join().unwrap();
             });
+            crate::oracle::agrees_in_simulations(test, &(), &[$($lack)?]);
         }
     )*};
 }
@@ -63,7 +65,8 @@ everywhere! {
     fn a_late_answer_reaches_nobody_and_never_reads_as_the_end() {
         for (client, server) in streams() {
             let duplicate = client.try_clone().unwrap();
-            let unseen_duplicate = rustix::io::dup(&client).unwrap();
+            let unseen_duplicate =
+                if gosched::is_simulated() { client.try_clone().unwrap() } else { rustix::io::dup(&client).unwrap() };
             let started = Instant::now();
             let (context, _cancel) = Context::background().with_timeout(ms(30));
             assert_eq!(context.interrupt(|| read(&client, 4)).0, (-1, libc::ETIMEDOUT));
@@ -92,7 +95,7 @@ everywhere! {
             send(&server, b"ready");
             assert_eq!(poll([(client.as_raw_fd(), POLLIN)], -1).0.0, 1);
             assert_eq!(ended().interrupt(|| read(&client, 8)).0, CANCELED);
-            assert!(!matches!(rustix::io::read(&client, &mut [0; 8]), Ok(1..)));
+            assert_eq!(crate::fds::unread_bytes(&client), 0);
         }
         for (client, server) in streams() {
             assert_eq!(ended().interrupt(|| send(&client, b"charge")), CANCELED);
@@ -163,9 +166,10 @@ everywhere! {
         });
     }
 
+    #[needs = "a child"]
     fn pipes_eventfds_and_children_are_left_alone() {
         let (reader, mut writer) = pipe().unwrap();
-        let event = rustix::event::eventfd(0, rustix::event::EventfdFlags::CLOEXEC).unwrap();
+        let event = eventfd();
         let _ = later(move || writer.write_all(b"x"));
         ended().interrupt(|| {
             assert_eq!(read(&reader, 1).1, b"x");
@@ -242,12 +246,7 @@ everywhere! {
 }
 
 pub fn set_of(sockets: [i32; 2]) -> OwnedFd {
-    let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
-    for socket in sockets {
-        let socket = unsafe { std::os::fd::BorrowedFd::borrow_raw(socket) };
-        epoll::add(&set, socket, epoll::EventData::new_u64(0), epoll::EventFlags::IN).unwrap();
-    }
-    set
+    epoll_set(&sockets, libc::EPOLLIN)
 }
 
 fn tcp_pair_outside(request: &Context) -> (TcpStream, TcpStream) {
@@ -327,7 +326,7 @@ fn the_callers_own_timeout_and_mode_still_hold() {
 #[test]
 fn epoll_wait_and_waits_for_children_and_threads_are_left_alone() {
     on_both_back_ends(procs(1), || {
-        let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+        let set = epoll_set(&[], 0);
         cancelled(|| {
             let started = Instant::now();
             assert_eq!(epoll_wait(set.as_raw_fd(), 1, 80).0.0, 0);

@@ -1,4 +1,5 @@
-//! The hooks and the poller. The oracle for every hook is the same call on a plain thread.
+//! The hooks and the poller. The oracle for every hook is the same call on a plain thread. With the feature
+//! `sim`, which a build of the whole workspace has, it is the oracle for the simulated network too.
 
 #![allow(clippy::undocumented_unsafe_blocks, reason = "they are calls to libc, on buffers that are in plain sight")]
 
@@ -14,6 +15,7 @@ mod boundaries;
 mod cache;
 mod classes;
 mod crowds;
+mod fds;
 mod futex;
 mod hand_off;
 mod own_table;

@@ -1,4 +1,4 @@
-//! Running a scenario on a plain thread and on goroutines, and comparing what they saw.
+//! Running a scenario on a plain thread, on goroutines and in simulations, and comparing what they saw.
 
 use std::fmt::Debug;
 use std::io;
@@ -13,19 +13,20 @@ use crate::support::{Child, limited, ms, procs, threads};
 const COPIES: usize = 32;
 
 /// Declares tests whose body must give the same value on goroutines as on a thread. Those that `park` must also do
-/// so without a thread each.
+/// so without a thread each. All must give that value in simulations too, unless `#[needs = ".."]` says what those lack.
 macro_rules! scenarios {
-    ($($how:ident fn $name:ident() $body:block)*) => {$(
+    ($($(#[needs = $lack:literal])? $how:ident fn $name:ident() $body:block)*) => {$(
         #[test]
         fn $name() {
-            crate::oracle::$how(|| $body);
+            crate::oracle::$how(|| $body, &[$($lack)?]);
         }
     )*};
 }
 
-pub fn parks<T: PartialEq + Debug + Send + 'static>(scenario: fn() -> T) {
+pub fn parks<T: PartialEq + Debug + Send + 'static>(scenario: fn() -> T, needs: &[&str]) {
     let in_child = || {
         let expected = limited(scenario);
+        agrees_in_simulations(scenario, &expected, needs);
         procs(1).build().unwrap().run(move || {
             let before = threads();
             let copies: Vec<_> = (0..COPIES).map(|_| gosched::go(move || (scenario(), threads()))).collect();
@@ -39,12 +40,35 @@ pub fn parks<T: PartialEq + Debug + Send + 'static>(scenario: fn() -> T) {
     Child::new().env("GOSCHED_BACKEND", "goroutines").run(in_child).assert_success();
 }
 
-pub fn agrees<T: PartialEq + Debug + Send + 'static>(scenario: fn() -> T) {
+pub fn agrees<T: PartialEq + Debug + Send + 'static>(scenario: fn() -> T, needs: &[&str]) {
     let in_child = || {
         let expected = limited(scenario);
+        agrees_in_simulations(scenario, &expected, needs);
         assert_eq!(procs(2).build().unwrap().run(scenario), expected, "on a goroutine, and on a thread");
     };
     Child::new().run(in_child).assert_success();
+}
+
+pub fn agrees_in_simulations<T: PartialEq + Debug + Send + 'static>(scenario: fn() -> T, expected: &T, needs: &[&str]) {
+    for seed in (0..8).filter(|_| needs.is_empty()) {
+        if let Some(seen) = simulated(seed, scenario) {
+            assert_eq!(seen, *expected, "in a simulation with seed {seed}, and on a thread");
+        }
+    }
+}
+
+/// What `f` gives in a simulation, if this build can make one.
+#[cfg(feature = "sim")]
+pub fn simulated<T: Send + 'static>(seed: u64, f: impl FnOnce() -> T + Send + 'static) -> Option<T> {
+    let and_let_the_rest_end = || (f(), thread::sleep(ms(60_000))).0;
+    // A real read may be cut short too, but on loopback it never is.
+    let settings = gosched::sim::Builder::new().short_reads(0.0).patience(crate::support::TIME_LIMIT);
+    (gosched::backend() == gosched::Backend::Goroutines).then(|| settings.run(seed, and_let_the_rest_end))
+}
+
+#[cfg(not(feature = "sim"))]
+pub fn simulated<T>(_seed: u64, _f: impl FnOnce() -> T) -> Option<T> {
+    None
 }
 
 /// Runs `f` beside the caller, as whatever the caller is. Calling the result waits for it.

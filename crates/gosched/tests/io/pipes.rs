@@ -9,8 +9,7 @@ use std::process::Command;
 use std::ptr::{null, null_mut};
 use std::sync::LazyLock;
 
-use rustix::event::{EventfdFlags, eventfd};
-
+use crate::fds::eventfd;
 use crate::oracle::*;
 
 pub fn read(file: &impl AsRawFd, len: usize) -> ((i64, i32), Vec<u8>) {
@@ -72,12 +71,14 @@ scenarios! {
         (code(writer.write_vectored(&parts)), flags(&writer), drop(writer), reader())
     }
 
+    #[needs = "a named pipe"]
     parks fn a_named_pipe_waits_in_both_directions() {
         let (reader, mut writer) = named_pipe();
         let reader = beside(move || (read(&reader, 1), later(|| yields(reader, &big()[1..]))()));
         later(move || (code(writer.write(big())), drop(writer), reader()))()
     }
 
+    #[needs = "a named pipe"]
     agrees fn a_named_pipe_with_no_writer_yet_reads_as_ended() {
         let (reader, writer) = named_pipe();
         let path = format!("/proc/self/fd/{}", reader.as_raw_fd());
@@ -105,12 +106,13 @@ scenarios! {
     }
 
     parks fn an_eventfd_waits_to_be_read_and_refuses_a_small_buffer() {
-        let counter = File::from(eventfd(0, EventfdFlags::CLOEXEC).unwrap());
+        let counter = File::from(eventfd());
         let mut same = counter.try_clone().unwrap();
         let writer = later(move || code(same.write(&7u64.to_ne_bytes())));
         (read(&counter, 4), read(&counter, 8), writer())
     }
 
+    #[needs = "a terminal"]
     parks fn a_terminal_gives_lines_and_stays_blocking() {
         let (mut emulator, mut program) = terminal();
         let typist = later(move || {
@@ -125,6 +127,7 @@ scenarios! {
         (lines, shown, printer(), flags(&emulator))
     }
 
+    #[needs = "a terminal"]
     agrees fn a_raw_terminal_keeps_its_own_timer() {
         let (_emulator, program) = terminal();
         [0, 1].map(|tenths| unsafe {
@@ -136,6 +139,7 @@ scenarios! {
         })
     }
 
+    #[needs = "a child"]
     agrees fn a_child_inherits_a_pipe_and_a_terminal_in_blocking_mode() {
         let (reader, mut writer) = pipe().unwrap();
         let (mut emulator, program) = terminal();
@@ -150,8 +154,11 @@ scenarios! {
 
     agrees fn the_wrong_end_and_bad_arguments_fail_at_once() {
         let pipe = pipe().unwrap();
-        let named = named_pipe();
-        let ends = [pipe.0.as_raw_fd(), pipe.1.as_raw_fd(), named.0.as_raw_fd(), named.1.as_raw_fd()];
+        // A simulation has only the one kind.
+        let named = (!gosched::is_simulated()).then(named_pipe);
+        let plain = [pipe.0.as_raw_fd(), pipe.1.as_raw_fd()];
+        let other = named.as_ref().map_or(plain, |named| [named.0.as_raw_fd(), named.1.as_raw_fd()]);
+        let ends = [plain[0], plain[1], other[0], other[1]];
         let write = |fd, from: *const u8, len| outcome(|| unsafe { libc::write(fd, from.cast(), len) });
         let reads = [ends[1], ends[3], -1, 9999].map(|fd| read(&fd, 1));
         let writes = [ends[0], ends[2], -1, 9999].map(|fd| write(fd, b"x".as_ptr(), 1));
@@ -161,6 +168,7 @@ scenarios! {
         (reads, writes, vectored, write(ends[1], null(), 1), read(&ends[0], 0), read(&File::open("/").unwrap(), 1))
     }
 
+    #[needs = "devices"]
     agrees fn files_and_devices_are_read_and_written_in_full() {
         let mut file = tempfile::tempfile().unwrap();
         let written = (code(file.write(big())), code(file.sync_all()), code(file.rewind()));

@@ -137,6 +137,7 @@ fn printing_to_a_full_pipe_tears_and_loses_no_line() {
 }
 
 scenarios! {
+    #[needs = "signals"]
     agrees fn a_write_with_no_reader_raises_sigpipe() {
         static RAISED: AtomicI32 = AtomicI32::new(0);
         extern "C" fn count(_: c_int) {

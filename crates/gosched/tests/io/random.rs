@@ -9,6 +9,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use libc::{MSG_DONTWAIT, MSG_NOSIGNAL, MSG_PEEK, MSG_WAITALL, iovec};
 
+use crate::fds::unread_bytes;
 use crate::oracle::*;
 use crate::readiness::{poll, select};
 use crate::support::{isolated, limited, procs};
@@ -59,7 +60,7 @@ impl Line {
             18 if !self.has_edges && random.bool() => format!("closed {}", self.writer.take().is_some()),
             _ => {
                 let old = std::mem::replace(self, Line::open(random));
-                if random.bool() {
+                if random.bool() && !gosched::is_simulated() {
                     unsafe { rustix::io::close(old.reader.into_raw_fd()) };
                 }
                 "reopened".into()
@@ -91,8 +92,8 @@ impl Line {
     /// Loopback may deliver after the send has returned.
     fn arrive(&mut self, bytes: usize) {
         self.pending += if self.has_edges { bytes.min(1) } else { bytes };
-        while !self.has_edges && rustix::io::ioctl_fionread(&self.reader).unwrap() < self.pending as u64 {
-            std::thread::yield_now();
+        while !self.has_edges && unread_bytes(&self.reader) < self.pending {
+            std::thread::sleep(Duration::from_micros(10));
         }
     }
 
@@ -128,14 +129,14 @@ impl Line {
         format!("read {how} of {len} with {flags}: {result:?} {bytes:?} {}", crate::oracle::flags(&self.reader))
     }
 
-    /// Through the hooks, through another number, or behind the hooks' back.
+    /// Through the hooks, through another number, or behind the hooks' back, where a simulation cannot follow.
     fn change_mode(&mut self, random: &mut Rng) -> String {
         let twin = self.reader.try_clone().unwrap();
         let on = random.u8(..3) == 0;
         let how = random.u8(..6);
         let target = if how % 3 == 1 { &twin } else { &self.reader };
         let timeout = Duration::from_micros(500 * u64::from(on));
-        match how {
+        match if gosched::is_simulated() && how % 3 == 2 { how - 2 } else { how } {
             0 | 1 => assert_eq!(unsafe { libc::ioctl(target.as_raw_fd(), libc::FIONBIO, &i32::from(on)) }, 0),
             2 => rustix::io::ioctl_fionbio(target, on).unwrap(),
             _ if !self.is_socket => return String::new(),
@@ -181,7 +182,8 @@ fn random_sequences_of_calls_go_as_on_a_thread() {
         let first_seed = std::env::var("SEED").map_or(fastrand::u64(..1 << 32), |seed| seed.parse().unwrap());
         let on_threads = limited(move || histories(first_seed));
         let on_goroutines = histories(first_seed);
-        for (expected, seen) in on_threads.iter().zip(&on_goroutines) {
+        let in_simulation = simulated(first_seed, move || histories(first_seed)).unwrap_or_default();
+        for (expected, seen) in on_threads.iter().zip(&on_goroutines).chain(on_threads.iter().zip(&in_simulation)) {
             let step = expected.iter().zip(seen).position(|(expected, seen)| expected != seen).unwrap_or(0);
             assert_eq!(
                 seen[step],

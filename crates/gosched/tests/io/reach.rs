@@ -1,6 +1,6 @@
 //! How far `Context::interrupt` reaches: through duplicates, nested sets and the less usual ways to read.
 
-use std::io::pipe;
+use std::io::{Write, pipe};
 use std::net::UdpSocket;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::ptr::null_mut;
@@ -88,11 +88,12 @@ everywhere! {
         let (sink, _peer) = std::os::unix::net::UnixStream::pair().unwrap();
         set_option(&sink, libc::SO_SNDTIMEO, limit);
         assert_eq!(splice(&reader, &sink, libc::SPLICE_F_NONBLOCK), (-1, libc::EAGAIN));
-        while rustix::net::send(&sink, &[0; 4096], rustix::net::SendFlags::DONTWAIT).is_ok() {}
-        rustix::io::write(&writer, b"x").unwrap();
+        while unsafe { libc::send(sink.as_raw_fd(), [0u8; 4096].as_ptr().cast(), 4096, libc::MSG_DONTWAIT) } > 0 {}
+        (&writer).write_all(b"x").unwrap();
         assert_eq!(cancelled(|| splice(&reader, &sink, libc::SPLICE_F_NONBLOCK)), CANCELED);
     }
 
+    #[needs = "timestamps"]
     fn a_splice_from_a_socket_with_a_queued_timestamp_is_interrupted() {
         let (_reader, writer) = pipe().unwrap();
         let (source, _peer) = tcp_pair();

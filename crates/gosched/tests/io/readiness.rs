@@ -9,8 +9,8 @@ use std::ptr::{null, null_mut};
 use std::time::Instant;
 
 use libc::{POLLIN, POLLOUT, POLLPRI, pollfd};
-use rustix::event::epoll;
 
+use crate::fds::epoll_set;
 use crate::oracle::*;
 use crate::support::{isolated, ms, procs, threads};
 
@@ -49,9 +49,8 @@ scenarios! {
         (poll([(quiet.as_raw_fd(), POLLIN), (-1, POLLIN), (far, POLLIN), (far, POLLPRI), (file.as_raw_fd(), 0)], -1), drop(writer()))
     }
 
-    parks fn poll_waits_for_room_for_urgent_data_and_for_a_hang_up() {
+    parks fn poll_waits_for_room_and_for_a_hang_up() {
         let (reader, mut writer) = pipe().unwrap();
-        let (near, far) = tcp_pair();
         writer.write_all(&[0; 65_536]).unwrap();
         let emptier = later(move || {
             crate::pipes::read(&reader, 65_536);
@@ -60,9 +59,14 @@ scenarios! {
         let room = poll([(writer.as_raw_fd(), POLLOUT)], 60_000);
         let reader = emptier();
         let _ = later(|| drop(reader));
-        let hang_up = poll([(writer.as_raw_fd(), 0)], -1);
+        (room, poll([(writer.as_raw_fd(), 0)], -1))
+    }
+
+    #[needs = "urgent data"]
+    parks fn poll_waits_for_urgent_data() {
+        let (near, far) = tcp_pair();
         let _ = later(move || unsafe { libc::send(near.as_raw_fd(), b"!".as_ptr().cast(), 1, libc::MSG_OOB) });
-        (room, hang_up, poll([(far.as_raw_fd(), POLLPRI)], -1))
+        poll([(far.as_raw_fd(), POLLPRI)], -1)
     }
 
     parks fn poll_and_ppoll_time_out_and_never_early() {
@@ -86,9 +90,8 @@ scenarios! {
     }
 
     parks fn epoll_wait_hears_each_edge_and_times_out() {
-        let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
         let (reader, mut writer) = pipe().unwrap();
-        epoll::add(&set, &reader, epoll::EventData::new_u64(42), epoll::EventFlags::IN | epoll::EventFlags::ET).unwrap();
+        let set = epoll_set(&[reader.as_raw_fd()], libc::EPOLLIN | libc::EPOLLET);
         let results = [(); 3].map(|()| {
             let mut writer = writer.try_clone().unwrap();
             let written = later(move || writer.write_all(b"x").unwrap());
@@ -99,7 +102,7 @@ scenarios! {
 
     agrees fn bad_arguments_and_zero_timeouts_do_not_wait() {
         let (reader, _writer) = pipe().unwrap();
-        let set = epoll::create(epoll::CreateFlags::CLOEXEC).unwrap();
+        let set = epoll_set(&[], 0);
         let fd = reader.as_raw_fd();
         let bad_time = libc::timespec { tv_sec: 0, tv_nsec: -1 };
         let polls = (poll([(fd, POLLIN)], 0), poll([(fd, POLLIN), (999, POLLIN)], -1), poll([(i32::MAX, 0)], -1));
@@ -111,12 +114,14 @@ scenarios! {
         (polls, raw, selects, [epoll_wait(set.as_raw_fd(), 0, -1), epoll_wait(fd, 1, -1), epoll_wait(-1, 1, -1)])
     }
 
+    #[needs = "a child"]
     agrees fn a_child_gives_its_output_and_its_status() {
         let output = Command::new("sh").args(["-c", "sleep 0.03; echo out; echo err >&2; exit 3"]).output().unwrap();
         let killed = Command::new("sh").args(["-c", "sleep 0.03; kill -9 $$"]).status().unwrap();
         (output, killed.signal(), outcome(|| unsafe { libc::waitpid(1, null_mut(), 0) }))
     }
 
+    #[needs = "a child"]
     agrees fn waits_for_a_stop_and_for_any_child_and_without_reaping() {
         let pid = Command::new("sh").args(["-c", "sleep 0.03; kill -STOP $$; sleep 0.03; exit 4"]).spawn().unwrap().id();
         unsafe {

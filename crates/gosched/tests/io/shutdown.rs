@@ -9,8 +9,9 @@ use std::ptr::null_mut;
 use std::sync::{Arc, mpsc};
 use std::thread;
 
-use rustix::net::{AddressFamily, Shutdown, SocketFlags, SocketType};
+use libc::{SHUT_RD, SHUT_RDWR, SHUT_WR, SOCK_DGRAM, SOCK_SEQPACKET, SOCK_STREAM};
 
+use crate::fds::{shut_down, unix_pair};
 use crate::oracle::*;
 use crate::readiness::poll;
 use crate::sockets::{connect, full_listener, headers, pieces, recv, tcp_socket};
@@ -21,7 +22,7 @@ type Call = fn(&OwnedFd) -> (i64, i32);
 
 #[derive(Clone, Copy, Debug)]
 struct Point {
-    half: Shutdown,
+    half: i32,
     by_peer: bool,
     before_call: bool,
 }
@@ -29,7 +30,7 @@ struct Point {
 impl Point {
     fn all() -> Vec<Point> {
         let mut points = Vec::new();
-        for half in [Shutdown::Read, Shutdown::Write, Shutdown::Both] {
+        for half in [SHUT_RD, SHUT_WR, SHUT_RDWR] {
             for (by_peer, before_call) in [(false, false), (false, true), (true, false), (true, true)] {
                 points.push(Point { half, by_peer, before_call });
             }
@@ -39,7 +40,7 @@ impl Point {
 
     /// Some sockets report an error, and are shut down all the same.
     fn shut_down(self, (own, peer): &(OwnedFd, OwnedFd)) {
-        let _ = rustix::net::shutdown(if self.by_peer { peer } else { own }, self.half);
+        shut_down(if self.by_peer { peer } else { own }, self.half);
     }
 }
 
@@ -90,6 +91,17 @@ fn on_goroutine(pair: Pair, call: Call, point: Point, should_end: bool) -> Optio
     told.recv_timeout(ms(if should_end { 20_000 } else { 100 })).ok()
 }
 
+#[cfg(feature = "sim")]
+fn in_simulation(pair: Pair, call: Call, point: Point) -> Option<(i64, i32)> {
+    gosched::sim::run(0, move || {
+        // A run fails if it leaves a goroutine waiting, unless that is on a host that has crashed.
+        let host = gosched::sim::Host::new("host");
+        let seen = host.go(move || on_goroutine(pair, call, point, false)).join().unwrap();
+        host.crash();
+        seen
+    })
+}
+
 fn agrees_at(points: Vec<Point>, pair: Pair, calls: &[(&str, Call)]) {
     gosched::scope(|scope| {
         for &(name, call) in calls {
@@ -97,6 +109,8 @@ fn agrees_at(points: Vec<Point>, pair: Pair, calls: &[(&str, Call)]) {
                 scope.go(move || {
                     let expected = on_thread(pair, call, point);
                     assert_eq!(on_goroutine(pair, call, point, expected.is_some()), expected, "{name} at {point:?}");
+                    #[cfg(feature = "sim")]
+                    assert_eq!(in_simulation(pair, call, point), expected, "{name} at {point:?}, in a simulation");
                 });
             }
         }
@@ -145,10 +159,6 @@ const COPIES: &[(&str, Call)] = &[
     }),
 ];
 
-fn unix_pair(kind: SocketType) -> (OwnedFd, OwnedFd) {
-    rustix::net::socketpair(AddressFamily::UNIX, kind, SocketFlags::CLOEXEC, None).unwrap()
-}
-
 fn own_points() -> Vec<Point> {
     Point::all().into_iter().filter(|point| !point.by_peer).collect()
 }
@@ -169,7 +179,7 @@ fn on_tcp() {
 #[test]
 fn on_a_unix_stream() {
     isolated(procs(1), || {
-        let pair = || unix_pair(SocketType::STREAM);
+        let pair = || unix_pair(SOCK_STREAM);
         agrees_at(Point::all(), pair, READS);
         agrees_at(Point::all(), pair, COPIES);
         agrees_at(Point::all(), pair, &[SEND]);
@@ -179,16 +189,16 @@ fn on_a_unix_stream() {
 #[test]
 fn on_unix_packets() {
     isolated(procs(1), || {
-        agrees_at(Point::all(), || unix_pair(SocketType::SEQPACKET), READS);
-        agrees_at(Point::all(), || unix_pair(SocketType::SEQPACKET), &[SEND]);
+        agrees_at(Point::all(), || unix_pair(SOCK_SEQPACKET), READS);
+        agrees_at(Point::all(), || unix_pair(SOCK_SEQPACKET), &[SEND]);
     });
 }
 
 #[test]
 fn on_unix_datagrams() {
     isolated(procs(1), || {
-        agrees_at(Point::all(), || unix_pair(SocketType::DGRAM), READS);
-        agrees_at(Point::all(), || unix_pair(SocketType::DGRAM), &[SEND]);
+        agrees_at(Point::all(), || unix_pair(SOCK_DGRAM), READS);
+        agrees_at(Point::all(), || unix_pair(SOCK_DGRAM), &[SEND]);
     });
 }
 
@@ -222,20 +232,20 @@ scenarios! {
         let (listener, _queued) = full_listener();
         let socket = tcp_socket();
         let duplicate = socket.try_clone().unwrap();
-        let _ = later(move || eventually(|| rustix::net::shutdown(&duplicate, Shutdown::Both).is_ok()));
+        let _ = later(move || eventually(|| shut_down(&duplicate, SHUT_RDWR)));
         // Kernels differ in the error that a blocking call gives.
         let (result, error) = connect(&socket, listener.local_addr().unwrap().port());
         (result, [libc::ECONNRESET, libc::EPIPE].contains(&error))
     }
 
     parks fn every_reader_of_a_datagram_socket_hears_of_its_shutdown() {
-        let socket = Arc::new(unix_pair(SocketType::DGRAM));
+        let socket = Arc::new(unix_pair(SOCK_DGRAM));
         let readers = [(); 3].map(|()| {
             let socket = socket.clone();
             beside(move || recv(&socket.0, 1, 0))
         });
         pause();
-        rustix::net::shutdown(&socket.0, Shutdown::Read).unwrap();
+        assert!(shut_down(&socket.0, SHUT_RD));
         readers.map(|reader| reader())
     }
 }

@@ -9,8 +9,8 @@ use std::ptr::null_mut;
 use std::time::Instant;
 
 use libc::{MSG_DONTWAIT, MSG_PEEK, MSG_WAITALL};
-use rustix::net::{AddressFamily, SocketAddrUnix, SocketType};
 
+use crate::fds::{set_backlog, socket};
 use crate::oracle::*;
 use crate::support::ms;
 
@@ -24,21 +24,22 @@ pub fn connect(socket: &OwnedFd, port: u16) -> (i64, i32) {
 }
 
 pub fn tcp_socket() -> OwnedFd {
-    rustix::net::socket(AddressFamily::INET, SocketType::STREAM, None).unwrap()
+    socket(libc::AF_INET, libc::SOCK_STREAM)
 }
 
 /// A port that is ours, and on which nothing listens.
-fn closed_port() -> (OwnedFd, std::net::SocketAddr) {
-    let socket = tcp_socket();
-    rustix::net::bind(&socket, &"127.0.0.1:0".parse::<std::net::SocketAddr>().unwrap()).unwrap();
-    let address = rustix::net::getsockname(&socket).unwrap().try_into().unwrap();
+fn closed_port() -> (TcpStream, std::net::SocketAddr) {
+    let socket = TcpStream::from(tcp_socket());
+    let any = loopback(0);
+    assert_eq!(unsafe { libc::bind(socket.as_raw_fd(), (&raw const any).cast(), size_of_val(&any) as u32) }, 0);
+    let address = socket.local_addr().unwrap();
     (socket, address)
 }
 
 /// A listener whose queue is full, so that it ignores further handshakes.
 pub fn full_listener() -> (std::net::TcpListener, TcpStream) {
     let listener = listener();
-    rustix::net::listen(&listener, 0).unwrap();
+    set_backlog(&listener, 0);
     let queued = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     let mut entry = libc::pollfd { fd: listener.as_raw_fd(), events: libc::POLLIN, revents: 0 };
     assert_eq!(unsafe { libc::poll(&mut entry, 1, -1) }, 1);
@@ -186,6 +187,7 @@ scenarios! {
         (sent, messages.iter().map(|message| message.msg_len).collect::<Vec<_>>(), drop(near), reader())
     }
 
+    #[needs = "ancillary data"]
     parks fn a_descriptor_sent_with_a_large_message_arrives_once() {
         let (near, far) = UnixStream::pair().unwrap();
         let sender = later(move || unsafe {
@@ -266,10 +268,9 @@ scenarios! {
     parks fn connect_waits_for_a_unix_listener_to_have_room() {
         let directory = directory_in_memory();
         let path = directory.path().join("socket");
-        let socket = rustix::net::socket(AddressFamily::UNIX, SocketType::STREAM, None).unwrap();
-        rustix::net::bind(&socket, &SocketAddrUnix::new(&path).unwrap()).unwrap();
-        rustix::net::listen(&socket, 0).unwrap();
-        let server = later(|| UnixListener::from(socket).incoming().take(3).count());
+        let listener = UnixListener::bind(&path).unwrap();
+        set_backlog(&listener, 0);
+        let server = later(move || listener.incoming().take(3).count());
         ([(); 3].map(|()| code(UnixStream::connect(&path)).map(|socket| flags(&socket))), server())
     }
 

@@ -96,7 +96,7 @@ pub(crate) unsafe fn receive_message(fd: c_int, message: *mut msghdr, flags: c_i
 
 /// # Safety
 /// The control buffer must have the length that the header gives.
-pub(super) unsafe fn controls(message: &msghdr) -> impl Iterator<Item = &cmsghdr> {
+pub(in crate::fd) unsafe fn controls(message: &msghdr) -> impl Iterator<Item = &cmsghdr> {
     // SAFETY: as the caller promises.
     unsafe {
         let first = if message.msg_control.is_null() { None } else { libc::CMSG_FIRSTHDR(message).as_ref() };

@@ -12,8 +12,8 @@ use std::sync::atomic::AtomicU8;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use crate::sched::monitor;
 use crate::sched::policy::Policy;
+use crate::sched::{monitor, sim};
 
 /// The time for a new descriptor, and for one about which the cache has just been wrong.
 const SHORTEST: Duration = Duration::from_millis(1);
@@ -21,10 +21,10 @@ const SHORTEST: Duration = Duration::from_millis(1);
 /// The longest time is 128 ms.
 const MOST_DOUBLINGS: u8 = 7;
 
-/// Whether a call may park before it has asked the kernel.
+/// Whether a call may park before it has asked the kernel. In a simulation, the later check would move the clock.
 #[inline]
 pub(in crate::fd) fn applies() -> bool {
-    Policy::FdCache.is_on() && !monitor::is_load_light()
+    Policy::FdCache.is_on() && !monitor::is_load_light() && !sim::is_active()
 }
 
 /// How long a call may stay parked on one descriptor before it checks the cache. All zeros is the shortest time.

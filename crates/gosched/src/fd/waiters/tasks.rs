@@ -15,9 +15,9 @@ use super::{Interest, Join, WaitData};
 use crate::fd::cache::{Descriptor, Facts};
 use crate::fd::line::Line;
 use crate::fd::policy::short_read;
-use crate::fd::{changes, query};
+use crate::fd::{changes, query, sim};
 use crate::sched::stackless::Rouser;
-use crate::sched::{Section, Wait, WaitNode, WaitReason, Waiter, process_id, sim};
+use crate::sched::{self, Section, Wait, WaitNode, WaitReason, Waiter, process_id};
 use crate::sys::clock::Time;
 
 /// The process that last made a [`Watch`], which may have no scheduler or be a forked child. It orders nothing.
@@ -57,10 +57,10 @@ pub(crate) struct Watch {
 
 impl Watch {
     pub(crate) fn new(fd: BorrowedFd<'_>) -> io::Result<Watch> {
-        if sim::is_active() {
-            return Err(io::Error::other("a simulation cannot wait for a real descriptor"));
-        }
         let fd = fd.as_raw_fd();
+        if sim::cannot_wait_for(fd) {
+            return Err(io::Error::other("a simulation cannot wait for a descriptor that was made outside it"));
+        }
         let descriptor = Descriptor::get(fd).ok_or_else(|| {
             io::Error::other(format!("descriptor {fd} is too high to wait for, or not in the process's shared table"))
         })?;
@@ -86,7 +86,7 @@ impl Watch {
     /// The count of events. Read it before each try, and wait with it if the try finds nothing.
     #[inline]
     pub(crate) fn events(&self) -> u32 {
-        self.descriptor.waiters.events()
+        sim::events(self.fd).unwrap_or_else(|| self.descriptor.waiters.events())
     }
 
     pub(crate) fn is_closed(&self) -> bool {
@@ -101,7 +101,7 @@ impl Watch {
     /// False if none of the events so far has been a hang-up.
     #[inline]
     pub(crate) fn may_have_hung_up(&self) -> bool {
-        self.descriptor.waiters.has_seen_more_than_data()
+        self.descriptor.waiters.has_seen_more_than_data() || sched::sim::is_active()
     }
 
     /// Whether a read at this count of events is known to find nothing.
@@ -112,6 +112,7 @@ impl Watch {
 
     #[inline]
     pub(crate) fn receive(&self, buffer: &mut [MaybeUninit<u8>]) -> io::Result<usize> {
+        sched::sim::scheduling_point();
         let events = self.events();
         // SAFETY: the buffer is ours.
         let len = to_result(unsafe { kernel!(SYS_recvfrom, self.fd, buffer.as_mut_ptr(), buffer.len(), 0, 0, 0) })?;
@@ -123,6 +124,7 @@ impl Watch {
 
     #[inline]
     pub(crate) fn send(&self, buffers: &[IoSlice<'_>]) -> io::Result<usize> {
+        sched::sim::scheduling_point();
         // SAFETY: the kernel only reads the buffers, and an `IoSlice` is an `iovec`. Zero is valid for the rest of a header.
         to_result(unsafe {
             if let [only] = buffers {
@@ -158,15 +160,25 @@ pub(crate) struct Place {
     entry: Option<NonNull<Entry>>,
     /// Set while the entry holds a wait, which may have ended.
     joined: Option<&'static Descriptor>,
+    in_simulation: sim::TaskWait,
 }
 
 // SAFETY: the entry is shared only under the descriptor's lock.
 unsafe impl Send for Place {}
 
 impl Place {
-    /// Has `waker`, which must be a stackless goroutine's, called at the first event after `seen` that concerns `want`,
+    /// Whether [`wait`](Self::wait) takes this waker. The poller may run no user's code, though a simulation's may.
+    #[inline]
+    pub(crate) fn accepts(waker: &Waker) -> bool {
+        Rouser::is_behind(waker) || sched::sim::is_active()
+    }
+
+    /// Has `waker`, which it must [accept](Self::accepts), called at the first event after `seen` that concerns `want`,
     /// or when the descriptor is closed. It is ready if there has been any event already.
     pub(crate) fn wait(&mut self, watch: &Watch, want: Want, seen: u32, waker: &Waker) -> Poll<io::Result<()>> {
+        if let Some(poll) = self.in_simulation.begin(watch.fd, want.events(), seen, waker) {
+            return poll.map(Ok);
+        }
         let interest = watch.interest(want, seen);
         if !interest.seems_registered() {
             register(&interest)?;
@@ -194,6 +206,7 @@ impl Place {
 
     /// Calls the wait off, if there is one.
     pub(crate) fn leave(&mut self) {
+        self.in_simulation.cancel();
         if self.joined.is_some() {
             self.leave_in(&Section::enter());
         }

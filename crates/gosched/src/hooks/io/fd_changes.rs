@@ -8,7 +8,8 @@ use std::ffi::{c_int, c_ulong, c_void};
 use libc::socklen_t;
 
 use super::takes_over;
-use crate::fd::{WOULD_BLOCK, changes, failure, kernel, sets};
+use crate::fd::{WOULD_BLOCK, changes, failure, kernel, sets, sim};
+use crate::hooks::sim::simulated;
 use crate::sched::{handing_off, keeping_errno};
 use crate::sys::errno::to_libc;
 use crate::sys::real::real;
@@ -16,6 +17,9 @@ use crate::sys::real::real;
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn close(fd: c_int) -> c_int {
     changes::closing(fd);
+    if sim::close(fd) {
+        return 0;
+    }
     // SAFETY: that is its signature, and the descriptor is the caller's to close.
     unsafe { if takes_over() { to_libc(kernel!(SYS_close, fd)) as c_int } else { real!(close(c_int) -> c_int)(fd) } }
 }
@@ -34,14 +38,18 @@ unsafe extern "C-unwind" fn fclose(stream: *mut libc::FILE) -> c_int {
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn dup(from: c_int) -> c_int {
     // SAFETY: that is its signature, and the argument is the caller's.
-    changes::duplicated(from, unsafe { real!(dup(c_int) -> c_int)(from) })
+    let result =
+        unsafe { simulated!(SYS_fcntl, from, libc::F_DUPFD).unwrap_or_else(|| real!(dup(c_int) -> c_int)(from)) };
+    changes::duplicated(from, result)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn socketpair(domain: c_int, kind: c_int, protocol: c_int, pair: *mut [c_int; 2]) -> c_int {
     // SAFETY: that is its signature, and the arguments are the caller's. The pair can be read once it is filled in.
     unsafe {
-        let result = real!(socketpair(c_int, c_int, c_int, *mut [c_int; 2]) -> c_int)(domain, kind, protocol, pair);
+        let result = simulated!(SYS_socketpair, domain, kind, protocol, pair).unwrap_or_else(|| {
+            real!(socketpair(c_int, c_int, c_int, *mut [c_int; 2]) -> c_int)(domain, kind, protocol, pair)
+        });
         if result == 0 && kind & libc::SOCK_NONBLOCK != 0 {
             for fd in *pair {
                 changes::opened_as_non_blocking_pair(fd);
@@ -54,13 +62,21 @@ unsafe extern "C-unwind" fn socketpair(domain: c_int, kind: c_int, protocol: c_i
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn dup2(from: c_int, to: c_int) -> c_int {
     // SAFETY: that is its signature, and the arguments are the caller's.
-    changes::replaced(from, unsafe { real!(dup2(c_int, c_int) -> c_int)(from, to) })
+    let result = unsafe {
+        let answer = if from == to { None } else { simulated!(SYS_dup3, from, to) };
+        answer.unwrap_or_else(|| real!(dup2(c_int, c_int) -> c_int)(from, to))
+    };
+    changes::replaced(from, result)
 }
 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn dup3(from: c_int, to: c_int, flags: c_int) -> c_int {
     // SAFETY: that is its signature, and the arguments are the caller's.
-    changes::replaced(from, unsafe { real!(dup3(c_int, c_int, c_int) -> c_int)(from, to, flags) })
+    let result = unsafe {
+        simulated!(SYS_dup3, from, to, flags)
+            .unwrap_or_else(|| real!(dup3(c_int, c_int, c_int) -> c_int)(from, to, flags))
+    };
+    changes::replaced(from, result)
 }
 
 #[unsafe(no_mangle)]
@@ -78,7 +94,8 @@ unsafe extern "C-unwind" fn fcntl(fd: c_int, command: c_int, argument: usize) ->
             return to_libc(if is_held { handing_off(|| kernel!(SYS_fcntl, fd, command, argument)) } else { result })
                 as c_int;
         }
-        let result = real!(fcntl(c_int, c_int, usize) -> c_int)(fd, command, argument);
+        let result = simulated!(SYS_fcntl, fd, command, argument)
+            .unwrap_or_else(|| real!(fcntl(c_int, c_int, usize) -> c_int)(fd, command, argument));
         match command {
             libc::F_SETFL => changes::mode_set(fd),
             libc::F_DUPFD | libc::F_DUPFD_CLOEXEC => return changes::duplicated(fd, result),
@@ -97,7 +114,10 @@ unsafe extern "C-unwind" fn fcntl64(fd: c_int, command: c_int, argument: usize) 
 #[unsafe(no_mangle)]
 unsafe extern "C-unwind" fn ioctl(fd: c_int, request: c_ulong, argument: usize) -> c_int {
     // SAFETY: that is its signature, and the arguments are the caller's.
-    let result = unsafe { real!(ioctl(c_int, c_ulong, usize) -> c_int)(fd, request, argument) };
+    let result = unsafe {
+        simulated!(SYS_ioctl, fd, request, argument)
+            .unwrap_or_else(|| real!(ioctl(c_int, c_ulong, usize) -> c_int)(fd, request, argument))
+    };
     if request as u32 == libc::FIONBIO as u32 {
         changes::mode_set(fd);
     }
@@ -114,7 +134,9 @@ unsafe extern "C-unwind" fn setsockopt(
 ) -> c_int {
     // SAFETY: that is its signature, and the arguments are the caller's.
     let result = unsafe {
-        real!(setsockopt(c_int, c_int, c_int, *const c_void, socklen_t) -> c_int)(fd, level, name, value, len)
+        simulated!(SYS_setsockopt, fd, level, name, value, len).unwrap_or_else(|| {
+            real!(setsockopt(c_int, c_int, c_int, *const c_void, socklen_t) -> c_int)(fd, level, name, value, len)
+        })
     };
     if result == 0 {
         changes::option_set(fd, level, name);
@@ -126,6 +148,9 @@ unsafe extern "C-unwind" fn setsockopt(
 unsafe extern "C-unwind" fn epoll_ctl(set: c_int, operation: c_int, member: c_int, event: *mut c_void) -> c_int {
     // SAFETY: that is its signature, and the arguments are the caller's.
     unsafe {
+        if let Some(result) = simulated!(SYS_epoll_ctl, set, operation, member, event) {
+            return result;
+        }
         if operation == libc::EPOLL_CTL_ADD
             && let Some(result) = sets::add_member(set, member, event)
         {

@@ -15,9 +15,14 @@
 //! These files hold only the entry points. [`crate::fd`] does the work, and follows one `recv` from here to its wake-up.
 
 /// Defines libc functions. The body runs only where [`takes_over`] holds, and gives a raw system call's result, or None
-/// to leave the call to libc. A call that a context can fail says what it `uses`, which is checked on every thread.
+/// to leave the call to libc. A call that a context can fail says what it `uses`, which is checked on every thread. One
+/// that a simulation can answer gives the system call that is `simulated` for it.
 macro_rules! hooks {
-    ($($(#[uses($uses:expr)])? fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;)*) => {$(
+    ($(
+        $(#[uses($uses:expr)])?
+        $(#[simulated($($call:tt)*)])?
+        fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty = $body:expr;
+    )*) => {$(
         #[unsafe(no_mangle)]
         unsafe extern "C-unwind" fn $name($($argument: $type),*) -> $result {
             #[inline(always)]
@@ -29,16 +34,20 @@ macro_rules! hooks {
             let ours = {
                 /// Apart, so that a plain thread pays for no frame. Dumps show its name.
                 #[inline(never)]
-                #[allow(unused_unsafe, clippy::redundant_closure_call, reason = "it depends on the body")]
+                #[allow(unused_unsafe, reason = "it depends on the body")]
                 unsafe fn $name($($argument: $type),*) -> $result {
                     // SAFETY: the arguments are the caller's, as libc takes them.
                     unsafe {
+                        let body = || -> Option<isize> { $body };
                         if $crate::sched::sim::is_active() {
+                            let call = None $(.or(Some($crate::hooks::sim::system_call!($($call)*))))?;
                             let first = [$($argument as usize),*][0];
-                            let refused = $crate::hooks::sim::refuses_io(stringify!($name), first);
-                            return if refused { $crate::sys::errno::fail(libc::EPERM) } else { libc_own($($argument),*) };
+                            return match $crate::hooks::sim::io_call(stringify!($name), first, call, body) {
+                                Some(result) => $crate::sys::errno::to_libc(result) as $result,
+                                None => libc_own($($argument),*),
+                            };
                         }
-                        let result = match (|| -> Option<isize> { $body })() {
+                        let result = match body() {
                             Some(result) => $crate::sys::errno::to_libc(result) as $result,
                             None => libc_own($($argument),*),
                         };
@@ -76,6 +85,14 @@ mod wait;
 
 use crate::context::Interrupt;
 use crate::sched::G;
+
+/// The length for a fortified call, which ends the process if its buffer has less `room`.
+fn fortified(len: usize, room: usize) -> usize {
+    unsafe extern "C" {
+        safe fn __chk_fail() -> !;
+    }
+    if len <= room { len } else { __chk_fail() }
+}
 
 /// Whether the caller's waits are ours to make.
 #[inline(always)]

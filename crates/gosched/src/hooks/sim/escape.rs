@@ -4,6 +4,7 @@
 
 use std::ffi::c_int;
 
+use crate::fd::sim::Real;
 use crate::sched::sim::{self, Escape, Failure};
 use crate::sched::{G, keeping_errno};
 
@@ -27,25 +28,14 @@ pub(super) fn attempt(escape: Escape) -> Verdict {
     Verdict::Refused
 }
 
-/// Whether a call of an I/O function, whose first argument is given, waits for the world outside. Files and printing do
-/// not: they only hold up the whole simulation for as long as they take.
+/// Whether a call of an I/O function, whose first argument is given and is nothing simulated, waits for the world outside.
+/// Files and printing do not.
 pub(super) fn is_outside_io(function: &str, first_argument: usize) -> bool {
     let fd = first_argument as c_int;
     match function {
+        "wait" | "waitpid" | "wait4" | "waitid" | "pthread_join" => true,
         "write" | "writev" if matches!(fd, libc::STDOUT_FILENO | libc::STDERR_FILENO) => false,
-        "read" | "readv" | "__read_chk" | "write" | "writev" | "sendfile" | "sendfile64" => !is_storage(fd),
-        "preadv2" | "preadv64v2" | "pwritev2" | "pwritev64v2" => !is_storage(fd),
         "fsync" | "fdatasync" | "syncfs" | "flock" => false,
-        _ => true,
+        _ => Real::of(fd) == Real::Outside,
     }
-}
-
-/// Whether `fd` is a file, a directory or a disk. It is true too for a number that is not open, which the real call
-/// will report.
-fn is_storage(fd: c_int) -> bool {
-    const NULL_AND_ZERO: [libc::dev_t; 2] = [libc::makedev(1, 3), libc::makedev(1, 5)];
-    crate::fd::query::status(fd).is_none_or(|status| match status.st_mode & libc::S_IFMT {
-        libc::S_IFCHR => NULL_AND_ZERO.contains(&status.st_rdev),
-        kind => matches!(kind, libc::S_IFREG | libc::S_IFDIR | libc::S_IFBLK),
-    })
 }

@@ -7,6 +7,7 @@ use std::sync::Once;
 
 use fastrand::Rng;
 
+use super::place::Place;
 use super::simulation::Simulation;
 use crate::sched::G;
 use crate::sys::clock;
@@ -17,6 +18,10 @@ pub(super) struct Local {
     pub(super) simulation: Cell<Option<&'static Simulation>>,
     /// Its number in its run. Another run, or a free slot, may since have the same.
     pub(super) who: Cell<u32>,
+    /// Where it is, and so where the goroutines that it starts will be.
+    pub(super) place: Cell<Place>,
+    /// Whether it has roused a goroutine, and has yet to let the run choose again.
+    pub(super) has_roused: Cell<bool>,
     unscheduled: Cell<bool>,
     /// A stream of its own, so that what one goroutine draws changes neither the schedule nor what another draws.
     pub(super) entropy: Cell<u64>,
@@ -24,7 +29,14 @@ pub(super) struct Local {
 
 thread_local! {
     static LOCAL: Local = const {
-        Local { simulation: Cell::new(None), who: Cell::new(0), unscheduled: Cell::new(false), entropy: Cell::new(0) }
+        Local {
+            simulation: Cell::new(None),
+            who: Cell::new(0),
+            place: Cell::new(Place::FIRST),
+            has_roused: Cell::new(false),
+            unscheduled: Cell::new(false),
+            entropy: Cell::new(0),
+        }
     };
 }
 
@@ -35,6 +47,11 @@ impl Local {
         // SAFETY: both are static thread-locals of the executable, and so equally far apart in every slot.
         unsafe { Stable::new(NonNull::new_unchecked(g.address().wrapping_add(distance) as *mut Local)) }
     }
+}
+
+#[inline]
+pub(super) fn with_own<T>(f: impl FnOnce(&Local) -> T) -> T {
+    LOCAL.with(f)
 }
 
 /// The simulation that the caller is a goroutine of.

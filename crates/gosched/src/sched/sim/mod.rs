@@ -9,13 +9,19 @@
 //! |---|---|
 //! | `simulation` | One simulated runtime, and its virtual clock |
 //! | `local` | What a simulated goroutine knows of itself |
+//! | `generator` | Seeding fastrand for an adopted thread |
+//! | `place` | Which host a goroutine is on |
 //! | `run` | One run's goroutines, timers and verdict |
 //! | `strategy`, `agenda` | Which goroutine is next, and the heap behind that |
 
 #[cfg(all(feature = "sim", goroutines))]
 mod agenda;
 #[cfg(all(feature = "sim", goroutines))]
+mod generator;
+#[cfg(all(feature = "sim", goroutines))]
 mod local;
+#[cfg(all(feature = "sim", goroutines))]
+mod place;
 #[cfg(all(feature = "sim", goroutines))]
 mod run;
 #[cfg_attr(not(all(feature = "sim", goroutines)), path = "seam_off.rs")]

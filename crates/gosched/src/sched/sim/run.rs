@@ -1,16 +1,18 @@
 //! One run of a simulation: its goroutines, its timers and its verdict.
 
+use std::panic::Location;
 use std::ptr::NonNull;
 use std::time::Duration;
 
 use fastrand::Rng;
 
 use super::agenda::Agenda;
+use super::place::Place;
 use super::strategy::Strategy;
-use crate::sched::G;
 use crate::sched::protocol::claim::Claim;
 use crate::sched::queue::{Runnable, Unstarted};
 use crate::sched::wait::waiter::TIMED_OUT;
+use crate::sched::{G, Task};
 use crate::sys::clock::{AtomicTime, Time};
 use crate::sys::heap::{self, Deque};
 use crate::sys::pointer::Stable;
@@ -18,6 +20,10 @@ use crate::sys::pointer::Stable;
 /// Where the monotonic clock starts. It is early, so that an `Instant` that a simulation leaves in process-wide state
 /// lies in everyone else's past.
 pub(crate) const EPOCH: Time = Time(1_000_000_000);
+
+/// For how long the clock goes on after the main goroutine has returned, while adopted threads are left. Nobody can join
+/// those of a pool such as r2d2's, which end only after the next job that they have scheduled.
+const GRACE_FOR_THREADS: Duration = Duration::from_secs(600);
 
 /// Why a run cannot go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -46,6 +52,8 @@ pub(crate) enum Escape {
     Thread,
     /// With this function.
     Io(&'static str),
+    /// With this feature of a simulated descriptor.
+    NotSimulated(&'static str),
     /// Into parking_lot's shared table, whose functions cannot be found for this reason.
     ParkingLot(&'static str),
 }
@@ -56,6 +64,17 @@ pub(crate) struct Outcome {
     pub(crate) culprit: u64,
     pub(crate) steps: u64,
     pub(crate) elapsed: Duration,
+    /// Whether any goroutine has not ended. After a run that has gone well, those are on hosts that crashed.
+    pub(crate) has_leftovers: bool,
+}
+
+/// One choice of a goroutine.
+#[derive(Clone, Copy)]
+pub(crate) struct Step {
+    pub(crate) elapsed: Duration,
+    /// How many goroutines the run had started before this one.
+    pub(crate) ordinal: u32,
+    pub(crate) site: &'static Location<'static>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -65,7 +84,7 @@ enum Phase {
     Over,
     AwaitingMain,
     Running,
-    /// The main goroutine has returned, and the clock stands still.
+    /// The main goroutine has returned. The clock stands still, but for [`GRACE_FOR_THREADS`].
     Draining,
 }
 
@@ -75,6 +94,10 @@ pub(super) const MAIN: usize = 0;
 struct Member {
     runnable: Runnable,
     id: u64,
+    ordinal: u32,
+    site: &'static Location<'static>,
+    place: Place,
+    is_thread: bool,
     /// Whether the strategy holds it.
     queued: bool,
     /// The claim of the wait that it is parked in, and the step at which that began.
@@ -97,6 +120,16 @@ pub(super) struct Run {
     current: Option<usize>,
     /// A slot whose goroutine has ended.
     spent: Option<Stable<G>>,
+    /// The courier, while it waits for its alarm.
+    courier: Option<usize>,
+    alarm: Time,
+    crashed: heap::Vec<Place>,
+    /// The ids of the goroutines that have ended on hosts that had crashed.
+    casualties: heap::Vec<u64>,
+    main_returned_at: Time,
+    started: u32,
+    /// Every step so far, if they are being recorded.
+    trail: Option<heap::Vec<Step>>,
     steps: u64,
     max_steps: u64,
     failure: Option<Failure>,
@@ -134,6 +167,13 @@ impl Run {
             settling: Deque::new(),
             current: None,
             spent: None,
+            courier: None,
+            alarm: Time::NEVER,
+            crashed: heap::vec(),
+            casualties: heap::vec(),
+            main_returned_at: Time::NEVER,
+            started: 0,
+            trail: None,
             steps: 0,
             max_steps,
             failure: None,
@@ -143,6 +183,18 @@ impl Run {
 
     pub(super) fn random(&mut self) -> &mut Rng {
         &mut self.random
+    }
+
+    pub(super) fn steps(&self) -> u64 {
+        self.steps
+    }
+
+    pub(super) fn record_steps(&mut self) {
+        self.trail = Some(heap::vec());
+    }
+
+    pub(super) fn take_steps(&mut self) -> Option<heap::Vec<Step>> {
+        self.trail.take()
     }
 
     fn member(&mut self, who: usize) -> Option<&mut Member> {
@@ -190,25 +242,88 @@ impl Run {
     }
 
     pub(super) fn outcome(&self, now: Time) -> Outcome {
-        Outcome { failure: self.failure, culprit: self.culprit, steps: self.steps, elapsed: now - EPOCH }
+        let Run { failure, culprit, steps, .. } = *self;
+        Outcome { failure, culprit, steps, elapsed: now - EPOCH, has_leftovers: self.has_members() }
+    }
+
+    fn has_members(&self) -> bool {
+        self.vacancies.len() < self.members.len()
+    }
+
+    /// The goroutines that must end for the run to go well.
+    fn expected_to_end(&self) -> impl Iterator<Item = &Member> {
+        self.members.iter().flatten().filter(|member| !self.crashed.contains(&member.place))
     }
 
     /// Takes a goroutine that was spawned from outside, which only the main one may be.
     pub(super) fn admit(&mut self, task: Unstarted) {
         if self.phase == Phase::AwaitingMain {
             self.phase = Phase::Running;
-            self.spawn(task);
+            self.spawn(task, Place::FIRST);
         }
     }
 
-    pub(super) fn spawn(&mut self, task: Unstarted) {
+    pub(super) fn spawn(&mut self, task: Unstarted, place: Place) {
+        let who = self.add(Runnable::Start(task), &task, place);
+        if place == Place::COURIER {
+            self.courier = Some(who);
+        } else {
+            self.queue(who);
+        }
+    }
+
+    /// Takes an adopted thread, which has its slot already. Returns its number.
+    pub(super) fn spawn_thread(&mut self, g: Stable<G>, task: &Task, place: Place) -> usize {
+        let who = self.add(Runnable::Resume(g), task, place);
+        self.queue(who);
+        who
+    }
+
+    fn add(&mut self, runnable: Runnable, task: &Task, place: Place) -> usize {
         let who = self.vacancies.pop().unwrap_or_else(|| {
             self.members.push(None);
             self.members.len() - 1
         });
-        self.members[who] = Some(Member { runnable: Runnable::Start(task), id: task.id(), queued: false, wait: None });
+        self.members[who] = Some(Member {
+            runnable,
+            id: task.id(),
+            ordinal: self.started,
+            site: task.site,
+            place,
+            is_thread: matches!(runnable, Runnable::Resume(_)),
+            queued: false,
+            wait: None,
+        });
+        self.started = self.started.wrapping_add(1);
         self.strategy.introduce(who);
-        self.queue(who);
+        who
+    }
+
+    pub(super) fn is_thread(&mut self, who: usize) -> bool {
+        self.member(who).is_some_and(|member| member.is_thread)
+    }
+
+    pub(super) fn place_of(&mut self, who: usize) -> Place {
+        self.member(who).map_or(Place::FIRST, |member| member.place)
+    }
+
+    /// From now on the goroutines that are there may panic, or never end.
+    pub(super) fn crash(&mut self, place: Place) {
+        self.crashed.push(place);
+    }
+
+    /// Whether the goroutine with this id is or was on a host that had crashed.
+    pub(super) fn is_casualty(&self, id: u64) -> bool {
+        let mut members = self.members.iter().flatten();
+        self.casualties.contains(&id) || members.any(|member| member.id == id && self.crashed.contains(&member.place))
+    }
+
+    pub(super) fn set_alarm(&mut self, alarm: Time) {
+        self.alarm = alarm;
+    }
+
+    pub(super) fn rest_courier(&mut self, who: usize) {
+        self.courier = Some(who);
     }
 
     /// Notes the slot that a new goroutine has been given.
@@ -230,6 +345,13 @@ impl Run {
             member.wait = None;
         }
         self.queue(who);
+    }
+
+    /// Ends a goroutine's wait as its deadline would.
+    pub(super) fn rouse(&mut self, who: usize) {
+        if self.member(who).is_some_and(|member| member.wait.is_some()) {
+            self.queue(who);
+        }
     }
 
     pub(super) fn send_back(&mut self, who: usize) {
@@ -261,14 +383,19 @@ impl Run {
     }
 
     /// Notes that a goroutine's closure has returned. Its destructors are still to run.
-    pub(super) fn returned(&mut self, who: usize) {
+    pub(super) fn returned(&mut self, who: usize, now: Time) {
         if who == MAIN && self.phase == Phase::Running {
             self.phase = Phase::Draining;
+            self.main_returned_at = now;
         }
     }
 
-    pub(super) fn exit(&mut self, who: usize, g: Stable<G>) {
-        (self.members[who], self.spent) = (None, Some(g));
+    /// `spent` is its slot, unless that stays with an adopted thread's handle.
+    pub(super) fn exit(&mut self, who: usize, spent: Option<Stable<G>>) {
+        if let Some(member) = self.members[who].take().filter(|member| self.crashed.contains(&member.place)) {
+            self.casualties.push(member.id);
+        }
+        self.spent = spent;
         self.vacancies.push(who);
     }
 
@@ -280,7 +407,7 @@ impl Run {
         if !self.awaits_choice() {
             return Choice::Idle;
         }
-        if self.steps >= self.max_steps && self.vacancies.len() < self.members.len() {
+        if self.steps >= self.max_steps && self.has_members() {
             self.fail(Failure::OutOfSteps);
         }
         while self.failure.is_none()
@@ -292,17 +419,29 @@ impl Run {
             // has won, it will queue the goroutine again.
             // SAFETY: promised to `park`.
             if member.wait.take().is_none_or(|(claim, _)| unsafe { claim.as_ref() }.take(TIMED_OUT)) {
-                let id = member.id;
-                let runnable = member.runnable;
-                (self.current, self.culprit, self.steps) = (Some(who), id, self.steps + 1);
+                let Member { id, runnable, ordinal, site, place, .. } = *member;
+                self.current = Some(who);
+                self.culprit = id;
+                if place != Place::COURIER {
+                    self.count(Step { elapsed: clock.get() - EPOCH, ordinal, site });
+                }
                 return Choice::Run(who, runnable);
             }
         }
-        if self.vacancies.len() < self.members.len() {
-            self.fail(if self.phase == Phase::Draining { Failure::Leak } else { Failure::Deadlock });
+        if self.phase == Phase::Running {
+            self.fail(Failure::Deadlock);
+        } else if self.expected_to_end().next().is_some() {
+            self.fail(Failure::Leak);
         }
         self.phase = Phase::Over;
         Choice::End
+    }
+
+    fn count(&mut self, step: Step) {
+        self.steps += 1;
+        if let Some(trail) = &mut self.trail {
+            trail.push(step);
+        }
     }
 
     /// The next goroutine, if need be after moving the clock.
@@ -316,14 +455,29 @@ impl Run {
                 }
                 self.timers.pop();
             }
+            let alarm = if self.courier.is_some() { self.alarm } else { Time::NEVER };
+            if alarm <= clock.get() {
+                return self.courier.take();
+            }
             if !self.strategy.is_empty() {
                 return self.strategy.pop(&mut self.random);
             }
             if let Some(who) = self.settling.pop_front() {
                 return Some(who);
             }
-            clock.set(self.timers.first().filter(|_| self.phase == Phase::Running)?.0);
+            let due = self.timers.first().map_or(alarm, |(deadline, ..)| deadline.min(alarm));
+            if !self.may_move_clock_to(due) {
+                return self.courier.take();
+            }
+            clock.set(due);
         }
+    }
+
+    fn may_move_clock_to(&self, time: Time) -> bool {
+        if self.phase == Phase::Running {
+            return time != Time::NEVER;
+        }
+        time <= self.main_returned_at + GRACE_FOR_THREADS && self.expected_to_end().any(|member| member.is_thread)
     }
 
     /// Forgets every goroutine that has stopped, after showing its slot to `visit`.

@@ -4,16 +4,19 @@ use std::ptr::NonNull;
 use std::sync::OnceLock;
 
 use super::Handled;
+use super::generator;
+pub(crate) use super::generator::study_fastrand;
 use super::local::{self, Local};
 pub(crate) use super::local::{Unscheduled, current, draw_entropy};
+pub(crate) use super::place::{Place, Who};
 use super::run::{Choice, Run};
-pub(crate) use super::run::{EPOCH, Escape, Failure, Outcome};
+pub(crate) use super::run::{EPOCH, Escape, Failure, Outcome, Step};
 pub(crate) use super::simulation::{Origin, Simulation, note_unjoined_panic};
 use crate::sched::os_thread::pin;
 use crate::sched::protocol::claim::Claim;
 use crate::sched::queue::{Runnable, Unstarted};
 use crate::sched::run::switch;
-use crate::sched::{G, GState, Runtime, Scheduler, Section, Task, Worker};
+use crate::sched::{G, GState, Runtime, Scheduler, Section, Task, Worker, as_thread};
 use crate::sys::clock::{self, Time};
 use crate::sys::pointer::Stable;
 
@@ -28,9 +31,9 @@ pub(crate) fn is_active() -> bool {
     current().is_some()
 }
 
-/// Tells the runs of the caller's simulation apart. Zero outside one.
-pub(crate) fn run_number() -> u64 {
-    current().map_or(0, Simulation::run_number)
+/// Tells apart the runs of the caller's simulation, and the lives of each run's hosts. Zeros outside one.
+pub(crate) fn run_and_place() -> (u64, u32) {
+    (current().map_or(0, Simulation::run_number), place().0)
 }
 
 /// Lets a simulation choose another goroutine, in an operation that may never enter the runtime.
@@ -50,6 +53,69 @@ pub(crate) fn attach(runtime: &Runtime) -> Option<&'static Simulation> {
 pub(crate) fn settle() -> bool {
     let _unscheduled = Unscheduled::new();
     stop_as(&Section::enter(), GState::Runnable, Run::settle) == Handled::BySimulation
+}
+
+// For the simulated network, which only a simulated goroutine calls.
+
+fn with_run<T: Default>(f: impl FnOnce(&mut Run) -> T) -> T {
+    current().map_or_else(T::default, |simulation| as_thread(|| f(&mut simulation.run.lock())))
+}
+
+pub(crate) fn who() -> Who {
+    Who(local::with_own(|local| local.who.get()))
+}
+
+pub(crate) fn place() -> Place {
+    local::with_own(|local| local.place.get())
+}
+
+/// While this lives, the goroutines that the caller starts are at another place than its own.
+pub(crate) struct SpawningAt(Place);
+
+impl SpawningAt {
+    pub(crate) fn new(place: Place) -> SpawningAt {
+        SpawningAt(local::with_own(|local| local.place.replace(place)))
+    }
+}
+
+impl Drop for SpawningAt {
+    fn drop(&mut self) {
+        local::with_own(|local| local.place.set(self.0));
+    }
+}
+
+/// Lets the goroutines at `place` panic, or never end, without failing the run.
+pub(crate) fn crash(place: Place) {
+    with_run(|run| run.crash(place));
+}
+
+/// How many steps the run has taken. It changes whenever the caller has been switched out.
+pub(crate) fn steps() -> u64 {
+    with_run(|run| run.steps())
+}
+
+/// Ends the waits of these goroutines as their deadlines would, and sets the courier's alarm. It is no scheduling point.
+pub(crate) fn rouse(goroutines: impl Iterator<Item = Who>, alarm: Time) {
+    with_run(|run| {
+        run.set_alarm(alarm);
+        for Who(who) in goroutines {
+            run.rouse(who as usize);
+            local::with_own(|local| local.has_roused.set(true));
+        }
+    });
+}
+
+/// The scheduling point that is owed after [`rouse`], as after any wake-up.
+pub(crate) fn give_way_to_roused() {
+    if local::with_own(|local| local.has_roused.take()) {
+        scheduling_point();
+    }
+}
+
+/// Stops the courier until it is needed.
+pub(crate) fn await_alarm() {
+    let _unscheduled = Unscheduled::new();
+    let _ = stop_as(&Section::enter(), GState::Runnable, Run::rest_courier);
 }
 
 // For the scheduler.
@@ -107,13 +173,15 @@ pub(in crate::sched) fn run_slot(section: &Section) {
         return;
     };
     // Left to itself, fastrand would start from the thread's id.
-    local::draw_entropy(|random| fastrand::seed(random.u64(..)));
+    let is_thread = simulation.run.lock().is_thread(local.who.get() as usize);
+    let seed = if is_thread { generator::seed_before_start } else { fastrand::seed };
+    local::draw_entropy(|random| seed(random.u64(..)));
     // SAFETY: the clock is never freed, and the task was spawned once, for this slot.
     unsafe {
         clock::follow(Some(Stable::new(NonNull::from(&simulation.clock))));
         (task.get().body)(task.as_ptr(), section);
     }
-    simulation.run.lock().returned(local.who.get() as usize);
+    simulation.run.lock().returned(local.who.get() as usize, simulation.clock.get());
     // SAFETY: the slot is rebuilt before it runs again.
     section.outside(|| unsafe { scheduler.stacks.template().run_destructors() });
     if g.is_pinned()
@@ -121,7 +189,7 @@ pub(in crate::sched) fn run_slot(section: &Section) {
     {
         pin::end_while_pinned(&worker);
     }
-    let _ = stop_as(section, GState::Free, |run, who| run.exit(who, g));
+    let _ = stop_as(section, GState::Free, |run, who| run.exit(who, Some(g)));
     unreachable!("a spent slot was resumed")
 }
 
@@ -165,9 +233,30 @@ pub(in crate::sched) fn spawn(section: &Section, scheduler: &Scheduler, task: Un
         return Handled::No;
     }
     scheduler.lifetime.admit(&task);
-    simulation.run.lock().spawn(task);
+    simulation.run.lock().spawn(task, place());
+    if place() != Place::COURIER {
+        section.give_way_on_leaving();
+    }
+    Handled::BySimulation
+}
+
+/// Starts an adopted thread, whose task is in the slot `g`.
+pub(in crate::sched) fn spawn_thread(section: &Section, g: Stable<G>, task: &Task) -> Handled {
+    let Some(simulation) = callers_simulation(section) else { return Handled::No };
+    let mut run = simulation.run.lock();
+    let who = run.spawn_thread(g, task, place());
+    introduce(simulation, &mut run, who, g);
     section.give_way_on_leaving();
     Handled::BySimulation
+}
+
+/// Comes just before an adopted thread leaves its slot for good.
+pub(in crate::sched) fn end_thread(section: &Section) {
+    if let Some(simulation) = callers_simulation(section) {
+        let mut run = simulation.run.lock();
+        run.exit(who().0 as usize, None);
+        run.stop();
+    }
 }
 
 /// A number in `0..bound` that the seed decides.
@@ -228,7 +317,9 @@ fn choose_in(simulation: &'static Simulation, worker: &Worker) -> Option<Runnabl
             Choice::Run(_, resume @ Runnable::Resume(_)) => return Some(resume),
             Choice::Run(who, Runnable::Start(task)) => {
                 if let Ok(g) = scheduler.stacks.take(scheduler, &worker.local().slots, task.stack) {
-                    give_slot(simulation, &mut run, who, task, g);
+                    g.set_task(Some(task.pointer()));
+                    run.bind(who, g);
+                    introduce(simulation, &mut run, who, g);
                     return Some(Runnable::Resume(g));
                 }
                 run.fail(Failure::NoSlot);
@@ -244,13 +335,13 @@ fn choose_in(simulation: &'static Simulation, worker: &Worker) -> Option<Runnabl
     }
 }
 
-fn give_slot(simulation: &'static Simulation, run: &mut Run, who: usize, task: Unstarted, g: Stable<G>) {
-    g.set_task(Some(task.pointer()));
+/// Tells a slot that has yet to run which goroutine it is.
+fn introduce(simulation: &'static Simulation, run: &mut Run, who: usize, g: Stable<G>) {
     let local = Local::of(g);
     local.simulation.set(Some(simulation));
     local.who.set(who as u32);
+    local.place.set(run.place_of(who));
     local.entropy.set(run.random().u64(..));
-    run.bind(who, g);
 }
 
 fn take_queued(scheduler: &Scheduler) -> Option<Runnable> {

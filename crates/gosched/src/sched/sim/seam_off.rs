@@ -17,10 +17,10 @@ pub(crate) fn is_active() -> bool {
 pub(crate) fn scheduling_point() {}
 
 #[inline(always)]
-pub(crate) fn note_unjoined_panic(_: &(dyn Any + Send)) {}
+pub(crate) fn note_unjoined_panic(_: u64, _: &(dyn Any + Send)) {}
 
-pub(crate) fn run_number() -> u64 {
-    0
+pub(crate) fn run_and_place() -> (u64, u32) {
+    (0, 0)
 }
 
 pub(crate) struct Unscheduled;
@@ -107,6 +107,14 @@ mod for_the_scheduler {
     pub(in crate::sched) fn spawn(_: &Section, _: &Scheduler, _: Unstarted) -> Handled {
         Handled::No
     }
+
+    #[inline(always)]
+    pub(in crate::sched) fn spawn_thread(_: &Section, _: Stable<G>, _: &Task) -> Handled {
+        Handled::No
+    }
+
+    #[inline(always)]
+    pub(in crate::sched) fn end_thread(_: &Section) {}
 
     #[inline(always)]
     pub(in crate::sched) fn random(_: &Section, _: u32) -> Option<u32> {

@@ -8,10 +8,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, PoisonError};
 
 use super::local::{self, current};
-use super::run::{EPOCH, Failure, Outcome, Run};
+use super::run::{EPOCH, Failure, Outcome, Run, Step};
 use crate::sched::protocol::claim::Latch;
-use crate::sched::{GState, Runtime, Section};
+use crate::sched::{GState, Runtime, Section, as_thread};
 use crate::sys::clock::{AtomicTime, Time};
+use crate::sys::heap;
 use crate::sys::spin::SpinLock;
 use crate::sys::thread::Tid;
 
@@ -26,6 +27,8 @@ pub(crate) struct Simulation {
     pub(super) ended: Latch,
     /// The text of the first panic that nobody has joined.
     unjoined_panic: Mutex<Option<String>>,
+    /// The run's sockets and hosts, which belong to a higher layer.
+    pub(crate) kernel: Mutex<Option<Box<dyn Any + Send>>>,
 }
 
 impl Simulation {
@@ -38,6 +41,7 @@ impl Simulation {
             runs: AtomicU64::new(0),
             ended: Latch::new(),
             unjoined_panic: Mutex::new(None),
+            kernel: Mutex::new(None),
         }))
     }
 
@@ -49,6 +53,18 @@ impl Simulation {
         let mut run = self.run.lock();
         *run = Run::new(seed, max_steps);
         self.runs.fetch_add(1, Relaxed);
+    }
+
+    /// Has the run that has just been opened record its steps.
+    pub(crate) fn record_steps(&self) {
+        let _section = Section::enter();
+        self.run.lock().record_steps();
+    }
+
+    /// Empty unless they were recorded.
+    pub(crate) fn take_steps(&self) -> heap::Vec<Step> {
+        let _section = Section::enter();
+        self.run.lock().take_steps().unwrap_or_else(heap::vec)
     }
 
     /// Holds the caller's thread until the run has ended. False if `deadline` came first.
@@ -90,7 +106,7 @@ impl Simulation {
         self.run.lock().outcome(self.clock.get())
     }
 
-    /// Gives up the goroutines of a run that has failed. Their stacks stay for ever, since lists and other goroutines
+    /// Gives up the goroutines that a run has left. Their stacks stay for ever, since lists and other goroutines
     /// may point into them, but they take no more wake-ups and nothing counts or shows them.
     pub(crate) fn abandon(&self, runtime: &Runtime) {
         let _section = Section::enter();
@@ -133,10 +149,11 @@ impl Origin {
     }
 }
 
-/// If the caller is a simulated goroutine, tells its run of a panic that would otherwise let the test pass.
+/// If the caller is a simulated goroutine, tells its run that goroutine `id` has panicked, which would otherwise let the
+/// test pass.
 #[cold]
-pub(crate) fn note_unjoined_panic(payload: &(dyn Any + Send)) {
-    if let Some(simulation) = current() {
+pub(crate) fn note_unjoined_panic(id: u64, payload: &(dyn Any + Send)) {
+    if let Some(simulation) = current().filter(|simulation| !as_thread(|| simulation.run.lock().is_casualty(id))) {
         let mut first = simulation.unjoined_panic.lock().unwrap_or_else(PoisonError::into_inner);
         first.get_or_insert_with(|| crate::contain::panic_text(payload).to_owned());
     }

@@ -10,6 +10,7 @@ use std::time::Duration;
 use crate::sched::observe::gauges::MState;
 use crate::sched::run::{loops, submit};
 pub(crate) use crate::sched::runtime::schedulers::on_starting_stack;
+use crate::sched::sim::{self, Handled};
 use crate::sched::{G, Runtime, Scheduler, Section, Task, as_thread, malloc_is_libcs, with_thread_locals};
 use crate::sys::clock::Time;
 use crate::sys::pointer::{Ref, Stable};
@@ -65,6 +66,9 @@ unsafe fn start_on(scheduler: &Scheduler, pointer: Ref<Task>, prepare: impl FnOn
     };
     prepare(g);
     let section = Section::enter();
+    if sim::spawn_thread(&section, g, task) == Handled::BySimulation {
+        return Ok(());
+    }
     scheduler.priorities.notice(task.priority.current());
     submit::wake_goroutine(&section, g);
     Ok(())
@@ -87,6 +91,8 @@ pub(crate) unsafe fn run_destructors(section: &Section) {
 /// # Safety
 /// The slot must have run its destructors. `release` must do nothing that belongs to one thread.
 pub(crate) unsafe fn end<T>(section: &Section, leftover: Option<T>, release: impl FnOnce()) -> ! {
+    // The late destructors are run until there has been no switch.
+    let _unscheduled = sim::Unscheduled::new();
     if leftover.is_some() || !malloc_is_libcs() {
         section.outside(|| drop(leftover));
         // SAFETY: as the caller promises.
@@ -94,6 +100,7 @@ pub(crate) unsafe fn end<T>(section: &Section, leftover: Option<T>, release: imp
     }
     let worker = loops::own_worker(section);
     worker.scheduler().stacks.count_unjoined();
+    sim::end_thread(section);
     loops::leave_slot_for_good(worker, || {
         // SAFETY: as the caller promises.
         unsafe { with_thread_locals(release) }
