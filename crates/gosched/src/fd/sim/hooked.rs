@@ -4,7 +4,7 @@ use std::cell::Cell;
 use std::ffi::c_int;
 
 use super::calls::{self, Patience, Real};
-use super::{SystemCall, is_simulated, kernel, numbers};
+use super::{SystemCall, kernel, numbers};
 use crate::fd::retry::Call;
 use crate::fd::{Direction, WOULD_BLOCK, failure};
 use crate::sched::sim;
@@ -40,12 +40,14 @@ pub(crate) unsafe fn answer_at_once(call: SystemCall) -> Option<isize> {
 pub(crate) unsafe fn answer_or_wait(call: SystemCall, as_usual: impl FnOnce() -> Option<isize>) -> Option<isize> {
     match call.descriptors() {
         None => {}
-        Some(ends) if !ends.into_iter().any(is_simulated) => return None,
-        // A caller falls back on reading and writing, which are allowed or refused as usual.
-        Some(ends) if ends.into_iter().any(|fd| !is_simulated(fd) && Real::of(fd) == Real::Outside) => {
-            return Some(failure(libc::EINVAL));
-        }
-        Some(_) => {}
+        Some(ends) => match kernel::with(|kernel| ends.map(|fd| kernel.numbers.file(fd).is_none().then_some(fd)))? {
+            [Some(_), Some(_)] => return None,
+            // A caller falls back on reading and writing, which are allowed or refused as usual.
+            [Some(real), None] | [None, Some(real)] if Real::of(real) == Real::Outside => {
+                return Some(failure(libc::EINVAL));
+            }
+            _ => {}
+        },
     }
     keeping_errno(sim::scheduling_point);
     // SAFETY: as the caller promises.

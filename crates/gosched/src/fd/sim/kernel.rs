@@ -2,8 +2,6 @@
 
 #![forbid(unsafe_code)]
 
-use std::sync::PoisonError;
-
 use rustix::io::Errno;
 
 use super::net::{Network, Overrides};
@@ -34,12 +32,12 @@ struct Errands {
 pub(crate) fn install(simulation: &Simulation, seed: u64, overrides: Overrides, keeps_all_events: bool) {
     let net = Network::new(seed, overrides, keeps_all_events);
     let kernel = Kernel { net, numbers: Numbers::new(), has_courier: false, alarm: Time::NEVER, refused: None };
-    *simulation.kernel.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(kernel));
+    as_thread(|| *simulation.kernel.lock() = Some(Box::new(kernel)));
 }
 
 /// Takes the kernel from a run that is over.
 pub(crate) fn remove(simulation: &Simulation) -> Option<Box<Kernel>> {
-    simulation.kernel.lock().unwrap_or_else(PoisonError::into_inner).take()?.downcast().ok()
+    as_thread(|| simulation.kernel.lock().take())?.downcast().ok()
 }
 
 /// Lends `f` the kernel of the caller's run, and then wakes those whom it has given events. This is no scheduling
@@ -54,7 +52,7 @@ pub(crate) fn with<T>(f: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
 fn with_kernel_of<T>(simulation: &Simulation, f: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
     let can_spawn = G::current().can_park();
     let (result, errands) = as_thread(|| {
-        let mut locked = simulation.kernel.try_lock().ok()?;
+        let mut locked = simulation.kernel.try_lock()?;
         let kernel = locked.as_mut()?.downcast_mut::<Kernel>()?;
         kernel.enter();
         let result = f(kernel);

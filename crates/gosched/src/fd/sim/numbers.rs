@@ -7,12 +7,12 @@
 //! not close them either, since whoever shares one with it still could. So those numbers are *kept*: they stay open for
 //! ever, and later runs use them again.
 
-use std::collections::BTreeMap;
 use std::ffi::c_int;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use rustc_hash::FxHashMap;
 use rustix::io::{Errno, Result};
 
 use super::net::FileId;
@@ -34,7 +34,7 @@ static SPARE: Mutex<Vec<c_int>> = Mutex::new(Vec::new());
 pub(super) struct Numbers {
     /// Even, and not zero.
     id: u32,
-    entries: BTreeMap<c_int, Entry>,
+    entries: FxHashMap<c_int, Entry>,
 }
 
 struct Entry {
@@ -89,7 +89,7 @@ pub(super) fn reuse_spare(placeholder: c_int, lowest: c_int) -> c_int {
 impl Numbers {
     pub(super) fn new() -> Numbers {
         static MADE: AtomicU32 = AtomicU32::new(0);
-        Numbers { id: 2 + 2 * (MADE.fetch_add(1, Relaxed) % (1 << 30)), entries: BTreeMap::new() }
+        Numbers { id: 2 + 2 * (MADE.fetch_add(1, Relaxed) % (1 << 30)), entries: FxHashMap::default() }
     }
 
     pub(super) fn id(&self) -> u32 {

@@ -28,7 +28,7 @@ pub(crate) struct Simulation {
     /// The text of the first panic that nobody has joined.
     unjoined_panic: Mutex<Option<String>>,
     /// The run's sockets and hosts, which belong to a higher layer.
-    pub(crate) kernel: Mutex<Option<Box<dyn Any + Send>>>,
+    pub(crate) kernel: SpinLock<Option<Box<dyn Any + Send>>>,
 }
 
 impl Simulation {
@@ -41,7 +41,7 @@ impl Simulation {
             runs: AtomicU64::new(0),
             ended: Latch::new(),
             unjoined_panic: Mutex::new(None),
-            kernel: Mutex::new(None),
+            kernel: SpinLock::new(None),
         }))
     }
 

@@ -3,7 +3,7 @@
 //! TCP's handshake has its three parts. The server learns of a connection only with the last, so one that its client has
 //! given up never arrives.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::net::{Shutdown, SocketAddr};
 use std::time::Duration;
 
@@ -30,7 +30,7 @@ const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 const LONGEST_BACKLOG: usize = 4096;
 
 /// A client's is even, and its server's is the next.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct EndId(u64);
 
 /// One end of a connection. It goes when its socket is closed.
@@ -354,7 +354,7 @@ impl Network {
     pub(crate) fn reset(&mut self, a: HostId, b: HostId) {
         self.note(format!("reset between {} and {}", self.name_of(a), self.name_of(b)));
         let is_between = |end: &End| !end.is_unix() && pair(end.own.host, end.peer.host) == pair(a, b);
-        let between: Vec<_> = self.ends.iter().filter(|(_, end)| is_between(end)).map(|(&id, _)| id).collect();
+        let between: BTreeSet<_> = self.ends.iter().filter(|(_, end)| is_between(end)).map(|(&id, _)| id).collect();
         for id in between {
             self.abort(id);
         }

@@ -18,7 +18,7 @@ use crate::sched::sim::Who;
 /// What is reported whether or not it was asked for.
 pub(super) const TROUBLE: PollFlags = PollFlags::ERR.union(PollFlags::HUP);
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(in crate::fd::sim) struct FileId(u64);
 
 pub(super) struct File {

@@ -34,6 +34,7 @@ use std::collections::BTreeMap;
 use std::io::IoSlice;
 
 use fastrand::Rng;
+use rustc_hash::FxHashMap;
 
 use self::conditions::Conditions;
 pub(crate) use self::conditions::Overrides;
@@ -67,8 +68,9 @@ pub(crate) struct Network {
     /// Only those that have ever been blocked.
     links: BTreeMap<[HostId; 2], Link>,
     agenda: BTreeMap<(Time, u64), Due>,
-    files: BTreeMap<FileId, Box<File>>,
-    ends: BTreeMap<EndId, Box<End>>,
+    /// Whoever acts on many of these or of the ends sorts them first, so that all machines agree.
+    files: FxHashMap<FileId, Box<File>>,
+    ends: FxHashMap<EndId, Box<End>>,
     /// The source of every id, so that a stale one names nothing.
     serial: u64,
     /// Those whom events have woken, until the caller takes them.
@@ -109,8 +111,8 @@ impl Network {
             lives: Vec::new(),
             links: BTreeMap::new(),
             agenda: BTreeMap::new(),
-            files: BTreeMap::new(),
-            ends: BTreeMap::new(),
+            files: FxHashMap::default(),
+            ends: FxHashMap::default(),
             serial: 0,
             roused: Vec::new(),
             wakers: Vec::new(),

@@ -222,6 +222,7 @@ impl Network {
                 killed.push(id);
             }
         }
+        killed.sort_unstable();
         for id in killed {
             self.notify(id, BROKEN);
         }
