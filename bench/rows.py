@@ -267,7 +267,7 @@ WEB = [
 
 SIM = [
     Row("sim_runs", 1000, "runs/s", lambda n: n * triangle(10), peers=[], sim=True),
-    *(Row(f"sim_echo_{clients}", 20_000 // clients, "roundtrips/s", lambda n, clients=clients: clients * triangle(n),
+    *(Row(f"sim_echo_{clients}", 5000 // clients, "roundtrips/s", lambda n, clients=clients: 8 * clients * triangle(n),
           peers=["turmoil"], sim=True) for clients in [1, 10, 100]),
     Row("clock", 1_000_000, "ns/op", itself, "clock_without_sim", peers=[]),
     Row("clock", 1_000_000, "ns/op", itself, "clock_with_sim", peers=[], sim=True),

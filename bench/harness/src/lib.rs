@@ -113,6 +113,9 @@ pub fn fib_serial(n: u64) -> u64 {
     if n < 2 { n } else { fib_serial(n - 1) + fib_serial(n - 2) }
 }
 
+/// How many simulations there are in a round of `sim_echo`, since seeds schedule in different ways.
+pub const ECHO_SEEDS: u64 = 8;
+
 /// Message `i` of `echo`.
 pub fn message(i: u64) -> [u8; 64] {
     let mut buf = [0; 64];

@@ -10,11 +10,11 @@ pub const WORKLOADS: &[Entry] = &[
     #[cfg(feature = "sim")]
     (Workload::repeated("sim_runs", 1000, "runs/s"), sim_runs),
     #[cfg(feature = "sim")]
-    (Workload::repeated("sim_echo_1", 20_000, "roundtrips/s"), |n| sim_echo(1, n)),
+    (Workload::repeated("sim_echo_1", 5000, "roundtrips/s"), |n| sim_echo(1, n)),
     #[cfg(feature = "sim")]
-    (Workload::repeated("sim_echo_10", 2000, "roundtrips/s"), |n| sim_echo(10, n)),
+    (Workload::repeated("sim_echo_10", 500, "roundtrips/s"), |n| sim_echo(10, n)),
     #[cfg(feature = "sim")]
-    (Workload::repeated("sim_echo_100", 200, "roundtrips/s"), |n| sim_echo(100, n)),
+    (Workload::repeated("sim_echo_100", 50, "roundtrips/s"), |n| sim_echo(100, n)),
 ];
 
 fn clock(n: u64) -> Round {
@@ -50,7 +50,7 @@ fn sim_runs(n: u64) -> Round {
 
 #[cfg(feature = "sim")]
 fn sim_echo(clients: u64, n: u64) -> Round {
-    use bench_harness::{message, message_number, millis};
+    use bench_harness::{ECHO_SEEDS, message, message_number, millis};
     use gosched::sim::{self, Host};
     use std::io::{Read, Write};
     use std::net::{TcpListener, TcpStream};
@@ -77,9 +77,10 @@ fn sim_echo(clients: u64, n: u64) -> Round {
     let scenario = move || {
         Host::new("server").go(serve);
         let clients: Vec<_> = (0..clients).map(|i| Host::new(&format!("client-{i}")).go(ask)).collect();
-        clients.into_iter().map(|client| client.join().unwrap()).sum()
+        clients.into_iter().map(|client| client.join().unwrap()).sum::<u64>()
     };
     let start = Instant::now();
-    let sum = sim::Builder::new().latency(millis(1)..=millis(1)).short_reads(0.0).run(0, scenario);
-    (1e9 / ns_per(start, clients * n), sum)
+    let settings = sim::Builder::new().latency(millis(1)..=millis(1)).short_reads(0.0);
+    let sum = (0..ECHO_SEEDS).map(|seed| settings.run(seed, scenario)).sum();
+    (1e9 / ns_per(start, ECHO_SEEDS * clients * n), sum)
 }

@@ -7,9 +7,9 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::thread::{self, sleep};
 
 use gosched::go;
-use gosched::sim::{self, Host};
+use gosched::sim::{self, Builder, Host};
 
-use crate::support::Child;
+use crate::support::{Child, ms};
 use crate::{HOUR, SECOND, assert_says, connection_to, failure, listener_on};
 
 fn resolve(name: &str) -> Option<IpAddr> {
@@ -37,16 +37,100 @@ fn what_a_host_spawns_stays_there() {
 }
 
 #[gosched::test(sim, seeds = 20)]
-fn each_has_its_own_ports_loopback_and_paths() {
-    let bind = || (TcpListener::bind("127.0.0.1:80").unwrap(), UnixListener::bind("/run/service.sock").unwrap());
+fn each_has_its_own_ports_and_loopback() {
+    let bind = || TcpListener::bind("127.0.0.1:80").unwrap();
     let _theirs = Host::new("there").go(bind).join().unwrap();
     for address in ["there:80", "127.0.0.1:80"] {
         assert_eq!(TcpStream::connect(address).unwrap_err().kind(), ConnectionRefused);
     }
-    assert!(UnixStream::connect("/run/service.sock").is_err());
     let _ours = bind();
     TcpStream::connect("localhost:80").unwrap();
-    UnixStream::connect("/run/service.sock").unwrap();
+}
+
+#[test]
+fn a_unix_socket_is_its_hosts_own_and_its_file_ends_with_the_run() {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join("service");
+    sim::explore(0..5, move || {
+        let _listener = UnixListener::bind(&path).unwrap();
+        UnixStream::connect(&path).unwrap();
+        let path = path.clone();
+        let from_elsewhere = Host::new("there").go(|| UnixStream::connect(path)).join().unwrap();
+        assert_eq!(from_elsewhere.unwrap_err().kind(), ConnectionRefused);
+    });
+    assert_eq!(directory.path().read_dir().unwrap().count(), 0);
+}
+
+#[test]
+fn a_connect_survives_a_crash_at_any_moment() {
+    for crash_after in (5..40).step_by(10) {
+        Builder::new().latency(ms(10)..=ms(10)).twice(true).explore(0..5, move || {
+            let there = Host::new("server");
+            let _old = listener_on(&there, 7);
+            let client = go(|| TcpStream::connect("server:7"));
+            sleep(ms(crash_after));
+            there.crash();
+            sleep(10 * SECOND);
+            let new = listener_on(&there, 7);
+            let mut client = client.join().unwrap().unwrap();
+            let _ = client.write_all(b"x");
+            sleep(SECOND);
+            new.set_nonblocking(true).unwrap();
+            // From 20 ms on, the connection was the old life's.
+            assert_eq!(new.accept().is_ok(), crash_after < 20);
+            assert_eq!(client.write_all(b"x").is_ok(), crash_after < 20);
+        });
+    }
+}
+
+#[gosched::test(sim, seeds = 20)]
+fn a_stalled_writer_learns_of_a_restart_even_a_brief_one() {
+    let there = Host::new("server");
+    let (mut client, _server) = connection_to(&there);
+    let writer = go(move || client.write_all(&vec![0; 8 << 20]));
+    for pause in [HOUR, ms(fastrand::u64(..30))] {
+        sleep(pause);
+        there.crash();
+        there.go(|| ());
+    }
+    assert_eq!(writer.join().unwrap().unwrap_err().kind(), ConnectionReset);
+}
+
+#[gosched::test(sim, seeds = 20)]
+fn a_crashed_life_cannot_restart_its_host() {
+    let there = Host::new("server");
+    let late = there.go(|| (sleep(SECOND), Host::current().go(|| TcpListener::bind("0.0.0.0:7")).join().unwrap()).1);
+    there.crash();
+    assert_eq!(late.join().unwrap().unwrap_err().kind(), NetworkDown);
+}
+
+#[test]
+fn a_ticker_on_a_crashed_host_hides_no_deadlock() {
+    let stuck = || {
+        let there = Host::new("server");
+        let (mut client, _server) = connection_to(&there);
+        there.go(|| gosched::chan::tick(SECOND).iter().count());
+        there.crash();
+        client.read(&mut [0])
+    };
+    let message = failure(|| Builder::new().max_steps(100_000).run(0, stuck));
+    assert_says(&message, "deadlock");
+    assert_says(&message, "peer 10.0.0.2:7");
+}
+
+#[test]
+fn a_socket_from_an_earlier_run_is_refused_and_harms_no_other() {
+    let stale = sim::run(0, || {
+        let there = Host::new("server");
+        there.go(|| gosched::chan::never::<()>().recv());
+        there.crash();
+        UnixStream::pair().unwrap()
+    });
+    let reuse = move || {
+        let _fresh = [(); 8].map(|()| UnixStream::pair().unwrap());
+        (&stale.0).write(b"x")
+    };
+    assert_says(&failure(|| sim::run(1, reuse)), "tried real I/O");
 }
 
 #[gosched::test(sim, seeds = 50, twice)]
@@ -86,12 +170,13 @@ fn abandoned_sockets_do_not_use_up_the_processs_descriptors() {
     let check = || {
         let abandon = || {
             let there = Host::new("server");
-            let ends = connection_to(&there);
+            let pair = socket2::Socket::pair(socket2::Domain::UNIX, socket2::Type::STREAM.nonblocking(), None);
+            let ends = (connection_to(&there), pair.unwrap());
             there.go(move || (gosched::chan::never::<()>().recv(), ends));
             there.crash();
         };
         let open = || std::fs::read_dir("/proc/self/fd").unwrap().count();
-        sim::explore(0..5, abandon);
+        sim::explore(0..100, abandon);
         let before = open();
         sim::explore(0..200, abandon);
         assert_eq!(open(), before);

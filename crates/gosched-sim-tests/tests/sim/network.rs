@@ -10,6 +10,7 @@ use std::time::Instant;
 use gosched::context::Context;
 use gosched::sim::{self, Builder, Host};
 use gosched::{go, select};
+use socket2::SockRef;
 
 use crate::support::ms;
 use crate::{HOUR, SECOND, assert_says, connection_to, failure, listener_on};
@@ -177,6 +178,41 @@ fn a_reset_fails_both_ends_and_no_other_connection() {
     other.write_all(b"fine").unwrap();
     drop(other);
     assert_eq!(read_all(&other_server), b"fine");
+}
+
+#[gosched::test(sim, seeds = 20)]
+fn a_writer_learns_that_its_peer_has_closed_whatever_their_buffers() {
+    let (mut client, mut server) = connection_to(&Host::new("server"));
+    SockRef::from(&client).set_send_buffer_size(8 << 10).unwrap();
+    SockRef::from(&client).set_recv_buffer_size(8 << 10).unwrap();
+    client.write_all(&[0; 60_000]).unwrap();
+    server.read_exact(&mut [0; 60_000]).unwrap();
+    drop(server);
+    assert!(client.write_all(&vec![0; 1 << 20]).is_err());
+}
+
+#[test]
+fn the_seed_interleaves_two_writers_of_one_stream() {
+    let written = || {
+        let (client, server) = connection_to(&Host::new("server"));
+        gosched::scope(|scope| {
+            for letter in [b"a", b"b"] {
+                let mut client = &client;
+                scope.go(move || (client.write_all(letter).unwrap(), client.write_all(letter).unwrap()));
+            }
+        });
+        drop(client);
+        read_all(&server)
+    };
+    assert_eq!((0..200).map(|seed| sim::run(seed, written)).collect::<BTreeSet<_>>().len(), 6);
+}
+
+#[gosched::test(sim, seeds = 20)]
+fn a_loop_that_polls_a_socket_lets_its_writer_run() {
+    let (mut client, mut server) = connection_to(&Host::current());
+    server.set_nonblocking(true).unwrap();
+    go(move || client.write_all(b"x").unwrap());
+    while server.read(&mut [0]).is_err() {}
 }
 
 #[gosched::test(sim, seeds = 50)]

@@ -139,6 +139,12 @@ fn ureq_talks_to_gosched_http() {
 }
 
 #[test]
+fn the_first_tokio_runtime_of_a_process_is_like_the_rest() {
+    let build = || drop(tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap());
+    Child::new().run(|| Builder::new().twice(true).explore(0..3, build)).assert_success();
+}
+
+#[test]
 fn tokio_talks_to_tokio_on_one_thread() {
     replays(|| tokio_client_and_server(tokio::runtime::Builder::new_current_thread));
 }

@@ -121,7 +121,9 @@ pub(crate) unsafe fn spawn(
     let stack = StackClass::holding(request.stack_bytes.max(LEAST_STACK_BYTES), runtime.config());
     let mut task = Task::new(run, Options { stack, ..Options::default() });
     // SAFETY: as the caller promises.
-    task.site = unsafe { origin::stand_in(registers) };
+    let find_site = || unsafe { origin::stand_in(registers) };
+    // The whole process shares the record of sites, and a simulation may not park for that.
+    task.site = if sched::sim::is_active() { sched::as_thread(find_site) } else { find_site() };
     let record = heap::boxed(Record {
         header: Header::new(task, None),
         request,

@@ -79,6 +79,16 @@ impl Dump {
         dump
     }
 
+    /// Says where descriptors lead that the real kernel knows nothing of.
+    #[cfg(all(feature = "sim", goroutines))]
+    pub(crate) fn describe_descriptors(&mut self, mut end_of: impl FnMut(i32) -> Option<subject::End>) {
+        for goroutine in &mut self.goroutines {
+            if let Some(Subject::Descriptor { fd, end }) = goroutine.subject.as_deref_mut() {
+                *end = end_of(*fd).unwrap_or_else(|| end.clone());
+            }
+        }
+    }
+
     /// The goroutines, in order of id.
     pub fn goroutines(&self) -> &[Goroutine] {
         &self.goroutines

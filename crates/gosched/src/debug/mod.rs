@@ -55,7 +55,7 @@ mod server;
 #[cfg(feature = "tracing")]
 mod spans;
 mod stack;
-mod subject;
+pub(crate) mod subject;
 mod test_wait;
 #[cfg(feature = "inspect")]
 #[cfg_attr(not(goroutines), path = "trace/portable.rs")]

@@ -17,7 +17,7 @@ pub(super) enum Subject {
 
 /// What is known of where a descriptor leads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) enum End {
+pub(crate) enum End {
     Peer(SocketAddr),
     /// A listener, or a socket that is not connected.
     Bound(SocketAddr),

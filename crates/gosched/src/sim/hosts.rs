@@ -9,7 +9,7 @@ use crate::JoinHandle;
 
 /// A machine in the running simulation, whose name resolves to its address.
 ///
-/// Each has its own ports, its own loopback and its own paths for Unix sockets. The closure of a run is on a host called
+/// Each has its own ports, loopback and Unix sockets. The closure of a run is on a host called
 /// `sim-main`. Hosts share everything else that a process has, such as memory and files.
 ///
 /// ```
@@ -96,8 +96,9 @@ impl Host {
     /// Its ports are free, and it answers nobody until [`go`](Self::go) restarts it. It then resets the connections that it
     /// has forgotten, when their peers next send.
     ///
-    /// Rust cannot stop a goroutine by force, so those that were on it run on. All their TCP and UDP calls fail for ever with
-    /// `ENETDOWN`, and they may panic or never end without failing the run.
+    /// Rust cannot stop a goroutine by force, so those that were on it run on. Their TCP and UDP calls fail for ever, `accept`
+    /// with `EINVAL` and the rest with `ENETDOWN`, and their timers stop after ten minutes. They may panic or never end without
+    /// failing the run. One that never ends keeps its memory and its locks.
     #[track_caller]
     #[doc(alias = "bounce", alias = "kill")]
     pub fn crash(&self) {

@@ -1,7 +1,7 @@
 //! Deterministic tests for ordinary concurrent code: virtual time, a simulated network, and schedules that a seed replays.
 //!
 //! Inside [`run`], one goroutine runs at a time, and the seed picks the next at every spawn, wake-up, channel
-//! operation, [lock of ours](crate::sync) and contended `std` lock. [`Instant`](std::time::Instant),
+//! operation, read or write of a socket, [lock of ours](crate::sync) and contended `std` lock. [`Instant`](std::time::Instant),
 //! [`SystemTime`](std::time::SystemTime), sleeps and timeouts follow a virtual clock, which jumps when every goroutine
 //! waits. `getrandom`, and so `HashMap`'s order and `rand`, follow the seed. Sockets, pipes and `std`'s threads are
 //! simulated too, on [hosts](Host) that a test can [`partition`] and [crash](Host::crash). The rest of the process is

@@ -28,14 +28,14 @@ pub(super) fn has(host: &Host) -> bool {
 
 /// While the result lives, the caller's spawns go to that host.
 pub(super) fn boot(host: &Host) -> Option<SpawningAt> {
-    kernel::with(|kernel| find(kernel, host).map(|id| kernel.net.boot(id)))?.map(SpawningAt::new)
+    kernel::with(|kernel| find(kernel, host).map(|id| kernel.net.boot(id, sim::place())))?.map(SpawningAt::new)
 }
 
 pub(super) fn crash(host: &Host) -> Option<()> {
     if let Some(life) = kernel::with(|kernel| find(kernel, host).map(|id| kernel.net.crash(id)))?? {
         sim::crash(life);
     }
-    sim::give_way_to_roused();
+    sim::pay_scheduling_point();
     Some(())
 }
 
@@ -48,7 +48,7 @@ pub(super) fn apply(fault: Fault, a: &Host, b: &Host) {
             Fault::Reset => kernel.net.reset(a, b),
         }
     });
-    sim::give_way_to_roused();
+    sim::pay_scheduling_point();
 }
 
 pub(super) fn note(text: String) {

@@ -1,10 +1,16 @@
 //! Saying why a run failed.
 
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+
 use crate::debug::Dump;
+use crate::debug::subject::End;
+use crate::fd::sim::kernel::Kernel;
+use crate::fd::sim::net::Address;
 use crate::sched::Runtime;
 use crate::sched::sim::{Escape, Failure, Outcome};
 
-pub(super) fn explain(failure: Failure, outcome: &Outcome, runtime: &Runtime) -> String {
+pub(super) fn explain(failure: Failure, outcome: &Outcome, runtime: &Runtime, kernel: &mut Kernel) -> String {
     let Outcome { culprit, steps, elapsed, .. } = *outcome;
     let cause = match failure {
         Failure::Deadlock => {
@@ -60,6 +66,20 @@ pub(super) fn explain(failure: Failure, outcome: &Outcome, runtime: &Runtime) ->
              functions can be found, but {problem}"
         ),
     };
-    let dump = Dump::take(true, Some(runtime.id()));
+    let mut dump = Dump::take(true, Some(runtime.id()));
+    dump.describe_descriptors(|fd| kernel.addresses(fd).map(describe));
     format!("{cause}.\n\nAt step {steps}, after {elapsed:?} of virtual time, it had {dump}")
+}
+
+fn describe([own, peer]: [Option<Address>; 2]) -> End {
+    let path_of = |address: Address| match address {
+        Address::Unix(path) if path.first().is_some_and(|&first| first != 0) => Some(OsStr::from_bytes(&path).into()),
+        _ => None,
+    };
+    match (own, peer) {
+        (_, Some(Address::Ip(peer))) => End::Peer(peer),
+        (Some(Address::Ip(own)), _) => End::Bound(own),
+        (Some(own), peer) => End::Unix(peer.into_iter().chain([own]).find_map(path_of)),
+        (None, _) => End::NoSocket,
+    }
 }

@@ -96,7 +96,8 @@ fn run<T: Send + 'static>(
     let outcome = simulation.outcome();
     let unjoined_panic = simulation.take_unjoined_panic();
     let returned = if main.is_finished() { Some(main.join()) } else { None };
-    let explained = |failure| Err(Cause::Other(report::explain(failure, &outcome, runtime)));
+    let mut kernel = kernel::remove(simulation).expect("the run was given a kernel");
+    let mut explained = |failure| Err(Cause::Other(report::explain(failure, &outcome, runtime, &mut kernel)));
     // In the order in which one is likely to have caused the next.
     let result = match (outcome.failure, returned, unjoined_panic) {
         (Some(refusal @ Failure::Escaped(_)), ..) => explained(refusal),
@@ -108,7 +109,6 @@ fn run<T: Send + 'static>(
     if outcome.failure == Some(Failure::WokenFromOutside) {
         hooks::sim::forget_static_locks();
     }
-    let kernel = kernel::remove(simulation).expect("the run was given a kernel");
     let result = result.map_err(|cause| Failed { cause, events: kernel.net.recent_events() });
     if let Some(history) = history {
         *history = History { steps: simulation.take_steps().to_vec(), events: kernel.net.events().collect() };

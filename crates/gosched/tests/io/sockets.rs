@@ -293,6 +293,28 @@ scenarios! {
         (accepts, receives, flagged, null, bad_flags, accept(listener.as_raw_fd(), 0), recv(&far, 1, 0))
     }
 
+    agrees fn a_unix_sockets_path_is_a_file() {
+        let directory = directory_in_memory();
+        let path = |name| directory.path().join(name);
+        let connect = |name| code(UnixStream::connect(path(name)).map(drop));
+        let bind = |name| code(UnixListener::bind(path(name)).map(drop));
+        let listener = UnixListener::bind(path("socket")).unwrap();
+        std::fs::rename(path("socket"), path("moved")).unwrap();
+        std::fs::write(path("plain"), "").unwrap();
+        let while_listening = ["socket", "moved", "./moved", "plain"].map(connect);
+        drop(listener);
+        let when_stale = (connect("moved"), bind("moved"), bind("missing/socket"));
+        std::fs::remove_file(path("moved")).unwrap();
+        (while_listening, when_stale, bind("moved"))
+    }
+
+    agrees fn a_megabyte_can_be_written_before_any_is_read() {
+        let (mut near, far) = tcp_pair();
+        near.write_all(big()).unwrap();
+        drop(near);
+        yields(far, big())
+    }
+
     agrees fn an_empty_read_is_not_the_end() {
         let (mut near, mut far) = tcp_pair();
         let empty = outcome(|| unsafe { libc::read(far.as_raw_fd(), [0u8].as_mut_ptr().cast(), 0) });

@@ -4,14 +4,14 @@ use std::cell::Cell;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
-use bench_harness::{Args, Round, Workload, message, message_number, millis, ns_per, skip};
+use bench_harness::{Args, ECHO_SEEDS, Round, Workload, message, message_number, millis, ns_per, skip};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use turmoil::net::{TcpListener, TcpStream};
 
 const WORKLOADS: [Workload; 3] = [
-    Workload::repeated("sim_echo_1", 20_000, "roundtrips/s"),
-    Workload::repeated("sim_echo_10", 2000, "roundtrips/s"),
-    Workload::repeated("sim_echo_100", 200, "roundtrips/s"),
+    Workload::repeated("sim_echo_1", 5000, "roundtrips/s"),
+    Workload::repeated("sim_echo_10", 500, "roundtrips/s"),
+    Workload::repeated("sim_echo_100", 50, "roundtrips/s"),
 ];
 
 async fn serve() -> turmoil::Result {
@@ -37,9 +37,10 @@ async fn ask(n: u64, sum: Rc<Cell<u64>>) -> turmoil::Result {
     Ok(())
 }
 
-fn sim_echo(clients: u64, n: u64) -> Round {
-    let (start, sum) = (Instant::now(), Rc::default());
+fn simulate(seed: u64, clients: u64, n: u64) -> u64 {
+    let sum = Rc::default();
     let mut sim = turmoil::Builder::new()
+        .rng_seed(seed)
         .min_message_latency(millis(1))
         .max_message_latency(millis(1))
         .tcp_capacity(1024)
@@ -50,7 +51,13 @@ fn sim_echo(clients: u64, n: u64) -> Round {
         sim.client(format!("client-{i}"), ask(n, Rc::clone(&sum)));
     }
     sim.run().unwrap();
-    (1e9 / ns_per(start, clients * n), sum.get())
+    sum.get()
+}
+
+fn sim_echo(clients: u64, n: u64) -> Round {
+    let start = Instant::now();
+    let sum = (0..ECHO_SEEDS).map(|seed| simulate(seed, clients, n)).sum();
+    (1e9 / ns_per(start, ECHO_SEEDS * clients * n), sum)
 }
 
 fn main() {

@@ -8,7 +8,7 @@ use super::{SystemCall, kernel, numbers};
 use crate::fd::retry::Call;
 use crate::fd::{Direction, WOULD_BLOCK, failure};
 use crate::sched::sim;
-use crate::sched::{self, G, Section, Wait, WaitReason, Waiter, keeping_errno};
+use crate::sched::{self, G, Section, Wait, WaitReason, Waiter};
 use crate::sys::clock::Time;
 
 /// After this many calls on a host that has crashed, a goroutine is taken for a loop that ignores its errors.
@@ -32,7 +32,7 @@ pub(crate) unsafe fn answer_at_once(call: SystemCall) -> Option<isize> {
     Some(result)
 }
 
-/// Answers a call that may wait. `as_usual` is what its hook does outside a simulation, which gives None where it would
+/// Answers a call that may wait, which ends in a scheduling point. `as_usual` is what its hook does outside a simulation, which gives None where it would
 /// leave the call to libc. None if it is about no simulated descriptor.
 ///
 /// # Safety
@@ -49,9 +49,9 @@ pub(crate) unsafe fn answer_or_wait(call: SystemCall, as_usual: impl FnOnce() ->
             _ => {}
         },
     }
-    keeping_errno(sim::scheduling_point);
     // SAFETY: as the caller promises.
     let result = as_usual().unwrap_or_else(|| unsafe { as_written(call) });
+    sim::owe_scheduling_point();
     finish();
     Some(result)
 }
@@ -72,7 +72,7 @@ unsafe fn as_written(call: SystemCall) -> isize {
 
 fn finish() {
     if G::current().can_park() {
-        keeping_errno(sim::give_way_to_roused);
+        sim::pay_scheduling_point();
         stop_if_long_crashed();
     }
 }
@@ -100,7 +100,7 @@ pub(crate) fn close(fd: c_int) -> bool {
     let close_file = |kernel: &mut kernel::Kernel| kernel.numbers.close(fd).map(|file| kernel.net.close(file));
     if is_in_run && kernel::with(close_file).flatten().is_some() {
         if G::current().can_park() {
-            keeping_errno(sim::give_way_to_roused);
+            sim::pay_scheduling_point();
         }
         return true;
     }

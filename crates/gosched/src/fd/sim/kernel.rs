@@ -2,9 +2,11 @@
 
 #![forbid(unsafe_code)]
 
+use std::ffi::c_int;
+
 use rustix::io::Errno;
 
-use super::net::{Network, Overrides};
+use super::net::{Address, Network, Overrides};
 use super::numbers::Numbers;
 use crate::contain::TaskWaker;
 use crate::goroutine::Builder;
@@ -91,6 +93,12 @@ impl Kernel {
     /// A number that no other run of the process has.
     pub(crate) fn id(&self) -> u32 {
         self.numbers.id()
+    }
+
+    /// A simulated descriptor's own address and its peer's, where it has them.
+    pub(crate) fn addresses(&mut self, fd: c_int) -> Option<[Option<Address>; 2]> {
+        let file = self.numbers.file(fd)?;
+        Some([self.net.own_address(file).ok(), self.net.peer_address(file).ok()])
     }
 
     /// Ends a kernel whose run has left goroutines that will never run again.

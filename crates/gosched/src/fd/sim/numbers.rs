@@ -5,8 +5,9 @@
 //!
 //! A goroutine that is abandoned never closes its descriptors, and a thousand seeds would use up the process's. We may
 //! not close them either, since whoever shares one with it still could. So those numbers are *kept*: they stay open for
-//! ever, and later runs use them again.
+//! ever, never name a real file, and are used again by much later runs.
 
+use std::collections::VecDeque;
 use std::ffi::c_int;
 use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
@@ -27,8 +28,12 @@ static OWNERS: [AtomicU32; 1 << 20] = [const { AtomicU32::new(0) }; _];
 
 const KEPT: u32 = 1;
 
-/// The kept numbers that no run has.
-static SPARE: Mutex<Vec<c_int>> = Mutex::new(Vec::new());
+/// The kept numbers that no run has, oldest first.
+static SPARE: Mutex<VecDeque<c_int>> = Mutex::new(VecDeque::new());
+
+/// How many of those are left alone. So a socket that a static has carried into the next run is refused there, where it
+/// would otherwise be taken for one of that run's own.
+const RESTING: usize = 256;
 
 /// One run's descriptors.
 pub(super) struct Numbers {
@@ -45,6 +50,8 @@ struct Entry {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Lifetime {
     Run,
+    /// One of a non-blocking pair, with the other's number. It lives for the run unless it is duplicated.
+    Paired(c_int),
     /// A static may go on using it, as Tokio does the pair through which it hears of signals. It is never kept.
     Process,
 }
@@ -53,7 +60,7 @@ fn owner(fd: c_int) -> Option<&'static AtomicU32> {
     OWNERS.get(usize::try_from(fd).ok()?)
 }
 
-fn spare() -> MutexGuard<'static, Vec<c_int>> {
+fn spare() -> MutexGuard<'static, VecDeque<c_int>> {
     SPARE.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
@@ -73,7 +80,10 @@ pub(super) fn note_closing_from_outside(fd: c_int) -> bool {
 
 /// Moves a new placeholder to a spare number that is at least `lowest`, if there is one. Gives its number.
 pub(super) fn reuse_spare(placeholder: c_int, lowest: c_int) -> c_int {
-    let Some(kept) = spare().pop_if(|kept| *kept >= lowest) else { return placeholder };
+    let mut spare = spare();
+    let oldest = if spare.len() > RESTING && spare[0] >= lowest { spare.pop_front() } else { None };
+    drop(spare);
+    let Some(kept) = oldest else { return placeholder };
     // SAFETY: neither call touches memory, and both numbers are ours.
     unsafe {
         let closes_on_exec = raw::syscall(libc::SYS_fcntl, [placeholder as usize, libc::F_GETFD as usize]) != 0;
@@ -105,10 +115,22 @@ impl Numbers {
     }
 
     /// Has a placeholder name `file`. Gives the file that the number named before, if any.
-    pub(super) fn insert(&mut self, fd: c_int, file: FileId, lifetime: Lifetime) -> Result<Option<FileId>> {
+    pub(super) fn insert(&mut self, fd: c_int, file: FileId) -> Result<Option<FileId>> {
         let owner = owner(fd).ok_or(Errno::MFILE)?;
         owner.store(self.id | owner.load(Relaxed) & KEPT, Relaxed);
-        Ok(self.entries.insert(fd, Entry { file, lifetime }).map(|earlier| earlier.file))
+        Ok(self.entries.insert(fd, Entry { file, lifetime: Lifetime::Run }).map(|earlier| earlier.file))
+    }
+
+    /// Each Tokio runtime duplicates the pair that the first one made.
+    pub(super) fn note_duplicated(&mut self, fd: c_int) {
+        let Some(&Entry { lifetime: Lifetime::Paired(other), .. }) = self.entries.get(&fd) else { return };
+        for fd in [fd, other] {
+            self.set_lifetime(fd, Lifetime::Process);
+        }
+    }
+
+    pub(super) fn set_lifetime(&mut self, fd: c_int, lifetime: Lifetime) {
+        self.entries.entry(fd).and_modify(|entry| entry.lifetime = lifetime);
     }
 
     /// The number has come to name a real file.
@@ -126,14 +148,15 @@ impl Numbers {
         if owner(fd)?.fetch_and(KEPT, Relaxed) & KEPT == 0 {
             close_placeholder(fd);
         } else {
-            spare().push(fd);
+            // Its holder has closed it, so it need not rest.
+            spare().push_front(fd);
         }
         Some(file)
     }
 
     /// Has those that are still open be kept when this is dropped.
     pub(super) fn keep_for_later_runs(&mut self) {
-        let abandoned = self.entries.iter().filter(|(_, entry)| entry.lifetime == Lifetime::Run);
+        let abandoned = self.entries.iter().filter(|(_, entry)| entry.lifetime != Lifetime::Process);
         for owner in abandoned.filter_map(|(&fd, _)| owner(fd)) {
             let _ = owner.compare_exchange(self.id, self.id | KEPT, Relaxed, Relaxed);
         }
@@ -143,12 +166,12 @@ impl Numbers {
 impl Drop for Numbers {
     /// Those that are not kept become their holders' own real descriptors.
     fn drop(&mut self) {
-        for &fd in self.entries.keys() {
+        for (&fd, entry) in &self.entries {
             let release = |was| (was & !KEPT == self.id).then_some(was & KEPT);
             match owner(fd).and_then(|owner| owner.fetch_update(Relaxed, Relaxed, release).ok()) {
-                Some(was) if was & KEPT != 0 => {
+                Some(was) if was & KEPT != 0 && entry.lifetime != Lifetime::Process => {
                     changes::closing(fd);
-                    spare().push(fd);
+                    spare().push_back(fd);
                 }
                 Some(_) => Descriptor::find(fd).map_or((), Descriptor::forget_file),
                 None => {}

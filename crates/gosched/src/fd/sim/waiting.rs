@@ -76,7 +76,7 @@ fn unwatch_all(kernel: &mut Kernel, watched: &[Watched]) -> Option<WaitEnd> {
 }
 
 pub(super) fn flags(events: i16) -> PollFlags {
-    PollFlags::from_bits_truncate(events as u16)
+    PollFlags::from_bits_truncate(events as _)
 }
 
 /// A future's wait, with the id of its run.

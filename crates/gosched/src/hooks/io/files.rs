@@ -7,7 +7,6 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use libc::{iovec, mode_t, off64_t};
 
-use crate::hooks::sim;
 use crate::sched::preempt::marking_call;
 use crate::sys::real::real;
 
@@ -33,13 +32,8 @@ marked! {
     fn [ftruncate, ftruncate64](fd: c_int, len: off64_t) -> c_int;
     fn [fallocate, fallocate64](fd: c_int, mode: c_int, offset: off64_t, len: off64_t) -> c_int;
     fn [rename](from: *const c_char, to: *const c_char) -> c_int;
+    fn [unlink](path: *const c_char) -> c_int;
     fn [unlinkat](directory: c_int, path: *const c_char, flags: c_int) -> c_int;
     fn [mkdir](path: *const c_char, mode: mode_t) -> c_int;
     fn [rmdir](path: *const c_char) -> c_int;
-}
-
-#[unsafe(no_mangle)]
-unsafe extern "C-unwind" fn unlink(path: *const c_char) -> c_int {
-    // SAFETY: that is its signature, and the argument is the caller's.
-    unsafe { if sim::unlink_socket(path) { 0 } else { marking_call(|| real!(unlink(*const c_char) -> c_int)(path)) } }
 }

@@ -1,14 +1,14 @@
 //! The calls that make and set up descriptors, for a simulation's goroutines. Everyone else gets libc's own.
 
-use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::ffi::{c_char, c_int, c_uint, c_void};
 
 use libc::{sockaddr, socklen_t};
 
 use super::escape::{self, Verdict};
 use super::{refuses_io, simulated};
-use crate::fd::sim::{is_simulated, kernel};
+use crate::fd::sim::is_simulated;
 use crate::sched::G;
-use crate::sched::sim::{self, Escape};
+use crate::sched::sim::Escape;
 use crate::sys::errno::fail;
 use crate::sys::real::real;
 
@@ -71,16 +71,4 @@ fn refusal(function: &'static str, fd: c_int) -> Option<c_int> {
 /// Whether `fd` is simulated, and so would silently lead nowhere in code that no hook sees. The run has then failed.
 fn refuses_to_lend(fd: c_int, what: &'static str) -> bool {
     is_simulated(fd) && escape::attempt(Escape::NotSimulated(what)) == Verdict::Refused
-}
-
-/// Frees the path of a simulated Unix socket. False if it is not one.
-///
-/// # Safety
-/// `path` must be null or terminated.
-#[inline]
-pub(crate) unsafe fn unlink_socket(path: *const c_char) -> bool {
-    // SAFETY: as the caller promises.
-    let unlink =
-        |kernel: &mut kernel::Kernel| kernel.net.unlink(sim::place(), unsafe { CStr::from_ptr(path) }.to_bytes());
-    !path.is_null() && kernel::with(unlink) == Some(true)
 }

@@ -7,7 +7,6 @@ use std::time::Duration;
 pub(crate) use super::by_number::{NUMBERS, call_by_number};
 use super::escape::{self, Verdict};
 pub(crate) use super::names::{find_addresses, find_entry, find_entry_by_address, find_entry_of_family, find_name};
-pub(crate) use super::network::unlink_socket;
 pub(crate) use super::parking_lot::find_parking_lot;
 use super::parking_lot::{self, Step};
 pub(crate) use super::random::getrandom_by_number;

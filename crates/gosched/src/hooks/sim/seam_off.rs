@@ -59,11 +59,6 @@ pub(crate) unsafe fn call_by_number(_: c_long, _: [usize; 6]) -> Option<isize> {
 }
 
 #[inline(always)]
-pub(crate) unsafe fn unlink_socket(_: *const c_char) -> bool {
-    false
-}
-
-#[inline(always)]
 pub(crate) unsafe fn find_addresses(
     _: *const c_char,
     _: *const c_char,

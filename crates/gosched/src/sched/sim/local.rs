@@ -20,8 +20,8 @@ pub(super) struct Local {
     pub(super) who: Cell<u32>,
     /// Where it is, and so where the goroutines that it starts will be.
     pub(super) place: Cell<Place>,
-    /// Whether it has roused a goroutine, and has yet to let the run choose again.
-    pub(super) has_roused: Cell<bool>,
+    /// Whether it is to let the run choose again, once its call on the network is over.
+    pub(super) owes_point: Cell<bool>,
     unscheduled: Cell<bool>,
     /// A stream of its own, so that what one goroutine draws changes neither the schedule nor what another draws.
     pub(super) entropy: Cell<u64>,
@@ -33,7 +33,7 @@ thread_local! {
             simulation: Cell::new(None),
             who: Cell::new(0),
             place: Cell::new(Place::FIRST),
-            has_roused: Cell::new(false),
+            owes_point: Cell::new(false),
             unscheduled: Cell::new(false),
             entropy: Cell::new(0),
         }

@@ -25,6 +25,9 @@ pub(crate) const EPOCH: Time = Time(1_000_000_000);
 /// those of a pool such as r2d2's, which end only after the next job that they have scheduled.
 const GRACE_FOR_THREADS: Duration = Duration::from_secs(600);
 
+/// For how long after a crash its goroutines' timers still fire. One that ticked for ever would hide a deadlock.
+const GRACE_AFTER_CRASH: Duration = Duration::from_secs(600);
+
 /// Why a run cannot go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Failure {
@@ -124,6 +127,8 @@ pub(super) struct Run {
     courier: Option<usize>,
     alarm: Time,
     crashed: heap::Vec<Place>,
+    /// When each of those crashed.
+    crashed_at: heap::Vec<Time>,
     /// The ids of the goroutines that have ended on hosts that had crashed.
     casualties: heap::Vec<u64>,
     main_returned_at: Time,
@@ -170,6 +175,7 @@ impl Run {
             courier: None,
             alarm: Time::NEVER,
             crashed: heap::vec(),
+            crashed_at: heap::vec(),
             casualties: heap::vec(),
             main_returned_at: Time::NEVER,
             started: 0,
@@ -308,8 +314,9 @@ impl Run {
     }
 
     /// From now on the goroutines that are there may panic, or never end.
-    pub(super) fn crash(&mut self, place: Place) {
+    pub(super) fn crash(&mut self, place: Place, now: Time) {
         self.crashed.push(place);
+        self.crashed_at.push(now);
     }
 
     /// Whether the goroutine with this id is or was on a host that had crashed.
@@ -369,7 +376,9 @@ impl Run {
         // One that is queued already has woken itself, as a select can.
         let Some(member) = self.member(who).filter(|member| !member.queued) else { return };
         member.wait = Some((claim, step));
-        if deadline != Time::NEVER {
+        let place = member.place;
+        let crash = self.crashed.iter().position(|&crashed| crashed == place);
+        if deadline != Time::NEVER && crash.is_none_or(|crash| deadline <= self.crashed_at[crash] + GRACE_AFTER_CRASH) {
             self.timers.push((deadline, step, who));
         }
         if self.timers.len() > 2 * self.members.len() + 16 {

@@ -16,7 +16,7 @@ use crate::sched::os_thread::pin;
 use crate::sched::protocol::claim::Claim;
 use crate::sched::queue::{Runnable, Unstarted};
 use crate::sched::run::switch;
-use crate::sched::{G, GState, Runtime, Scheduler, Section, Task, Worker, as_thread};
+use crate::sched::{G, GState, Runtime, Scheduler, Section, Task, Worker, as_thread, keeping_errno};
 use crate::sys::clock::{self, Time};
 use crate::sys::pointer::Stable;
 
@@ -86,7 +86,7 @@ impl Drop for SpawningAt {
 
 /// Lets the goroutines at `place` panic, or never end, without failing the run.
 pub(crate) fn crash(place: Place) {
-    with_run(|run| run.crash(place));
+    with_run(|run| run.crash(place, Time::now()));
 }
 
 /// How many steps the run has taken. It changes whenever the caller has been switched out.
@@ -100,15 +100,21 @@ pub(crate) fn rouse(goroutines: impl Iterator<Item = Who>, alarm: Time) {
         run.set_alarm(alarm);
         for Who(who) in goroutines {
             run.rouse(who as usize);
-            local::with_own(|local| local.has_roused.set(true));
+            owe_scheduling_point();
         }
     });
 }
 
-/// The scheduling point that is owed after [`rouse`], as after any wake-up.
-pub(crate) fn give_way_to_roused() {
-    if local::with_own(|local| local.has_roused.take()) {
-        scheduling_point();
+pub(crate) fn owe_scheduling_point() {
+    local::with_own(|local| local.owes_point.set(true));
+}
+
+/// The scheduling point that the caller may owe, as it does after [`rouse`]. It leaves `errno` alone.
+pub(crate) fn pay_scheduling_point() {
+    if local::with_own(|local| local.owes_point.take()) && local::scheduling().is_some() {
+        keeping_errno(|| {
+            let _ = give_way(&Section::enter());
+        });
     }
 }
 

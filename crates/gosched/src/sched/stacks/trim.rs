@@ -65,7 +65,7 @@ enum Keep {
 
 impl Trimmer {
     pub(in crate::sched) fn new(template: &'static Template) -> Trimmer {
-        let pace = Pace::one_part_in(50);
+        let pace = Pace::one_part_in(25);
         Trimmer { prover: template.chain_prover(), pace, pass: None, began: Time::now(), faults: 0, next_in: None }
     }
 

@@ -30,8 +30,8 @@ pub(super) fn real_socket(flags: c_int) -> Result<c_int> {
 
 impl Kernel {
     /// Has `fd`, a placeholder, name a file that has counted it. On failure both are given up.
-    fn name(&mut self, fd: c_int, file: FileId, lifetime: Lifetime) -> Result<usize> {
-        let earlier = self.numbers.insert(fd, file, lifetime).inspect_err(|_| {
+    fn name(&mut self, fd: c_int, file: FileId) -> Result<usize> {
+        let earlier = self.numbers.insert(fd, file).inspect_err(|_| {
             close_placeholder(fd);
             self.net.close(file);
         })?;
@@ -51,7 +51,7 @@ impl Kernel {
     /// Gives a new file its first descriptor.
     pub(super) fn name_new(&mut self, placeholder: c_int, file: FileId, flags: c_int) -> Result<usize> {
         self.net.set_non_blocking(file, flags & O_NONBLOCK != 0)?;
-        self.name(numbers::reuse_spare(placeholder, 0), file, Lifetime::Run)
+        self.name(numbers::reuse_spare(placeholder, 0), file)
     }
 
     fn kind_of_socket(&mut self, domain: c_int, kind: c_int, protocol: c_int) -> Result<(Family, Style)> {
@@ -88,12 +88,12 @@ pub(super) unsafe fn socket_pair(
     unsafe {
         real(SYS_socketpair, [domain as usize, kind as usize, 0, pair as usize])?;
         for (fd, file) in (*pair).iter_mut().zip(kernel.net.open_socket_pair(sim::place(), style)?) {
-            if kind & SOCK_NONBLOCK == 0 {
-                *fd = kernel.name_new(*fd, file, kind)? as c_int;
-            } else {
-                kernel.net.set_non_blocking(file, true)?;
-                kernel.name(*fd, file, Lifetime::Process)?;
-            }
+            *fd = kernel.name_new(*fd, file, kind)? as c_int;
+        }
+        if kind & SOCK_NONBLOCK != 0 {
+            let [first, second] = *pair;
+            kernel.numbers.set_lifetime(first, Lifetime::Paired(second));
+            kernel.numbers.set_lifetime(second, Lifetime::Paired(first));
         }
     }
     Ok(0)
@@ -130,9 +130,10 @@ pub(super) fn duplicate(kernel: &mut Kernel, fd: c_int, command: c_int, lowest: 
     let Some(file) = kernel.numbers.file(fd) else {
         return carries_signals(fd).then(|| quiet_socket(kernel, if command == F_DUPFD { 0 } else { O_CLOEXEC }));
     };
+    kernel.numbers.note_duplicated(fd);
     Some(open_real(SYS_fcntl, [fd, command, lowest]).and_then(|placeholder| {
         kernel.net.duplicate(file)?;
-        kernel.name(numbers::reuse_spare(placeholder, lowest), file, Lifetime::Run)
+        kernel.name(numbers::reuse_spare(placeholder, lowest), file)
     }))
 }
 
@@ -144,6 +145,8 @@ fn carries_signals(fd: c_int) -> bool {
 /// A socket whose peer never says anything, since no signal comes to a simulation.
 fn quiet_socket(kernel: &mut Kernel, flags: c_int) -> Result<usize> {
     let [own, _] = kernel.net.open_socket_pair(sim::place(), Style::Stream)?;
+    // Closing it must be as silent as closing the duplicate was in the run that made the pair.
+    kernel.net.duplicate(own)?;
     kernel.name_new(real_socket(flags)?, own, O_NONBLOCK)
 }
 
@@ -154,7 +157,7 @@ pub(super) fn duplicate_onto(kernel: &mut Kernel, from: c_int, to: c_int, flags:
     Some(open_real(SYS_dup3, [from, to, flags]).and_then(|_| {
         if let Some(file) = file {
             kernel.net.duplicate(file)?;
-            return kernel.name(to, file, Lifetime::Run);
+            return kernel.name(to, file);
         }
         if let Some(earlier) = kernel.numbers.forget(to) {
             kernel.net.close(earlier);

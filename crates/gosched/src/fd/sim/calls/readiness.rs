@@ -48,7 +48,7 @@ pub(super) unsafe fn poll(
             } else {
                 readiness(kernel, entry.fd, flags(entry.events), "poll")?
             };
-            entry.revents = found.bits() as i16;
+            entry.revents = found.bits() as _;
             ready += usize::from(!found.is_empty());
         }
     }

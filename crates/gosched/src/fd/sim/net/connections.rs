@@ -23,7 +23,7 @@ use crate::sys::clock::Time;
 /// How long Linux goes on with a handshake that gets no answer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(127);
 
-/// How soon a client tries again at a listener that was full.
+/// How soon a client tries again, at a listener that was full or whose answer was lost.
 const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Linux's `net.core.somaxconn`.
@@ -127,6 +127,8 @@ impl Network {
             last_arrival: Time::ZERO,
         };
         self.ends.insert(id, Box::new(end));
+        self.advertise_buffer(id);
+        self.advertise_buffer(id.peer());
         Ok(())
     }
 
@@ -158,7 +160,8 @@ impl Network {
 
     /// Fails as `accept` would, but takes nothing.
     pub(in crate::fd::sim) fn check_acceptable(&mut self, id: FileId) -> Result<()> {
-        if self.live_socket(id)?.style == Style::Datagrams {
+        // A listener whose host has crashed gives `EINVAL`, as one that is shut down does, which tells a server to stop.
+        if self.socket(id)?.style == Style::Datagrams {
             return Err(Errno::OPNOTSUPP);
         }
         if self.listener(id)?.queue.is_empty() { Err(Errno::AGAIN) } else { Ok(()) }
@@ -259,6 +262,10 @@ impl Network {
         }
     }
 
+    pub(super) fn retry_later(&mut self, id: EndId) {
+        self.schedule(self.now + RETRY_INTERVAL, Due::Retry(id));
+    }
+
     pub(super) fn retry_connecting(&mut self, id: EndId) {
         let Ok(&mut End { phase: Phase::Connecting { since }, .. }) = self.end(id) else { return };
         if self.now >= since + CONNECT_TIMEOUT {
@@ -283,12 +290,12 @@ impl Network {
         };
         let file = end.file;
         match segment {
-            Segment::Accept if matches!(end.phase, Phase::Connecting { .. }) => {
+            Segment::Accept(life) if matches!(end.phase, Phase::Connecting { .. }) => {
                 end.phase = Phase::JustOpened;
-                self.send_segment(id, Segment::Confirm);
+                self.send_segment(id, Segment::Confirm(life));
                 self.notify_if_some(file, PollFlags::OUT);
             }
-            Segment::Connect | Segment::Accept | Segment::Confirm => {}
+            Segment::Connect | Segment::Accept(_) | Segment::Confirm(_) | Segment::Probe => {}
             Segment::Data(_) if end.has_stopped_reading && end.has_stopped_writing => self.abort(id),
             Segment::Data(bytes) => self.store(id, bytes),
             Segment::Room(bytes) => self.regain_room(id, bytes),
@@ -305,18 +312,24 @@ impl Network {
     fn receive_without_end(&mut self, id: EndId, segment: Segment, from: Station, to: Station) {
         let now = self.now;
         let is_listening = |socket: &Socket| matches!(socket.state, State::Listening(_));
-        let is_handshake = matches!(segment, Segment::Connect | Segment::Confirm);
-        let listener = if is_handshake { self.find_port(&to, Style::Stream, is_listening) } else { None };
+        let life = self.place_of(to.host);
+        let is_handshake = match segment {
+            Segment::Confirm(accepted_by) => accepted_by == life,
+            _ => matches!(segment, Segment::Connect),
+        };
+        let listener = if is_handshake { self.find_port([&from, &to], Style::Stream, is_listening) } else { None };
         let (answer, earliest) = match (segment, listener) {
             (Segment::Connect, Some(listener)) if self.listener(listener).is_ok_and(|queue| queue.is_full()) => {
-                return self.schedule(now + RETRY_INTERVAL, Due::Retry(id.peer()));
+                return self.retry_later(id.peer());
             }
-            (Segment::Connect, Some(_)) => (Segment::Accept, now),
+            (Segment::Connect, Some(_)) => (Segment::Accept(life), now),
             (Segment::Connect, None) => (Segment::Reset, now),
-            (Segment::Confirm, Some(listener)) => return self.enqueue(listener, id, [to, from]).unwrap_or(()),
+            (Segment::Confirm(_), Some(listener)) => return self.enqueue(listener, id, [to, from]).unwrap_or(()),
             // It must not overtake what the end sent before it went.
-            (Segment::Confirm | Segment::Data(_), _) => (Segment::Reset, now + self.conditions.longest),
-            (Segment::Accept | Segment::Room(_) | Segment::Finish | Segment::Reset, _) => return,
+            (Segment::Confirm(_) | Segment::Data(_) | Segment::Probe, _) => {
+                (Segment::Reset, now + self.conditions.longest)
+            }
+            (Segment::Accept(_) | Segment::Room(_) | Segment::Finish | Segment::Reset, _) => return,
         };
         self.transmit(self.packet(to, from, Body::Segment(id.peer(), answer)), earliest);
     }
@@ -357,6 +370,15 @@ impl Network {
         let between: BTreeSet<_> = self.ends.iter().filter(|(_, end)| is_between(end)).map(|(&id, _)| id).collect();
         for id in between {
             self.abort(id);
+        }
+    }
+
+    /// The writers that are stalled on a host that has restarted probe it, as TCP would.
+    pub(super) fn probe_connections_to(&mut self, host: HostId) {
+        let is_stalled = |end: &End| end.peer.host == host && !end.is_unix() && end.is_open() && end.room() == 0;
+        let stalled: BTreeSet<_> = self.ends.iter().filter(|(_, end)| is_stalled(end)).map(|(&id, _)| id).collect();
+        for id in stalled {
+            self.send_segment(id, Segment::Probe);
         }
     }
 
@@ -434,8 +456,12 @@ impl Network {
             }
         } else if resets {
             self.abort(id);
-        } else if end.is_open() && !end.has_stopped_writing {
-            self.send_segment(id, Segment::Finish);
+        } else if end.is_open() {
+            if !end.has_stopped_writing {
+                self.send_segment(id, Segment::Finish);
+            }
+            // The peer must be able to send again, for that is how it learns that we have gone.
+            self.report_room(id);
         }
         self.ends.remove(&id);
     }
@@ -444,6 +470,7 @@ impl Network {
     pub(super) fn resize(&mut self, id: EndId, options: &Options) {
         let Ok(end) = self.end(id) else { return };
         end.flow.take_sizes(options);
+        self.advertise_buffer(id);
         self.report_room(id);
         for id in [id, id.peer()] {
             let file = self.end(id).ok().and_then(|end| end.file);

@@ -166,8 +166,8 @@ impl Network {
 
     pub(super) fn receive_datagram(&mut self, bytes: Vec<u8>, from: Station, to: Station) {
         let is_unconnected = |socket: &Socket| socket.mailbox().is_some_and(|mailbox| mailbox.peer.is_none());
-        let connected = self.find_port(&to, Style::Datagrams, |socket| socket.is_connected_to(&from));
-        match connected.or_else(|| self.find_port(&to, Style::Datagrams, is_unconnected)) {
+        let connected = self.find_port([&from, &to], Style::Datagrams, |socket| socket.is_connected_to(&from));
+        match connected.or_else(|| self.find_port([&from, &to], Style::Datagrams, is_unconnected)) {
             Some(id) if self.socket_if_open(id).is_some_and(Socket::is_full) => {
                 self.note(format!("{}:{} is full, and drops it", self.name_of(to.host), to.address.port_or_path()));
             }
@@ -178,7 +178,7 @@ impl Network {
 
     /// Only a connected socket hears of it.
     pub(super) fn receive_unreachable(&mut self, from: &Station, to: &Station) {
-        if let Some(id) = self.find_port(to, Style::Datagrams, |socket| socket.is_connected_to(from))
+        if let Some(id) = self.find_port([from, to], Style::Datagrams, |socket| socket.is_connected_to(from))
             && let Ok(mailbox) = self.mailbox(id)
         {
             mailbox.error = Some(Errno::CONNREFUSED);

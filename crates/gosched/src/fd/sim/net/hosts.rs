@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use super::Network;
 use super::names::Bindings;
+use super::nodes::NodeId;
 use super::packets::{Due, Packet};
 use crate::sched::sim::Place;
 
@@ -88,6 +89,12 @@ impl Network {
         &mut self.hosts[host.0 as usize]
     }
 
+    pub(super) fn forget_node(&mut self, node: NodeId) {
+        for host in &mut self.hosts {
+            host.bindings.forget_node(node);
+        }
+    }
+
     pub(super) fn bindings(&self, host: HostId) -> &Bindings {
         &self.hosts[host.0 as usize].bindings
     }
@@ -163,8 +170,11 @@ impl Network {
         Some(place)
     }
 
-    /// The host's present life, which begins now if it was down.
-    pub(crate) fn boot(&mut self, host: HostId) -> Place {
+    /// Where a goroutine at `caller` starts others on the host. That is its present life, which begins now if it was down.
+    pub(crate) fn boot(&mut self, host: HostId, caller: Place) -> Place {
+        if self.has_crashed(caller) && self.host_at(caller) == host {
+            return caller;
+        }
         if self.is_down(host) {
             self.note(format!("{} restarts", self.name_of(host)));
             self.host(host).place = self.begin_life(host);
@@ -172,6 +182,7 @@ impl Network {
             for link in links {
                 self.resume_later(link);
             }
+            self.probe_connections_to(host);
         }
         self.place_of(host)
     }

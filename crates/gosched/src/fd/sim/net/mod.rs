@@ -1,6 +1,6 @@
 //! The simulated network: hosts, packets, and the files that Linux would keep for them.
 //!
-//! It is a plain data structure. No call waits: one that would gives `EAGAIN`, and the file has an event once another try
+//! But for `nodes` it is a plain data structure. No call waits: one that would gives `EAGAIN`, and the file has an event once another try
 //! is worth making. Nothing here depends on a descriptor's number or an address in memory, so the seed decides it all.
 //!
 //! | File | Job |
@@ -9,6 +9,7 @@
 //! | `packets`, `conditions` | Packets on their way, and what the seed does to them |
 //! | `files` | What all descriptors share: readiness, events, and who waits for those |
 //! | `sockets`, `options`, `names` | What all sockets share, their options, and the ports and paths that they bind |
+//! | `nodes` | The real files at those paths |
 //! | `connections`, `streams` | Opening and ending a connection, and the data that it carries |
 //! | `datagrams`, `pipes`, `counters`, `sets` | Datagram sockets, pipes, eventfds and epoll sets |
 //! | `log` | The events that a failure shows |
@@ -23,6 +24,7 @@ mod files;
 mod hosts;
 mod log;
 mod names;
+mod nodes;
 mod options;
 mod packets;
 mod pipes;
@@ -45,7 +47,8 @@ pub(crate) use self::hosts::HostId;
 use self::hosts::{Host, Life, Link};
 pub(crate) use self::log::Event;
 use self::log::Log;
-pub(super) use self::names::Address;
+pub(crate) use self::names::Address;
+use self::nodes::Nodes;
 pub(super) use self::options::Value;
 use self::packets::Due;
 pub(super) use self::sets::{Change, Subscription};
@@ -61,6 +64,8 @@ pub(crate) struct Network {
     now: Time,
     /// A stream of its own, so that the network's luck does not depend on how many steps the run has taken.
     random: Rng,
+    /// For choices that must come out the same each time that they are made.
+    salt: u64,
     conditions: Conditions,
     hosts: Vec<Host>,
     /// By [`Place`](crate::sched::sim::Place).
@@ -71,6 +76,7 @@ pub(crate) struct Network {
     /// Whoever acts on many of these or of the ends sorts them first, so that all machines agree.
     files: FxHashMap<FileId, Box<File>>,
     ends: FxHashMap<EndId, Box<End>>,
+    nodes: Nodes,
     /// The source of every id, so that a stale one names nothing.
     serial: u64,
     /// Those whom events have woken, until the caller takes them.
@@ -106,6 +112,7 @@ impl Network {
         let mut network = Network {
             now: EPOCH,
             conditions: Conditions::draw(&mut random, overrides),
+            salt: random.clone().u64(..),
             random,
             hosts: Vec::new(),
             lives: Vec::new(),
@@ -113,6 +120,7 @@ impl Network {
             agenda: BTreeMap::new(),
             files: FxHashMap::default(),
             ends: FxHashMap::default(),
+            nodes: Nodes::default(),
             serial: 0,
             roused: Vec::new(),
             wakers: Vec::new(),

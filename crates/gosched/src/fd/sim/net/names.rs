@@ -1,24 +1,25 @@
-//! Addresses, and which socket has bound which. Each host has its own ports, and its own paths for Unix sockets.
+//! Addresses, and which socket has bound which. Each host has its own ports, and its own Unix sockets.
 
 use std::collections::BTreeMap;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::ops::RangeInclusive;
 use std::sync::Arc;
 
+use fastrand::Rng;
 use rustix::io::Errno;
 
 use super::files::{FileId, Kind};
 use super::hosts::HostId;
+use super::nodes::{self, NodeId};
 use super::packets::Station;
 use super::sockets::{Family, Socket, State, Style};
 use super::{Network, Result, log};
-use crate::sched::sim::Place;
 
 /// The ports that Linux hands out by default.
 const EPHEMERAL: RangeInclusive<u16> = 32768..=60999;
 
 #[derive(Clone, PartialEq)]
-pub(in crate::fd::sim) enum Address {
+pub(crate) enum Address {
     /// Inside the network, an IPv4 address is never in its IPv6 form.
     Ip(SocketAddr),
     /// Empty for no name. An abstract one begins with a zero.
@@ -28,8 +29,8 @@ pub(in crate::fd::sim) enum Address {
 #[derive(Default)]
 pub(super) struct Bindings {
     ports: BTreeMap<(Style, u16), Vec<FileId>>,
-    /// A path stays after its socket has been closed, until it is unlinked.
-    paths: BTreeMap<Arc<[u8]>, FileId>,
+    abstract_names: BTreeMap<Arc<[u8]>, FileId>,
+    nodes: BTreeMap<NodeId, FileId>,
     ports_tried: usize,
 }
 
@@ -154,11 +155,16 @@ impl Network {
             // Linux makes up an abstract name.
             path = format!("\0{:05x}", self.next_serial()).as_bytes().into();
         }
-        let paths = &mut self.host(host).bindings.paths;
-        if paths.contains_key(&path) {
+        if path[0] != 0 {
+            let node = self.nodes.make(&path)?;
+            // The file system may have given it the number of one that has been unlinked.
+            self.forget_node(node);
+            self.host(host).bindings.nodes.insert(node, id);
+        } else if self.bindings(host).abstract_names.contains_key(&path) {
             return Err(Errno::ADDRINUSE);
+        } else {
+            self.host(host).bindings.abstract_names.insert(path.clone(), id);
         }
-        paths.insert(path.clone(), id);
         Ok(path)
     }
 
@@ -183,35 +189,44 @@ impl Network {
                     bindings.ports.remove(&key);
                 }
             }
-            Some(Address::Unix(path)) if path.first() == Some(&0) && bindings.paths.get(path) == Some(&id) => {
-                bindings.paths.remove(path);
+            Some(Address::Unix(path)) if bindings.abstract_names.get(path) == Some(&id) => {
+                bindings.abstract_names.remove(path);
             }
             _ => {}
         }
     }
 
-    /// False if no socket on that host has had this path.
-    pub(crate) fn unlink(&mut self, place: Place, path: &[u8]) -> bool {
-        let host = self.host_at(place);
-        self.host(host).bindings.paths.remove(path).is_some()
-    }
-
     /// The socket with this path, which must be of this style.
     pub(super) fn find_path(&self, host: HostId, path: &[u8], style: Style) -> Result<FileId> {
-        let missing = if path.first() == Some(&0) { Errno::CONNREFUSED } else { Errno::NOENT };
-        let id = *self.bindings(host).paths.get(path).ok_or(missing)?;
+        let Bindings { abstract_names, nodes, .. } = self.bindings(host);
+        let bound = if path.first() == Some(&0) { abstract_names.get(path) } else { nodes.get(&nodes::find(path)?) };
+        let id = *bound.ok_or(Errno::CONNREFUSED)?;
         let socket = self.socket_if_open(id).ok_or(Errno::CONNREFUSED)?;
         if socket.style == style { Ok(id) } else { Err(Errno::PROTOTYPE) }
     }
 
-    /// The socket that gets what is sent to a port, among those that `suit`. The seed chooses if several could.
-    pub(super) fn find_port(&mut self, to: &Station, style: Style, suits: impl Fn(&Socket) -> bool) -> Option<FileId> {
-        let Address::Ip(target) = to.address else { return None };
+    /// The socket that gets what `from` sends to a port, among those that `suit`.
+    pub(super) fn find_port(
+        &self,
+        [from, to]: [&Station; 2],
+        style: Style,
+        suits: impl Fn(&Socket) -> bool,
+    ) -> Option<FileId> {
+        let (Address::Ip(source), Address::Ip(target)) = (&from.address, &to.address) else { return None };
+        let is_exact = |socket: &Socket| socket.bound_ip() == Some(target.ip());
         let is_reached = |socket: &Socket| socket.bound_ip().is_some_and(|bound| socket.covers(bound, target.ip()));
         let holders = self.holders(to.host, style, target.port());
-        let found: Vec<_> =
-            holders.filter(|(_, socket)| is_reached(socket) && suits(socket)).map(|(id, _)| id).collect();
-        self.random.choice(found)
+        let mut found: Vec<_> = holders.filter(|(_, socket)| is_reached(socket) && suits(socket)).collect();
+        if found.iter().any(|(_, socket)| is_exact(socket)) {
+            found.retain(|(_, socket)| is_exact(socket));
+        }
+        let &(newest, socket) = found.last()?;
+        if !socket.options.is_on(libc::SOL_SOCKET, libc::SO_REUSEPORT) {
+            return Some(newest);
+        }
+        // A sender keeps to one of the group, which the seed chooses.
+        let sender = u64::from(from.host.address().to_bits()) << 16 | u64::from(source.port());
+        Some(found[Rng::with_seed(self.salt ^ sender).fork().usize(..found.len())].0)
     }
 
     /// The two ends of the way from an IP socket to `target`. It gives the socket a port if it has none.
@@ -237,6 +252,10 @@ impl Network {
 }
 
 impl Bindings {
+    pub(super) fn forget_node(&mut self, node: NodeId) {
+        self.nodes.remove(&node);
+    }
+
     fn free_port(&mut self, style: Style) -> Option<u16> {
         for _ in EPHEMERAL {
             let port = EPHEMERAL.start() + (self.ports_tried % EPHEMERAL.len()) as u16;

@@ -12,6 +12,8 @@ use super::{Network, Result};
 
 /// Linux's default for a buffer that it does not tune.
 const DEFAULT_BUFFER: c_int = 212_992;
+/// What Linux tunes a TCP socket's send buffer to on loopback.
+const TCP_SEND_BUFFER: c_int = 2_626_560;
 const SMALLEST_BUFFER: c_int = 2304;
 const LARGEST_BUFFER: c_int = 8 << 20;
 
@@ -53,6 +55,11 @@ impl Value {
 }
 
 impl Options {
+    pub(super) fn new(family: Family, style: Style) -> Options {
+        let is_tcp = family != Family::Unix && style == Style::Stream;
+        Options(is_tcp.then_some(((SOL_SOCKET, libc::SO_SNDBUF), Value::of(TCP_SEND_BUFFER))).into_iter().collect())
+    }
+
     fn get(&self, level: c_int, name: c_int) -> Value {
         self.0.get(&(level, name)).copied().unwrap_or_else(|| match (level, name) {
             (SOL_SOCKET, libc::SO_RCVTIMEO | libc::SO_SNDTIMEO) => Value::zeros(size_of::<libc::timeval>()),
@@ -60,6 +67,11 @@ impl Options {
             (SOL_SOCKET, libc::SO_SNDBUF | libc::SO_RCVBUF) => Value::of(DEFAULT_BUFFER),
             (SOL_SOCKET, libc::SO_RCVLOWAT) => Value::of(1),
             (IPPROTO_IP, libc::IP_TTL) | (IPPROTO_IPV6, libc::IPV6_UNICAST_HOPS) => Value::of(64),
+            (SOL_SOCKET, libc::SO_BINDTODEVICE) => Value::zeros(0),
+            (IPPROTO_TCP, libc::TCP_MAXSEG) => Value::of(1448),
+            (IPPROTO_TCP, libc::TCP_KEEPIDLE) => Value::of(7200),
+            (IPPROTO_TCP, libc::TCP_KEEPINTVL) => Value::of(75),
+            (IPPROTO_TCP, libc::TCP_KEEPCNT) => Value::of(9),
             _ => Value::of(0),
         })
     }
@@ -133,6 +145,9 @@ impl Network {
         let socket = self.socket(id)?;
         socket.check_option(level, name)?;
         if level == SOL_SOCKET && value.len < Options::default().get(level, name).len {
+            return Err(Errno::INVAL);
+        }
+        if (level, name) == (IPPROTO_IP, libc::IP_TTL) && !matches!(value.number(0), -1 | 1..=255) {
             return Err(Errno::INVAL);
         }
         let is_buffer = level == SOL_SOCKET && matches!(name, libc::SO_SNDBUF | libc::SO_RCVBUF);

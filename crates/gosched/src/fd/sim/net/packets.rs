@@ -37,11 +37,14 @@ pub(super) enum Body {
 pub(super) enum Segment {
     /// The three parts of TCP's handshake.
     Connect,
-    Accept,
-    Confirm,
+    /// These two name the life of the server that has answered.
+    Accept(Place),
+    Confirm(Place),
     Data(Vec<u8>),
     /// The reader has taken this many bytes, so that many more may be sent.
     Room(usize),
+    /// Asks whether the end is still there.
+    Probe,
     Finish,
     Reset,
 }
@@ -111,7 +114,12 @@ impl Network {
         let link = pair(packet.from.host, packet.to.host);
         let is_blocked = self.is_blocked(packet.from.host, packet.to.host);
         let is_reliable = matches!(packet.body, Body::Segment(..));
-        if self.has_crashed(packet.sender) || is_blocked && !is_reliable {
+        // TCP would draw another reset, by sending again whatever drew this one.
+        let is_forgotten = self.has_crashed(packet.sender) && !matches!(packet.body, Body::Segment(_, Segment::Reset));
+        if is_forgotten || is_blocked && !is_reliable {
+            if let Body::Segment(client, Segment::Accept(_)) = packet.body {
+                self.retry_later(client);
+            }
             return self.log_packet(&packet, Fate::Lost);
         }
         let must_queue = is_reliable && self.links.get(&link).is_some_and(|link| !link.held.is_empty());
@@ -121,7 +129,7 @@ impl Network {
         self.log_packet(&packet, Fate::Held);
         match packet.body {
             Body::Segment(server, Segment::Connect) => self.give_up_later(server.peer()),
-            Body::Segment(client, Segment::Accept) => self.give_up_later(client),
+            Body::Segment(client, Segment::Accept(_) | Segment::Reset) => self.give_up_later(client),
             _ => {}
         }
         self.links.entry(link).or_default().held.push_back(packet);

@@ -9,12 +9,15 @@ use rustix::io::Errno;
 use super::files::{FileId, Kind};
 use super::{Network, Request, Result, gather, take_front, total};
 
-const CAPACITY: usize = 64 << 10;
+const PAGE: usize = 4096;
+const CAPACITY: usize = 16 * PAGE;
 
 /// It belongs to the end that reads.
 #[derive(Default)]
 pub(super) struct Pipe {
     pub(super) bytes: VecDeque<u8>,
+    /// What has been read of the first page. Linux frees only whole ones.
+    spent: usize,
     /// None once that has been closed.
     pub(super) writer: Option<FileId>,
 }
@@ -28,7 +31,7 @@ impl Pipe {
     }
 
     fn room(&self) -> usize {
-        CAPACITY - self.bytes.len()
+        CAPACITY - self.spent - self.bytes.len()
     }
 }
 
@@ -78,7 +81,11 @@ impl Network {
         let was_full = pipe.room() < libc::PIPE_BUF;
         let len = request.len.min(pipe.bytes.len());
         let bytes = take_front(&mut pipe.bytes, len, request.peeks);
-        if was_full && !request.peeks {
+        if request.peeks {
+            return Ok(bytes);
+        }
+        pipe.spent = if pipe.bytes.is_empty() { 0 } else { (pipe.spent + len) % PAGE };
+        if was_full {
             self.notify_if_some(writer, PollFlags::OUT);
         }
         Ok(bytes)

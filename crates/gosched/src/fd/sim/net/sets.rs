@@ -40,7 +40,7 @@ pub(in crate::fd::sim) enum Change {
 impl Subscription {
     /// epoll gives its events the same bits as poll.
     fn wants(self) -> PollFlags {
-        PollFlags::from_bits_truncate(self.events as u16)
+        PollFlags::from_bits_truncate(self.events as _)
     }
 
     fn has(self, flag: c_int) -> bool {
@@ -146,7 +146,7 @@ impl Network {
             if ready.is_empty() {
                 continue;
             }
-            reported.push(Subscription { events: ready.bits().into(), data: subscription.data });
+            reported.push(Subscription { events: ready.bits() as u32, data: subscription.data });
             if subscription.has(libc::EPOLLONESHOT) {
                 member.subscription = None;
             } else if !subscription.has(libc::EPOLLET) {

@@ -76,7 +76,14 @@ impl Network {
         }
         let state = if style == Style::Datagrams { State::Datagrams(Mailbox::default()) } else { State::Idle(None) };
         let host = self.host_at(place);
-        Ok(self.open(Kind::Socket(Socket { family, style, host, options: Options::default(), name: None, state })))
+        Ok(self.open(Kind::Socket(Socket {
+            family,
+            style,
+            host,
+            options: Options::new(family, style),
+            name: None,
+            state,
+        })))
     }
 
     pub(in crate::fd::sim) fn open_socket_pair(&mut self, place: Place, style: Style) -> Result<[FileId; 2]> {

@@ -27,6 +27,8 @@ pub(super) struct Flow {
     outstanding: usize,
     send_buffer: usize,
     receive_buffer: usize,
+    /// The peer's `receive_buffer`, which stays known after the peer has gone.
+    peers_buffer: usize,
     low_water_mark: usize,
 }
 
@@ -34,6 +36,7 @@ impl Flow {
     pub(super) fn new(options: &Options, keeps_edges: bool) -> Flow {
         let mut flow = Flow { records: keeps_edges.then(VecDeque::new), ..Flow::default() };
         flow.take_sizes(options);
+        flow.peers_buffer = flow.receive_buffer;
         flow
     }
 
@@ -49,6 +52,12 @@ impl Flow {
 }
 
 impl End {
+    /// How many more bytes it may send.
+    pub(super) fn room(&self) -> usize {
+        let window = self.flow.send_buffer + if self.is_unix() { 0 } else { self.flow.peers_buffer };
+        window.saturating_sub(self.flow.outstanding)
+    }
+
     pub(super) fn promise_unread(&mut self) -> usize {
         self.flow.promised = self.flow.unread.len();
         self.flow.promised
@@ -72,17 +81,6 @@ impl End {
 }
 
 impl Network {
-    /// How many more bytes the end may send.
-    fn room(&self, id: EndId, end: &End) -> usize {
-        let peers_buffer = self.ends.get(&id.peer()).map_or(&end.flow, |peer| &peer.flow).receive_buffer;
-        let window = end.flow.send_buffer + if end.is_unix() { 0 } else { peers_buffer };
-        window.saturating_sub(end.flow.outstanding)
-    }
-
-    fn room_of(&self, id: EndId) -> usize {
-        self.ends.get(&id).map_or(0, |end| self.room(id, end))
-    }
-
     pub(super) fn stream_readiness(&self, id: EndId) -> PollFlags {
         let mut flags = PollFlags::empty();
         let Some(end) = self.ends.get(&id).filter(|end| !matches!(end.phase, Phase::Connecting { .. })) else {
@@ -90,7 +88,7 @@ impl Network {
         };
         let has_enough = end.flow.has_unread() && (end.is_unix() || end.flow.unread.len() >= end.flow.low_water_mark);
         flags.set(PollFlags::IN, has_enough || end.expects_no_more());
-        flags.set(PollFlags::OUT, end.has_stopped_writing || self.room(id, end) > 0);
+        flags.set(PollFlags::OUT, end.has_stopped_writing || end.room() > 0);
         flags.set(PollFlags::RDHUP, end.expects_no_more());
         flags.set(PollFlags::HUP, end.expects_no_more() && end.has_stopped_writing);
         flags.set(PollFlags::ERR, end.error.is_some());
@@ -98,9 +96,9 @@ impl Network {
     }
 
     pub(super) fn send_on_stream(&mut self, id: EndId, buffers: &[IoSlice<'_>]) -> Result<usize> {
-        let room = self.room_of(id);
         let wanted = total(buffers);
         let end = self.end(id)?;
+        let room = end.room();
         let keeps_edges = end.flow.records.is_some();
         if !end.is_unix()
             && let Some(error) = end.error.take()
@@ -194,10 +192,21 @@ impl Network {
         }
     }
 
+    /// Tells an end's peer the size of its buffer.
+    pub(super) fn advertise_buffer(&mut self, id: EndId) {
+        if let Ok(size) = self.end(id).map(|end| end.flow.receive_buffer) {
+            self.change_room(id.peer(), |flow| flow.peers_buffer = size);
+        }
+    }
+
     pub(super) fn regain_room(&mut self, id: EndId, bytes: usize) {
-        let was_full = self.room_of(id) == 0;
+        self.change_room(id, |flow| flow.outstanding -= bytes);
+    }
+
+    fn change_room(&mut self, id: EndId, change: impl FnOnce(&mut Flow)) {
         let Ok(end) = self.end(id) else { return };
-        end.flow.outstanding -= bytes;
+        let was_full = end.room() == 0;
+        change(&mut end.flow);
         let file = end.file;
         if was_full {
             self.notify_if_some(file, PollFlags::OUT);
