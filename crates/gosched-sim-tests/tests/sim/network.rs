@@ -204,7 +204,7 @@ fn the_seed_interleaves_two_writers_of_one_stream() {
         drop(client);
         read_all(&server)
     };
-    assert_eq!((0..200).map(|seed| sim::run(seed, written)).collect::<BTreeSet<_>>().len(), 6);
+    assert_eq!((0..1000).map(|seed| sim::run(seed, written)).collect::<BTreeSet<_>>().len(), 6);
 }
 
 #[gosched::test(sim, seeds = 20)]

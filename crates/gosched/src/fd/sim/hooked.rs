@@ -4,14 +4,14 @@ use std::cell::Cell;
 use std::ffi::c_int;
 
 use super::calls::{self, Patience, Real};
-use super::{SystemCall, kernel, numbers};
+use super::{SystemCall, is_simulated, kernel, numbers};
 use crate::fd::retry::Call;
 use crate::fd::{Direction, WOULD_BLOCK, failure};
 use crate::sched::sim;
 use crate::sched::{self, G, Section, Wait, WaitReason, Waiter};
 use crate::sys::clock::Time;
 
-/// After this many calls on a host that has crashed, a goroutine is taken for a loop that ignores its errors.
+/// After this many failed calls on a host that has crashed, a goroutine is taken for a loop that ignores its errors.
 const CALLS_AFTER_CRASH: u32 = 1000;
 
 /// Answers a call that never waits. None if it is about no simulated descriptor.
@@ -28,11 +28,11 @@ pub(crate) unsafe fn answer_at_once(call: SystemCall) -> Option<isize> {
     }
     // SAFETY: as the caller promises.
     let result = unsafe { calls::answer(call) }?;
-    finish();
+    finish(result);
     Some(result)
 }
 
-/// Answers a call that may wait, which ends in a scheduling point. `as_usual` is what its hook does outside a simulation, which gives None where it would
+/// Answers a call that may wait, and is a scheduling point even if it does not. `as_usual` is what its hook does outside a simulation, which gives None where it would
 /// leave the call to libc. None if it is about no simulated descriptor.
 ///
 /// # Safety
@@ -40,7 +40,7 @@ pub(crate) unsafe fn answer_at_once(call: SystemCall) -> Option<isize> {
 pub(crate) unsafe fn answer_or_wait(call: SystemCall, as_usual: impl FnOnce() -> Option<isize>) -> Option<isize> {
     match call.descriptors() {
         None => {}
-        Some(ends) => match kernel::with(|kernel| ends.map(|fd| kernel.numbers.file(fd).is_none().then_some(fd)))? {
+        Some(ends) => match ends.map(|fd| (!is_simulated(fd)).then_some(fd)) {
             [Some(_), Some(_)] => return None,
             // A caller falls back on reading and writing, which are allowed or refused as usual.
             [Some(real), None] | [None, Some(real)] if Real::of(real) == Real::Outside => {
@@ -49,10 +49,10 @@ pub(crate) unsafe fn answer_or_wait(call: SystemCall, as_usual: impl FnOnce() ->
             _ => {}
         },
     }
+    sim::owe_scheduling_point();
     // SAFETY: as the caller promises.
     let result = as_usual().unwrap_or_else(|| unsafe { as_written(call) });
-    sim::owe_scheduling_point();
-    finish();
+    finish(result);
     Some(result)
 }
 
@@ -70,10 +70,12 @@ unsafe fn as_written(call: SystemCall) -> isize {
     }
 }
 
-fn finish() {
+fn finish(result: isize) {
     if G::current().can_park() {
         sim::pay_scheduling_point();
-        stop_if_long_crashed();
+        if result < 0 {
+            stop_if_long_crashed();
+        }
     }
 }
 
@@ -82,7 +84,7 @@ pub(super) fn stop_if_long_crashed() {
     thread_local! {
         static CALLS: Cell<u32> = const { Cell::new(0) };
     }
-    if kernel::with(|kernel| kernel.net.has_crashed(sim::place())) != Some(true) {
+    if kernel::look(|kernel| kernel.net.has_crashed(sim::place())) != Some(true) {
         return;
     }
     CALLS.set(CALLS.get() + 1);

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 use std::ffi::c_int;
+use std::sync::atomic::Ordering::Relaxed;
 
 use rustix::io::Errno;
 
@@ -24,16 +25,11 @@ pub(crate) struct Kernel {
     refused: Option<Escape>,
 }
 
-/// What is left to do once the kernel has been unlocked.
-struct Errands {
-    starts_courier: bool,
-    refused: Option<Escape>,
-}
-
 /// Gives a run that has yet to start its kernel.
 pub(crate) fn install(simulation: &Simulation, seed: u64, overrides: Overrides, keeps_all_events: bool) {
     let net = Network::new(seed, overrides, keeps_all_events);
     let kernel = Kernel { net, numbers: Numbers::new(), has_courier: false, alarm: Time::NEVER, refused: None };
+    simulation.kernel_id.store(kernel.id(), Relaxed);
     as_thread(|| *simulation.kernel.lock() = Some(Box::new(kernel)));
 }
 
@@ -50,18 +46,31 @@ pub(crate) fn with<T>(f: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
     keeping_errno(|| with_kernel_of(simulation, f))
 }
 
+/// As [`with`], for an `f` that only looks, and calls nothing of libc's.
+#[inline]
+pub(super) fn look<T>(f: impl FnOnce(&Kernel) -> T) -> Option<T> {
+    locking(sim::current()?, |kernel| f(kernel))
+}
+
 #[inline(never)]
 fn with_kernel_of<T>(simulation: &Simulation, f: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
-    let can_spawn = G::current().can_park();
-    let (result, errands) = as_thread(|| {
-        let mut locked = simulation.kernel.try_lock()?;
-        let kernel = locked.as_mut()?.downcast_mut::<Kernel>()?;
+    let mut has_errands = false;
+    let result = locking(simulation, |kernel| {
         kernel.enter();
         let result = f(kernel);
-        Some((result, kernel.leave(can_spawn)))
-    })?;
-    errands.run(simulation);
-    Some(result)
+        kernel.leave();
+        has_errands = kernel.needs_courier() || kernel.refused.is_some();
+        result
+    });
+    if has_errands {
+        run_errands(simulation);
+    }
+    result
+}
+
+#[inline(always)]
+fn locking<T>(simulation: &Simulation, f: impl FnOnce(&mut Kernel) -> T) -> Option<T> {
+    as_thread(|| Some(f(simulation.kernel.try_lock()?.as_mut()?.downcast_mut()?)))
 }
 
 impl Kernel {
@@ -72,16 +81,16 @@ impl Kernel {
         }
     }
 
-    /// A caller that cannot start the courier leaves that to its next call.
-    fn leave(&mut self, can_spawn: bool) -> Errands {
+    fn leave(&mut self) {
         let alarm = if self.net.wakers.is_empty() { self.net.next_due() } else { Time::ZERO };
         if alarm != self.alarm || !self.net.roused.is_empty() {
             self.alarm = alarm;
             sim::rouse(self.net.roused.drain(..), alarm);
         }
-        let starts_courier = can_spawn && alarm != Time::NEVER && !self.has_courier;
-        self.has_courier |= starts_courier;
-        Errands { starts_courier, refused: self.refused.take() }
+    }
+
+    fn needs_courier(&self) -> bool {
+        self.alarm != Time::NEVER && !self.has_courier
     }
 
     /// Fails the run. Gives the error for the call.
@@ -121,15 +130,21 @@ impl Kernel {
     }
 }
 
-impl Errands {
-    #[inline]
-    fn run(self, simulation: &Simulation) {
-        if self.starts_courier && !start_courier() {
-            simulation.fail(Failure::NoSlot);
-        }
-        if let Some(escape) = self.refused {
-            simulation.fail(Failure::Escaped(escape));
-        }
+/// Does what cannot be done while the kernel is locked. A caller that cannot start the courier leaves that to its next call.
+#[cold]
+fn run_errands(simulation: &Simulation) {
+    let can_spawn = G::current().can_park();
+    let take_errands = |kernel: &mut Kernel| {
+        let starts_courier = can_spawn && kernel.needs_courier();
+        kernel.has_courier |= starts_courier;
+        (starts_courier, kernel.refused.take())
+    };
+    let Some((starts_courier, refused)) = locking(simulation, take_errands) else { return };
+    if starts_courier && !start_courier() {
+        simulation.fail(Failure::NoSlot);
+    }
+    if let Some(escape) = refused {
+        simulation.fail(Failure::Escaped(escape));
     }
 }
 

@@ -60,6 +60,11 @@ fn owner(fd: c_int) -> Option<&'static AtomicU32> {
     OWNERS.get(usize::try_from(fd).ok()?)
 }
 
+/// Whether the table with this id has the number.
+pub(super) fn belongs_to(id: u32, fd: c_int) -> bool {
+    owner(fd).is_some_and(|owner| owner.load(Relaxed) & !KEPT == id)
+}
+
 fn spare() -> MutexGuard<'static, VecDeque<c_int>> {
     SPARE.lock().unwrap_or_else(PoisonError::into_inner)
 }
@@ -106,12 +111,8 @@ impl Numbers {
         self.id
     }
 
-    fn owns(&self, fd: c_int) -> bool {
-        owner(fd).is_some_and(|owner| owner.load(Relaxed) & !KEPT == self.id)
-    }
-
     pub(super) fn file(&self, fd: c_int) -> Option<FileId> {
-        if self.owns(fd) { Some(self.entries.get(&fd)?.file) } else { None }
+        if belongs_to(self.id, fd) { Some(self.entries.get(&fd)?.file) } else { None }
     }
 
     /// Has a placeholder name `file`. Gives the file that the number named before, if any.

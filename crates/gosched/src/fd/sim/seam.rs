@@ -1,11 +1,12 @@
 //! Every point at which a simulation's kernel steps in. Each does nothing unless the caller is a simulated goroutine.
 
 use std::ffi::{c_int, c_long};
+use std::sync::atomic::Ordering::Relaxed;
 
 pub(crate) use super::calls::Real;
 pub(crate) use super::hooked::{answer_at_once, answer_or_wait, close};
 pub(in crate::fd) use super::waiting::{TaskWait, park};
-use super::{SystemCall, calls, kernel};
+use super::{SystemCall, calls, kernel, numbers};
 use crate::sched::sim;
 use crate::sys::{heap, raw};
 
@@ -24,13 +25,13 @@ pub(crate) unsafe fn system_call<const N: usize>(number: c_long, arguments: [usi
 
 #[inline]
 pub(crate) fn is_simulated(fd: c_int) -> bool {
-    kernel::with(|kernel| kernel.numbers.file(fd)).flatten().is_some()
+    sim::current().is_some_and(|simulation| numbers::belongs_to(simulation.kernel_id.load(Relaxed), fd))
 }
 
 /// The count of a simulated descriptor's events.
 #[inline]
 pub(in crate::fd) fn events(fd: c_int) -> Option<u32> {
-    kernel::with(|kernel| Some(kernel.net.event_count(kernel.numbers.file(fd)?)))?
+    kernel::look(|kernel| Some(kernel.net.event_count(kernel.numbers.file(fd)?)))?
 }
 
 /// The numbers under which descriptors were added to a simulated epoll set.

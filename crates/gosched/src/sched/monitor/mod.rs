@@ -181,11 +181,15 @@ impl Duties {
     }
 }
 
+/// There a round only looks for the chance to rest.
+const PERIOD_IN_SIMULATION: Duration = Duration::from_millis(50);
+
 /// Sleeps until the next round.
 fn sleep_after(mut round: Round, scheduler: &Scheduler, section: &Section, pace: &mut Pace) {
     round.findings.has_idle_p = scheduler.procs.count() > 1 && scheduler.idle.counts().idle() > 0;
     round.findings.has_priorities = scheduler.priorities.may_outrank_any(scheduler.procs.active());
     let period = pace.next_period(&round.findings, scheduler.time_slice);
+    let period = if sim::is_simulated(scheduler) { PERIOD_IN_SIMULATION } else { period };
     let is_all_idle = scheduler.idle.counts().idle() == scheduler.procs.count();
     let wants_rest = is_all_idle && round.may_rest && pace.is_rest_worthwhile(&round.findings);
     let rests_until = if wants_rest { rest::begin(scheduler) } else { None };

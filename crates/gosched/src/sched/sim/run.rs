@@ -446,6 +446,23 @@ impl Run {
         Choice::End
     }
 
+    /// Queues the running goroutine. If [`choose`](Self::choose) could only pick it again, it does so now and returns true,
+    /// which saves two switches.
+    pub(super) fn carry_on(&mut self, who: usize, now: Time) -> bool {
+        self.queue(who);
+        let is_calm = self.is_going() && self.failure.is_none() && self.steps < self.max_steps;
+        let next_due = self.timers.first().map_or(self.alarm, |(deadline, ..)| deadline.min(self.alarm));
+        if !is_calm || next_due <= now || self.place_of(who) == Place::COURIER || !self.strategy.is_sure_of(who) {
+            return false;
+        }
+        self.strategy.pop(&mut self.random);
+        let Some(member) = self.member(who) else { return false };
+        member.queued = false;
+        let Member { ordinal, site, .. } = *member;
+        self.count(Step { elapsed: now - EPOCH, ordinal, site });
+        true
+    }
+
     fn count(&mut self, step: Step) {
         self.steps += 1;
         if let Some(trail) = &mut self.trail {

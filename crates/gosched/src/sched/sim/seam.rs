@@ -200,7 +200,14 @@ pub(in crate::sched) fn run_slot(section: &Section) {
 }
 
 pub(in crate::sched) fn give_way(section: &Section) -> Handled {
-    stop_as(section, GState::Runnable, Run::queue)
+    let Some(simulation) = callers_simulation(section).filter(|_| section.worker().is_some()) else {
+        return Handled::No;
+    };
+    if simulation.run.lock().carry_on(who().0 as usize, simulation.clock.get()) {
+        simulation.beat();
+        return Handled::BySimulation;
+    }
+    stop_as(section, GState::Runnable, |_, _| {})
 }
 
 pub(in crate::sched) fn yield_now(section: &Section) -> Handled {
@@ -212,6 +219,7 @@ pub(in crate::sched) fn yield_now(section: &Section) -> Handled {
 
 /// For a simulated goroutine that has published the waiter that `claim` belongs to.
 pub(in crate::sched) fn park(section: &Section, claim: &Claim, deadline: Time) {
+    local::with_own(|local| local.owes_point.set(false));
     // SAFETY: the reference lasts until the goroutine is chosen again.
     let _ = stop_as(section, GState::Waiting, |run, who| unsafe { run.park(who, claim.into(), deadline) });
 }

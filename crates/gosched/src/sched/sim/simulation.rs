@@ -3,8 +3,8 @@
 #![forbid(unsafe_code)]
 
 use std::any::Any;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicU32, AtomicU64};
 use std::sync::{Mutex, PoisonError};
 
 use super::local::{self, current};
@@ -29,6 +29,8 @@ pub(crate) struct Simulation {
     unjoined_panic: Mutex<Option<String>>,
     /// The run's sockets and hosts, which belong to a higher layer.
     pub(crate) kernel: SpinLock<Option<Box<dyn Any + Send>>>,
+    /// That kernel's id, to be read without the lock. The spawn of the main goroutine publishes it.
+    pub(crate) kernel_id: AtomicU32,
 }
 
 impl Simulation {
@@ -42,6 +44,7 @@ impl Simulation {
             ended: Latch::new(),
             unjoined_panic: Mutex::new(None),
             kernel: SpinLock::new(None),
+            kernel_id: AtomicU32::new(0),
         }))
     }
 
@@ -85,7 +88,8 @@ impl Simulation {
     }
 
     pub(crate) fn beat(&self) {
-        self.pulse.fetch_add(1, Relaxed);
+        // Only whoever has the P calls this.
+        self.pulse.store(self.pulse().wrapping_add(1), Relaxed);
     }
 
     /// The thread of the goroutine that is running.

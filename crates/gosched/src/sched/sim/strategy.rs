@@ -112,6 +112,14 @@ impl Strategy {
         }
     }
 
+    /// Whether [`pop`](Self::pop) will give `who`, whatever it draws.
+    pub(super) fn is_sure_of(&self, who: usize) -> bool {
+        match self {
+            Strategy::Uniform(runnable) => runnable[..] == [who],
+            Strategy::Pct(pct) => pct.step < pct.round && pct.runnable.first().is_some_and(|(_, first)| first == who),
+        }
+    }
+
     pub(super) fn pop(&mut self, random: &mut Rng) -> Option<usize> {
         match self {
             Strategy::Uniform(runnable) => {

@@ -78,6 +78,7 @@ pub(super) unsafe fn answer(call: SystemCall) -> Option<isize> {
     unsafe { answer_with(call, Patience::AsWritten) }
 }
 
+#[inline(never)]
 pub(super) unsafe fn answer_with(call: SystemCall, patience: Patience) -> Option<isize> {
     // SAFETY: as the caller promises.
     let result = kernel::with(|kernel| unsafe { dispatch(kernel, call, patience) })??;
@@ -85,6 +86,7 @@ pub(super) unsafe fn answer_with(call: SystemCall, patience: Patience) -> Option
 }
 
 #[expect(non_upper_case_globals)]
+#[inline(always)]
 unsafe fn dispatch(kernel: &mut Kernel, call: SystemCall, patience: Patience) -> Option<Result<usize>> {
     let [a, b, c, d, e, _] = call.arguments;
     let [fd, second, third, ..] = call.arguments.map(|argument| argument as c_int);
@@ -112,6 +114,7 @@ unsafe fn dispatch(kernel: &mut Kernel, call: SystemCall, patience: Patience) ->
 
 /// For a call whose first argument is a simulated descriptor.
 #[expect(non_upper_case_globals)]
+#[inline(always)]
 unsafe fn on_file(kernel: &mut Kernel, file: FileId, call: SystemCall, patience: Patience) -> Option<Result<usize>> {
     let [_, b, c, d, e, f] = call.arguments;
     let [_, second, third, fourth, ..] = call.arguments.map(|argument| argument as c_int);
