@@ -80,7 +80,7 @@ impl Dump {
     }
 
     /// Says where descriptors lead that the real kernel knows nothing of.
-    #[cfg(all(feature = "sim", goroutines))]
+    #[allow(dead_code, reason = "only a simulation asks")]
     pub(crate) fn describe_descriptors(&mut self, mut end_of: impl FnMut(i32) -> Option<subject::End>) {
         for goroutine in &mut self.goroutines {
             if let Some(Subject::Descriptor { fd, end }) = goroutine.subject.as_deref_mut() {
