@@ -79,11 +79,11 @@ fn a_c_librarys_threads_and_a_goroutines_own_stay_real() {
 }
 
 #[cfg(feature = "sim")]
-#[cfg(panic = "unwind")]
 #[test]
-fn a_simulation_still_fails_if_it_starts_a_thread() {
+fn a_simulation_keeps_its_threads_to_itself() {
     adopted(|| {
-        assert!(catch_unwind(|| gosched::sim::run(0, || drop(thread::Builder::new().spawn(|| ())))).is_err());
+        assert!(gosched::sim::run(0, || thread::spawn(gosched::is_simulated).join().unwrap()));
+        assert!(!thread::spawn(gosched::is_simulated).join().unwrap());
         assert!(is_next_adopted());
     });
 }
