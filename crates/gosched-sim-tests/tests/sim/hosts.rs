@@ -52,7 +52,9 @@ fn a_unix_socket_is_its_hosts_own_and_its_file_ends_with_the_run() {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join("service");
     sim::explore(0..5, move || {
-        let _listener = UnixListener::bind(&path).unwrap();
+        assert!(!path.exists());
+        let _listener = UnixListener::bind(path.with_extension("new")).unwrap();
+        std::fs::rename(path.with_extension("new"), &path).unwrap();
         UnixStream::connect(&path).unwrap();
         let path = path.clone();
         let from_elsewhere = Host::new("there").go(|| UnixStream::connect(path)).join().unwrap();

@@ -4,6 +4,8 @@ use std::collections::BTreeSet;
 use std::io::ErrorKind::{BrokenPipe, ConnectionRefused, ConnectionReset, TimedOut, WouldBlock};
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
+use std::sync::atomic::AtomicU8;
+use std::sync::atomic::Ordering::Relaxed;
 use std::thread::sleep;
 use std::time::Instant;
 
@@ -205,6 +207,18 @@ fn the_seed_interleaves_two_writers_of_one_stream() {
         read_all(&server)
     };
     assert_eq!((0..1000).map(|seed| sim::run(seed, written)).collect::<BTreeSet<_>>().len(), 6);
+}
+
+#[test]
+fn the_seed_can_switch_just_before_a_write() {
+    let written = || {
+        let ((client, server), next) = (connection_to(&Host::new("server")), AtomicU8::new(0));
+        let send_next = || (&client).write_all(&[next.fetch_add(1, Relaxed)]).unwrap();
+        gosched::scope(|scope| drop([scope.go(send_next), scope.go(send_next)]));
+        drop(client);
+        read_all(&server)
+    };
+    assert!((0..100).any(|seed| sim::run(seed, written) == [1, 0]));
 }
 
 #[gosched::test(sim, seeds = 20)]

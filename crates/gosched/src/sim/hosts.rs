@@ -9,7 +9,7 @@ use crate::JoinHandle;
 
 /// A machine in the running simulation, whose name resolves to its address.
 ///
-/// Each has its own ports, loopback and Unix sockets. The closure of a run is on a host called
+/// Each has its own ports and loopback. The closure of a run is on a host called
 /// `sim-main`. Hosts share everything else that a process has, such as memory and files.
 ///
 /// ```
@@ -84,21 +84,23 @@ impl Host {
         self.address.into()
     }
 
-    /// Starts `f` here. What it spawns stays here, threads included. A host that has [crashed](Self::crash) restarts.
+    /// Starts `f` here. What it spawns stays here, threads included. A host that has [crashed](Self::crash) restarts,
+    /// unless the caller is one of the goroutines that crashed with it.
     #[track_caller]
     pub fn go<T: Send + 'static>(&self, f: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
         let _there = self.expect_own_run(network::boot(self), "Host::go");
         crate::go(f)
     }
 
-    /// Cuts the host off as a crash would: its peers are told nothing, and what it has sent and has yet to arrive is lost.
+    /// Cuts the host off as a crash would: its peers are told nothing, and the data that it has sent and that has yet to arrive
+    /// is lost.
     ///
     /// Its ports are free, and it answers nobody until [`go`](Self::go) restarts it. It then resets the connections that it
     /// has forgotten, when their peers next send.
     ///
     /// Rust cannot stop a goroutine by force, so those that were on it run on. Their TCP and UDP calls fail for ever, `accept`
-    /// with `EINVAL` and the rest with `ENETDOWN`, and their timers stop after ten minutes. They may panic or never end without
-    /// failing the run. One that never ends keeps its memory and its locks.
+    /// with `EINVAL` and the rest with `ENETDOWN`, and their later waits time out only within ten minutes of the crash.
+    /// They may panic or never end without failing the run. One that never ends keeps its memory and its locks.
     #[track_caller]
     #[doc(alias = "bounce", alias = "kill")]
     pub fn crash(&self) {

@@ -32,7 +32,7 @@ pub(crate) unsafe fn answer_at_once(call: SystemCall) -> Option<isize> {
     Some(result)
 }
 
-/// Answers a call that may wait, and is a scheduling point even if it does not. `as_usual` is what its hook does outside a simulation, which gives None where it would
+/// Answers a call that may wait, after a scheduling point. `as_usual` is what its hook does outside a simulation, which gives None where it would
 /// leave the call to libc. None if it is about no simulated descriptor.
 ///
 /// # Safety
@@ -49,7 +49,9 @@ pub(crate) unsafe fn answer_or_wait(call: SystemCall, as_usual: impl FnOnce() ->
             _ => {}
         },
     }
-    sim::owe_scheduling_point();
+    if G::current().can_park() {
+        sim::scheduling_point_in_hook();
+    }
     // SAFETY: as the caller promises.
     let result = as_usual().unwrap_or_else(|| unsafe { as_written(call) });
     finish(result);

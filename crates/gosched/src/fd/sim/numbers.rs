@@ -125,8 +125,9 @@ impl Numbers {
     /// Each Tokio runtime duplicates the pair that the first one made.
     pub(super) fn note_duplicated(&mut self, fd: c_int) {
         let Some(&Entry { lifetime: Lifetime::Paired(other), .. }) = self.entries.get(&fd) else { return };
-        for fd in [fd, other] {
-            self.set_lifetime(fd, Lifetime::Process);
+        self.set_lifetime(fd, Lifetime::Process);
+        if self.entries.get(&other).is_some_and(|entry| entry.lifetime == Lifetime::Paired(fd)) {
+            self.set_lifetime(other, Lifetime::Process);
         }
     }
 

@@ -1,7 +1,7 @@
 //! The monitor: one thread for each scheduler, with no P, that sees when a P must be taken or its goroutine stopped.
 //!
-//! It works in *rounds*, at most a millisecond apart. While every P is idle it *rests*, as `idle::rest` explains. It
-//! only watches and decides, and leaves whatever may take long to the steward.
+//! It works in *rounds*, at most a millisecond apart outside simulations. While every P is idle it *rests*, as
+//! `idle::rest` explains. It only watches and decides, and leaves whatever may take long to the steward.
 //!
 //! | File | Job |
 //! |---|---|
@@ -181,7 +181,7 @@ impl Duties {
     }
 }
 
-/// There a round only looks for the chance to rest.
+/// In a simulation a round only looks for the chance to rest.
 const PERIOD_IN_SIMULATION: Duration = Duration::from_millis(50);
 
 /// Sleeps until the next round.

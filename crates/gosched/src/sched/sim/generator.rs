@@ -3,7 +3,6 @@
 //! `fastrand::seed` asks std for the current thread, and std aborts if that happens on a thread that it has yet to start. So
 //! for an adopted thread we write the bytes that `fastrand::seed` would, having watched it once.
 
-use std::ops::Range;
 use std::sync::OnceLock;
 
 use crate::sched::G;
@@ -31,15 +30,16 @@ pub(crate) fn study_fastrand() {
 fn watch_seeding() -> Option<Writes> {
     let origin = G::current().address();
     let block = loader::find_object(|object| object.thread_locals().filter(|block| block.contains(&origin)))?;
-    let copy = |block: &Range<usize>| -> Vec<u8> {
+    let copy_to = |bytes: &mut Vec<u8>| {
         // SAFETY: they are this thread's own thread-locals, and no goroutine's, so no other thread writes to them.
-        block.clone().map(|address| unsafe { (address as *const u8).read_volatile() }).collect()
+        bytes.extend(block.clone().map(|address| unsafe { (address as *const u8).read_volatile() }));
     };
-    // So that fastrand's are the only ones to change.
+    // These come first, so that neither std's thread-locals nor an allocator's change along with fastrand's.
+    let [mut before, mut after] = [(); 2].map(|()| Vec::with_capacity(block.len()));
     drop(std::thread::current());
-    let before = copy(&block);
+    copy_to(&mut before);
     fastrand::seed(MARK);
-    let after = copy(&block);
+    copy_to(&mut after);
 
     let seed = after.windows(8).position(|bytes| bytes == MARK.to_ne_bytes())?;
     let beside = (seed.saturating_sub(8)..seed).chain(seed + 8..after.len().min(seed + 16));

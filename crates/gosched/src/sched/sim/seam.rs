@@ -89,7 +89,7 @@ pub(crate) fn crash(place: Place) {
     with_run(|run| run.crash(place, Time::now()));
 }
 
-/// How many steps the run has taken. It changes whenever the caller has been switched out.
+/// How many steps the run has taken. It changes at every scheduling point.
 pub(crate) fn steps() -> u64 {
     with_run(|run| run.steps())
 }
@@ -100,18 +100,22 @@ pub(crate) fn rouse(goroutines: impl Iterator<Item = Who>, alarm: Time) {
         run.set_alarm(alarm);
         for Who(who) in goroutines {
             run.rouse(who as usize);
-            owe_scheduling_point();
+            local::with_own(|local| local.owes_point.set(true));
         }
     });
 }
 
-pub(crate) fn owe_scheduling_point() {
-    local::with_own(|local| local.owes_point.set(true));
+/// The scheduling point that is owed after [`rouse`], as after any wake-up.
+pub(crate) fn pay_scheduling_point() {
+    if local::with_own(|local| local.owes_point.take()) {
+        scheduling_point_in_hook();
+    }
 }
 
-/// The scheduling point that the caller may owe, as it does after [`rouse`]. It leaves `errno` alone.
-pub(crate) fn pay_scheduling_point() {
-    if local::with_own(|local| local.owes_point.take()) && local::scheduling().is_some() {
+/// A scheduling point that leaves `errno` alone.
+pub(crate) fn scheduling_point_in_hook() {
+    if local::scheduling().is_some() {
+        // Inside `keeping_errno` the entry is no scheduling point of its own.
         keeping_errno(|| {
             let _ = give_way(&Section::enter());
         });

@@ -6,7 +6,6 @@ use std::sync::Arc;
 
 use super::Network;
 use super::names::Bindings;
-use super::nodes::NodeId;
 use super::packets::{Due, Packet};
 use crate::sched::sim::Place;
 
@@ -87,12 +86,6 @@ impl Network {
 
     pub(super) fn host(&mut self, host: HostId) -> &mut Host {
         &mut self.hosts[host.0 as usize]
-    }
-
-    pub(super) fn forget_node(&mut self, node: NodeId) {
-        for host in &mut self.hosts {
-            host.bindings.forget_node(node);
-        }
     }
 
     pub(super) fn bindings(&self, host: HostId) -> &Bindings {

@@ -157,8 +157,6 @@ impl Network {
         }
         if path[0] != 0 {
             let node = self.nodes.make(&path)?;
-            // The file system may have given it the number of one that has been unlinked.
-            self.forget_node(node);
             self.host(host).bindings.nodes.insert(node, id);
         } else if self.bindings(host).abstract_names.contains_key(&path) {
             return Err(Errno::ADDRINUSE);
@@ -252,10 +250,6 @@ impl Network {
 }
 
 impl Bindings {
-    pub(super) fn forget_node(&mut self, node: NodeId) {
-        self.nodes.remove(&node);
-    }
-
     fn free_port(&mut self, style: Style) -> Option<u16> {
         for _ in EPHEMERAL {
             let port = EPHEMERAL.start() + (self.ports_tried % EPHEMERAL.len()) as u16;

@@ -2,11 +2,14 @@
 //!
 //! Nothing listens behind one in the real kernel. A run removes those that it has left, so that no seed trips on another's.
 
+use std::collections::BTreeSet;
 use std::ffi::OsStr;
+use std::os::fd::OwnedFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use rustix::fs::{self, FileType, Mode};
+use rustix::fs::{self, FileType, Mode, OFlags};
 use rustix::io::Errno;
 
 use super::Result;
@@ -17,7 +20,8 @@ pub(super) struct NodeId(u64, u64);
 
 #[derive(Default)]
 pub(super) struct Nodes {
-    made: Vec<(PathBuf, NodeId)>,
+    /// Each is held open, so that no file of anybody else's can get its inode.
+    made: Vec<(PathBuf, NodeId, OwnedFd)>,
 }
 
 /// Fails as `connect` would.
@@ -33,17 +37,23 @@ impl Nodes {
         let made = fs::mknodat(fs::CWD, path, FileType::Socket, Mode::from_raw_mode(0o777), 0);
         made.map_err(|error| if error == Errno::EXIST { Errno::ADDRINUSE } else { error })?;
         let node = find(path)?;
+        let held = fs::open(path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
         let path = Path::new(OsStr::from_bytes(path));
-        self.made.push((std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), node));
+        self.made.push((std::path::absolute(path).unwrap_or_else(|_| path.to_owned()), node, held));
         Ok(node)
     }
 }
 
 impl Drop for Nodes {
     fn drop(&mut self) {
-        for (path, node) in &self.made {
-            if find(path.as_os_str().as_bytes()) == Ok(*node) {
-                let _ = fs::unlink(path);
+        // It may have been renamed within its directory.
+        let directories: BTreeSet<_> = self.made.iter().filter_map(|(path, ..)| path.parent()).collect();
+        for entry in directories.into_iter().filter_map(|directory| directory.read_dir().ok()).flatten().flatten() {
+            let is_ours = |node| self.made.iter().any(|(_, made, _)| *made == node);
+            if entry.file_type().is_ok_and(|kind| kind.is_socket())
+                && find(entry.path().as_os_str().as_bytes()).is_ok_and(is_ours)
+            {
+                let _ = fs::unlink(entry.path());
             }
         }
     }
