@@ -346,7 +346,7 @@ impl Interest {
     /// Reads the count of events. It must be called before each try.
     #[inline]
     pub(super) fn note_event_count(&mut self) {
-        self.seen = sim::events(self.fd).unwrap_or_else(|| self.descriptor.waiters.events());
+        self.seen = event_count(self.fd, self.descriptor);
     }
 
     /// Whether, as far as the cache knows, the caller's runtime will hear of its events.
@@ -623,4 +623,9 @@ fn park_unless(
     } else {
         Some(waiter.park(section))
     }
+}
+
+#[inline]
+fn event_count(fd: c_int, descriptor: &Descriptor) -> u32 {
+    sim::events(fd).unwrap_or_else(|| descriptor.waiters.events())
 }

@@ -32,8 +32,8 @@ pub(crate) unsafe fn answer_at_once(call: SystemCall) -> Option<isize> {
     Some(result)
 }
 
-/// Answers a call that may wait, after a scheduling point. `as_usual` is what its hook does outside a simulation, which gives None where it would
-/// leave the call to libc. None if it is about no simulated descriptor.
+/// Answers a call that may wait, after a scheduling point. `as_usual` is what its hook does outside a simulation,
+/// which gives None where it would leave the call to libc. None if it is about no simulated descriptor.
 ///
 /// # Safety
 /// The arguments must be valid for the call.

@@ -86,7 +86,7 @@ impl Watch {
     /// The count of events. Read it before each try, and wait with it if the try finds nothing.
     #[inline]
     pub(crate) fn events(&self) -> u32 {
-        sim::events(self.fd).unwrap_or_else(|| self.descriptor.waiters.events())
+        super::event_count(self.fd, self.descriptor)
     }
 
     pub(crate) fn is_closed(&self) -> bool {

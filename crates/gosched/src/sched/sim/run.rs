@@ -126,9 +126,7 @@ pub(super) struct Run {
     /// The courier, while it waits for its alarm.
     courier: Option<usize>,
     alarm: Time,
-    crashed: heap::Vec<Place>,
-    /// When each of those crashed.
-    crashed_at: heap::Vec<Time>,
+    crashes: heap::Vec<(Place, Time)>,
     /// The ids of the goroutines that have ended on hosts that had crashed.
     casualties: heap::Vec<u64>,
     main_returned_at: Time,
@@ -174,8 +172,7 @@ impl Run {
             spent: None,
             courier: None,
             alarm: Time::NEVER,
-            crashed: heap::vec(),
-            crashed_at: heap::vec(),
+            crashes: heap::vec(),
             casualties: heap::vec(),
             main_returned_at: Time::NEVER,
             started: 0,
@@ -258,7 +255,7 @@ impl Run {
 
     /// The goroutines that must end for the run to go well.
     fn expected_to_end(&self) -> impl Iterator<Item = &Member> {
-        self.members.iter().flatten().filter(|member| !self.crashed.contains(&member.place))
+        self.members.iter().flatten().filter(|member| self.crashed_at(member.place).is_none())
     }
 
     /// Takes a goroutine that was spawned from outside, which only the main one may be.
@@ -315,14 +312,18 @@ impl Run {
 
     /// From now on the goroutines that are there may panic, or never end.
     pub(super) fn crash(&mut self, place: Place, now: Time) {
-        self.crashed.push(place);
-        self.crashed_at.push(now);
+        self.crashes.push((place, now));
+    }
+
+    fn crashed_at(&self, place: Place) -> Option<Time> {
+        self.crashes.iter().find(|(crashed, _)| *crashed == place).map(|(_, time)| *time)
     }
 
     /// Whether the goroutine with this id is or was on a host that had crashed.
     pub(super) fn is_casualty(&self, id: u64) -> bool {
         let mut members = self.members.iter().flatten();
-        self.casualties.contains(&id) || members.any(|member| member.id == id && self.crashed.contains(&member.place))
+        self.casualties.contains(&id)
+            || members.any(|member| member.id == id && self.crashed_at(member.place).is_some())
     }
 
     pub(super) fn set_alarm(&mut self, alarm: Time) {
@@ -377,8 +378,7 @@ impl Run {
         let Some(member) = self.member(who).filter(|member| !member.queued) else { return };
         member.wait = Some((claim, step));
         let place = member.place;
-        let crash = self.crashed.iter().position(|&crashed| crashed == place);
-        if deadline != Time::NEVER && crash.is_none_or(|crash| deadline <= self.crashed_at[crash] + GRACE_AFTER_CRASH) {
+        if deadline != Time::NEVER && self.crashed_at(place).is_none_or(|crash| deadline <= crash + GRACE_AFTER_CRASH) {
             self.timers.push((deadline, step, who));
         }
         if self.timers.len() > 2 * self.members.len() + 16 {
@@ -401,7 +401,7 @@ impl Run {
 
     /// `spent` is its slot, unless that stays with an adopted thread's handle.
     pub(super) fn exit(&mut self, who: usize, spent: Option<Stable<G>>) {
-        if let Some(member) = self.members[who].take().filter(|member| self.crashed.contains(&member.place)) {
+        if let Some(member) = self.members[who].take().filter(|member| self.crashed_at(member.place).is_some()) {
             self.casualties.push(member.id);
         }
         self.spent = spent;
@@ -451,7 +451,7 @@ impl Run {
     pub(super) fn carry_on(&mut self, who: usize, now: Time) -> bool {
         self.queue(who);
         let is_calm = self.is_going() && self.failure.is_none() && self.steps < self.max_steps;
-        let next_due = self.timers.first().map_or(self.alarm, |(deadline, ..)| deadline.min(self.alarm));
+        let next_due = self.first_timer().min(self.alarm);
         if !is_calm || next_due <= now || self.place_of(who) == Place::COURIER || !self.strategy.is_sure_of(who) {
             return false;
         }
@@ -491,12 +491,16 @@ impl Run {
             if let Some(who) = self.settling.pop_front() {
                 return Some(who);
             }
-            let due = self.timers.first().map_or(alarm, |(deadline, ..)| deadline.min(alarm));
+            let due = self.first_timer().min(alarm);
             if !self.may_move_clock_to(due) {
                 return self.courier.take();
             }
             clock.set(due);
         }
+    }
+
+    fn first_timer(&self) -> Time {
+        self.timers.first().map_or(Time::NEVER, |(deadline, ..)| deadline)
     }
 
     fn may_move_clock_to(&self, time: Time) -> bool {
